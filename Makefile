@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := -m pip install --quiet --constraint constraints.txt
+
+.PHONY: install demo test lint peers
+
+install: .venv/installed
+
+# torch goes first and alone, so that no other package picks a build of it.
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python $(PIP) torch==2.13.0
+	$(BIN)/python $(PIP) --editable ".[dev]"
+	touch $@
+
+demo: install
+	$(BIN)/tunefork demo
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest
+
+# The libraries that benchmarks and comparison tests run beside. They are large, so they get their own environment.
+peers: .venv-peers/installed
+
+.venv-peers/installed: pyproject.toml constraints.txt benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python $(PIP) torch==2.13.0
+	.venv-peers/bin/python $(PIP) --editable ".[dev]" --requirement benchmarks/peers.txt
+	touch $@

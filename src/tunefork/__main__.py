@@ -1,0 +1,3 @@
+from tunefork.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""One function a command. These modules import nothing heavy until they are called, which keeps `--help` quick."""

@@ -1,0 +1,36 @@
+"""The types that commands share. On the command line each of them is a string."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from os import PathLike
+from typing import Any, Literal, Protocol, TypeAlias
+
+
+class LoadedModel(Protocol):
+    """A `transformers` or PEFT model."""
+
+    def parameters(self) -> Iterable[Any]: ...
+
+
+class LoadedTokenizer(Protocol):
+    """A `transformers` tokenizer."""
+
+    def get_vocab(self) -> Mapping[str, int]: ...
+
+
+Location: TypeAlias = str | PathLike[str]
+Data: TypeAlias = Location | Iterable[Any]
+"""A file, a glob, a folder of shards or `-`; or strings, dicts, a pandas frame, a `datasets.Dataset`, an Arrow table."""
+Model: TypeAlias = Location | LoadedModel
+Tokenizer: TypeAlias = Location | LoadedTokenizer
+Classifier: TypeAlias = Model | Callable[[list[str]], Any]
+Reward: TypeAlias = str | Callable[..., Any]
+LabelMap: TypeAlias = str | Mapping[Any, Any]
+Words: TypeAlias = Sequence[str]
+Precision: TypeAlias = Literal["auto", "fp32", "bf16"]
+
+AS_TYPED: dict[str, Any] = {
+    **dict.fromkeys(["Location", "Data", "Model", "Tokenizer", "Classifier", "Reward", "LabelMap"], str),
+    "Words": list[str],
+    "Precision": Precision,
+}
+"""What each type narrows to on the command line and in a config file."""

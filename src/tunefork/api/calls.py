@@ -1,0 +1,124 @@
+"""What every command does with its arguments: merge `config`, check each value, group them into settings."""
+
+import dataclasses
+import functools
+import inspect
+import math
+import numbers
+import tomllib
+import types
+import typing
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal, ParamSpec, TypeVar
+
+from tunefork.api.arguments import AS_TYPED
+from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    name: (holds, wording)
+    for names, holds, wording in [
+        (
+            "batch_size accumulate samples per_row limit lora save_every max_new_tokens max_prompt_tokens effort",
+            lambda value: value >= 1,
+            "at least 1",
+        ),
+        ("steps warm_steps top_k kl", lambda value: value >= 0, "0 or more"),
+        ("lr warm_lr temperature repetition_penalty", lambda value: value > 0, "above 0"),
+        ("top_p", lambda value: 0 < value <= 1, "above 0 and at most 1"),
+        ("min_confidence", lambda value: 0 <= value <= 1, "from 0 to 1"),
+        ("seed", lambda value: 0 <= value < 2**63, "from 0 to 2**63 - 1"),
+    ]
+    for name in names.split()
+}
+_KINDS: dict[type, tuple[type, str]] = {
+    bool: (bool, "true or false"),
+    int: (numbers.Integral, "a whole number"),
+    float: (numbers.Real, "a finite number"),
+    str: (str, "text"),
+    list: (list, "a list"),
+}
+
+
+def command(function: Callable[P, T]) -> Callable[P, T]:
+    """Make a function a command: its `config` file fills in the arguments not given, and every value is checked."""
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        given = signature.bind_partial(*args, **kwargs).arguments
+        hints = typed_hints(function)
+        if given.get("config") is not None:
+            given = _read_config(Path(given["config"]), hints) | given
+        for name, parameter in signature.parameters.items():
+            if parameter.default is parameter.empty and given.get(name) is None:
+                spelled = flag(name) if parameter.kind is parameter.KEYWORD_ONLY else name.upper()
+                raise TuneforkError(
+                    f"{spelled} is required", f"Give it in the call, or as '{name}' in a --config file."
+                )
+            if given.get(name) is not None:
+                # Text arguments may also be objects here (a frame, a loaded model), so only a file's are held to text.
+                _check(flag(name), name, given[name], hints[name], also_text=False)
+        return typing.cast(Callable[..., T], function)(**given)
+
+    return call
+
+
+@functools.cache
+def typed_hints(function: Callable[..., Any]) -> dict[str, Any]:
+    """Each argument's type as it is typed on a command line or in a config file, without its `| None`."""
+    function = inspect.unwrap(function)
+    hints = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        # One argument at a time, since the return type is imported only for type checkers.
+        holder = types.SimpleNamespace(__annotations__={name: parameter.annotation})
+        hint = typing.get_type_hints(holder, function.__globals__, AS_TYPED)[name]
+        is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+        hints[name] = typing.get_args(hint)[0] if is_union else hint
+    return hints
+
+
+def settings(kind: type[T], arguments: Mapping[str, Any], **overrides: Any) -> T:
+    """Build the dataclass `kind` from the arguments that share a name with its fields."""
+    names = [field.name for field in dataclasses.fields(typing.cast(Any, kind))]
+    return kind(**{name: arguments[name] for name in names if name in arguments} | overrides)
+
+
+def _read_config(path: Path, hints: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise TuneforkError(f"cannot read the config file {path}: {error.strerror}", "Check --config.") from error
+    except ValueError as error:
+        raise TuneforkError(
+            f"{path} is not valid TOML: {error}", 'Write one option a line, as in text = "review".'
+        ) from error
+    options = {}
+    known = [name for name in hints if name != "config"]
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in known:
+            advice = did_you_mean(name, known) or f"This command takes {listing(known, most=60)}."
+            raise TuneforkError(f"unknown option {key!r} in {path}", advice)
+        if not (name == "label_map" and isinstance(value, dict)):
+            _check(f"{key} in {path}", name, value, hints[name], also_text=True)
+        options[name] = value
+    return options
+
+
+def _check(place: str, name: str, value: Any, hint: Any, *, also_text: bool) -> None:
+    kind = typing.get_origin(hint) or hint
+    if kind is Literal:
+        if value not in typing.get_args(hint):
+            raise TuneforkError(f"{place} is {value!r}", f"It must be one of {listing(typing.get_args(hint))}.")
+        return
+    if kind in (bool, int, float) or also_text:
+        expected, wording = _KINDS[kind]
+        fits = isinstance(value, expected) and isinstance(value, bool) == (kind is bool)
+        if not fits or (kind is float and not math.isfinite(value)):
+            raise TuneforkError(f"{place} is {value!r}", f"It must be {wording}.")
+    if name in _RANGES and not _RANGES[name][0](value):
+        raise TuneforkError(f"{place} is {value!r}", f"It must be {_RANGES[name][1]}.")

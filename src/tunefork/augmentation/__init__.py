@@ -1,0 +1,1 @@
+"""The main job: labelled rows in, new rows that keep their labels out."""

@@ -1,0 +1,11 @@
+"""The commands. `tune reward` calls `tunefork.tune_reward` and prints with `cli.show.tune_reward.show`."""
+
+COMMANDS = (
+    "peek",
+    "convert",
+)
+
+FAMILIES = {
+    "tune": "Train a model.",
+    "evaluate": "Measure a model on a task with known answers.",
+}

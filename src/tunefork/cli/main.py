@@ -1,0 +1,74 @@
+"""The entry point: runs one command and turns its outcome into output and an exit code."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import math
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Any
+
+from cyclopts import CycloptsError
+
+import tunefork
+from tunefork.cli.parser import build_app
+from tunefork.runtime.errors import TuneforkError
+
+DONE, WRONG_INPUT, INTERRUPTED = 0, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end a run
+    try:
+        build_app(words, _run)(words, exit_on_error=False, print_error=False)
+    except CycloptsError as error:
+        error.verbose = False
+        return _fail(f"error: {error}\n  Add --help to see what is accepted.", WRONG_INPUT, words)
+    except BrokenPipeError:  # the reader of our output, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (TuneforkError, OSError) as error:
+        return _fail(f"error: {error}", WRONG_INPUT, words)
+    except KeyboardInterrupt:
+        return _fail("interrupted", INTERRUPTED, words)
+    return DONE
+
+
+def _run(name: str, arguments: dict[str, Any]) -> None:
+    as_json = arguments.pop("json", False)
+    arguments.pop("debug", None)
+    with contextlib.redirect_stdout(sys.stderr):  # a user's reward function may print
+        result = getattr(tunefork, name)(**arguments)
+    if as_json:
+        print(json.dumps(_plain(result), allow_nan=False))
+    else:
+        from rich.console import Console
+
+        console = Console(markup=False, emoji=False, highlight=False)
+        import_module(f"tunefork.cli.show.{name}").show(result, console)
+
+
+def _plain(value: Any) -> Any:
+    """A result as JSON values. Fields declared with `repr=False` hold bulk data for library users and are left out."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value) if field.repr}
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)
+
+
+def _fail(message: str, code: int, words: Sequence[str]) -> int:
+    if "--debug" in words:
+        traceback.print_exc()
+    print(message, file=sys.stderr)
+    return code

@@ -1,0 +1,1 @@
+"""Sampling from a causal model, and tuning it against a reward."""

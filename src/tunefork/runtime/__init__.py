@@ -1,0 +1,1 @@
+"""Devices, atomic writes, progress and errors."""

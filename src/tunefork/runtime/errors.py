@@ -1,0 +1,38 @@
+"""The one error that users are meant to meet."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TuneforkError(Exception):
+    """The input or the call is wrong. The command line prints it without a traceback and exits with code 2.
+
+    `problem` gives the value and where it is; each of `details` is a sentence on the cause or the fix.
+    """
+
+    def __init__(self, problem: str, *details: str) -> None:
+        super().__init__(problem, *details)
+        self.problem = problem
+        self.details = tuple(line for line in details if line)
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.problem, *self.details])
+
+
+def listing(values: Iterable[object], most: int = 12) -> str:
+    """`'a', 'b' and 3 more`, for messages."""
+    shown = [repr(value) for value in values]
+    if len(shown) > most:
+        return f"{', '.join(shown[:most])} and {len(shown) - most:,} more"
+    return ", ".join(shown)
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that names the closest choice, or nothing when none is close."""
+    close = difflib.get_close_matches(word, list(choices), n=1)
+    return f"Did you mean {close[0]!r}?" if close else ""
+
+
+def flag(name: str) -> str:
+    """The command-line spelling of an argument."""
+    return "--" + name.replace("_", "-")
