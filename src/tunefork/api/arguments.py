@@ -19,7 +19,7 @@ class LoadedTokenizer(Protocol):
 
 Location: TypeAlias = str | PathLike[str]
 Data: TypeAlias = Location | Iterable[Any]
-"""A file, a glob, a folder of shards or `-`; or strings, dicts, a pandas frame, a `datasets.Dataset`, an Arrow table."""
+"""A file, a glob, a folder of shards or `-`; or strings, dicts, a pandas frame, a `datasets.Dataset` or Arrow."""
 Model: TypeAlias = Location | LoadedModel
 Tokenizer: TypeAlias = Location | LoadedTokenizer
 Classifier: TypeAlias = Model | Callable[[list[str]], Any]

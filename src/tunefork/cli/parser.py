@@ -30,7 +30,6 @@ def build_app(words: Sequence[str], run: Run) -> App:
         help_format="plaintext",
         result_action="return_value",
         suppress_keyboard_interrupt=False,
-        default_parameter=Parameter(allow_leading_hyphen="-" in words),  # a lone dash is standard input
     )
     asked_for = [command for command in COMMANDS if command.split()[0] in words[:1]]
     for order, command in enumerate(asked_for or COMMANDS):
@@ -38,17 +37,17 @@ def build_app(words: Sequence[str], run: Run) -> App:
         if family and family not in app:
             app.command(App(name=family, help=FAMILIES[family], sort_key=order))
         parent = app[family] if family else app
-        parent.command(_entry(command.replace(" ", "_"), run), name=name, sort_key=order)
+        parent.command(_entry(command.replace(" ", "_"), run, dash="-" in words), name=name, sort_key=order)
     return app
 
 
-def _entry(name: str, run: Run) -> Callable[..., None]:
+def _entry(name: str, run: Run, dash: bool) -> Callable[..., None]:
     function = getattr(tunefork, name)
     hints = typed_hints(function) | {switch.name: bool for switch in _SWITCHES}
     summary, _, documented = inspect.cleandoc(function.__doc__).partition("Args:")
     own_help = {name: " ".join(text.split()) for name, text in _DOCUMENTED.findall(documented)}
     parameters = [
-        _parameter(parameter, hints[parameter.name], own_help.get(parameter.name))
+        _parameter(parameter, hints[parameter.name], own_help.get(parameter.name), dash)
         for parameter in [*inspect.signature(function).parameters.values(), *_SWITCHES]
     ]
     signature = inspect.Signature(parameters)
@@ -63,7 +62,7 @@ def _entry(name: str, run: Run) -> Callable[..., None]:
     return entry
 
 
-def _parameter(parameter: inspect.Parameter, hint: Any, own_help: str | None) -> inspect.Parameter:
+def _parameter(parameter: inspect.Parameter, hint: Any, own_help: str | None, dash: bool) -> inspect.Parameter:
     # Nothing is required here, since a config file may hold it; `api.calls.command` says what is missing.
     default = None if parameter.default is parameter.empty else parameter.default
     title, text = _SHARED.get(parameter.name, ("Options", None))
@@ -73,6 +72,7 @@ def _parameter(parameter: inspect.Parameter, hint: Any, own_help: str | None) ->
         group=_PANELS["Options" if positional else title],
         negative=None if hint is bool and default is not False else (),
         show_default=default not in (None, ()) and default is not False,
+        allow_leading_hyphen=positional and dash,  # a lone dash is standard input
         consume_multiple=typing.get_origin(hint) is list,
     )
     return parameter.replace(annotation=Annotated[hint | None if default is None else hint, details], default=default)
