@@ -1,0 +1,192 @@
+"""Find the features in serialised `Example` and `SequenceExample` messages, compiled.
+
+    SequenceExample  1: Features  2: FeatureLists     (an Example is one without field 2)
+    Features         1: entries of  1: name  2: Feature
+    FeatureLists     1: entries of  1: name  2: FeatureList, which is 1: Features, one a step
+    Feature          one of  1: BytesList  2: FloatList  3: Int64List, each with its values in field 1
+
+Parsing copies no values. It fills three tables: an *entry* is a name in a record and points to its lists, a *list* is
+one Feature and points to its runs, and a *run* is a span of the input that holds one string or some numbers.
+"""
+
+import numpy as np
+
+from tunefork.data.tfrecord.compiled import (
+    BYTES,
+    INTS,
+    OUT_BYTES,
+    OUT_INTS,
+    OUT_TABLE,
+    Bytes,
+    Ints,
+    kernel,
+    step,
+    unsigned,
+)
+
+NO_KIND, BYTES_LIST, FLOAT_LIST, INT64_LIST = range(4)
+
+RECORD, HAS_STEPS, NAME_START, NAME_END, FIRST_LIST, END_LIST = range(6)
+KIND, COUNT, FIRST_RUN, END_RUN = range(4)
+START, END = range(2)
+ENTRIES, LISTS, RUNS = range(3)
+WIDTHS = (6, 4, 2)
+
+_VARINT, _FIXED64, _DELIMITED, _GROUP, _GROUP_END, _FIXED32 = range(6)
+_FIELD_1, _FIELD_2, _FIELD_3 = (number << 3 | _DELIMITED for number in (1, 2, 3))
+_ONE_INT, _ONE_FLOAT = 1 << 3 | _VARINT, 1 << 3 | _FIXED32
+_MALFORMED = -1
+
+
+@step
+def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
+    """The value and the place after it, which lies past `end` if there is no whole varint."""
+    value = 0
+    for byte in range(min(10, end - at)):
+        value |= (data[at + byte] & 0x7F) << 7 * byte
+        if data[at + byte] < 0x80:
+            return value, at + byte + 1
+    return 0, end + 1
+
+
+@step
+def _field(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
+    """The tag of the field at `at`, and the span of its value. A group is passed over whole."""
+    depth = 0
+    while True:
+        tag, start = _varint(data, at, end)
+        wire_type = tag & 7
+        size = 0
+        if wire_type == _DELIMITED:
+            size, start = _varint(data, start, end)
+        elif wire_type == _VARINT:
+            size = _varint(data, start, end)[1] - start
+        elif wire_type == _FIXED32:
+            size = 4
+        elif wire_type == _FIXED64:
+            size = 8
+        else:
+            depth += 1 if wire_type == _GROUP else -1
+        if not 8 <= tag < 2**32 or wire_type > _FIXED32 or depth < 0 or not 0 <= size <= end - start:
+            return _MALFORMED, end, end
+        at = start + size
+        if depth == 0:
+            return tag, start, at
+
+
+@step
+def _count_varints(data: Bytes, start: int, end: int) -> int:
+    count = 0
+    for at in range(start, end):
+        count += data[unsigned(at)] < 0x80
+    overlong = False
+    for at in range(start, end - 9):
+        continued = data[unsigned(at)]
+        for ahead in range(1, 10):
+            continued = np.uint8(continued & data[unsigned(at + ahead)])
+        overlong |= continued >= 0x80
+    return _MALFORMED if overlong or (end > start and data[end - 1] >= 0x80) else count
+
+
+@step
+def _new_row(table: Ints, used: Ints, which: int) -> int:
+    """Rows that do not fit all land on the last one, and are still counted so that the caller can make room."""
+    used[which] += 1
+    return min(used[which], len(table)) - 1
+
+
+@step
+def _new_list(lists: Ints, used: Ints) -> int:
+    row = _new_row(lists, used, np.int64(LISTS))
+    lists[row, KIND], lists[row, COUNT] = NO_KIND, 0
+    lists[row, FIRST_RUN] = lists[row, END_RUN] = used[RUNS]
+    return row
+
+
+@step
+def _read_feature(data: Bytes, at: int, end: int, row: int, lists: Ints, runs: Ints, used: Ints) -> bool:
+    while at < end:
+        tag, inner, at = _field(data, at, end)
+        if tag == _MALFORMED:
+            return False
+        if tag not in (_FIELD_1, _FIELD_2, _FIELD_3):
+            continue
+        kind = tag >> 3
+        if kind != lists[row, KIND]:  # a list of another kind replaces the one before; one of the same adds to it
+            lists[row, KIND], lists[row, COUNT], lists[row, FIRST_RUN] = kind, 0, used[RUNS]
+        while inner < at:
+            tag, start, inner = _field(data, inner, at)
+            if tag == _MALFORMED:
+                return False
+            if kind == INT64_LIST and tag in (_FIELD_1, _ONE_INT):
+                count = _count_varints(data, start, inner)
+            elif kind == FLOAT_LIST and tag in (_FIELD_1, _ONE_FLOAT):
+                count = _MALFORMED if (inner - start) & 3 else (inner - start) >> 2
+            elif tag == _FIELD_1:
+                count = 1
+            else:
+                continue
+            if count == _MALFORMED:
+                return False
+            run = _new_row(runs, used, np.int64(RUNS))
+            runs[run, START], runs[run, END] = start, inner
+            lists[row, COUNT] += count
+        lists[row, END_RUN] = used[RUNS]
+    return True
+
+
+@step
+def _read_entry(data: Bytes, at: int, end: int, entry: Ints, lists: Ints, runs: Ints, used: Ints) -> bool:
+    entry[NAME_START] = entry[NAME_END] = 0
+    entry[FIRST_LIST] = used[LISTS]
+    only_list = 0 if entry[HAS_STEPS] else _new_list(lists, used)
+    sound = True
+    while sound and at < end:
+        tag, inner, at = _field(data, at, end)
+        sound = tag != _MALFORMED
+        if tag == _FIELD_1:
+            entry[NAME_START], entry[NAME_END] = inner, at
+        elif tag == _FIELD_2 and not entry[HAS_STEPS]:
+            sound = _read_feature(data, inner, at, only_list, lists, runs, used)
+        elif tag == _FIELD_2:
+            while sound and inner < at:
+                tag, start, inner = _field(data, inner, at)
+                sound = tag != _MALFORMED
+                if tag == _FIELD_1:
+                    sound = _read_feature(data, start, inner, _new_list(lists, used), lists, runs, used)
+    entry[END_LIST] = used[LISTS]
+    return sound
+
+
+@kernel(BYTES, INTS, INTS, OUT_TABLE, OUT_TABLE, OUT_TABLE, OUT_INTS, OUT_BYTES)
+def parse(data: Bytes, starts: Ints, ends: Ints, entries: Ints, lists: Ints, runs: Ints, used: Ints, ok: Bytes) -> None:
+    """Fill the tables, count in `used` the rows that each needs, and mark in `ok` the records that are well formed."""
+    for record in range(len(starts)):
+        at, end = starts[record], ends[record]
+        sound = True
+        while sound and at < end:
+            section, inner, at = _field(data, at, end)
+            sound = section != _MALFORMED
+            while sound and inner < at and section in (_FIELD_1, _FIELD_2):
+                tag, start, inner = _field(data, inner, at)
+                sound = tag != _MALFORMED
+                if tag == _FIELD_1:
+                    entry = entries[_new_row(entries, used, np.int64(ENTRIES))]
+                    entry[RECORD], entry[HAS_STEPS] = record, section == _FIELD_2
+                    sound = _read_entry(data, start, inner, entry, lists, runs, used)
+        ok[record] = sound
+
+
+@kernel(BYTES, INTS, INTS, OUT_INTS)
+def read_varints(data: Bytes, starts: Ints, ends: Ints, out: Ints) -> None:
+    """Decode runs that `parse` has checked. There is no branch on a byte, since their lengths cannot be predicted."""
+    count = value = shift = 0
+    for run in range(len(starts)):
+        for at in range(starts[run], ends[run]):
+            byte = np.int8(data[unsigned(at)])
+            value |= (byte & 0x7F) << shift
+            out[unsigned(count)] = value
+            goes_on = byte >> 7  # all ones or all zeros
+            count += 1 + goes_on
+            value &= goes_on
+            shift = (shift + 7) & goes_on
