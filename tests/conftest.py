@@ -42,3 +42,21 @@ def cli(capsys):
         return Outcome(code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def generator_folder(tmp_path_factory):
+    """A tiny random GPT-2 with its tokenizer."""
+    from tests import tiny
+
+    tokenizer = tiny.byte_tokenizer()
+    model = tiny.causal("gpt2", len(tokenizer), initializer_range=0.02)
+    return tiny.save(tmp_path_factory.mktemp("generator"), model, tokenizer)
+
+
+@pytest.fixture(scope="session")
+def classifier_folder(tmp_path_factory):
+    """A tiny random DistilBERT with the labels NEGATIVE and POSITIVE."""
+    from tests import tiny
+
+    return tiny.save(tmp_path_factory.mktemp("classifier"), tiny.classifier(), tiny.word_tokenizer())

@@ -22,7 +22,7 @@ Data: TypeAlias = Location | Iterable[Any]
 """A file, a glob, a folder of shards or `-`; or strings, dicts, a pandas frame, a `datasets.Dataset` or Arrow."""
 Model: TypeAlias = Location | LoadedModel
 Tokenizer: TypeAlias = Location | LoadedTokenizer
-Classifier: TypeAlias = Model | Callable[[list[str]], Any]
+Classifier: TypeAlias = Model | tuple[Model, Tokenizer] | Callable[[list[str]], Any]
 Reward: TypeAlias = str | Callable[..., Any]
 LabelMap: TypeAlias = str | Mapping[Any, Any]
 Words: TypeAlias = Sequence[str]

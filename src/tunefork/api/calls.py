@@ -8,7 +8,8 @@ import numbers
 import tomllib
 import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
@@ -62,7 +63,8 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
             if given.get(name) is not None:
                 # Text arguments may also be objects here (a frame, a loaded model), so only a file's are held to text.
                 _check(flag(name), name, given[name], hints[name], also_text=False)
-        return typing.cast(Callable[..., T], function)(**given)
+        with _modes_kept(given.values()):
+            return typing.cast(Callable[..., T], function)(**given)
 
     return call
 
@@ -85,6 +87,19 @@ def settings(kind: type[T], arguments: Mapping[str, Any], **overrides: Any) -> T
     """Build the dataclass `kind` from the arguments that share a name with its fields."""
     names = [field.name for field in dataclasses.fields(typing.cast(Any, kind))]
     return kind(**{name: arguments[name] for name in names if name in arguments} | overrides)
+
+
+@contextmanager
+def _modes_kept(values: Iterable[Any]) -> Iterator[None]:
+    """Commands turn dropout off. A model passed from a training script gets its mode back."""
+    parts = [part for value in values for part in (value if isinstance(value, tuple) else (value,))]
+    models = [part for part in parts if hasattr(part, "training") and hasattr(part, "modules")]
+    training = [module for model in models for module in model.modules() if module.training]
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
 
 
 def _read_config(path: Path, hints: Mapping[str, Any]) -> dict[str, Any]:

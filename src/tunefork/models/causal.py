@@ -1,0 +1,64 @@
+"""A causal language model behind one interface, on the fast path where there is one."""
+
+import inspect
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tunefork.models.attention import attend
+from tunefork.models.decoder import Decoder, decoder_for
+from tunefork.models.decoding import CachedDecoding, Decoding, PaddedDecoding, UncachedDecoding
+from tunefork.models.dense import NoFastPath
+from tunefork.models.head import GivenLogits, Head, LinearHead, target_logprobs
+from tunefork.models.limits import first_position
+from tunefork.models.packing import Ids, Packed, batches_by_length, pack, pack_continuations
+from tunefork.models.plain import run_padded, without_wrapper
+from tunefork.runtime.devices import Compute
+
+
+class CausalModel:
+    """`head(states(batch, at))` gives the logits of the tokens that follow the positions `at`."""
+
+    def __init__(self, model: Any, compute: Compute) -> None:
+        self.module, self.compute = model, compute
+        self.inner = without_wrapper(model)
+        self.decoder: Decoder | None = None
+        self.head: Head = GivenLogits(self.inner.config.get_text_config().vocab_size)
+        with suppress(NoFastPath):
+            decoder = decoder_for(self.inner, compute.dtype)
+            self.decoder, self.head = decoder, LinearHead(self.inner.lm_head, compute.dtype)
+
+    def states(self, batch: Packed, at: Tensor) -> Tensor:
+        if self.decoder is None:
+            logits = run_padded(self.inner, batch, self.compute, use_cache=False).logits
+            return logits.flatten(0, 1).index_select(0, batch.cells[at])
+
+        def attention(number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
+            return attend(batch, query, key, value, causal=True, dropout=dropout)
+
+        return self.decoder(batch.ids, batch.positions, attention, at)
+
+    def start(self, prompts: Sequence[Ids], copies: int, new_tokens: int) -> Decoding:
+        """Begin to decode `copies` rows for each prompt. Call it, and the result, without gradients."""
+        if self.decoder is not None:
+            return CachedDecoding(self.decoder, self.head, pack(prompts, self.compute.device), copies, new_tokens)
+        if {"position_ids", "past_key_values"} <= inspect.signature(self.inner.forward).parameters.keys():
+            return PaddedDecoding(self.inner, self.compute, prompts, copies, first_position(self.inner))
+        return UncachedDecoding(self.states, self.compute.device, prompts, copies)
+
+    @torch.no_grad()
+    def logprobs(self, contexts: Sequence[Ids], targets: Sequence[Ids]) -> list[Tensor]:
+        """For each row, on the CPU, the log-probability of each of its targets after its context. None is empty."""
+        found: dict[int, Tensor] = {}
+        lengths = [len(context) + len(row) - 1 for context, row in zip(contexts, targets, strict=True)]
+        for rows in batches_by_length(lengths, self.compute.batch_tokens):
+            batch, at = pack_continuations(
+                [contexts[r] for r in rows], [[targets[r]] for r in rows], self.compute.device
+            )
+            wanted = batch.index([token for row in rows for token in targets[row]])
+            values = target_logprobs(self.head, self.states(batch, at), wanted).cpu()
+            found.update(zip(rows, values.split([len(targets[row]) for row in rows]), strict=True))
+        return [found[row] for row in range(len(targets))]

@@ -1,0 +1,121 @@
+"""A frozen classifier: texts in, label probabilities out."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tunefork.models.dense import NoFastPath
+from tunefork.models.encoder import Encoder
+from tunefork.models.loading import Loaded, load
+from tunefork.models.packing import Packed, batches_by_length, pack
+from tunefork.models.plain import run_padded, without_wrapper
+from tunefork.runtime.devices import Compute
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.user_code import blaming, describe, load_function, names_a_function
+
+
+class Classifier(Protocol):
+    name: str
+    labels: list[str]
+
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        """Probabilities [texts, labels]."""
+
+
+def load_classifier(source: Any, compute: Compute, examples: Sequence[str]) -> Classifier:
+    """From a model, a (model, tokenizer) pair, a function or FILE.py:NAME. A function is tried on `examples`."""
+    if names_a_function(source):
+        return FunctionClassifier(load_function(source), source, examples)
+    model, tokenizer = source if isinstance(source, tuple) else (source, None)
+    if isinstance(model, str | os.PathLike) or (isinstance(model, torch.nn.Module) and hasattr(model, "config")):
+        return ModelClassifier(load(model, "classifier", compute.device, tokenizer), compute)
+    return FunctionClassifier(source, describe(source), examples)
+
+
+class ModelClassifier:
+    def __init__(self, loaded: Loaded, compute: Compute) -> None:
+        self.name, self.tokenizer, self.limits, self.compute = loaded.name, loaded.tokenizer, loaded.limits, compute
+        self.model = without_wrapper(loaded.model)
+        config = self.model.config
+        self.labels = [str(config.id2label[number]) for number in range(config.num_labels)]
+        if config.num_labels == 1:
+            self.labels = ["0", "1"]  # one logit: the probability of the second
+        self.encoder: Encoder | None = None
+        if type(self.model).__module__.startswith("transformers."):
+            with suppress(NoFastPath):
+                self.encoder = Encoder(self.model, compute.dtype)
+
+    @torch.no_grad()
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        probabilities = np.empty((len(texts), len(self.labels)))
+        if not texts:
+            return probabilities
+        longest = min(self.limits.length, self.tokenizer.model_max_length)
+        rows = self.tokenizer(list(texts), truncation=True, max_length=longest)["input_ids"]
+        rows = [row or [self.tokenizer.unk_token_id or 0] for row in rows]
+        for text, row in zip(texts, rows, strict=True):
+            self.limits.check_ids(row, f"{self.name} reading {text[:40]!r}")
+        can_pad = self.encoder is not None or getattr(self.model.config, "pad_token_id", None) is not None
+        for numbers in batches_by_length([len(row) for row in rows], self.compute.batch_tokens if can_pad else 0):
+            logits = self._logits(pack([rows[number] for number in numbers], self.compute.device)).cpu().double()
+            if logits.shape[1] == 1:
+                logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
+            probabilities[numbers] = logits.softmax(-1).numpy()
+        return probabilities
+
+    def _logits(self, batch: Packed) -> Tensor:
+        model = self.model
+        if self.encoder is None:
+            return run_padded(model, batch, self.compute).logits
+        first = self.encoder.states(batch, at=batch.starts)[:, None]  # [rows, 1, width]
+        if model.config.model_type == "distilbert":
+            return model.classifier(model.pre_classifier(first[:, 0]).relu())
+        return model.classifier(model.bert.pooler(first) if model.config.model_type == "bert" else first)
+
+
+class FunctionClassifier:
+    """A user's function. For each text it gives a row of probabilities, a dict of them by label, or p(label 1)."""
+
+    def __init__(self, function: Callable[[list[str]], Any], name: str, examples: Sequence[str]) -> None:
+        self.function, self.name = function, name
+        answer = self._ask(examples)
+        owner = getattr(function, "__self__", function)  # scikit-learn's predict_proba has its labels on its object
+        names = getattr(owner, "classes_", getattr(owner, "labels", None))
+        if answer and isinstance(answer[0], Mapping):
+            names = list(answer[0])
+        elif names is None:
+            names = range(max(2, np.size(answer[0]) if answer else 0))
+        self.keys = list(names)
+        self.labels = [str(key) for key in self.keys]
+        self._probabilities(answer, len(examples))
+
+    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+        return self._probabilities(self._ask(texts), len(texts)) if texts else np.empty((0, len(self.labels)))
+
+    def _ask(self, texts: Sequence[str]) -> list[Any]:
+        with blaming(f"the classifier {self.name}"), torch.no_grad():
+            answer = self.function(list(texts))
+            return answer.tolist() if hasattr(answer, "tolist") else list(answer)
+
+    def _probabilities(self, answer: list[Any], count: int) -> np.ndarray:
+        advice = "For each text, return a list of probabilities that add up to 1, or a dict of them by label."
+        try:
+            rows = [[row[key] for key in self.keys] if isinstance(row, Mapping) else row for row in answer]
+            values = np.array(rows, dtype=np.float64).reshape(len(rows), -1)
+        except (KeyError, TypeError, ValueError) as error:
+            raise TuneforkError(f"the classifier {self.name} returned {str(answer)[:80]}", advice) from error
+        if values.shape[1] == 1:
+            values = np.hstack([1 - values, values])
+        if values.shape != (count, len(self.labels)):
+            shape = f"{len(values)} rows of {values.shape[1]} for {count} texts and {len(self.labels)} labels"
+            raise TuneforkError(f"the classifier {self.name} returned {shape}", advice)
+        wrong = ~((values >= 0).all(axis=1) & (abs(values.sum(axis=1) - 1) < 0.02))
+        if wrong.any():
+            problem = f"the classifier {self.name} returned {answer[wrong.argmax()]}, which are not probabilities"
+            raise TuneforkError(problem, advice, "If they are logits, apply a softmax.")
+        return values

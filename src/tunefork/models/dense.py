@@ -1,0 +1,129 @@
+"""The linear layer of the fast paths, over a loaded module's own parameters."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
+
+from tunefork.models import onednn
+
+ACTIVATION_NAMES = {
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "relu": "relu",
+    "silu": "silu",
+    "swish": "silu",
+}
+"""From the names in `transformers` configs to ours."""
+
+_ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
+    None: lambda x: x,
+    "gelu": F.gelu,
+    "gelu_tanh": functools.partial(F.gelu, approximate="tanh"),
+    "relu": F.relu,
+    "silu": F.silu,
+}
+_COPIES = WeakIdKeyDictionary()
+
+
+class NoFastPath(Exception):
+    """The model has a part that the fast paths do not know. It then runs through `transformers`."""
+
+
+def activation_named(name: object) -> str:
+    if name not in ACTIVATION_NAMES:
+        raise NoFastPath(f"activation {name}")
+    return ACTIVATION_NAMES[str(name)]
+
+
+def derived(parameter: Tensor, purpose: object, make: Callable[[], Tensor]) -> Tensor:
+    """A cast or packed copy of `parameter`, made again once the parameter has changed in place or moved.
+
+    Models that share a parameter share its copies, which live as long as it does.
+    """
+    copies = _COPIES.setdefault(parameter, {})
+    stamp = (0 if parameter.is_inference() else parameter._version, parameter.data_ptr())
+    if purpose not in copies or copies[purpose][0] != stamp:
+        copies.pop(purpose, None)  # free the stale copy first
+        with torch.inference_mode(False), torch.no_grad():
+            copies[purpose] = (stamp, make())
+    return copies[purpose][1]
+
+
+def forget_copies(model: nn.Module) -> None:
+    """Drop the copies of `model`'s parameters. A change through `.data` leaves no trace for `derived` to see."""
+    for parameter in model.parameters():
+        _COPIES.pop(parameter, None)
+
+
+class Dense:
+    """`activation(module(x))` in `dtype`, for an `nn.Linear`, GPT-2's `Conv1D`, or either under LoRA."""
+
+    def __init__(self, module: Any, dtype: torch.dtype, activation: str | None = None) -> None:
+        self.adapters = _adapters(module)
+        self.base = getattr(module, "base_layer", module)
+        if type(self.base).__name__ not in ("Linear", "Conv1D"):
+            raise NoFastPath(type(self.base).__name__)
+        self.dtype, self.activation = dtype, activation
+
+    def __call__(self, x: Tensor) -> Tensor:
+        """[tokens, in] to [tokens, out]."""
+        x = x.to(self.dtype)
+        if not self.adapters:
+            return self._product(x, self.activation)
+        y = self._product(x, None)
+        for dropout, down, up, scale in self.adapters:
+            y = y + F.linear(F.linear(dropout(x), down.weight.to(x.dtype)) * scale, up.weight.to(x.dtype))
+        return _ACTIVATIONS[self.activation](y)
+
+    def _product(self, x: Tensor, activation: str | None) -> Tensor:
+        parameter, bias = self.base.weight, self.base.bias
+        weight = parameter if isinstance(self.base, nn.Linear) else parameter.t()  # [out, in]
+        if bias is not None:
+            bias = bias.to(x.dtype)
+        purpose = (type(self), x.dtype)
+        if not torch.is_grad_enabled() and len(x) and onednn.usable(x):
+            packed = derived(parameter, ("packed", purpose), lambda: onednn.pack(self._cast(weight)))
+            return onednn.linear(x, packed, bias, activation)
+        cast = derived(parameter, purpose, lambda: self._cast(weight))
+        return _ACTIVATIONS[activation](_Product.apply(x, weight, bias, cast))
+
+    def _cast(self, weight: Tensor) -> Tensor:
+        return weight.detach().to(self.dtype)
+
+
+class _Product(torch.autograd.Function):
+    """`x @ weight.T + bias`, computed with `cast`, the copy of `weight` in `x`'s type."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, cast: Tensor) -> Tensor:
+        ctx.save_for_backward(x if weight.requires_grad else None, cast)
+        if x.dtype == torch.float32 and len(x) and onednn.usable(x):
+            return onednn.linear(x, cast, bias)
+        return F.linear(x, cast, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, cast = ctx.saved_tensors
+        for_x, for_weight, for_bias, _ = ctx.needs_input_grad
+        grad_weight = None
+        if for_weight:  # in the parameter's own layout, or autograd would transpose it
+            grad_weight = onednn.matmul(grad.t(), x) if cast.is_contiguous() else onednn.matmul(x.t(), grad).t()
+        return onednn.matmul(grad, cast) if for_x else None, grad_weight, grad.sum(0) if for_bias else None, None
+
+
+def _adapters(module: Any) -> list[tuple[nn.Module, nn.Linear, nn.Linear, float]]:
+    if not hasattr(module, "base_layer"):
+        return []
+    if not hasattr(module, "lora_A") or module.lora_variant or any(module.lora_bias.values()):
+        raise NoFastPath("an adapter other than plain LoRA")
+    if module.merged or module.disable_adapters:
+        return []
+    names = [name for name in module.active_adapters if name in module.lora_A]
+    return [(module.lora_dropout[n], module.lora_A[n], module.lora_B[n], module.scaling[n]) for n in names]

@@ -1,0 +1,210 @@
+"""Models and tokenizers from a Hub name, a folder, or memory."""
+
+import copy
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import transformers
+from transformers.models.auto import modeling_auto
+
+from tunefork.models.limits import Limits
+from tunefork.models.plain import without_wrapper
+from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.progress import warn
+from tunefork.runtime.user_code import describe
+
+Kind = Literal["causal", "masked", "classifier"]
+
+_KINDS: dict[Kind, tuple[str, str, str]] = {  # the class that loads it, what it is called, an example
+    "causal": ("AutoModelForCausalLM", "a causal language model", "distilbert/distilgpt2"),
+    "masked": ("AutoModelForMaskedLM", "a masked language model", "FacebookAI/roberta-base"),
+    "classifier": (
+        "AutoModelForSequenceClassification",
+        "a text classifier",
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """An fp32 model on its device with dropout off, and what goes with it."""
+
+    model: Any
+    tokenizer: Any
+    limits: Limits
+    name: str
+    origin: str | None  # the name that loads exactly these weights again, if there is one
+
+
+def load(source: Any, kind: Kind, device: torch.device, tokenizer: Any = None, *, to_train: bool = False) -> Loaded:
+    """Load `source` as `kind`. A model in memory is copied if it must be trained, moved or converted."""
+    name, origin = describe(source), None
+    if isinstance(source, torch.nn.Module):
+        model = _from_memory(source, kind, device, to_train)
+    else:
+        base = _adapter_base(name)
+        model = _from_checkpoint(name, kind) if base is None else _from_adapter(name, base, kind)
+        if base is None:
+            origin = str(Path(name).resolve()) if Path(name).is_dir() else name
+        elif tokenizer is None and not (Path(name) / "tokenizer_config.json").exists():
+            tokenizer = base
+        model.to(device)
+    if tokenizer is None and not isinstance(source, str | os.PathLike) and not getattr(source, "name_or_path", ""):
+        raise TuneforkError("the model was made in memory, so its tokenizer cannot be found", "Pass the tokenizer too.")
+    tokenizer = load_tokenizer(name if tokenizer is None else tokenizer)
+    limits = Limits.of(model, tokenizer)
+    _check_pair(name, limits)
+    return Loaded(model.eval(), tokenizer, limits, name, origin)
+
+
+def load_tokenizer(source: Any) -> Any:
+    if not isinstance(source, str | os.PathLike):
+        return source
+    with _loading("tokenizer", str(source)):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(str(source), trust_remote_code=False)
+    # Without its files, `transformers` builds a tokenizer that knows only the special tokens.
+    if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
+        raise TuneforkError(f"{source} holds no tokenizer", "Name the tokenizer's folder or Hub name with --tokenizer.")
+    return tokenizer
+
+
+def load_config(source: Any) -> Any:
+    """The model's configuration alone, without its weights."""
+    if isinstance(source, torch.nn.Module):
+        return without_wrapper(source).config
+    name = _adapter_base(str(source)) or str(source)
+    with _loading("model", name):
+        if Path(name).is_dir() and not (Path(name) / "config.json").exists():
+            raise TuneforkError(
+                f"{name} holds no model: it has no config.json", "Name a folder that a model was saved to."
+            )
+        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def language_model_kind(config: Any) -> Kind | None:
+    """Whether an architecture predicts the next token or fills masks."""
+    if getattr(config, "is_encoder_decoder", False):
+        return None
+    decodes = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
+    if config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not decodes:
+        return "masked"
+    return "causal" if config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES else None
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Silence the reports and progress bars of `transformers`. What matters in them is checked here."""
+    logging = transformers.utils.logging
+    level, hook = logging.get_verbosity(), logging.set_tqdm_hook(_no_bar)
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        logging.set_tqdm_hook(hook)
+
+
+def _no_bar(factory: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return factory(*args, **kwargs | {"disable": True})
+
+
+def _from_checkpoint(name: str, kind: Kind, *, head_follows: bool = False) -> Any:
+    config = load_config(name)
+    _check_kind(name, config, kind)
+    auto_class, wording, example = _KINDS[kind]
+    with _loading("model", name):
+        model, report = getattr(transformers, auto_class).from_pretrained(
+            name, config=config, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        )
+    if report["missing_keys"] and not head_follows:
+        saved_as = f"It was saved as {config.architectures[0]}. " if config.architectures else ""
+        raise TuneforkError(
+            f"{name} is not {wording}: it has no weights for {listing(sorted(report['missing_keys']), most=3)}",
+            f"{saved_as}The missing head would be random, and its results nonsense.",
+            f"Use a checkpoint that was trained as {wording}, such as {example}.",
+        )
+    return model
+
+
+def _from_adapter(name: str, base: str, kind: Kind) -> Any:
+    import peft
+
+    model = _from_checkpoint(base, kind, head_follows=kind == "classifier")
+    with _loading("adapter", name):
+        return peft.PeftModel.from_pretrained(model, name).merge_and_unload()
+
+
+def _from_memory(model: Any, kind: Kind, device: torch.device, to_train: bool) -> Any:
+    inner = without_wrapper(model)
+    if not hasattr(inner, "config"):
+        raise TuneforkError(f"{describe(model)} is not a `transformers` model", f"Pass {_KINDS[kind][1]}.")
+    _check_kind(describe(model), inner.config, kind)
+    classifies = any("SequenceClassification" in ancestor.__name__ for ancestor in type(inner).__mro__)
+    if not (classifies if kind == "classifier" else inner.get_output_embeddings() is not None):
+        raise TuneforkError(f"{type(inner).__name__} is not {_KINDS[kind][1]}", f"Load it with {_KINDS[kind][0]}.")
+    weight = next(model.parameters())
+    if to_train or weight.dtype != torch.float32 or weight.device != torch.empty(0, device=device).device:
+        model = copy.deepcopy(model).to(device, torch.float32)
+    return model.merge_and_unload() if to_train and model is not without_wrapper(model) else model
+
+
+def _adapter_base(name: str) -> str | None:
+    """The base model's name, if `name` is a folder of PEFT adapters."""
+    file = Path(name) / "adapter_config.json"
+    if not file.is_file():
+        return None
+    with _loading("adapter", name):
+        return str(json.loads(file.read_text(encoding="utf-8"))["base_model_name_or_path"])
+
+
+def _check_kind(name: str, config: Any, kind: Kind) -> None:
+    found = language_model_kind(config)
+    if kind != "classifier" and found != kind:
+        _, wording, example = _KINDS[kind]
+        actual = _KINDS[found][1] if found else f"a {config.model_type} model"
+        why = {"causal": "Only a causal model writes text from left to right.", "masked": "It cannot fill masks."}[kind]
+        raise TuneforkError(f"{name} is {actual}, not {wording}", why, f"Use {wording}, such as {example}.")
+
+
+def _check_pair(name: str, limits: Limits) -> None:
+    tokens, rows = len(limits.tokenizer), limits.vocabulary
+    sizes = f"the tokenizer has {tokens:,} tokens, but the embedding of {name} has {rows:,} rows"
+    added = sum(number >= rows for number in limits.tokenizer.get_added_vocab().values())
+    if tokens - added > rows:
+        raise TuneforkError(sizes, "They do not belong together.", "Use the tokenizer that the model was trained with.")
+    if tokens > rows:
+        warn(f"{sizes}; rows that use the added tokens will be refused")
+    elif tokens < 0.9 * rows:  # embeddings are often padded a little, to a round size
+        warn(f"{sizes}; check that they belong together")
+
+
+@contextmanager
+def _loading(what: str, name: str) -> Iterator[None]:
+    """Turn the many ways in which `transformers` fails to load into one message."""
+    path = Path(name)
+    if path.is_file():
+        raise TuneforkError(f"cannot load the {what} {name}: it is a file", "Name the folder that holds it.")
+    if not path.is_dir() and (path.is_absolute() or name.startswith((".", "~")) or name.count("/") > 1 or not name):
+        raise TuneforkError(f"cannot load the {what} {name!r}: there is no such folder", "Check the path.")
+    try:
+        with quietly():
+            yield
+    except (TuneforkError, MemoryError):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        advice = "Check that the folder is complete, and was written by save_pretrained."
+        if not path.is_dir():
+            advice = (
+                "There is no such folder, and the Hub did not give it. Check the name, your network and your login."
+            )
+        if what == "tokenizer":
+            advice += " If the tokenizer is elsewhere, name it with --tokenizer."
+        raise TuneforkError(f"cannot load the {what} {name!r}", cause, advice) from error

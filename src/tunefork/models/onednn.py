@@ -1,0 +1,53 @@
+"""Matrix products on the CPU through oneDNN.
+
+PyTorch sends fp32 products to MKL, which on AMD processors reaches less than half of oneDNN's speed. The operators
+used here are private to PyTorch, so they are probed once, and everything falls back to `F.linear` without them.
+"""
+
+import functools
+
+import torch
+from torch import Tensor
+
+FUSED_ACTIVATIONS: dict[str | None, tuple[str, str]] = {
+    None: ("none", ""),
+    "gelu": ("gelu", "none"),
+    "gelu_tanh": ("gelu", "tanh"),
+    "relu": ("relu", ""),
+    "silu": ("swish", ""),
+}
+
+
+def usable(x: Tensor) -> bool:
+    return x.device.type == "cpu" and bool(torch.backends.mkldnn.enabled) and _gives_right_answers(x.dtype)
+
+
+def pack(weight: Tensor) -> Tensor:
+    """`weight` [out, in] in the layout that the kernels read fastest. Only `linear` can use the result."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight, 64)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None) -> Tensor:
+    """`activation(x @ weight.T + bias)` in one kernel, outside autograd."""
+    name, algorithm = FUSED_ACTIVATIONS[activation]
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, name, [], algorithm)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`a @ b` outside autograd, by the faster library. PyTorch already gives bf16 to oneDNN."""
+    return linear(a, b.t()) if a.dtype == torch.float32 and a.numel() and usable(a) else a @ b
+
+
+@functools.cache
+def _gives_right_answers(dtype: torch.dtype) -> bool:
+    weight = torch.linspace(-1, 1, 48 * 32).view(48, 32).to(dtype)
+    x, bias = weight[:5].clone(), weight[:, 0].clone()
+    expected = torch.nn.functional.gelu(x.float() @ weight.float().t() + bias.float())
+    try:
+        with torch.no_grad():
+            layouts = (pack(weight), weight, weight.t().contiguous().t())
+            found = [linear(x, layout, bias, "gelu").float() for layout in layouts]
+    except (AttributeError, RuntimeError):
+        return False
+    tolerance = 1e-4 if dtype == torch.float32 else 2e-2
+    return all(torch.allclose(values, expected, rtol=tolerance, atol=tolerance) for values in found)

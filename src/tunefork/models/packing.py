@@ -1,0 +1,124 @@
+"""Batches without padding: the tokens of all rows in one run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, groupby
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Ids = Sequence[int]
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Rows of token ids, end to end. Rows may share their first tokens, which are then stored and computed once."""
+
+    ids: Tensor  # [tokens]
+    positions: Tensor  # [tokens], from 0 in each row
+    lengths: list[int]  # [rows]
+    types: Tensor | None = None  # [tokens]
+    shared: Tensor | None = None  # `grid`, where rows share tokens
+
+    @cached_property
+    def starts(self) -> Tensor:
+        """[rows]: where each row's first token is."""
+        if self.shared is not None:
+            return self.shared[:, 0]
+        return self.index(np.cumsum([0, *self.lengths[:-1]]))
+
+    @cached_property
+    def runs(self) -> list[tuple[int, int]]:
+        """(rows, length) of each run of neighbouring rows of one length."""
+        return [(len(list(rows)), length) for length, rows in groupby(self.lengths)]
+
+    @cached_property
+    def real(self) -> Tensor:
+        """[rows, longest]: true where `grid` holds a token and not padding."""
+        return torch.arange(max(self.lengths), device=self.ids.device) < self.index(self.lengths)[:, None]
+
+    @cached_property
+    def grid(self) -> Tensor:
+        """[rows, longest]: where each token of each row is. Indexing with it pads the rows on the right."""
+        if self.shared is not None:
+            return self.shared
+        return (self.starts[:, None] + torch.arange(max(self.lengths), device=self.ids.device)) * self.real
+
+    @cached_property
+    def cells(self) -> Tensor:
+        """[tokens]: a place of each token in the flattened `grid`. Indexing with it packs padded rows again."""
+        real = self.real.flatten().cpu().numpy().nonzero()[0]
+        _, first = np.unique(self.grid.flatten().cpu().numpy()[real], return_index=True)
+        return self.index(real[first])
+
+    def index(self, values: Sequence[int] | np.ndarray) -> Tensor:
+        return as_index(values, self.ids.device)
+
+
+def as_index(values: Sequence[int] | np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.asarray(values, dtype=np.int64)).to(device)
+
+
+def padded(rows: Sequence[Ids], device: torch.device) -> Tensor:
+    """[rows, longest], each row filled up on the right with its own first value."""
+    grid = np.empty((len(rows), max(map(len, rows))), dtype=np.int64)
+    for cells, row in zip(grid, rows, strict=True):
+        cells[: len(row)], cells[len(row) :] = row, row[0]
+    return as_index(grid, device)
+
+
+def pack(rows: Sequence[Ids], device: torch.device, types: Sequence[Ids] | None = None) -> Packed:
+    """Pack rows, none of them empty, in their order. Attention is quickest when equal lengths are neighbours."""
+    lengths = [len(row) for row in rows]
+    positions = np.arange(sum(lengths)) - np.repeat(np.cumsum([0, *lengths[:-1]]), lengths)
+    return Packed(
+        as_index(list(chain.from_iterable(rows)), device),
+        as_index(positions, device),
+        lengths,
+        None if types is None else as_index(list(chain.from_iterable(types)), device),
+    )
+
+
+def pack_continuations(
+    prompts: Sequence[Ids], continuations: Sequence[Sequence[Ids]], device: torch.device
+) -> tuple[Packed, Tensor]:
+    """Pack each prompt once for all its continuations, for a causal model.
+
+    Also returns, for every continuation token in order, the position whose state predicts it.
+    """
+    ids: list[int] = []
+    positions: list[int] = []
+    rows: list[list[int]] = []
+    predictors: list[int] = []
+
+    def append(tokens: Ids, first_position: int) -> range:
+        ids.extend(tokens)
+        positions.extend(range(first_position, first_position + len(tokens)))
+        return range(len(ids) - len(tokens), len(ids))
+
+    for prompt, group in zip(prompts, continuations, strict=True):
+        stem = append(prompt, 0)
+        for continuation in group:
+            branch = append(continuation[:-1], len(prompt))  # the last token predicts nothing
+            rows.append([*stem, *branch])
+            predictors += [stem[-1], *branch]
+    lengths = [len(row) for row in rows]
+    shared = padded(rows, device) if len(rows) > len(prompts) else None
+    batch = Packed(as_index(ids, device), as_index(positions, device), lengths, shared=shared)
+    return batch, as_index(predictors, device)
+
+
+def batches_by_length(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
+    """Row numbers, longest rows first, in batches of at most `most_tokens` tokens (or of one longer row)."""
+    batch: list[int] = []
+    tokens = 0
+    for row in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        if batch and tokens + lengths[row] > most_tokens:
+            yield batch
+            batch, tokens = [], 0
+        batch.append(row)
+        tokens += lengths[row]
+    if batch:
+        yield batch

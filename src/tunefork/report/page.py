@@ -1,0 +1,24 @@
+"""Self-contained HTML pages. Every value is escaped, and a page may load and run nothing."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from tunefork.runtime.atomic import write_text
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tunefork.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = _number
+    write_text(path, environment.get_template(template).render(**values))
+
+
+def _number(value: float | None, style: str = ",") -> str:
+    return "–" if value is None else format(value, style)

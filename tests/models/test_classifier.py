@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+import torch
+
+from tests import tiny
+from tunefork import TuneforkError
+from tunefork.models.classifier import load_classifier
+
+TEXTS = ["the film was good", "bad", "", "i think this end was dull . " * 20, "the cast was weak"]
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "electra", "gpt2"])
+def test_probabilities_equal_those_of_transformers_and_long_texts_are_cut_to_the_judges_limit(family):
+    model, tokenizer = tiny.classifier(family, labels="abc"), tiny.word_tokenizer()
+    judge = load_classifier((model, tokenizer), tiny.CPU, TEXTS)
+    assert (judge.encoder is not None) == ("bert" in family)
+    rows = tokenizer(TEXTS, truncation=True, max_length=62 if family == "roberta" else 64)["input_ids"]
+    expected = torch.cat([model(torch.tensor([row])).logits.softmax(-1) for row in rows]).detach()
+    assert judge.labels == ["a", "b", "c"]
+    np.testing.assert_allclose(judge(TEXTS), expected, atol=1e-5)
+
+
+class Estimator:
+    classes_ = np.array(["no", "yes"])
+
+    def predict_proba(self, texts):
+        return np.array([[0.25, 0.75]] * len(texts))
+
+
+@pytest.mark.parametrize(
+    ("function", "labels"),
+    [
+        (lambda texts: [[0.25, 0.75] for _ in texts], ["0", "1"]),
+        (lambda texts: torch.full((len(texts), 1), 0.75), ["0", "1"]),
+        (lambda texts: [0.75 for _ in texts], ["0", "1"]),
+        (lambda texts: [{"neg": 0.25, "pos": 0.75} for _ in texts], ["neg", "pos"]),
+        (Estimator().predict_proba, ["no", "yes"]),
+    ],
+)
+def test_a_function_may_give_probabilities_in_any_usual_shape(function, labels):
+    judge = load_classifier(function, tiny.CPU, TEXTS[:2])
+    assert judge.labels == labels
+    assert judge(TEXTS).tolist() == [[0.25, 0.75]] * 5
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda texts: [[2.0, -1.0] for _ in texts], "softmax"),
+        (lambda texts: [[float("nan"), 1.0] for _ in texts], "not probabilities"),
+        (lambda texts: [[0.5, 0.5]], "1 rows of 2 for 2 texts"),
+        (lambda texts: ["good" for _ in texts], "'good'"),
+        (lambda texts: 1 / 0, "ZeroDivisionError"),
+    ],
+)
+def test_a_function_that_gives_no_probabilities_is_refused_at_once(function, message):
+    with pytest.raises(TuneforkError, match=message):
+        load_classifier(function, tiny.CPU, TEXTS[:2])

@@ -1,0 +1,54 @@
+import pytest
+import torch
+import transformers
+
+from tests import tiny
+from tunefork.models.attention import attend
+from tunefork.models.encoder import Encoder
+from tunefork.models.packing import Packed, pack
+
+FAMILIES = ["bert", "roberta", "camembert", "xlm-roberta", "distilbert"]
+ROWS = [[2, 9, 8, 3], [2, 1, 7, 3], [2], [2, 11, 12, 0, 14, 3]]  # 1 and 0 are padding ids, inside a row
+
+
+@pytest.mark.parametrize("lora", [False, True])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_packed_rows_give_the_states_and_gradients_of_transformers(family, lora):
+    model = tiny.build(transformers.AutoModel, family, 20)
+    if lora:
+        model = tiny.with_lora(model).get_base_model()
+    at = torch.tensor([0, 6, 8, 13])
+    expected = torch.cat([model(torch.tensor([row])).last_hidden_state[0] for row in ROWS])
+    weights = torch.randn(4, 32)
+    encoder, batch = Encoder(model, torch.float32), pack(ROWS, torch.device("cpu"))
+    with torch.no_grad():
+        torch.testing.assert_close(encoder.states(batch), expected, rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(
+        tiny.gradients(model, (encoder.states(batch, at) * weights).sum()),
+        tiny.gradients(model, (expected[at] * weights).sum()),
+        rtol=1e-3,
+        atol=1e-4,
+    )
+
+
+def test_token_types_reach_the_embedding():
+    model = tiny.build(transformers.AutoModel, "bert", 20)
+    expected = model(torch.tensor(ROWS[:1]), token_type_ids=torch.tensor([[0, 0, 1, 1]])).last_hidden_state[0]
+    found = Encoder(model, torch.float32).states(pack(ROWS[:1], torch.device("cpu"), [[0, 0, 1, 1]]))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_dropout_follows_the_mode_of_the_model():
+    model = tiny.build(transformers.AutoModel, "bert", 20)
+    encoder, batch = Encoder(model, torch.float32), pack(ROWS, torch.device("cpu"))
+    assert torch.equal(encoder.states(batch), encoder.states(batch))
+    model.train()
+    assert not torch.equal(encoder.states(batch), encoder.states(batch))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_padded_attention_of_accelerators_equals_attention_by_length(causal):
+    batch = pack(ROWS, torch.device("cpu"))
+    as_grid = Packed(batch.ids, batch.positions, batch.lengths, shared=batch.grid)
+    parts = torch.randn(3, len(batch.ids), 2, 4).unbind()
+    torch.testing.assert_close(attend(as_grid, *parts, causal=causal), attend(batch, *parts, causal=causal))
