@@ -1,0 +1,51 @@
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from tunefork.api.peek import PeekResult
+from tunefork.data.values import spelled
+
+_LONGEST_VALUE = 200
+
+
+def show(result: PeekResult, console: Console) -> None:
+    console.print(f"{_count(result.rows, 'row')}, {_count(len(result.columns), 'column')}", style="bold")
+    console.print(", ".join(_how_it_was_read(result)))
+    roles = {result.text: "text", result.label: "label", result.ids: "token ids"}
+    columns = Table("", "column", "type", "empty", "used as", box=box.SIMPLE_HEAD)
+    for position, name in enumerate(result.columns, 1):
+        empty = f"{result.missing[name]:,}" if result.missing[name] else ""
+        columns.add_row(str(position), _visible(name), result.types[name], empty, roles.get(name, ""))
+    console.print(columns)
+
+    names = result.columns[: max(1, console.width // 14)]
+    rows = Table(*map(_visible, names), box=box.SIMPLE_HEAD, title="First rows", title_justify="left")
+    for row in result.first_rows:
+        rows.add_row(*(_visible(spelled(row[name])) for name in names))
+    console.print(rows)
+    if len(names) < len(result.columns):
+        console.print(f"These are the first {len(names)} columns. --json gives them all.")
+
+
+def _how_it_was_read(result: PeekResult) -> list[str]:
+    facts = [
+        len(result.files) > 1 and _count(len(result.files), "file"),
+        result.format,
+        result.sheet and f"sheet {result.sheet!r}",
+        result.encoding,
+        result.separator and f"separator {result.separator!r}",
+        result.header is not None and ("with a header" if result.header else "no header"),
+        result.skipped and f"{_count(result.skipped, 'empty row')} skipped",
+        result.damaged and f"{_count(result.damaged, 'damaged record')} skipped",
+    ]
+    return [str(fact) for fact in facts if fact]
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+
+
+def _visible(text: str) -> str:
+    """Control characters are shown, so that a file cannot send commands to the terminal."""
+    shown = "".join(c if c.isprintable() or c == "\u3000" else repr(c)[1:-1] for c in text[:_LONGEST_VALUE])
+    return shown + "..." if len(text) > _LONGEST_VALUE else shown

@@ -1,0 +1,178 @@
+"""Rows travel in chunks: lists of dicts, or Arrow batches. Each stays as it is until the other form is asked for."""
+
+import datetime
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from tunefork.data.values import spelled
+from tunefork.runtime.errors import TuneforkError
+
+Row: TypeAlias = dict[str, Any]
+Chunk: TypeAlias = "list[Row] | pa.RecordBatch"
+
+CHUNK_ROWS = 1024
+MIXED = {b"tunefork": b"mixed"}
+"""Marks a field that is text only because no other Arrow type holds all of its values."""
+
+_TYPE_NAMES = {
+    "string": "text",
+    "binary": "bytes",
+    "u?int": "integer",
+    "float|double|halffloat|decimal": "number",
+    "bool": "boolean",
+    "struct": "object",
+    "date|timestamp": "date",
+    "null": "empty",
+}
+_UNFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
+# Arrow takes these for one type, and so turns True into 1.0, or drops the time of day.
+_LOOKALIKES = ({bool, float}, {datetime.date, datetime.datetime})
+
+
+def in_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    chunk = []
+    for row in rows:
+        chunk.append(row)
+        if len(chunk) == CHUNK_ROWS:
+            yield chunk
+            chunk = []
+    if chunk:
+        yield chunk
+
+
+def first_rows(chunks: Iterable[Chunk], limit: int | None) -> Iterator[Chunk]:
+    for chunk in chunks:
+        if limit is not None and len(chunk) >= limit:
+            yield chunk[:limit]
+            return
+        yield chunk
+        limit = limit and limit - len(chunk)
+
+
+def as_rows(chunk: Chunk) -> list[Row]:
+    return chunk if isinstance(chunk, list) else chunk.to_pylist()
+
+
+def as_batch(chunk: Chunk) -> pa.RecordBatch:
+    """The chunk in Arrow, with the types that its own values have."""
+    if not isinstance(chunk, list):
+        return chunk
+    names = list({name: None for row in chunk for name in row})
+    fields, arrays = [], []
+    for name in names:
+        values = [row.get(name) for row in chunk]
+        array = _natural_array(values)
+        arrays.append(_text_array(values) if array is None else array)
+        fields.append(pa.field(name, arrays[-1].type, metadata=MIXED if array is None else None))
+    return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def conform(chunk: Chunk, schema: pa.Schema) -> pa.RecordBatch:
+    """The chunk in Arrow, under a schema that was widened to hold it."""
+    if not isinstance(chunk, list) and chunk.schema.equals(schema):
+        return chunk
+    return pa.RecordBatch.from_arrays([_column(chunk, field) for field in schema], schema=schema.remove_metadata())
+
+
+def widen(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
+    """A schema that holds the rows of both."""
+    if not schema.names:
+        return other
+    if schema.equals(other):
+        return schema
+    fields = {field.name: field for field in schema}
+    for field in other:
+        fields[field.name] = _wider(fields.get(field.name, field), field).with_nullable(True)
+    return pa.schema([field.with_nullable(True) for field in fields.values()])
+
+
+def survey(chunks: Iterable[Chunk]) -> pa.Schema:
+    schema = pa.schema([])
+    for chunk in chunks:
+        schema = widen(schema, as_batch(chunk).schema)
+    return schema
+
+
+def text_schema(names: Iterable[str]) -> pa.Schema:
+    return pa.schema([(name, pa.string()) for name in names])
+
+
+def mixed_columns(schema: pa.Schema) -> list[str]:
+    return [field.name for field in schema if field.metadata == MIXED]
+
+
+def count_missing(column: pa.Array) -> int:
+    """Nulls, and text that is blank."""
+    import pyarrow.compute as pc
+
+    if column.type not in (pa.string(), pa.large_string()):
+        return column.null_count
+    return column.null_count + pc.equal(pc.utf8_trim_whitespace(column), "").true_count
+
+
+def type_name(kind: pa.DataType) -> str:
+    if pa.types.is_dictionary(kind):
+        return type_name(kind.value_type)
+    if hasattr(kind, "value_type"):
+        return f"list of {type_name(kind.value_type)}"
+    return next((name for word, name in _TYPE_NAMES.items() if re.match(rf"(large_)?({word})", str(kind))), str(kind))
+
+
+def _natural_array(values: list[Any]) -> pa.Array | None:
+    kinds = set(map(type, values))
+    if any(pair <= kinds for pair in _LOOKALIKES):
+        return None
+    try:
+        return pa.array(values)
+    except _UNFIT:
+        pass
+    try:
+        return pa.array(_without_arrays(values))
+    except _UNFIT:
+        return None
+
+
+def _without_arrays(values: list[Any]) -> list[Any]:
+    """Arrow takes neither tensors nor NumPy arrays of more than one dimension."""
+    return [value.tolist() if hasattr(value, "tolist") else value for value in values]
+
+
+def _text_array(values: list[Any]) -> pa.Array:
+    return pa.array([None if value is None else spelled(value).encode(errors="replace") for value in values], "string")
+
+
+def _wider(field: pa.Field, other: pa.Field) -> pa.Field:
+    if field.type == other.type:
+        return other if other.metadata == MIXED else field
+    try:
+        wider = pa.unify_schemas([pa.schema([field]), pa.schema([other])], promote_options="permissive").field(0)
+    except _UNFIT:
+        return pa.field(field.name, pa.string(), metadata=MIXED)
+    return wider.with_metadata(MIXED) if other.metadata == MIXED else wider
+
+
+def _column(chunk: Chunk, field: pa.Field) -> pa.Array:
+    if isinstance(chunk, list):
+        values = [row.get(field.name) for row in chunk]
+    elif field.name not in chunk.schema.names:
+        return pa.nulls(len(chunk), field.type)
+    elif chunk[field.name].type == field.type:
+        return chunk[field.name]
+    else:
+        values = chunk[field.name].to_pylist()
+    if field.metadata == MIXED:
+        return _text_array(values)
+    try:
+        return pa.array(values, field.type)
+    except _UNFIT:
+        pass
+    try:
+        return pa.array(_without_arrays(values), field.type)
+    except _UNFIT as error:
+        raise TuneforkError(
+            f"the values of {field.name!r} do not all fit one type, {field.type}: {error}",
+            "JSON Lines keeps each value as it is.",
+        ) from error

@@ -1,0 +1,101 @@
+"""From what a user names to files on disk, and from a file to its bytes."""
+
+import atexit
+import bz2
+import glob
+import gzip
+import lzma
+import os
+import re
+import shutil
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
+from tunefork.runtime.progress import note
+
+SHARD_NUMBER = re.compile(r"-\d+-of-\d+")
+_PACKED_ENDINGS = (".gz", ".gzip", ".zlib", ".bz2", ".xz")
+_UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY&SY": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+# Hidden files, Spark's markers, Excel's lock files, and what describes a data set.
+_NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e|thumbs\.db|desktop\.ini)\b", re.IGNORECASE)
+
+
+def expand(source: str | os.PathLike[str]) -> list[Path]:
+    """The files that a path, a glob or a folder of shards stands for, in the order of their names and numbers."""
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path.expanduser raises on a name such as "~draft.csv"
+    if not os.fspath(source):
+        raise TuneforkError("the name of the data file is empty", "Give a file, a glob, a folder or - for a pipe.")
+    if path.is_dir():
+        return _shards_in(path)
+    if path.exists():
+        return [path]
+    matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207 - may be absolute
+    if files := [match for match in matches if match.is_file()]:
+        return sorted(files, key=_natural_order)
+    if re.search(r"[*?]", str(path)):
+        raise TuneforkError(f"no file matches {path}", "Check the pattern and the folder that you are in.")
+    neighbours = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
+    raise TuneforkError(f"there is no file {path}", did_you_mean(path.name, neighbours) or "Check the name.")
+
+
+def ending_of(path: Path) -> str:
+    """`.csv` for `Train.CSV`, `train.csv.gz` and `train.csv-00000-of-00002`."""
+    bare = Path(SHARD_NUMBER.sub("", path.name.lower()))
+    return bare.with_suffix("").suffix if bare.suffix in _PACKED_ENDINGS else bare.suffix
+
+
+def keep_stream(stream: Path | None) -> Path:
+    """Copy a pipe, or standard input, to a file that lasts as long as the process, so that it can be read again."""
+    if stream is None and (sys.stdin is None or sys.stdin.isatty()):
+        raise TuneforkError("- stands for standard input, but nothing is piped in", "Pipe rows in, or name a file.")
+    folder = Path(tempfile.mkdtemp(prefix="tunefork-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    copy = folder / (stream.name if stream else "standard input")
+    with copy.open("wb") as kept:
+        if stream is None:
+            shutil.copyfileobj(sys.stdin.buffer, kept)
+        else:
+            with stream.open("rb") as pipe:
+                shutil.copyfileobj(pipe, kept)
+    return copy
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    """The content of a file, unpacked if it is compressed, whatever its ending."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(10)
+        unpack = next((unpack for magic, unpack in _UNPACKERS.items() if re.match(magic, start)), None)
+        with unpack(path) if unpack else path.open("rb") as file:
+            yield file
+    except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
+        raise TuneforkError(f"cannot unpack {path}: {error}", "It is damaged or cut short. Copy it again.") from error
+    except OSError as error:
+        raise TuneforkError(f"cannot read {path}: {error.strerror or error}") from error
+
+
+def _shards_in(folder: Path) -> list[Path]:
+    entries = sorted((entry for entry in folder.iterdir() if not _NOT_DATA.match(entry.name)), key=_natural_order)
+    files = [entry for entry in entries if entry.is_file()]
+    shards = [file for file in files if SHARD_NUMBER.search(file.name)] or files
+    if not shards:
+        inside = f"For the files in its folders, give a glob such as '{folder / '*' / '*'}'." if entries else ""
+        raise TuneforkError(f"the folder {folder} holds no data files", inside)
+    if left_out := sorted({*entries} - {*shards}):
+        note(f"{folder}: left out {listing((entry.name for entry in left_out), most=4)}. A glob picks other files.")
+    return shards
+
+
+def _natural_order(path: Path) -> list[Any]:
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", str(path)))]

@@ -1,0 +1,51 @@
+"""The file formats. A new one is a module here, and a line in `FORMATS`."""
+
+from pathlib import Path
+
+from tunefork.data.files import ending_of
+from tunefork.data.formats import delimited, json, lines, parquet
+from tunefork.data.formats.base import Format
+from tunefork.data.source import Source
+from tunefork.runtime.errors import TuneforkError, listing
+
+# In the order in which they are asked whether they recognise a file.
+FORMATS = (
+    parquet.PARQUET,
+    parquet.ARROW,
+    json.JSON_LINES,
+    json.JSON,
+    lines.LABELLED,
+    delimited.TSV,
+    delimited.CSV,
+    lines.PLAIN_TEXT,
+)
+
+
+def format_named(name: str) -> Format:
+    """A format goes by its name, or by any of its endings."""
+    key = name.lower().lstrip(".")
+    for format in FORMATS:
+        if key == format.name or f".{key}" in format.endings:
+            return format
+    raise TuneforkError(f"unknown format {name!r}", f"The formats are {listing((f.name for f in FORMATS), most=20)}.")
+
+
+def format_by_ending(path: Path) -> Format | None:
+    return next((format for format in FORMATS if ending_of(path) in format.endings), None)
+
+
+def format_of(source: Source) -> Format:
+    """What the user said; else a binary format's signature; else the ending; else what the text looks like."""
+    if source.options.format:
+        return format_named(source.options.format)
+    if binary := next((format for format in FORMATS if not format.is_text and format.recognises(source)), None):
+        return binary
+    by_ending = format_by_ending(source.path)
+    if by_ending and by_ending is not lines.PLAIN_TEXT:  # all kinds of things are saved as .txt
+        return by_ending
+    if source.options.separator is not None or source.options.header:
+        return delimited.CSV
+    found = next(format for format in FORMATS if format.is_text and format.recognises(source))
+    if by_ending and found not in (lines.PLAIN_TEXT, lines.LABELLED):
+        source.note(f"read as {found.name.upper()}. If each line is one text, give --format text.")
+    return found

@@ -1,0 +1,60 @@
+"""What a file format provides."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from io import TextIOWrapper
+from pathlib import Path
+from typing import BinaryIO, TextIO, TypeAlias
+
+import pyarrow as pa
+
+from tunefork.data.chunks import Chunk, mixed_columns
+from tunefork.data.source import Source
+from tunefork.data.table import Part
+from tunefork.runtime.errors import listing
+from tunefork.runtime.progress import note
+
+Write: TypeAlias = Callable[[Chunk], object]
+
+
+@dataclass(frozen=True)
+class Target:
+    """One output file, open for writing."""
+
+    file: BinaryIO
+    path: Path
+    """The name that it will have."""
+    schema: pa.Schema
+    """Complete only for a format that `needs_columns`."""
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    endings: tuple[str, ...]
+    read: Callable[[Source], Part]
+    write: Callable[[Target], AbstractContextManager[Write]] | None = None
+    recognises: Callable[[Source], bool] = lambda source: False
+    is_text: bool = True
+    """A format that is not text is known by its content, whatever the file's ending."""
+    needs_columns: bool = True
+    """Whether its writer must know every column before the first row."""
+    compresses: bool = False
+    """Whether it is compressed already, so that programs would not expect gzip around it."""
+
+
+@contextmanager
+def text_into(file: BinaryIO, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """Write text to a file, and leave it open. Half of a surrogate pair, which no file can hold, is escaped."""
+    text = TextIOWrapper(file, encoding, errors="backslashreplace", newline="")
+    try:
+        yield text
+    finally:
+        text.detach()
+
+
+def note_mixed_columns(target: Target) -> None:
+    """For a format that gives each column one type."""
+    if mixed := mixed_columns(target.schema):
+        note(f"{target.path}: wrote {listing(mixed)} as text, since no other type holds all the values.")

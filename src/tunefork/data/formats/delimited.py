@@ -1,0 +1,236 @@
+"""CSV and TSV, and their relatives with semicolons or bars."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import dropwhile, islice
+from typing import Any
+
+from tunefork.data.chunks import Chunk, as_rows, in_chunks, text_schema
+from tunefork.data.formats.base import Format, Target, Write, text_into
+from tunefork.data.layout import TOP_ROWS, Layout, find_layout, find_top
+from tunefork.data.source import Source
+from tunefork.data.table import Part
+from tunefork.data.values import NUMBER, spelled
+from tunefork.runtime.errors import TuneforkError
+
+LONGEST_CELL = 1 << 26
+# Of two that fit as well, the earlier wins: text is full of commas, and seldom has as many tabs on every line.
+_SEPARATORS = "\t;|,"
+_ONE_COLUMN = "\x1f"
+_SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
+_CODE_FENCE = re.compile(r"```\w*\s*")
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    separator: str
+    quotes: str = "doubled"
+    spaced: bool = False
+
+    def reader(self, lines: Iterable[str], *, strict: bool) -> Any:
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+        return csv.reader(
+            lines,
+            delimiter=self.separator,
+            quoting=csv.QUOTE_NONE if self.quotes == "plain" else csv.QUOTE_MINIMAL,
+            escapechar="\\" if self.quotes == "backslashed" else None,
+            skipinitialspace=self.spaced,
+            strict=strict,
+        )
+
+
+class _QuoteError(TuneforkError):
+    pass
+
+
+def read(source: Source, usual: str) -> Part:
+    dialect = _dialect_of(source, usual)
+    dialect, layout = _settle_quotes(source, dialect)
+    source.findings.separator = None if dialect.separator == _ONE_COLUMN else dialect.separator
+    if dialect.separator == _ONE_COLUMN and any(usual in line for line in source.sample):
+        source.note("read as one column, since no separator divides its lines evenly. --separator names one.")
+    # Every file that tunefork writes has the mark. In other files, an apostrophe is the user's own.
+    tidy = _unguarded if source.start.startswith(codecs.BOM_UTF8) else None
+    return Part(
+        text_schema(layout.names.values()),
+        lambda tally: in_chunks(layout.rows(_grid(source, dialect), tally, tidy)),
+        layout.has_rows,
+    )
+
+
+def looks_like_table(source: Source, separators: str) -> bool:
+    """For a file whose name does not say. Sentences with commas in them are not a table."""
+    dialect = _dialect_of(source, usual="")
+    if dialect.separator not in separators:
+        return False
+    rows = _sample_rows(source, dialect)
+    top = find_top(rows)
+    if (top.usual_names and len(rows[top.title_rows]) > 1 and not dialect.spaced) or top.usual_names > 1:
+        return True
+    rows = [row for row in rows if any(row)]
+    even = len({len(row) for row in rows}) == 1 and len(rows) > 1
+    if dialect.separator == "\t":
+        return _fit(rows) > 0.95 and sum(sum(map(bool, row)) > 1 for row in rows) > len(rows) / 2
+    like_prose = dialect.spaced or sum(any(cell[:1] == " " for cell in row[1:]) for row in rows) > len(rows) / 2
+    only_numbers = all(NUMBER.fullmatch(cell) for row in rows for cell in row)
+    return even and len(rows) > 2 and not like_prose and not only_numbers
+
+
+def _dialect_of(source: Source, usual: str) -> _Dialect:
+    hint = _EXCEL_HINT.fullmatch(source.sample[0]) if source.sample else None
+    if source.options.separator is not None:
+        separator = _named_separator(source.options.separator)
+    elif hint:
+        separator = _named_separator(hint[1])
+    else:
+        present = [separator for separator in _SEPARATORS if any(separator in line for line in source.sample)]
+        separator = max([*present, _ONE_COLUMN], key=partial(_rank, source, usual))
+    dialect = _Dialect(separator)
+    rows = _sample_rows(source, dialect)
+    top = find_top(rows, source.options.header)
+    telling = rows[top.title_rows : top.title_rows + 1] if top.has_header else rows[top.title_rows :]
+    later_cells = [cell for row in telling for cell in row[1:] if cell]
+    return replace(dialect, spaced=bool(later_cells) and all(cell.startswith(" ") for cell in later_cells))
+
+
+def _rank(source: Source, usual: str, separator: str) -> tuple[int, float, bool]:
+    rows = _sample_rows(source, _Dialect(separator))
+    top = find_top(rows, source.options.header)
+    if separator == _ONE_COLUMN:
+        return top.usual_names, 0.75, False
+    if not rows or (len(rows[top.title_rows]) == 1 and top.usual_names):
+        return 0, 0.0, False
+    fit = _fit([row for row in rows[top.title_rows :] if any(row)])
+    return top.usual_names if fit > 0.3 else 0, fit, separator == usual == "\t"
+
+
+def _fit(rows: list[list[str]]) -> float:
+    """1 where all rows are split into as many cells; 0.5 where they are all split, but unevenly."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return (max(widths.values()) + widths.total()) / (2 * len(rows)) if widths else 0.0
+
+
+def _sample_rows(source: Source, dialect: _Dialect) -> list[list[str]]:
+    """One quote that never closes would swallow the sample, so quotes count only if they are all in order."""
+    lines = list(dropwhile(_is_preamble, source.sample))
+    rows: list[list[str]] = []
+    try:
+        rows.extend(islice(replace(dialect, spaced=False).reader(lines, strict=True), TOP_ROWS))
+    except csv.Error:
+        if len(rows) < 10:
+            quotes = "plain" if dialect.separator == "\t" else "doubled"
+            return list(islice(_Dialect(dialect.separator, quotes).reader(lines, strict=False), TOP_ROWS))
+    return rows
+
+
+def _named_separator(name: str) -> str:
+    separator = _SEPARATOR_NAMES.get(name.lower(), name)
+    if len(separator) != 1 or separator in '"\r\n':
+        raise TuneforkError(f"--separator is {name!r}", "It must be one character, such as ';', or the word tab.")
+    return separator
+
+
+def _settle_quotes(source: Source, dialect: _Dialect) -> tuple[_Dialect, Layout]:
+    """Quotes are doubled, as in Excel; or else have a backslash, as from Spark; or else are plain text, as in GLUE."""
+    plain = replace(dialect, quotes="plain")
+    try:
+        if dialect.separator != "\t" or not _quotes_join_whole_rows(source, dialect):
+            return dialect, find_layout(source, partial(_grid, source, dialect))
+    except TuneforkError as error:
+        backslashed = replace(dialect, quotes="backslashed")
+        with source.open_text() as file:
+            has_backslashes = any('\\"' in line for line in file)
+        if has_backslashes and _is_even(source, backslashed):
+            source.note("a backslash is read as an escape, since the file puts one before its quotes.")
+            return backslashed, find_layout(source, partial(_grid, source, backslashed))
+        quotes_all = all(line.startswith('"') for line in source.sample[:2])
+        if not isinstance(error, _QuoteError) or quotes_all or not _is_even(source, plain):
+            raise
+    source.note("its double quotes are read as part of the text, since they do not enclose cells.")
+    return plain, find_layout(source, partial(_grid, source, plain))
+
+
+def _quotes_join_whole_rows(source: Source, dialect: _Dialect) -> bool:
+    """A quote that opens one row's text and one that closes a later row's look like a single cell of many lines."""
+    joins = any("\t" in cell and "\n" in cell for _, cells in _grid(source, dialect) for cell in cells)
+    return joins and _is_even(source, replace(dialect, quotes="plain"))
+
+
+def _is_even(source: Source, dialect: _Dialect) -> bool:
+    try:
+        return len({len(cells) for _, cells in _grid(source, dialect) if cells}) == 1
+    except _QuoteError:
+        return False
+
+
+def _grid(source: Source, dialect: _Dialect) -> Iterator[tuple[int, list[str]]]:
+    preamble = bool(source.sample) and _is_preamble(source.sample[0])
+    fenced = preamble and source.sample[0].startswith("`")
+    with source.open_text() as file:
+        reader = dialect.reader(islice(file, preamble, None), strict=True)
+        line = 1 + preamble
+        try:
+            for cells in reader:
+                if not (fenced and cells == ["```"]):
+                    yield line, cells
+                line = reader.line_num + 1 + preamble
+        except csv.Error as error:
+            raise _QuoteError(
+                f"{source.name}, line {line:,}: a quoted cell does not end where it should ({error})",
+                'A quote inside a cell is written twice, as in "say ""no""". Or the file was cut short.',
+                "If each line is one text, give --format text.",
+            ) from error
+
+
+def _is_preamble(line: str) -> bool:
+    return bool(_EXCEL_HINT.fullmatch(line) or _CODE_FENCE.fullmatch(line))
+
+
+@contextmanager
+def write(target: Target, separator: str) -> Iterator[Write]:
+    names = target.schema.names
+    # Without a byte-order mark, Excel reads the file in the computer's own code page.
+    with text_into(target.file, "utf-8-sig") as text:
+        # In a single column, only quotes tell a semicolon or a tab from a separator.
+        quoting = csv.QUOTE_ALL if len(names) == 1 else csv.QUOTE_MINIMAL
+        writer = csv.writer(text, delimiter=separator, quoting=quoting)
+
+        def write_chunk(chunk: Chunk) -> None:
+            writer.writerows([_guarded(spelled(row.get(name))) for name in names] for row in as_rows(chunk))
+
+        if names:
+            writer.writerow(map(_guarded, names))
+        yield write_chunk
+
+
+def _guarded(cell: str) -> str:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    return "'" + cell if _FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
+
+
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and _guarded(cell[1:]) == cell else cell
+
+
+CSV = Format(
+    "csv",
+    (".csv",),
+    partial(read, usual=","),
+    partial(write, separator=","),
+    partial(looks_like_table, separators=",;|"),
+)
+TSV = Format(
+    "tsv",
+    (".tsv", ".tab"),
+    partial(read, usual="\t"),
+    partial(write, separator="\t"),
+    partial(looks_like_table, separators="\t"),
+)

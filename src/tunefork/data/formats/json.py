@@ -1,0 +1,235 @@
+"""JSON Lines, and JSON. Both stream, and files often hold the one under the ending of the other."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any, TextIO
+
+from tunefork.data.chunks import Chunk, as_rows
+from tunefork.data.formats.base import Format, Target, Write, text_into
+from tunefork.data.objects import item_chunks, rows_of_columns
+from tunefork.data.source import Source
+from tunefork.data.table import Part
+from tunefork.data.values import as_json
+from tunefork.runtime.errors import TuneforkError, listing
+
+LONGEST_VALUE = 1 << 30
+_BLOCK = 1 << 18
+_DECODER = json.JSONDecoder(strict=False)
+_BLANK = re.compile(r"[\s\ufeff]*")
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def read(source: Source, may_wrap_rows: bool) -> Part:
+    def items() -> Iterator[Any]:
+        with source.open_text() as file:
+            scanner = _Scanner(file, source)
+            if _is_one_array(source):
+                yield from scanner.items_of_arrays()
+                return
+            values = scanner.values()
+            first = list(islice(values, 2))
+            alone = may_wrap_rows and len(first) == 1 and isinstance(first[0], dict)
+            yield from _rows_inside(first[0], source) if alone else chain(first, values)
+
+    return Part.surveyed(lambda tally: item_chunks(items(), tally, source.name))
+
+
+def _is_one_array(source: Source) -> bool:
+    """An array holds the rows, unless it is a row itself: a list of ids, or the first of many lines."""
+    lines = [line.strip() for line in source.sample if line.strip()]
+    if not lines or not lines[0].startswith("["):
+        return False
+    return not re.match(r"\[\s*-?\d", lines[0]) and not (len(lines) > 1 and _is_json(lines[0]))
+
+
+def _rows_inside(document: dict[str, Any], source: Source) -> Iterator[Any]:
+    """The rows of a file that is one object: under one of its keys, or spread over its columns."""
+    values = list(document.values())
+    match document:
+        case {"columns": list(names), "data": list(rows)} if all(_is_list_of(row, len(names)) for row in rows):
+            return (dict(zip(map(str, names), row, strict=True)) for row in rows)  # pandas, orient="split"
+    lists = [key for key, value in document.items() if value and isinstance(value, list) and isinstance(value[0], dict)]
+    if len(lists) > 1:
+        raise TuneforkError(
+            f"{source.name} holds several lists of rows: {listing(lists)}", "Save the one to read in a file of its own."
+        )
+    if lists:
+        source.note(f"read the rows under the key {lists[0]!r}.")
+        return iter(document[lists[0]])
+    if values and all(isinstance(value, list) for value in values):
+        source.note("read each key as a column. If the object is one row, give --format jsonl.")
+        return rows_of_columns(document, source.name)
+    if values and all(isinstance(value, dict) for value in values):
+        if all(key.isdecimal() for key in values[0]):  # pandas, by default
+            return ({column: cells.get(index) for column, cells in document.items()} for index in values[0])
+        source.note("read each key as a row, named in the column 'key'. If the object is one row, give --format jsonl.")
+        return ({"key": key} | row for key, row in document.items())
+    return iter([document])
+
+
+def _is_list_of(value: Any, length: int) -> bool:
+    return isinstance(value, list) and len(value) == length
+
+
+class _Scanner:
+    """Takes JSON values from a file one at a time, holding little more than the value in hand."""
+
+    def __init__(self, file: TextIO, source: Source) -> None:
+        self.file, self.source = file, source
+        self.text, self.at = "", 0
+        self.lines_before = 0
+        self.has_surrogates = False
+
+    def values(self) -> Iterator[Any]:
+        """Values one after another, with None for each empty line between them."""
+        ends_own_line = 0
+        while True:
+            line_ends = self._skip_blanks()
+            yield from [None] * (line_ends - ends_own_line)
+            if self.at == len(self.text):
+                return
+            yield self._value()
+            self._take(",")
+            ends_own_line = 1
+
+    def items_of_arrays(self) -> Iterator[Any]:
+        self._skip_blanks()
+        while self._take("["):
+            self._skip_blanks()
+            while not self._take("]"):
+                yield self._value()
+                self._skip_blanks()
+                if not self._take(",") and not self.text.startswith("]", self.at):
+                    raise self._error("Expecting ',' or ']'", self.at)
+                self._skip_blanks()
+            self._skip_blanks()
+        if self.at < len(self.text):
+            raise self._error("Extra data after the array", self.at)
+
+    def _value(self) -> Any:
+        while True:
+            try:
+                value, end = _DECODER.raw_decode(self.text, self.at)
+            except json.JSONDecodeError as error:
+                may_go_on = error.pos > len(self.text) - 16 or error.msg.startswith("Unterminated")
+                if may_go_on and self._read_more():
+                    continue
+                raise self._error(error.msg, min(error.pos, len(self.text.rstrip()))) from error
+            except (RecursionError, ValueError) as error:
+                raise self._error("a value is nested too deeply, or a number is too long", self.at) from error
+            if self.has_surrogates and _SURROGATE_ESCAPE.search(self.text, self.at, end):
+                value = self._without_half_characters(value)
+            self.at = end
+            return value
+
+    def _without_half_characters(self, value: Any) -> Any:
+        """Text that JavaScript cut inside an emoji. Neither a tokenizer nor a file can take what is left of it."""
+        mended, halves = _SURROGATE.subn("\ufffd", as_json(value))
+        if not halves:
+            return value
+        self.source.note("halves of characters (lone surrogates) are read as U+FFFD.")
+        return json.loads(mended)
+
+    def _take(self, character: str) -> bool:
+        found = self.text.startswith(character, self.at)
+        self.at += found
+        return found
+
+    def _skip_blanks(self) -> int:
+        line_ends = 0
+        while True:
+            blank = _BLANK.match(self.text, self.at)
+            end = blank.end() if blank else self.at
+            line_ends += _line_ends(self.text[self.at : end])
+            self.at = end
+            if end < len(self.text) or not self._read_more():
+                return line_ends
+
+    def _read_more(self) -> bool:
+        pending = self.text[self.at :]
+        if len(pending) > LONGEST_VALUE:
+            raise self._error(f"one value is longer than {LONGEST_VALUE:,} characters", self.at)
+        block = self.file.read(max(_BLOCK, len(pending)))
+        if not block:
+            return False
+        if block.endswith("\r"):
+            block += self.file.read(1)
+        self.lines_before += _line_ends(self.text[: self.at])
+        self.text, self.at = pending + block, 0
+        self.has_surrogates = bool(_SURROGATE_ESCAPE.search(self.text))
+        return True
+
+    def _error(self, cause: str, at: int) -> TuneforkError:
+        line = self.lines_before + _line_ends(self.text[:at]) + 1
+        before = re.split(r"[\r\n]", self.text[max(0, at - 40) : at])[-1]
+        after = re.split(r"[\r\n]", self.text[at : at + 30])[0]
+        return TuneforkError(
+            f"{self.source.name}, line {line:,} is not valid JSON: {cause.removesuffix(' at')}",
+            f"There it reads {before + after!r}.",
+            "JSON has double quotes, and no comments or code fences. If the file is not JSON, give --format.",
+        )
+
+
+def _line_ends(text: str) -> int:
+    return text.count("\n") or text.count("\r")
+
+
+def _is_json(text: str) -> bool:
+    try:
+        _DECODER.decode(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _looks_like_lines(source: Source) -> bool:
+    lines = list(islice((line.strip() for line in source.sample if line.strip()), 2))
+    is_row = [bool(re.match(r"\{|\[\s*-?\d", line)) and _is_json(line) for line in lines]
+    return bool(lines) and is_row[0] and (is_row[-1] or lines[0][0] == "{")
+
+
+def _looks_like_document(source: Source) -> bool:
+    return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*("[^"\n]*"\s*,|\[\s*\d)', "".join(source.sample[:9])))
+
+
+@contextmanager
+def write_lines(target: Target) -> Iterator[Write]:
+    with text_into(target.file) as text:
+        yield lambda chunk: text.write("".join(as_json(row) + "\n" for row in as_rows(chunk)))
+
+
+@contextmanager
+def write_array(target: Target) -> Iterator[Write]:
+    before = "\n"
+
+    def write_chunk(chunk: Chunk) -> None:
+        nonlocal before
+        text.write(before + ",\n".join(map(as_json, as_rows(chunk))))
+        before = ",\n"
+
+    with text_into(target.file) as text:
+        text.write("[")
+        yield write_chunk
+        text.write("\n]\n")
+
+
+JSON_LINES = Format(
+    "jsonl",
+    (".jsonl", ".ndjson"),
+    lambda source: read(source, may_wrap_rows=False),
+    write_lines,
+    _looks_like_lines,
+    needs_columns=False,
+)
+JSON = Format(
+    "json",
+    (".json",),
+    lambda source: read(source, may_wrap_rows=True),
+    write_array,
+    _looks_like_document,
+    needs_columns=False,
+)

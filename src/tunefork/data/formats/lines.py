@@ -1,0 +1,113 @@
+"""One text a line, alone or after its label."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tunefork.data.chunks import Chunk, Row, as_rows, in_chunks, text_schema
+from tunefork.data.formats.base import Format, Target, Write, text_into
+from tunefork.data.names import LABEL, TEXT, USUAL_NAMES, name_key
+from tunefork.data.source import Source
+from tunefork.data.table import Part, Tally
+from tunefork.data.values import text_of
+from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.progress import note
+
+COARSE_LABEL = "coarse_label"
+_FASTTEXT = re.compile(r"((?:__label__\S+(?:\s+|$))+)(.*)", re.DOTALL)
+_TWO_LEVELS = re.compile(r"([A-Z]+:[a-z]+)(?:\s+|$)(.*)", re.DOTALL)
+_NUMBERED = re.compile(r"([-+]?\d{1,3}|pos|neg|positive|negative|neutral|ham|spam)(?:\s+|$)(.*)", re.DOTALL | re.I)
+_ANY_WORD = re.compile(r"(\S+)\s*(.*)", re.DOTALL)
+
+
+def read_text(source: Source) -> Part:
+    def chunks(tally: Tally) -> Iterator[Chunk]:
+        return in_chunks({TEXT: line} for _, line in _lines(source, tally))
+
+    return Part(text_schema([TEXT]), chunks, has_rows=any(_lines(source, Tally())))
+
+
+def read_labelled(source: Source) -> Part:
+    pattern = _label_pattern(source) or _ANY_WORD
+    if source.options.format:
+        pattern = pattern if pattern in (_FASTTEXT, _TWO_LEVELS) else _ANY_WORD
+    elif pattern is not _FASTTEXT:
+        source.note("took the first word of each line for its label. If it is part of the text, give --format text.")
+
+    def rows(tally: Tally) -> Iterator[Row]:
+        for number, line in _lines(source, tally):
+            match = pattern.match(line.lstrip())
+            if match is None:
+                raise TuneforkError(
+                    f"{source.name}, line {number:,} does not begin with a label, as the others do: {line[:60]!r}",
+                    "Add its label, or give --format text to read each line whole.",
+                )
+            label = " ".join(word.removeprefix("__label__") for word in match[1].split())
+            row = {LABEL: label, TEXT: match[2]}
+            yield row | {COARSE_LABEL: label.partition(":")[0]} if pattern is _TWO_LEVELS else row
+
+    return Part.surveyed(lambda tally: in_chunks(rows(tally)))
+
+
+def _label_pattern(source: Source) -> re.Pattern[str] | None:
+    lines = [line.strip() for line in source.sample if line.strip()]
+    for pattern in (_FASTTEXT, _TWO_LEVELS, _NUMBERED):
+        matches = [match for line in lines if (match := pattern.match(line))]
+        if not matches or len(matches) < 0.95 * len(lines):
+            continue
+        if pattern is not _NUMBERED:
+            return pattern
+        # Line numbers do not repeat, token ids have no letters, and a tab makes a table.
+        labels = {match[1].lower() for match in matches}
+        repeated = len(labels) <= len(matches) * 2 / 3 or (len(labels) == 2 and labels != {"1", "2"})
+        worded = sum(any(map(str.isalpha, match[2])) and "\t" not in match[0] for match in matches)
+        if repeated and worded > len(matches) / 2:
+            return pattern
+    return None
+
+
+def _lines(source: Source, tally: Tally) -> Iterator[tuple[int, str]]:
+    with source.open_text() as file:
+        for number, line in enumerate(file, 1):
+            if text := line.rstrip():
+                yield number, text
+            else:
+                tally.empty += 1
+
+
+@contextmanager
+def write_text(target: Target) -> Iterator[Write]:
+    column = _text_column(target)
+    joined = 0
+
+    def write_chunk(chunk: Chunk) -> None:
+        nonlocal joined
+        for row in as_rows(chunk):
+            line, breaks = re.subn(r"\r\n?|\n", " ", text_of(row.get(column)))
+            joined += breaks > 0
+            text.write(line + "\n")
+
+    with text_into(target.file) as text:
+        yield write_chunk
+    if joined:
+        note(f"{target.path}: line breaks became spaces in {joined:,} rows. JSON Lines and CSV keep them.")
+
+
+def _text_column(target: Target) -> str:
+    names = target.schema.names
+    if len(names) <= 1:
+        return names[0] if names else TEXT
+    # What a model wrote is the text, and not the prompt beside it.
+    usual = ["completion", *" ".join(USUAL_NAMES["text"]).split()]
+    column = next((name for wanted in usual for name in names if name_key(name) == wanted), None)
+    if column is None:
+        raise TuneforkError(
+            f"{target.path} can hold one column, but the rows have {listing(names)}",
+            "Write CSV or JSON Lines, or pick one with convert --text.",
+        )
+    note(f"{target.path}: plain text holds only {column!r}, and not {listing(n for n in names if n != column)}.")
+    return column
+
+
+LABELLED = Format("labelled", (), read_labelled, recognises=lambda source: _label_pattern(source) is not None)
+PLAIN_TEXT = Format("text", (".txt",), read_text, write_text, recognises=lambda source: True)

@@ -1,0 +1,103 @@
+"""Parquet, and the Arrow files that `datasets` saves."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from tunefork.data.chunks import CHUNK_ROWS, Chunk, conform
+from tunefork.data.files import open_bytes
+from tunefork.data.formats.base import Format, Target, Write, note_mixed_columns
+from tunefork.data.source import Source
+from tunefork.data.table import Part, Tally
+from tunefork.runtime.errors import TuneforkError
+
+_GROUP_BYTES = 1 << 23
+_ARROW_FILE, _ARROW_STREAM = b"ARROW1\0\0", b"\xff\xff\xff\xff"
+
+
+def read_parquet(source: Source) -> Part:
+    import pyarrow.parquet as pq
+
+    def chunks(tally: Tally) -> Iterator[Chunk]:
+        with _refusing(source, "Parquet"), open_bytes(source.path) as file:
+            parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+            for group in range(parquet.num_row_groups):  # one reader for all groups would keep what it has read
+                yield from parquet.iter_batches(4 * CHUNK_ROWS, row_groups=[group], use_threads=False)
+
+    with _refusing(source, "Parquet"), open_bytes(source.path) as file:
+        parquet = pq.ParquetFile(file)
+        return Part(parquet.schema_arrow, chunks, has_rows=parquet.metadata.num_rows > 0)
+
+
+def read_arrow(source: Source) -> Part:
+    def chunks(tally: Tally) -> Iterator[Chunk]:
+        with _refusing(source, "Arrow"), open_bytes(source.path) as file:
+            if source.start.startswith(_ARROW_FILE):
+                reader = pa.ipc.open_file(file)
+                batches = map(reader.get_batch, range(reader.num_record_batches))
+            else:
+                batches = pa.ipc.open_stream(file)
+            for batch in batches:
+                batch.validate(full=True)  # Arrow trusts the offsets in a file
+                yield batch
+
+    return Part.surveyed(chunks)
+
+
+@contextmanager
+def _refusing(source: Source, format: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, UnicodeError) as error:
+        raise TuneforkError(
+            f"cannot read {source.name} as {format}: {error}", "It is damaged, cut short or in another format."
+        ) from error
+
+
+@contextmanager
+def write_parquet(target: Target) -> Iterator[Write]:
+    import pyarrow.parquet as pq
+
+    group: list[pa.RecordBatch] = []
+    size = 0
+
+    def write_group() -> None:
+        nonlocal size
+        if group:
+            writer.write_table(pa.Table.from_batches(group))
+        group.clear()
+        size = 0
+
+    def write_chunk(chunk: Chunk) -> None:
+        nonlocal size
+        group.append(conform(chunk, target.schema))
+        size += group[-1].nbytes
+        if size >= _GROUP_BYTES:
+            write_group()
+
+    note_mixed_columns(target)
+    try:
+        with pq.ParquetWriter(target.file, target.schema, compression="zstd") as writer:
+            yield write_chunk
+            write_group()
+    except pa.ArrowNotImplementedError as error:
+        raise TuneforkError(f"Parquet cannot hold these rows: {error}", "JSON Lines can.") from error
+
+
+PARQUET = Format(
+    "parquet",
+    (".parquet", ".pq"),
+    read_parquet,
+    write_parquet,
+    lambda source: source.start.startswith(b"PAR1\x15"),
+    is_text=False,
+    compresses=True,
+)
+ARROW = Format(
+    "arrow",
+    (".arrow", ".feather"),
+    read_arrow,
+    recognises=lambda source: source.start.startswith((_ARROW_FILE, _ARROW_STREAM)),
+    is_text=False,
+)

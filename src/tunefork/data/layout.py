@@ -1,0 +1,189 @@
+"""Where the table is in a grid of cells: below which title, and under which names. CSV and Excel share this."""
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeAlias
+
+from tunefork.data.chunks import Row
+from tunefork.data.names import is_usual_name, unnamed
+from tunefork.data.source import Source
+from tunefork.data.table import Tally
+from tunefork.data.values import NUMBER, spelled
+from tunefork.runtime.errors import TuneforkError, listing
+
+Grid: TypeAlias = Iterable[tuple[int, Sequence[Any]]]
+"""Rows of cells, each with the line number that the user sees."""
+
+TOP_ROWS = 200
+MOST_TITLE_ROWS = 20
+_PROSE = re.compile(r"[.!?]$|[，。！？]|(\S+\s+){4}\S|.{50}|[\u3040-\u9fff]{9}|^\[.*\]$")
+_TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
+
+
+@dataclass(frozen=True)
+class Top:
+    """What comes before the data."""
+
+    title_rows: int
+    has_header: bool
+    usual_names: int = 0
+    is_sure: bool = True
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: dict[int, str]
+    """Each column's name, by its place in a row."""
+    header: list[str] | None
+    first_row: int
+    has_rows: bool
+
+    def rows(self, grid: Grid, tally: Tally, tidy: Callable[[Any], Any] | None = None) -> Iterator[Row]:
+        width = max(self.names, default=-1) + 1
+        for _, cells in islice(grid, self.first_row, None):
+            if _is_empty(cells):
+                tally.empty += 1
+            elif not _repeats(self.header, cells):
+                values = [*(map(tidy, cells) if tidy else cells), *[None] * (width - len(cells))]
+                yield {name: values[place] for place, name in self.names.items()}
+
+
+def find_top(rows: Sequence[Sequence[Any]], header: bool | None = None) -> Top:
+    """The header is the row most like one among those that have only a title above them."""
+    if header is False:
+        return Top(0, has_header=False)
+    texts = [[spelled(cell).strip()[:200] for cell in row] for row in rows[:TOP_ROWS]]
+    filled = [sum(map(bool, row)) for row in texts]
+    first = next((index for index, count in enumerate(filled) if count), 0)
+    best = Top(first, has_header=bool(header))
+    best_rank = (-1, 0)
+    title_width = 0
+    for index in range(first, min(len(texts), first + MOST_TITLE_ROWS)):
+        row, after_gap = texts[index], index > first and not filled[index - 1]
+        if filled[index] > title_width or (filled[index] and after_gap):
+            names, votes = _header_evidence(row, texts[index + 1 :])
+            only_title_above = filled[index] > title_width and (names or votes > 0 or title_width <= 1)
+            if (only_title_above or names > 1) and (names or votes >= 0) and (names, filled[index]) > best_rank:
+                best, best_rank = Top(index, True, names, is_sure=bool(names or votes)), (names, filled[index])
+            elif after_gap and title_width == 1 and filled[index] > 1 and not best.usual_names and votes < 0:
+                return Top(index, has_header=bool(header))
+        title_width = max(title_width, min(filled[index], 1) if row and row[0].startswith("#") else filled[index])
+    return best
+
+
+def find_layout(source: Source, grid: Callable[[], Grid]) -> Layout:
+    """Check every row against the top of the table, and say what was assumed."""
+    start = [cells for _, cells in islice(grid(), TOP_ROWS)]
+    top = find_top(start, source.options.header)
+    first_row = top.title_rows + top.has_header
+    header = [spelled(cell).strip() for cell in start[top.title_rows]] if top.has_header and start else None
+    lengths = Counter(len(cells) for cells in start[first_row:] if not _is_empty(cells))
+    width = len(header) if header else max(lengths, key=lengths.__getitem__, default=0)
+    if source.options.header is False:
+        width = max(lengths, default=0)
+    used = _check_rows(source, islice(grid(), first_row, None), header, width)
+    places = [place for place in range(width) if place in used or (header and header[place])]
+    names = _unique([(header and header[place]) or unnamed(index) for index, place in enumerate(places)], source)
+
+    if title := [spelled(cell) for row in start[: top.title_rows] for cell in row if spelled(cell).strip()]:
+        source.note(f"skipped the title above the table: {' '.join(title)[:80]!r}.")
+    if source.options.header is None and used:
+        if not header:
+            source.note("the first row looks like data, so columns go by position. If it names them, give --header.")
+        elif not top.is_sure:
+            source.note(f"took the first row for column names: {listing(names, 4)}. If it is data, give --no-header.")
+    source.findings.header = top.has_header
+    return Layout(dict(zip(places, names, strict=True)), header, first_row, has_rows=bool(used))
+
+
+def _header_evidence(row: list[str], below: list[list[str]]) -> tuple[int, int]:
+    """How many cells are usual column names, and by how many columns the row differs from data (or is like it)."""
+    names = votes = 0
+    for place, cell in enumerate(row):
+        column = [other[place] for other in below if place < len(other) and other[place] and other != row]
+        if not cell:
+            continue
+        if (cell in column and len(set(column)) < len(column)) or _is_number(cell):
+            votes -= 1
+        elif is_usual_name(cell):
+            names += 1
+        elif column and sum(map(_is_number, column)) >= 0.8 * len(column):
+            votes += 2
+        elif _PROSE.search(cell) or cell in column:
+            votes -= 1
+        elif (
+            column and re.fullmatch(r"[\w.-]+", cell, re.ASCII) and statistics.median(map(len, column)) > 2 * len(cell)
+        ):
+            votes += 1
+    return (names if names + votes >= 0 else 0), votes
+
+
+def _check_rows(source: Source, grid: Grid, header: list[str] | None, width: int) -> set[int]:
+    """The places that hold a value in some row."""
+    unused = set(range(width))
+    needed = max((place + 1 for place, name in enumerate(header or []) if name), default=0) or width
+    short = repeats = first_short = 0
+    last: tuple[int, Sequence[Any]] = (0, [""])
+    for line, cells in grid:
+        if _is_empty(cells):
+            continue
+        if _repeats(header, cells):
+            repeats += 1
+            continue
+        if len(cells) > width and not _is_empty(cells[width:]):
+            raise TuneforkError(
+                f"{source.name}, line {line:,} has {len(cells)} cells, but the table has {width} columns",
+                f"The cells are {listing((spelled(cell)[:30] for cell in cells), most=6)}.",
+                "Put double quotes around a cell that holds the separator. If the separator is another, give "
+                "--separator; if each line is one text, give --format text.",
+            )
+        if len(cells) < needed:
+            short, first_short = short + 1, first_short or line
+        if unused:
+            unused -= {place for place, cell in enumerate(cells) if not _is_empty([cell])}
+        last = line, cells
+    if short:
+        source.note(
+            f"rows with too few cells: {short:,}, the first on line {first_short:,}. Their last are left empty."
+        )
+    if repeats:
+        source.note(f"rows skipped because they repeat the header: {repeats:,}.")
+    if spelled(last[1][0]).strip().casefold() in _TOTALS and len(last[1]) > 1:
+        source.note(f"line {last[0]:,} looks like a row of totals. It is read as data; delete it if it is not.")
+    return set(range(width)) - unused
+
+
+def _unique(names: list[str], source: Source) -> list[str]:
+    unique: dict[str, None] = {}
+    taken = set(names)
+    for name in names:
+        new, copy = name, 1
+        while new in unique or (copy > 1 and new in taken):
+            copy += 1
+            new = f"{name}_{copy}"
+        if new != name:
+            source.note(f"another column is also named {name!r}, and is read as {new!r}.")
+        unique[new] = None
+    return list(unique)
+
+
+def _is_empty(cells: Sequence[Any]) -> bool:
+    for cell in cells:  # noqa: SIM110 - runs for every row, and a generator would take three times as long
+        if not isinstance(cell, str) or cell.strip():
+            return False
+    return True
+
+
+def _is_number(cell: str) -> bool:
+    return bool(NUMBER.fullmatch(cell.replace(",", ".")))
+
+
+def _repeats(header: list[str] | None, cells: Sequence[Any]) -> bool:
+    """Files that were joined end to end repeat their header."""
+    if header is None or len(header) < 2 or len(cells) != len(header) or cells[1] != header[1]:
+        return False
+    return [spelled(cell).strip('\ufeff" ') for cell in cells] == header

@@ -1,0 +1,105 @@
+"""Rows from objects in memory: lists, dicts of columns, pandas, `datasets`, Arrow, NumPy and tensors."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any
+
+import pyarrow as pa
+
+from tunefork.data.chunks import CHUNK_ROWS, Chunk, Row
+from tunefork.data.names import IDS, TEXT, unnamed
+from tunefork.data.table import Tally
+from tunefork.runtime.errors import TuneforkError, listing
+
+_ACCEPTED = "Give strings, dicts or lists of token ids, a pandas frame, a datasets.Dataset or an Arrow table."
+
+
+def object_chunks(source: Any, tally: Tally, name: str = "the data") -> Iterator[Chunk]:
+    """Neither pandas nor `datasets` is imported: their objects are known by their methods."""
+    if isinstance(source, pa.RecordBatch | pa.Table):
+        return (batch for batch in pa.table(source).to_batches(max_chunksize=8 * CHUNK_ROWS))
+    if isinstance(source, Mapping):
+        return item_chunks(rows_of_columns(source, name), tally, name)
+    if hasattr(source, "with_format") and hasattr(source, "iter"):
+        return (batch for table in source.with_format("arrow").iter(CHUNK_ROWS) for batch in table.to_batches())
+    if hasattr(source, "itertuples"):
+        return _frame_chunks(source, tally)
+    if hasattr(source, "to_arrow"):
+        return object_chunks(source.to_arrow(), tally, name)
+    if hasattr(source, "notna"):
+        source = source.astype(object).where(source.notna(), None)
+    if isinstance(source, str | bytes) or not isinstance(source, Iterable):
+        raise TuneforkError(f"cannot take rows from {name}, which is of type {type(source).__name__}", _ACCEPTED)
+    return item_chunks(source, tally, name)
+
+
+def item_chunks(items: Iterable[Any], tally: Tally, name: str) -> Iterator[Chunk]:
+    chunk: list[Row] = []
+    for number, item in enumerate(items, 1):
+        if isinstance(item, dict) or not isinstance(item, pa.RecordBatch | pa.Table):
+            if row := _row_of(item, name, number):
+                chunk.append(row)
+            else:
+                tally.empty += 1
+            if len(chunk) == CHUNK_ROWS:
+                yield chunk
+                chunk = []
+        else:
+            if chunk:
+                yield chunk
+                chunk = []
+            yield from [item] if isinstance(item, pa.RecordBatch) else item.to_batches()
+    if chunk:
+        yield chunk
+
+
+def rows_of_columns(columns: Mapping[Any, Any], name: str) -> Iterator[Row]:
+    if any(hasattr(values, "with_format") for values in columns.values()):
+        raise TuneforkError(f"{name} holds the splits {listing(columns)}", "Give one of them, as in data['train'].")
+    for column, values in columns.items():
+        if isinstance(values, str | bytes | Mapping) or not isinstance(values, Sized):
+            raise TuneforkError(
+                f"{name} is a dict, but its {column!r} is not a list",
+                "Give a list of dicts, one for each row, or a dict of lists, one for each column.",
+            )
+    if len({len(values) for values in columns.values()}) > 1:
+        lengths = ", ".join(f"{column!r} has {len(values):,}" for column, values in columns.items())
+        raise TuneforkError(f"the columns of {name} differ in length: {lengths}", "Each needs one value for each row.")
+    return (dict(zip(columns, map(_plain, row), strict=True)) for row in zip(*columns.values(), strict=True))
+
+
+def _row_of(item: Any, name: str, number: int) -> Row:
+    if isinstance(item, dict) and set(map(type, item)) <= {str}:
+        return item
+    if isinstance(item, Mapping):
+        return {str(key): _plain(value) for key, value in item.items()}
+    if hasattr(item, "_asdict"):
+        return item._asdict()
+    item = _plain(item)
+    if item is None or isinstance(item, str):
+        return {TEXT: item} if item and not item.isspace() else {}
+    if isinstance(item, list | tuple):
+        if set(map(type, item)) <= {int} or (len(item) == 1 and isinstance(item[0], list)):
+            return {IDS: list(item)} if item else {}
+        return {unnamed(index): _plain(value) for index, value in enumerate(item)}
+    raise TuneforkError(
+        f"row {number:,} of {name} is {item!r:.60}, of type {type(item).__name__}",
+        "A row is a string, a dict or a list. A single row of token ids needs a list around it, as in [[5, 8, 2]].",
+    )
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _frame_chunks(frame: Any, tally: Tally) -> Iterator[Chunk]:
+    if not frame.columns.is_unique:
+        repeated = frame.columns[frame.columns.duplicated()]
+        raise TuneforkError(f"the frame has more than one column named {repeated[0]!r}", "Rename or drop one.")
+    if any(frame.index.names):  # an index with a name is data
+        frame = frame.reset_index(drop=bool({*frame.index.names} & {*frame.columns}))
+    frame = frame.rename(columns=str)
+    try:
+        table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+    except (pa.ArrowException, OverflowError):  # a column of mixed values
+        return object_chunks(frame.astype(object).where(frame.notna(), None).to_dict("records"), tally)
+    return object_chunks(table, tally)

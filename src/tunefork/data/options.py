@@ -1,0 +1,13 @@
+"""What a user can say about a file, where detection is wrong or cannot decide."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    format: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    header: bool | None = None
+    sheet: str | int | None = None
+    skip_damaged: bool = False

@@ -1,0 +1,90 @@
+"""The one reader: any source to a `Table`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from tunefork.data.files import expand, keep_stream
+from tunefork.data.formats import format_of
+from tunefork.data.objects import object_chunks
+from tunefork.data.options import ReadOptions
+from tunefork.data.source import Source
+from tunefork.data.table import Findings, Part, Table
+from tunefork.runtime.errors import TuneforkError, listing
+
+__all__ = ["Table", "open_table", "read_batches"]
+
+
+def read_batches(
+    path: Any,
+    *,
+    format: str | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    sheet: str | int | None = None,
+    skip_damaged: bool = False,
+) -> Iterator[pa.RecordBatch]:
+    """Read a file, a glob or a folder of shards as a stream of Arrow batches that share one schema."""
+    return open_table(path, ReadOptions(format, encoding, separator, header, sheet, skip_damaged)).batches()
+
+
+def open_table(source: Any, options: ReadOptions = ReadOptions()) -> Table:  # noqa: B008 - it is frozen
+    """Open a path, a glob, a folder, `-` or rows in memory. What is assumed about a file goes to standard error."""
+    if isinstance(source, str | os.PathLike):
+        return _open_files(os.fspath(source), expand(source) if source != "-" else [], options)
+    if isinstance(source, list | tuple) and source and all(isinstance(item, os.PathLike) for item in source):
+        paths = [path for item in source for path in expand(item)]
+        return _open_files(f"{paths[0]} and the files after it", paths, options)
+    rows = list(source) if isinstance(source, Iterator) else source
+    part = Part.surveyed(lambda tally: object_chunks(rows, tally))
+    if not part.has_rows:
+        raise TuneforkError("the data has no rows", "Give at least one row that is not empty.")
+    return Table("the data", [], [part], Findings())
+
+
+def _open_files(name: str, paths: list[Path], options: ReadOptions) -> Table:
+    findings = Findings()
+    sources = [Source(path if path.is_file() else keep_stream(path), str(path), options, findings) for path in paths]
+    if not paths:
+        name = "standard input"
+        sources = [Source(keep_stream(None), name, options, findings)]
+    sources = [source for source in sources if source.path.stat().st_size]
+    if not sources:
+        raise TuneforkError(f"{name} is empty", "Check the step that made it.")
+    formats = {format_of(source): source for source in sources}
+    if len(formats) > 1:
+        raise TuneforkError(
+            f"the files of {name} are in different formats",
+            "; ".join(f"{source.name} is {format.name}" for format, source in formats.items()) + ".",
+            "Pick files of one kind with a glob such as '*.csv', or give --format.",
+        )
+    (format,) = formats
+    findings.format = format.name
+    parts = [format.read(source) for source in sources]
+    if not any(part.has_rows for part in parts):
+        names = parts[0].schema.names if findings.header else []
+        only_header = f"It holds only the column names {listing(names)}. If they are data, give --no-header."
+        raise TuneforkError(f"{name} has no rows", only_header if names else "It is empty, or has only empty rows.")
+    _check_columns_agree(sources, parts)
+    return Table(name, paths, parts, findings)
+
+
+def _check_columns_agree(sources: Sequence[Source], parts: Sequence[Part]) -> None:
+    """A shard may lack a column. One that both lacks and adds some is of another table."""
+    columns = [(source, part.schema.names) for source, part in zip(sources, parts, strict=False) if part.has_rows]
+    widest, expected = max(columns, key=lambda pair: len(pair[1]))
+    for source, names in columns:
+        if len(set(names)) < len(names):
+            raise TuneforkError(f"{source.name} has columns of the same name: {listing(names)}", "Rename one.")
+        if not set(names) <= set(expected):
+            raise TuneforkError(
+                f"{source.name} and {widest.name} have different columns",
+                f"The first has {listing(names)}; the second has {listing(expected)}.",
+                "Pick the files of one table with a glob.",
+            )
+        if missing := [name for name in expected if name not in names]:
+            source.note(f"it lacks {listing(missing)}, which other files have. Those cells are left empty.")

@@ -1,0 +1,110 @@
+"""One input file, as a format sees it."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TextIO
+
+from tunefork.data.encodings import STRAY_BYTES, is_utf8, likeliest_encoding, marked_encoding
+from tunefork.data.files import ending_of, open_bytes
+from tunefork.data.options import ReadOptions
+from tunefork.data.table import Findings
+from tunefork.runtime.errors import TuneforkError
+
+SAMPLE_CHARACTERS = 1 << 17
+_NAME_ENCODING = "Name the right one with --encoding, such as gb18030, cp1252 or utf-16."
+
+
+@dataclass
+class Source:
+    path: Path
+    name: str
+    options: ReadOptions
+    findings: Findings
+
+    @property
+    def ending(self) -> str:
+        return ending_of(self.path)
+
+    @cached_property
+    def start(self) -> bytes:
+        with open_bytes(self.path) as file:
+            return file.read(4096)
+
+    @cached_property
+    def sample(self) -> list[str]:
+        """The first lines, with their ends. They are whole, unless the very first is too long."""
+        with self.open_text() as file:
+            text = file.read(SAMPLE_CHARACTERS)
+        lines = io.StringIO(text, newline="").readlines()
+        return lines[:-1] if len(text) == SAMPLE_CHARACTERS and len(lines) > 1 else lines
+
+    def note(self, assumption: str) -> None:
+        self.findings.note(self.name, assumption)
+
+    @contextmanager
+    def open_text(self) -> Iterator[TextIO]:
+        """The text after any byte-order mark, with its line ends as they are."""
+        encoding, errors = self._decoding
+        self.findings.encoding = encoding
+        try:
+            with open_bytes(self.path) as file, io.TextIOWrapper(file, encoding, errors, newline="") as text:
+                if text.read(1) != "\ufeff":
+                    text.seek(0)
+                yield text
+        except UnicodeError as error:
+            raise TuneforkError(
+                f"{self.name} is not {encoding} text (line {self._first_bad_line(encoding):,})", _NAME_ENCODING
+            ) from error
+
+    @cached_property
+    def _decoding(self) -> tuple[str, str]:
+        if self.options.encoding:
+            return _known_encoding(self.options.encoding), "strict"
+        marked = marked_encoding(self.start)
+        if marked and marked != "utf-8":
+            if "\ufeff" not in self.start[:4].decode(marked, errors="ignore"):
+                self.note(f"read as {marked}, going by its zero bytes. If that is wrong, give --encoding.")
+            return marked, "strict"
+        self._refuse_binary()
+        with open_bytes(self.path) as file:
+            if is_utf8(file):
+                return "utf-8", "strict"
+        with open_bytes(self.path) as file:
+            encoding = marked or likeliest_encoding(file)
+        line = self._first_bad_line("utf-8")
+        if encoding is None:
+            raise TuneforkError(f"cannot tell the encoding of {self.name}: line {line:,} is not UTF-8", _NAME_ENCODING)
+        if encoding == "utf-8":
+            self.note(f"it is UTF-8 with stray bytes, the first on line {line:,}. They are read as cp1252.")
+        else:
+            self.note(f"it is not UTF-8 (line {line:,}), and is read as {encoding}. If that is wrong, give --encoding.")
+        return encoding, STRAY_BYTES if encoding in ("utf-8", "cp1252") else "strict"
+
+    def _refuse_binary(self) -> None:
+        controls = len(re.findall(rb"[\x00-\x08\x0e-\x1a]", self.start))
+        if controls > max(2, len(self.start) / 16) or self.start.startswith((b"PK\x03\x04", b"%PDF-")):
+            raise TuneforkError(
+                f"{self.name} is neither text nor in a format that tunefork reads",
+                "If it is an archive, unpack it. If it is text, name its encoding with --encoding.",
+            )
+
+    def _first_bad_line(self, encoding: str) -> int:
+        with open_bytes(self.path) as file, io.TextIOWrapper(file, encoding, errors="replace") as text:
+            try:
+                return next((number for number, line in enumerate(text, 1) if "\ufffd" in line), 1)
+            except UnicodeError:  # UTF-16 without its mark
+                return 1
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError) as error:
+        raise TuneforkError(f"unknown encoding {name!r}", _NAME_ENCODING) from error
+    return codecs.lookup(name).name

@@ -1,0 +1,108 @@
+"""Rows from anywhere, behind one interface."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+
+from tunefork.data.chunks import Chunk, Row, as_rows, conform, mixed_columns, survey, widen
+from tunefork.runtime.errors import listing
+from tunefork.runtime.progress import note
+
+HEAD_ROWS = 300
+
+
+@dataclass
+class Findings:
+    """How a source is read. With several files, the fields describe the last."""
+
+    format: str | None = None
+    encoding: str | None = None
+    separator: str | None = None
+    header: bool | None = None
+    sheet: str | None = None
+    notes: dict[str, str] = field(default_factory=dict)
+
+    def note(self, place: str, assumption: str) -> None:
+        """Tell the user once, however many passes or shards it applies to."""
+        if assumption not in self.notes:
+            self.notes[assumption] = f"{place}: {assumption}"
+            note(self.notes[assumption])
+
+
+@dataclass
+class Tally:
+    """What one pass left out."""
+
+    empty: int = 0
+    damaged: int = 0
+
+
+@dataclass(frozen=True)
+class Part:
+    """What a format makes of a file: its columns, and a function that starts a pass over its rows."""
+
+    schema: pa.Schema
+    chunks: Callable[[Tally], Iterator[Chunk]]
+    has_rows: bool
+
+    @classmethod
+    def surveyed(cls, chunks: Callable[[Tally], Iterator[Chunk]]) -> "Part":
+        """For rows that declare no columns: a first pass finds them all, and any fault, before work begins."""
+        schema = survey(chunk for chunk in chunks(Tally()) if len(chunk))
+        return cls(schema, chunks, has_rows=bool(schema.names))
+
+
+class Table:
+    """Rows that stream, and can be read any number of times."""
+
+    def __init__(self, name: str, paths: Sequence[Path], parts: Sequence[Part], findings: Findings) -> None:
+        self.name = name
+        self.paths = list(paths)
+        self.findings = findings
+        self.schema: pa.Schema = reduce(widen, (part.schema for part in parts if part.has_rows))
+        self.columns: list[str] = self.schema.names
+        self._parts = parts
+        self._tally = Tally()
+
+    @property
+    def skipped(self) -> int:
+        """Empty rows skipped in the last pass."""
+        return self._tally.empty
+
+    @property
+    def damaged(self) -> int:
+        """Damaged records skipped in the last pass."""
+        return self._tally.damaged
+
+    @cached_property
+    def head(self) -> list[Row]:
+        rows = (row for chunk in self._chunks(Tally()) for row in self._filled(chunk[:HEAD_ROWS]))
+        return list(islice(rows, HEAD_ROWS))
+
+    def chunks(self) -> Iterator[Chunk]:
+        """The rows in the form that the source has them, which costs least and retypes nothing."""
+        self._tally = Tally()
+        return self._chunks(self._tally)
+
+    def rows(self) -> Iterator[Row]:
+        """Dicts that have every column, and the values that the source has."""
+        for chunk in self.chunks():
+            yield from self._filled(chunk)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Arrow batches that share one schema."""
+        if mixed := mixed_columns(self.schema):
+            self.findings.note(self.name, f"read {listing(mixed)} as text, since no other type holds all the values.")
+        for chunk in self.chunks():
+            yield conform(chunk, self.schema)
+
+    def _chunks(self, tally: Tally) -> Iterator[Chunk]:
+        return (chunk for part in self._parts for chunk in part.chunks(tally) if len(chunk))
+
+    def _filled(self, chunk: Chunk) -> Iterator[Row]:
+        blank = dict.fromkeys(self.columns)
+        return (blank | row for row in as_rows(chunk))

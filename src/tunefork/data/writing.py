@@ -1,0 +1,172 @@
+"""The one writer: rows to any format, whole or not at all."""
+
+import gzip
+import os
+import pickle
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias, cast
+
+import pyarrow as pa
+
+from tunefork.data.chunks import Chunk, as_batch, widen
+from tunefork.data.files import SHARD_NUMBER
+from tunefork.data.formats import FORMATS, format_by_ending, format_named
+from tunefork.data.formats.base import Format, Target, Write
+from tunefork.data.objects import object_chunks
+from tunefork.data.table import Tally
+from tunefork.runtime.atomic import atomic_file, check_writable
+from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.progress import warn
+
+Location: TypeAlias = str | os.PathLike[str]
+
+MOST_SHARDS = 99_999
+
+
+class Writer:
+    def __init__(self, write: Write, paths: list[Path]) -> None:
+        self._write = write
+        self.paths = paths
+        self.rows = 0
+
+    def write(self, rows: Chunk) -> None:
+        """Add a list of dicts or an Arrow batch."""
+        if len(rows):
+            self._write(rows)
+            self.rows += len(rows)
+
+
+def write_rows(path: Location, rows: Any, *, format: str | None = None, shards: int | None = None) -> int:
+    """Write dicts, strings, Arrow batches, a pandas frame or a `datasets.Dataset`, and return the number of rows.
+
+    The format follows the file's ending unless it is named, and `.gz` compresses. With `shards`, the rows go in
+    order to that many files, named as in `train-00000-of-00004.tfrecord`.
+    """
+    with open_writer(path, format, shards=shards) as writer:
+        for chunk in object_chunks(rows, Tally(), "rows"):
+            writer.write(chunk)
+    return writer.rows
+
+
+def check_output(
+    path: Location, format: str | None = None, inputs: Iterable[Location] = (), *, shards: int | None = None
+) -> Format:
+    """Refuse an output that cannot be written, before the work that it is to hold."""
+    path = Path(path)
+    if str(path) == "-":
+        raise TuneforkError("cannot write rows to standard output", "Give the name of a file, such as rows.jsonl.")
+    if shards is not None and not 1 <= shards <= MOST_SHARDS:
+        raise TuneforkError(f"--shards is {shards}", f"It must be from 1 to {MOST_SHARDS:,}.")
+    read = {_identity(Path(file)) for file in inputs if Path(file).exists()}
+    for file in _shard_paths(path, shards):
+        check_writable(file)
+        if file.exists() and _identity(file) in read:
+            raise TuneforkError(f"{file} is also the input", "The input is never overwritten. Choose another name.")
+    chosen = format_named(format) if format else format_by_ending(path)
+    if chosen is None or chosen.write is None:
+        raise TuneforkError(
+            f"cannot write {path}: " + (f"{chosen.name} is only read" if chosen else "its ending names no format"),
+            f"End the name with one of {listing(format.endings[0] for format in FORMATS if format.write)}.",
+        )
+    if path.suffix.lower() in (".bz2", ".xz", ".xls", ".xlsm", ".xlsb", ".ods") or (
+        _is_gzip(path) and chosen.compresses
+    ):
+        raise TuneforkError(f"cannot write {path} as {path.suffix}", f"End the name with {chosen.endings[0]}.")
+    return chosen
+
+
+@contextmanager
+def open_writer(
+    path: Location,
+    format: str | None = None,
+    inputs: Iterable[Location] = (),
+    *,
+    shards: int | None = None,
+    schema: pa.Schema | None = None,
+) -> Iterator[Writer]:
+    """Yield a writer whose files take their names only if the block ends without error.
+
+    A header needs every column, and shards of equal size need the count of rows. Where these are not known from
+    `schema`, rows wait in a temporary file until the block ends.
+    """
+    chosen = check_output(path, format, inputs, shards=shards)
+    paths = _shard_paths(Path(path), shards)
+    with ExitStack() as stack:
+        partials = [stack.enter_context(atomic_file(file)) for file in paths]
+        if len(paths) == 1 and (schema is not None or not chosen.needs_columns):
+            write = stack.enter_context(_open_file(chosen, partials[0], paths[0], schema or pa.schema([])))
+            yield Writer(write, paths)
+        else:
+            waiting = _Waiting(stack.enter_context(tempfile.TemporaryFile(dir=partials[0].parent)), schema)
+            writer = Writer(waiting.add, paths)
+            yield writer
+            waiting.rewind()
+            for index, (partial, file) in enumerate(zip(partials, paths, strict=True)):
+                with _open_file(chosen, partial, file, waiting.schema) as write:
+                    for chunk in waiting.take(len(range(index, writer.rows, len(paths)))):
+                        write(chunk)
+    if shards:
+        _warn_of_older_shards(paths)
+
+
+class _Waiting:
+    """Chunks on disk, in a file that has no name and that only this process has written."""
+
+    def __init__(self, file: BinaryIO, schema: pa.Schema | None) -> None:
+        self.file = file
+        self.schema = schema or pa.schema([])
+        self._schema_is_known = schema is not None
+        self._rest: Chunk = []
+
+    def add(self, chunk: Chunk) -> None:
+        if not self._schema_is_known:
+            self.schema = widen(self.schema, as_batch(chunk).schema)
+        # A pickled slice would carry the whole of the batch that it was cut from.
+        pickle.dump(chunk if isinstance(chunk, list) else pa.concat_batches([chunk]), self.file)
+
+    def rewind(self) -> None:
+        self.file.seek(0)
+
+    def take(self, rows: int) -> Iterator[Chunk]:
+        while rows:
+            chunk = self._rest if len(self._rest) else pickle.load(self.file)
+            taken, self._rest = chunk[:rows], chunk[rows:]
+            rows -= len(taken)
+            yield taken
+
+
+@contextmanager
+def _open_file(format: Format, partial: Path, path: Path, schema: pa.Schema) -> Iterator[Write]:
+    with ExitStack() as stack:
+        file: BinaryIO = stack.enter_context(partial.open("wb"))
+        if _is_gzip(path):  # with no name or time inside, the same rows give the same bytes
+            file = cast(BinaryIO, stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)))
+        yield stack.enter_context(cast(Any, format.write)(Target(file, path, schema)))
+
+
+def _is_gzip(path: Path) -> bool:
+    return path.suffix.lower() in (".gz", ".gzip")
+
+
+def _identity(path: Path) -> object:
+    """The same for every link to a file."""
+    status = path.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
+
+
+def _shard_paths(path: Path, shards: int | None) -> list[Path]:
+    if shards is None:
+        return [path]
+    stem = re.sub(r"(?<=.)(\.[a-z]\w*)?(\.gz|\.gzip|\.zlib)?$", "", path.name, count=1, flags=re.IGNORECASE)
+    return [path.parent / f"{stem}-{index:05}-of-{shards:05}{path.name[len(stem) :]}" for index in range(shards)]
+
+
+def _warn_of_older_shards(paths: Sequence[Path]) -> None:
+    bare = SHARD_NUMBER.sub("-", paths[0].name)
+    alike = {file.name for file in paths[0].parent.iterdir() if SHARD_NUMBER.sub("-", file.name) == bare}
+    if older := sorted(alike - {path.name for path in paths}):
+        warn(f"older shards lie beside the new ones, and a glob would read them too: {listing(older, most=3)}")
