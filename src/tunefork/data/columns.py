@@ -40,7 +40,7 @@ def find_column(
     suited = next(filter(None, by_name), None)
     if suited is None:
         suited = _by_content(table, role, free)
-        if len(suited) == 1 and len(table.columns) > 1:
+        if len(suited) == 1 and (len(table.columns) > 1 or role == "ids"):
             table.findings.note(table.name, f"took {suited[0]!r} for {_HELD[role]}. {flag(role)} picks another column.")
     if len(suited) == 1:
         return suited[0]
@@ -78,7 +78,8 @@ def _by_content(table: Table, role: Role, columns: list[str]) -> list[str]:
         for column in columns
         if name_key(column) not in others
     }
-    for suits in _TESTS[role]:
+    # Single words may be the text of a small table. In a wider one they are names and codes.
+    for suits in [*_TESTS[role], _are_words] if role == "text" and len(table.columns) <= 2 else _TESTS[role]:
         if suited := [column for column, values in samples.items() if values and suits(values)]:
             return suited
     return []
@@ -122,7 +123,7 @@ def _most(truths: list[bool]) -> bool:
 
 # The first test that any column passes decides.
 _TESTS: dict[str, list[Callable[[list[Any]], bool]]] = {
-    "text": [_are_varied_sentences, _are_sentences, _are_words],
+    "text": [_are_varied_sentences, _are_sentences],
     "label": [_are_labels],
     "ids": [_are_ids],
 }

@@ -77,6 +77,8 @@ def _row_of(item: Any, name: str, number: int) -> Row:
     item = _plain(item)
     if item is None or isinstance(item, str):
         return {TEXT: item} if item and not item.isspace() else {}
+    if isinstance(item, bytes):
+        return {"record": item}
     if isinstance(item, list | tuple):
         if set(map(type, item)) <= {int} or (len(item) == 1 and isinstance(item[0], list)):
             return {IDS: list(item)} if item else {}

@@ -1,14 +1,15 @@
 """The one reader: any source to a `Table`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from tunefork.data.files import expand, keep_stream
-from tunefork.data.formats import format_of
+from tunefork.data.formats import format_named, format_of
+from tunefork.data.formats.records import TFRECORD, RecordOptions
 from tunefork.data.objects import object_chunks
 from tunefork.data.options import ReadOptions
 from tunefork.data.source import Source
@@ -27,9 +28,20 @@ def read_batches(
     header: bool | None = None,
     sheet: str | int | None = None,
     skip_damaged: bool = False,
+    schema: Mapping[str, Any] | None = None,
+    raw: bool = False,
 ) -> Iterator[pa.RecordBatch]:
-    """Read a file, a glob or a folder of shards as a stream of Arrow batches that share one schema."""
-    return open_table(path, ReadOptions(format, encoding, separator, header, sheet, skip_damaged)).batches()
+    """Read a file, a glob or a folder of shards as a stream of Arrow batches that share one schema.
+
+    The last three options are for TFRecord. `schema` picks features and gives their types and shapes, as in
+    `{"i": "int64", "ids": "int64[]"}`. `raw` gives each record's bytes, in the column `record`.
+    """
+    if raw or schema is not None:
+        format = format or TFRECORD.name
+        if format_named(format) is not TFRECORD:
+            raise TuneforkError(f"schema and raw are for TFRecord, but the format is {format!r}", "Leave them out.")
+    options = RecordOptions(format, encoding, separator, header, sheet, skip_damaged, schema, raw)
+    return open_table(path, options).batches()
 
 
 def open_table(source: Any, options: ReadOptions = ReadOptions()) -> Table:  # noqa: B008 - it is frozen
@@ -64,27 +76,29 @@ def _open_files(name: str, paths: list[Path], options: ReadOptions) -> Table:
         )
     (format,) = formats
     findings.format = format.name
-    parts = [format.read(source) for source in sources]
+    parts = [format.read_shards(sources)] if format.read_shards else [format.read(source) for source in sources]
     if not any(part.has_rows for part in parts):
         names = parts[0].schema.names if findings.header else []
         only_header = f"It holds only the column names {listing(names)}. If they are data, give --no-header."
         raise TuneforkError(f"{name} has no rows", only_header if names else "It is empty, or has only empty rows.")
-    _check_columns_agree(sources, parts)
-    return Table(name, paths, parts, findings)
+    table = Table(name, paths, parts, findings)
+    _check_columns_agree(table, {source.name: part for source, part in zip(sources, parts, strict=False)})
+    return table
 
 
-def _check_columns_agree(sources: Sequence[Source], parts: Sequence[Part]) -> None:
-    """A shard may lack a column. One that both lacks and adds some is of another table."""
-    columns = [(source, part.schema.names) for source, part in zip(sources, parts, strict=False) if part.has_rows]
-    widest, expected = max(columns, key=lambda pair: len(pair[1]))
-    for source, names in columns:
+def _check_columns_agree(table: Table, parts: Mapping[str, Part]) -> None:
+    """Files may lack some of each other's columns. One that shares no more than half of its own is another table."""
+    columns = {name: part.schema.names for name, part in parts.items() if part.has_rows}
+    widest = max(columns, key=lambda name: len(columns[name]))
+    for name, names in columns.items():
         if len(set(names)) < len(names):
-            raise TuneforkError(f"{source.name} has columns of the same name: {listing(names)}", "Rename one.")
-        if not set(names) <= set(expected):
+            raise TuneforkError(f"{name} has columns of the same name: {listing(names)}", "Rename one.")
+        if len({*names} & {*columns[widest]}) <= len(names) / 2:
             raise TuneforkError(
-                f"{source.name} and {widest.name} have different columns",
-                f"The first has {listing(names)}; the second has {listing(expected)}.",
-                "Pick the files of one table with a glob.",
+                f"{name} and {widest} have different columns",
+                f"The first has {listing(names)}; the second has {listing(columns[widest])}.",
+                "Pick the files of one table with a glob, or give the columns the same names.",
             )
-        if missing := [name for name in expected if name not in names]:
-            source.note(f"it lacks {listing(missing)}, which other files have. Those cells are left empty.")
+    everywhere = set(table.columns).intersection(*columns.values())
+    if partial := [column for column in table.columns if column not in everywhere]:
+        table.findings.note(table.name, f"some files lack {listing(partial, most=4)}. Those cells are left empty.")

@@ -3,6 +3,7 @@
 import codecs
 import io
 import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,6 +44,17 @@ class Source:
             text = file.read(SAMPLE_CHARACTERS)
         lines = io.StringIO(text, newline="").readlines()
         return lines[:-1] if len(text) == SAMPLE_CHARACTERS and len(lines) > 1 else lines
+
+    @cached_property
+    def zip_members(self) -> list[str]:
+        """Workbooks, PyTorch files and `.npz` are all ZIP archives."""
+        if not self.start.startswith(b"PK"):
+            return []
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                return archive.namelist()
+        except (zipfile.BadZipFile, NotImplementedError, ValueError):
+            return []
 
     def note(self, assumption: str) -> None:
         self.findings.note(self.name, assumption)

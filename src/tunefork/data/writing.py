@@ -6,7 +6,7 @@ import pickle
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias, cast
 
@@ -14,13 +14,13 @@ import pyarrow as pa
 
 from tunefork.data.chunks import Chunk, as_batch, widen
 from tunefork.data.files import SHARD_NUMBER
-from tunefork.data.formats import FORMATS, format_by_ending, format_named
+from tunefork.data.formats import FORMATS, format_by_ending, format_named, records
 from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.objects import object_chunks
 from tunefork.data.table import Tally
 from tunefork.runtime.atomic import atomic_file, check_writable
 from tunefork.runtime.errors import TuneforkError, listing
-from tunefork.runtime.progress import warn
+from tunefork.runtime.progress import note, warn
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -40,15 +40,24 @@ class Writer:
             self.rows += len(rows)
 
 
-def write_rows(path: Location, rows: Any, *, format: str | None = None, shards: int | None = None) -> int:
+def write_rows(
+    path: Location, rows: Any, *, format: str | None = None, shards: int | None = None, raw: bool = False
+) -> int:
     """Write dicts, strings, Arrow batches, a pandas frame or a `datasets.Dataset`, and return the number of rows.
 
     The format follows the file's ending unless it is named, and `.gz` compresses. With `shards`, the rows go in
-    order to that many files, named as in `train-00000-of-00004.tfrecord`.
+    order to that many files, named as in `train-00000-of-00004.tfrecord`. With `raw`, each row is the bytes of
+    one TFRecord record.
     """
-    with open_writer(path, format, shards=shards) as writer:
-        for chunk in object_chunks(rows, Tally(), "rows"):
+    chosen = check_output(path, format, shards=shards)
+    if raw and chosen is not records.TFRECORD:
+        raise TuneforkError(f"raw is for TFRecord, but {path} is {chosen.name}", "End the name with .tfrecord.")
+    tally = Tally()
+    with _open_writer(Path(path), records.RAW_TFRECORD if raw else chosen, shards, None) as writer:
+        for chunk in object_chunks(rows, tally, "rows"):
             writer.write(chunk)
+    if tally.empty:
+        note(f"{path}: empty rows skipped: {tally.empty:,}.")
     return writer.rows
 
 
@@ -79,7 +88,6 @@ def check_output(
     return chosen
 
 
-@contextmanager
 def open_writer(
     path: Location,
     format: str | None = None,
@@ -87,14 +95,18 @@ def open_writer(
     *,
     shards: int | None = None,
     schema: pa.Schema | None = None,
-) -> Iterator[Writer]:
-    """Yield a writer whose files take their names only if the block ends without error.
+) -> AbstractContextManager[Writer]:
+    """A writer whose files take their names only if the block ends without error.
 
     A header needs every column, and shards of equal size need the count of rows. Where these are not known from
     `schema`, rows wait in a temporary file until the block ends.
     """
-    chosen = check_output(path, format, inputs, shards=shards)
-    paths = _shard_paths(Path(path), shards)
+    return _open_writer(Path(path), check_output(path, format, inputs, shards=shards), shards, schema)
+
+
+@contextmanager
+def _open_writer(path: Path, chosen: Format, shards: int | None, schema: pa.Schema | None) -> Iterator[Writer]:
+    paths = _shard_paths(path, shards)
     with ExitStack() as stack:
         partials = [stack.enter_context(atomic_file(file)) for file in paths]
         if len(paths) == 1 and (schema is not None or not chosen.needs_columns):

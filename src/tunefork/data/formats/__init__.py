@@ -3,15 +3,19 @@
 from pathlib import Path
 
 from tunefork.data.files import ending_of
-from tunefork.data.formats import delimited, json, lines, parquet
+from tunefork.data.formats import arrays, delimited, excel, json, lines, parquet, records
 from tunefork.data.formats.base import Format
 from tunefork.data.source import Source
 from tunefork.runtime.errors import TuneforkError, listing
 
 # In the order in which they are asked whether they recognise a file.
 FORMATS = (
+    records.TFRECORD,
     parquet.PARQUET,
     parquet.ARROW,
+    excel.EXCEL,
+    arrays.NUMPY,
+    arrays.PICKLE,
     json.JSON_LINES,
     json.JSON,
     lines.LABELLED,

@@ -1,6 +1,6 @@
 """What a file format provides."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from io import TextIOWrapper
@@ -36,6 +36,8 @@ class Format:
     read: Callable[[Source], Part]
     write: Callable[[Target], AbstractContextManager[Write]] | None = None
     recognises: Callable[[Source], bool] = lambda source: False
+    read_shards: Callable[[Sequence[Source]], Part] | None = None
+    """For a format that must see all of its files to tell their columns."""
     is_text: bool = True
     """A format that is not text is known by its content, whatever the file's ending."""
     needs_columns: bool = True
@@ -54,7 +56,7 @@ def text_into(file: BinaryIO, encoding: str = "utf-8") -> Iterator[TextIO]:
         text.detach()
 
 
-def note_mixed_columns(target: Target) -> None:
+def note_mixed_columns(path: Path, schema: pa.Schema) -> None:
     """For a format that gives each column one type."""
-    if mixed := mixed_columns(target.schema):
-        note(f"{target.path}: wrote {listing(mixed)} as text, since no other type holds all the values.")
+    if mixed := mixed_columns(schema):
+        note(f"{path}: wrote {listing(mixed)} as text, since no other type holds all the values.")

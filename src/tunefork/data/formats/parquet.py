@@ -76,7 +76,7 @@ def write_parquet(target: Target) -> Iterator[Write]:
         if size >= _GROUP_BYTES:
             write_group()
 
-    note_mixed_columns(target)
+    note_mixed_columns(target.path, target.schema)
     try:
         with pq.ParquetWriter(target.file, target.schema, compression="zstd") as writer:
             yield write_chunk

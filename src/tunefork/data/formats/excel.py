@@ -1,0 +1,156 @@
+"""Workbooks. Excel's old and new formats and OpenDocument are read; .xlsx is written."""
+
+import datetime
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+from tunefork.data.chunks import Chunk, as_rows, in_chunks
+from tunefork.data.formats.base import Format, Target, Write
+from tunefork.data.layout import TOP_ROWS, find_layout, find_top
+from tunefork.data.source import Source
+from tunefork.data.table import Part
+from tunefork.data.values import spelled
+from tunefork.runtime.errors import TuneforkError, listing
+
+MOST_ROWS, MOST_COLUMNS, LONGEST_CELL = 1_048_576, 16_384, 32_767
+_EXACT_BELOW = 10**15
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+_USE_ANOTHER = "Write CSV or Parquet, which have no such limit."
+
+
+def read(source: Source) -> Part:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with source.path.open("rb") as file:
+            sheet = _chosen_sheet(CalamineWorkbook.from_filelike(file), source)
+    except CalamineError as error:
+        raise TuneforkError(
+            f"cannot read {source.name} as a workbook: {error}",
+            "It is damaged or has a password: save it again. If it is really CSV, give --format csv.",
+        ) from error
+    source.findings.sheet = sheet.name
+    layout = find_layout(source, lambda: _grid(sheet))
+    return Part.surveyed(lambda tally: in_chunks(layout.rows(_grid(sheet), tally, _empty_as_none)))
+
+
+def _chosen_sheet(workbook: Any, source: Source) -> Any:
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
+    names = workbook.sheet_names
+    if source.options.sheet is not None:
+        wanted = str(source.options.sheet).strip().casefold()
+        known = {str(place): name for place, name in enumerate(names, 1)}
+        known |= {name.strip().casefold(): name for name in names}
+        if wanted not in known:
+            raise TuneforkError(
+                f"{source.name} has no sheet {source.options.sheet!r}",
+                f"Its sheets are {listing(names)}. Give one to --sheet, by name or by position from 1.",
+            )
+        return workbook.get_sheet_by_name(known[wanted])
+    sheets = [
+        workbook.get_sheet_by_name(sheet.name)
+        for sheet in workbook.sheets_metadata
+        if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
+    ]
+    filled = [sheet for sheet in sheets if sheet.height]
+    if not filled:
+        raise TuneforkError(f"{source.name} has no rows", f"Its sheets, {listing(names)}, are empty or hidden.")
+    # Notes often come before the data. The data has the usual column names, or else the most cells.
+    tops = ((sheet, find_top([cells for _, cells in islice(_grid(sheet), TOP_ROWS)])) for sheet in filled)
+    chosen = next((sheet for sheet, top in tops if top.usual_names > 1), None)
+    chosen = chosen or max(filled, key=lambda sheet: sheet.height * sheet.width)
+    if others := [sheet.name for sheet in filled if sheet is not chosen]:
+        source.note(f"read the sheet {chosen.name!r}, and not {listing(others)}. --sheet picks another.")
+    return chosen
+
+
+def _grid(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
+    # A workbook has one kind of number, so that 3 comes as 3.0.
+    for line, cells in enumerate(sheet.iter_rows() if sheet.height else [], 1):
+        yield line, [int(cell) if _is_whole(cell) else cell for cell in cells]
+
+
+def _is_whole(cell: Any) -> bool:
+    return isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53
+
+
+def _empty_as_none(cell: Any) -> Any:
+    return None if cell == "" else cell
+
+
+def _is_workbook(source: Source) -> bool:
+    members = source.zip_members
+    is_open_document = "content.xml" in members and b"opendocument.spreadsheet" in source.start
+    return source.start.startswith(_OLD_EXCEL) or is_open_document or any(n.startswith("xl/workbook") for n in members)
+
+
+@contextmanager
+def write(target: Target) -> Iterator[Write]:
+    import xlsxwriter
+
+    names = target.schema.names
+    if len(names) > MOST_COLUMNS:
+        raise TuneforkError(f"{target.path} would have {len(names):,} columns, over {MOST_COLUMNS:,}", _USE_ANOTHER)
+    line = 0
+
+    def write_row(cells: list[Any]) -> None:
+        nonlocal line
+        if line == MOST_ROWS:
+            raise TuneforkError(f"{target.path} would have over {MOST_ROWS:,} rows, all a sheet holds", _USE_ANOTHER)
+        for place, cell in enumerate(cells):
+            if cell is not None and _write_cell(sheet, line, place, cell, dates):
+                raise TuneforkError(
+                    f"{names[place]!r} in row {line:,} has {len(spelled(cell)):,} characters, and a cell of "
+                    f"{target.path} holds {LONGEST_CELL:,}",
+                    _USE_ANOTHER,
+                )
+        line += 1
+
+    def write_chunk(chunk: Chunk) -> None:
+        for row in as_rows(chunk):
+            write_row([row.get(name) for name in names])
+
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        xlsxwriter.Workbook(target.file, {"constant_memory": True, "tmpdir": scratch}) as workbook,
+    ):
+        sheet = workbook.add_worksheet()
+        sheet.freeze_panes(1, 0)
+        sheet.set_column(0, max(0, len(names) - 1), 20)
+        dates = {
+            datetime.date: workbook.add_format({"num_format": "yyyy-mm-dd"}),
+            datetime.datetime: workbook.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
+        }
+        write_row(names)
+        yield write_chunk
+
+
+def _write_cell(sheet: Any, line: int, place: int, cell: Any, dates: dict[Any, Any]) -> int:
+    """Text is written as text, so never as a formula or a link. So is what Excel would round. 0 means that it fits."""
+    if isinstance(cell, bool):
+        return sheet.write_boolean(line, place, cell)
+    if (isinstance(cell, int) and abs(cell) < _EXACT_BELOW) or (isinstance(cell, float) and math.isfinite(cell)):
+        return sheet.write_number(line, place, cell)
+    if type(cell) in dates and cell.year > 1900 and getattr(cell, "tzinfo", None) is None:
+        return sheet.write_datetime(line, place, cell, dates[type(cell)])
+    text = spelled(cell).encode(errors="backslashreplace").decode()
+    if text.startswith("<r>") and text.endswith("</r>") and len(text) <= LONGEST_CELL:
+        # XlsxWriter would take this for its own markup, and put it in the file unescaped.
+        return sheet.write_rich_string(line, place, text[:1], text[1:2], text[2:])
+    return sheet.write_string(line, place, text)
+
+
+EXCEL = Format(
+    "excel",
+    (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+    read,
+    write,
+    _is_workbook,
+    is_text=False,
+    compresses=True,
+)
