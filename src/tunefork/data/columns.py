@@ -17,6 +17,7 @@ Role: TypeAlias = Literal["text", "label", "ids"]
 
 _HELD = {"text": "the text", "label": "the labels", "ids": "the token ids"}
 _SENTENCE = re.compile(r"\w\W*\s\W*\w|[\u0e00-\u0e7f\u3040-\u9fff]{3}")
+_ONE_NUMBER = re.compile(r"-?\d+([ ,]\d{3}){0,2}([.,]\d+)?")  # such as 4,5 or 12 500
 _LONGEST_LABEL = 40
 
 
@@ -109,6 +110,8 @@ def _are_labels(values: list[Any]) -> bool:
 
 
 def _are_ids(values: list[Any]) -> bool:
+    if all(_ONE_NUMBER.fullmatch(text) for text in _texts(values)):
+        return False
     rows = [parse_ids(value) for value in values]
     return None not in rows and _most([len(row or ()) > 1 for row in rows]) and max(max(row or [0]) for row in rows) > 1
 

@@ -92,7 +92,7 @@ def _western_share(text: str) -> float:
         before, after = text[run.start() - 1 : run.start()], text[run.end() : run.end() + 1]
         in_word = (before + after).lower() != (before + after).upper()
         capital_inside = before.islower() and run[0].isupper()
-        fits = len(run[0]) == 1 or (len(run[0]) <= 3 and in_word) or "\xa0" in run[0]
+        fits = len(run[0]) == 1 or (len(run[0]) <= 3 and in_word) or not {*run[0]}.isdisjoint("\xa0“”…")
         if fits and not capital_inside and _WESTERN.fullmatch(run[0]):
             plausible += len(run[0])
     return plausible / sum(len(run[0]) for run in runs)
@@ -107,7 +107,7 @@ def _common_share(standard: str, ranges: list[tuple[int, int]], text: str) -> fl
 
 def _korean_share(text: str) -> float:
     """Korean bytes all decode as everyday Chinese too, but only Korean puts spaces between its words."""
-    spaced = re.search("[가-힣] [가-힣]", text)
+    spaced = len(re.findall("[가-힣]{2} (?=[가-힣])", text)) > 1
     return _common_share("euc_kr", [(0xA1A1, 0xA4FE), (0xB0A1, 0xC8FE)], text) if spaced else 0.0
 
 

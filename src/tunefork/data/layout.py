@@ -1,11 +1,11 @@
 """Where the table is in a grid of cells: below which title, and under which names. CSV and Excel share this."""
 
 import re
-import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from statistics import median
 from typing import Any, TypeAlias
 
 from tunefork.data.chunks import Row
@@ -53,25 +53,28 @@ class Layout:
 
 
 def find_top(rows: Sequence[Sequence[Any]], header: bool | None = None) -> Top:
-    """The header is the row most like one among those that have only a title above them."""
+    """The header is the row most like one, among those that have nothing but a title above them."""
     if header is False:
         return Top(0, has_header=False)
-    texts = [[spelled(cell).strip()[:200] for cell in row] for row in rows[:TOP_ROWS]]
+    texts = [[_bare(cell)[:200] for cell in row] for row in rows[:TOP_ROWS]]
     filled = [sum(map(bool, row)) for row in texts]
     first = next((index for index, count in enumerate(filled) if count), 0)
-    best = Top(first, has_header=bool(header))
-    best_rank = (-1, 0)
-    title_width = 0
-    for index in range(first, min(len(texts), first + MOST_TITLE_ROWS)):
-        row, after_gap = texts[index], index > first and not filled[index - 1]
-        if filled[index] > title_width or (filled[index] and after_gap):
+    best, best_rank = Top(first, has_header=bool(header)), (-1, 0)
+    widest_above = 0
+    for index, row in enumerate(texts[first : first + MOST_TITLE_ROWS], first):
+        is_widest = filled[index] > widest_above
+        after_gap = index > first and filled[index] and not filled[index - 1]
+        if is_widest or after_gap:
             names, votes = _header_evidence(row, texts[index + 1 :])
-            only_title_above = filled[index] > title_width and (names or votes > 0 or title_width <= 1)
-            if (only_title_above or names > 1) and (names or votes >= 0) and (names, filled[index]) > best_rank:
-                best, best_rank = Top(index, True, names, is_sure=bool(names or votes)), (names, filled[index])
-            elif after_gap and title_width == 1 and filled[index] > 1 and not best.usual_names and votes < 0:
+            below_title = is_widest and widest_above <= 1
+            is_header = names > 1 or (is_widest and (names or votes > 0)) or (below_title and votes == 0)
+            rank = (names if filled[index] > 1 else 0, filled[index])
+            if is_header and rank > best_rank:
+                best, best_rank = Top(index, True, names, is_sure=names > 0 or votes > 1), rank
+            elif below_title and after_gap and not best.usual_names:
                 return Top(index, has_header=bool(header))
-        title_width = max(title_width, min(filled[index], 1) if row and row[0].startswith("#") else filled[index])
+        is_comment = bool(row) and row[0].startswith("#")
+        widest_above = max(widest_above, 1 if is_comment else filled[index])
     return best
 
 
@@ -96,6 +99,9 @@ def find_layout(source: Source, grid: Callable[[], Grid]) -> Layout:
             source.note("the first row looks like data, so columns go by position. If it names them, give --header.")
         elif not top.is_sure:
             source.note(f"took the first row for column names: {listing(names, 4)}. If it is data, give --no-header.")
+    below = [[spelled(cell).strip() for cell in row] for row in start[first_row:]]
+    if header and len(below) > 3 and "" in below[0] and _header_evidence(below[0], below[1:])[1] > 1:
+        source.note("the row below the header looks like one of units. It is read as data; delete it if it is not.")
     source.findings.header = top.has_header
     return Layout(dict(zip(places, names, strict=True)), header, first_row, has_rows=bool(used))
 
@@ -103,23 +109,24 @@ def find_layout(source: Source, grid: Callable[[], Grid]) -> Layout:
 def _header_evidence(row: list[str], below: list[list[str]]) -> tuple[int, int]:
     """How many cells are usual column names, and by how many columns the row differs from data (or is like it)."""
     names = votes = 0
+    counted = [cell for cell in row if cell] == [str(place) for place in range(len(row) - (not row[0]))]  # by pandas
     for place, cell in enumerate(row):
         column = [other[place] for other in below if place < len(other) and other[place] and other != row]
         if not cell:
             continue
-        if (cell in column and len(set(column)) < len(column)) or _is_number(cell):
-            votes -= 1
+        if counted:
+            votes += bool(column) and not any(map(_is_number, column))
+        elif cell in column or _is_number(cell):
+            votes -= 2 if cell in column else 1
         elif is_usual_name(cell):
             names += 1
         elif column and sum(map(_is_number, column)) >= 0.8 * len(column):
             votes += 2
-        elif _PROSE.search(cell) or cell in column:
+        elif _PROSE.search(cell):
             votes -= 1
-        elif (
-            column and re.fullmatch(r"[\w.-]+", cell, re.ASCII) and statistics.median(map(len, column)) > 2 * len(cell)
-        ):
+        elif column and cell.isascii() and cell.isidentifier() and median(map(len, column)) > 2 * len(cell):
             votes += 1
-    return (names if names + votes >= 0 else 0), votes
+    return (names if 2 * names + votes >= 0 else 0), (votes or -counted)
 
 
 def _check_rows(source: Source, grid: Grid, header: list[str] | None, width: int) -> set[int]:
@@ -178,6 +185,10 @@ def _is_empty(cells: Sequence[Any]) -> bool:
     return True
 
 
+def _bare(cell: Any) -> str:
+    return spelled(cell).lstrip('\ufeff"').rstrip('"').strip()
+
+
 def _is_number(cell: str) -> bool:
     return bool(NUMBER.fullmatch(cell.replace(",", ".")))
 
@@ -186,4 +197,4 @@ def _repeats(header: list[str] | None, cells: Sequence[Any]) -> bool:
     """Files that were joined end to end repeat their header."""
     if header is None or len(header) < 2 or len(cells) != len(header) or cells[1] != header[1]:
         return False
-    return [spelled(cell).strip('\ufeff" ') for cell in cells] == header
+    return [*map(_bare, cells)] == header

@@ -1,6 +1,7 @@
 """Rows from objects in memory: lists, dicts of columns, pandas, `datasets`, Arrow, NumPy and tensors."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from numbers import Number
 from typing import Any
 
 import pyarrow as pa
@@ -55,6 +56,8 @@ def item_chunks(items: Iterable[Any], tally: Tally, name: str) -> Iterator[Chunk
 def rows_of_columns(columns: Mapping[Any, Any], name: str) -> Iterator[Row]:
     if any(hasattr(values, "with_format") for values in columns.values()):
         raise TuneforkError(f"{name} holds the splits {listing(columns)}", "Give one of them, as in data['train'].")
+    if is_flat(columns.get(IDS)):
+        return iter([{column: _plain(values) for column, values in columns.items()}])  # one text, tokenized
     for column, values in columns.items():
         if isinstance(values, str | bytes | Mapping) or not isinstance(values, Sized):
             raise TuneforkError(
@@ -67,9 +70,16 @@ def rows_of_columns(columns: Mapping[Any, Any], name: str) -> Iterator[Row]:
     return (dict(zip(columns, map(_plain, row), strict=True)) for row in zip(*columns.values(), strict=True))
 
 
+def is_flat(values: Any) -> bool:
+    """Whether this is a list or an array of numbers, and so one row and not several."""
+    if isinstance(values, list | tuple):
+        return bool(values) and isinstance(values[0], Number)
+    return getattr(values, "ndim", 0) == 1 and is_flat(values[:1].tolist())
+
+
 def _row_of(item: Any, name: str, number: int) -> Row:
     if isinstance(item, dict) and set(map(type, item)) <= {str}:
-        return item
+        return item.copy()  # a generator may fill the same dict again
     if isinstance(item, Mapping):
         return {str(key): _plain(value) for key, value in item.items()}
     if hasattr(item, "_asdict"):

@@ -157,7 +157,7 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "builtins.list": list,
     "builtins.bytes": lambda: b"",
     "_codecs.encode": lambda text, encoding: str.encode(text, "latin-1"),
-    "array.array": _Ignored,
+    "array.array": lambda code, values: list(values),
     "array._array_reconstructor": _standard_array,
     "numpy.dtype": _Dtype,
     "numpy.ndarray": _Ignored,

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, TypeAlias, cast
 
 import pyarrow as pa
 
-from tunefork.data.chunks import Chunk, as_batch, widen
+from tunefork.data.chunks import Chunk, as_batch, type_name, widen
 from tunefork.data.files import SHARD_NUMBER
 from tunefork.data.formats import FORMATS, format_by_ending, format_named, records
 from tunefork.data.formats.base import Format, Target, Write
@@ -153,6 +153,8 @@ class _Waiting:
 
 @contextmanager
 def _open_file(format: Format, partial: Path, path: Path, schema: pa.Schema) -> Iterator[Write]:
+    if format.is_text and (binary := [field.name for field in schema if type_name(field.type).endswith("bytes")]):
+        note(f"{path}: in {listing(binary)}, bytes that are not UTF-8 are written as 'base64:...'.")
     with ExitStack() as stack:
         file: BinaryIO = stack.enter_context(partial.open("wb"))
         if _is_gzip(path):  # with no name or time inside, the same rows give the same bytes

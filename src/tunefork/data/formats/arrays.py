@@ -13,7 +13,7 @@ from tunefork.data.chunks import Chunk
 from tunefork.data.files import open_bytes
 from tunefork.data.formats.base import Format
 from tunefork.data.names import IDS
-from tunefork.data.objects import item_chunks, rows_of_columns
+from tunefork.data.objects import is_flat, item_chunks, rows_of_columns
 from tunefork.data.source import Source
 from tunefork.data.table import Part, Tally
 from tunefork.data.unpickling import ForbiddenName, load_pickles, load_torch_archive, unwrap
@@ -101,10 +101,10 @@ def _mapped_anew(matrix: Any) -> Any:
 def _rows(loaded: Any, source: Source, lone_dict: bool = False) -> Iterator[Any]:
     if isinstance(loaded, Mapping):
         columns = {name: unwrap(column) for name, column in loaded.items()}
-        return iter([columns]) if lone_dict or _is_flat(columns.get(IDS)) else rows_of_columns(columns, source.name)
+        return iter([columns]) if lone_dict else rows_of_columns(columns, source.name)
     if not isinstance(loaded, list | tuple | np.ndarray):
         raise TuneforkError(f"{source.name} holds {loaded!r:.60}, and not rows", _SAVE_PLAINLY)
-    if _is_flat(loaded):
+    if is_flat(loaded):
         source.note("a flat list of numbers is read as one row.")
         return iter([loaded])
     if isinstance(loaded, tuple) and all(getattr(unwrap(item), "ndim", 0) > 1 for item in loaded[:1]):
@@ -113,11 +113,6 @@ def _rows(loaded: Any, source: Source, lone_dict: bool = False) -> Iterator[Any]
             "Save a dict, as in {'input_ids': ids, 'attention_mask': mask}.",
         )
     return iter(loaded)
-
-
-def _is_flat(values: Any) -> bool:
-    is_sequence = isinstance(values, list | tuple | np.ndarray) and len(values) > 0
-    return is_sequence and isinstance(values[0], int | float | np.number)
 
 
 def _plain(value: Any, depth: int = _DEEPEST) -> Any:

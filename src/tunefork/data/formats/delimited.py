@@ -106,7 +106,7 @@ def _rank(source: Source, usual: str, separator: str) -> tuple[int, float, bool]
     top = find_top(rows, source.options.header)
     if separator == _ONE_COLUMN:
         return top.usual_names, 0.75, False
-    if not rows or (len(rows[top.title_rows]) == 1 and top.usual_names):
+    if not rows or len(rows[top.title_rows]) == top.usual_names == 1:
         return 0, 0.0, False
     fit = _fit([row for row in rows[top.title_rows :] if any(row)])
     return top.usual_names if fit > 0.3 else 0, fit, separator == usual == "\t"

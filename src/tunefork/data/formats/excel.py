@@ -3,12 +3,13 @@
 import datetime
 import math
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
-from tunefork.data.chunks import Chunk, as_rows, in_chunks
+from tunefork.data.chunks import Chunk, as_rows, in_chunks, text_schema
 from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.layout import TOP_ROWS, find_layout, find_top
 from tunefork.data.source import Source
@@ -35,6 +36,10 @@ def read(source: Source) -> Part:
         ) from error
     source.findings.sheet = sheet.name
     layout = find_layout(source, lambda: _grid(sheet))
+    if not layout.has_rows:
+        return Part(text_schema(layout.names.values()), lambda tally: iter(()), has_rows=False)
+    if _has_error_cells(source):
+        source.note("cells that show an error, such as #N/A or #NAME?, are read as empty.")
     return Part.surveyed(lambda tally: in_chunks(layout.rows(_grid(sheet), tally, _empty_as_none)))
 
 
@@ -67,6 +72,19 @@ def _chosen_sheet(workbook: Any, source: Source) -> Any:
     if others := [sheet.name for sheet in filled if sheet is not chosen]:
         source.note(f"read the sheet {chosen.name!r}, and not {listing(others)}. --sheet picks another.")
     return chosen
+
+
+def _has_error_cells(source: Source) -> bool:
+    """Calamine does not tell them from empty ones."""
+    for name in source.zip_members:
+        if name.startswith("xl/worksheets/"):
+            with zipfile.ZipFile(source.path) as archive, archive.open(name) as sheet:
+                block = b""
+                while more := sheet.read(1 << 20):
+                    block = block[-8:] + more
+                    if b' t="e"' in block:
+                        return True
+    return False
 
 
 def _grid(sheet: Any) -> Iterator[tuple[int, list[Any]]]:

@@ -9,7 +9,8 @@ from typing import Any, TextIO
 
 from tunefork.data.chunks import Chunk, as_rows
 from tunefork.data.formats.base import Format, Target, Write, text_into
-from tunefork.data.objects import item_chunks, rows_of_columns
+from tunefork.data.names import IDS
+from tunefork.data.objects import is_flat, item_chunks, rows_of_columns
 from tunefork.data.source import Source
 from tunefork.data.table import Part
 from tunefork.data.values import as_json
@@ -61,7 +62,8 @@ def _rows_inside(document: dict[str, Any], source: Source) -> Iterator[Any]:
         source.note(f"read the rows under the key {lists[0]!r}.")
         return iter(document[lists[0]])
     if values and all(isinstance(value, list) for value in values):
-        source.note("read each key as a column. If the object is one row, give --format jsonl.")
+        if not is_flat(document.get(IDS)):
+            source.note("read each key as a column. If the object is one row, give --format jsonl.")
         return rows_of_columns(document, source.name)
     if values and all(isinstance(value, dict) for value in values):
         if all(key.isdecimal() for key in values[0]):  # pandas, by default

@@ -53,7 +53,7 @@ def _label_pattern(source: Source) -> re.Pattern[str] | None:
     lines = [line.strip() for line in source.sample if line.strip()]
     for pattern in (_FASTTEXT, _TWO_LEVELS, _NUMBERED):
         matches = [match for line in lines if (match := pattern.match(line))]
-        if not matches or len(matches) < 0.95 * len(lines):
+        if not matches or len(matches) < 0.8 * len(lines):
             continue
         if pattern is not _NUMBERED:
             return pattern

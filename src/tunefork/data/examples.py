@@ -1,0 +1,121 @@
+"""Rows as training examples: the text and the label of each, and seeded samples that cover every label."""
+
+import hashlib
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tunefork.data.labels import label_key
+from tunefork.data.table import Table
+from tunefork.data.token_ids import id_row
+from tunefork.data.values import as_json, text_of
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note
+
+
+@dataclass(frozen=True)
+class Example:
+    number: int  # among the table's rows, from 1
+    row: Mapping[str, Any]
+    text: str
+    label: str  # as `label_key` spells it; empty where no label is used
+    ids: Sequence[int] | None = None  # where the row came as token ids
+
+
+@dataclass
+class ExampleReader:
+    """Streams the rows that have a text (or ids), and a label where `label` names a column. The rest are counted."""
+
+    table: Table
+    text: str | None
+    label: str | None = None
+    ids: str | None = None
+    decode: Callable[[Sequence[int]], str] | None = None
+    skipped: int = 0
+
+    def __iter__(self) -> Iterator[Example]:
+        self.skipped = 0
+        for number, row in enumerate(self.table.rows(), 1):
+            label = label_key(row[self.label]) if self.label else ""
+            ids, text = None, text_of(row[self.text]) if self.text else ""
+            if self.ids and self.decode and row[self.ids] not in (None, ""):
+                ids = id_row(row, self.ids, self.place(number)).ids
+                text = self.decode(ids)
+            if (ids or text.strip()) and (label or not self.label):
+                yield Example(number, row, text, label, ids)
+            else:
+                self.skipped += 1
+        self.skipped += self.table.skipped
+
+    def place(self, number: int) -> str:
+        return f"{self.table.name}, row {number}"
+
+    def sample(self, limit: int | None, seed: int) -> list[Example]:
+        """All examples, or `limit` of them with every label in proportion, in the order of the table."""
+        chance = random.Random(seed)
+        groups: dict[str, list[Example]] = defaultdict(list)
+        sizes: Counter[str] = Counter()
+        for example in self:  # a reservoir for each label, so that memory follows the limit and not the file
+            group = groups[example.label]
+            sizes[example.label] += 1
+            if limit is None or len(group) < limit:
+                group.append(example)
+            elif (slot := chance.randrange(sizes[example.label])) < limit:
+                group[slot] = example
+        self.report(found=sizes.total())
+        return _in_proportion(groups, sizes, sizes.total() if limit is None else limit, chance)
+
+    def report(self, found: int) -> None:
+        """After a pass: say what it skipped, and refuse a table in which it found nothing."""
+        needed = f"{self.text or self.ids!r}" + (f" or in {self.label!r}" if self.label else "")
+        if not found:
+            problem = f"{self.table.name} has no usable rows"
+            raise TuneforkError(problem, f"Every row has nothing in {needed}.", "Check the file, --text and --label.")
+        if self.skipped:
+            note(
+                f"{self.table.name}: skipped {self.skipped:,} empty row{'s' * (self.skipped > 1)} (nothing in {needed})"
+            )
+
+
+def hold_out(examples: Sequence[Example], count: int, seed: int) -> tuple[list[Example], list[Example]]:
+    """(training, held out). No text is on both sides, and every label keeps a text to train on."""
+    groups: dict[str, list[Example]] = defaultdict(list)
+    for example in {example.text: example for example in examples}.values():
+        groups[example.label].append(example)
+    chance = random.Random(seed)
+    for group in groups.values():
+        group.pop(chance.randrange(len(group)))
+    held = _in_proportion(groups, {label: len(group) for label, group in groups.items()}, count, chance)
+    texts = {example.text for example in held}
+    return [example for example in examples if example.text not in texts], held
+
+
+def digest(examples: Iterable[Example]) -> str:
+    """Changes when any value of any row does."""
+    summary = hashlib.sha256()
+    for example in examples:
+        summary.update(as_json([example.text, example.label, dict(example.row)]).encode(errors="replace"))
+    return summary.hexdigest()[:16]
+
+
+def make_room(columns: Sequence[str], added: Sequence[str]) -> dict[str, str]:
+    """The output name of each input column: one that an `added` column would overwrite becomes `input_NAME`."""
+    names = {column: column for column in columns}
+    for column in (column for column in columns if column in added):
+        while names[column] in (*columns, *added):
+            names[column] = f"input_{names[column]}"
+        note(f"the input's column {column!r} is written as {names[column]!r}, to make room for the new one")
+    return names
+
+
+def _in_proportion(
+    groups: Mapping[str, list[Example]], sizes: Mapping[str, int], count: int, chance: random.Random
+) -> list[Example]:
+    ranked = []
+    for label, group in groups.items():
+        chance.shuffle(group)
+        ranked += [(rank / sizes[label], chance.random(), example) for rank, example in enumerate(group)]
+    ranked.sort(key=lambda entry: entry[:2])
+    return sorted((example for _, _, example in ranked[:count]), key=lambda example: example.number)

@@ -1,0 +1,72 @@
+import pytest
+
+from tunefork import TuneforkError, write_rows
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Fine, really.", "Long, slow.", "Good, warm.", "Dull, sadly."],
+        ["Name, rank and number", "Well, no"],
+        ["1 comes first", "2 comes next", "3 comes last"],
+        ["The film is fine", "The film is long", "The end"],
+        ['"Quoted," he said', '"So" what'],
+        ["[Music] hello", "{braces} too"],
+        ["101 7 102", "101 8 9 102", "101 5 102"],
+        ["def f():", "\treturn 1", "\treturn 2"],
+        [" = A heading =", "one\u2028row\x0cstill"],
+    ],
+)
+def test_lines_of_text_are_neither_a_table_nor_labelled(rows_of, lines):
+    assert rows_of("a.txt", "\n".join(lines)) == [{"text": line} for line in lines]
+
+
+def test_empty_lines_are_skipped_and_counted_anew_in_each_pass(table_of):
+    table = table_of("a.txt", "one \r\n\r\n \r\ntwo\r\n")
+    for _ in range(2):
+        assert list(table.rows()) == [{"text": "one"}, {"text": "two"}]
+        assert table.skipped == 2
+
+
+@pytest.mark.parametrize(
+    "content, labels",
+    [
+        ("1 a fine film\n0 dull, slow\n", ["1", "0"]),
+        ("pos a fine film\nneg dull, slow\n", ["pos", "neg"]),
+        ("__label__good a fine film\n__label__bad __label__long\tdull, slow\n", ["good", "bad long"]),
+    ],
+)
+def test_labelled_lines_are_split(rows_of, content, labels):
+    assert rows_of("train", content) == [
+        {"label": labels[0], "text": "a fine film"},
+        {"label": labels[1], "text": "dull, slow"},
+    ]
+
+
+def test_labels_of_two_levels_give_the_coarse_one_too(rows_of):
+    assert rows_of("a", "LOC:city Where ?\n") == [{"label": "LOC:city", "text": "Where ?", "coarse_label": "LOC"}]
+
+
+def test_one_line_without_its_label_is_named_and_does_not_make_the_file_plain_text(rows_of):
+    content = "1 fine\n0 dull\n1 warm\nno label\n0 slow\n1 good\n"
+    with pytest.raises(TuneforkError, match=r"(?s)line 4 does not begin with a label.*--format text"):
+        rows_of("a.txt", content)
+    assert rows_of("a.txt", content, format="text")[0] == {"text": "1 fine"}
+
+
+def test_any_first_word_is_a_label_when_the_format_is_named(rows_of):
+    assert rows_of("a.txt", "sport a late goal\n", format="labelled") == [{"label": "sport", "text": "a late goal"}]
+
+
+@pytest.mark.parametrize("content", ["1\ta fine film\n0\tdull\n1\twarm\n", '1,"a fine film"\n0,dull\n1,warm\n'])
+def test_a_table_without_a_header_is_recognised_in_a_txt_file(rows_of, capsys, content):
+    assert rows_of("a.txt", content)[0] == {"column_1": "1", "column_2": "a fine film"}
+    assert "--format text" in capsys.readouterr().err
+
+
+def test_plain_text_output_says_what_it_cannot_hold(tmp_path, capsys):
+    write_rows(tmp_path / "a.txt", [{"label": 1, "text": "two\nlines"}, {"label": 0, "text": "one"}])
+    assert (tmp_path / "a.txt").read_bytes() == b"two lines\none\n"
+    said = capsys.readouterr().err
+    assert "not 'label'" in said
+    assert "line breaks became spaces" in said

@@ -1,0 +1,85 @@
+import pytest
+
+from tunefork import TuneforkError
+
+DATA = "1,A fine film,4.5\n2,Far too long,1.5\n3,Warm and funny,5\n4,Not for me,2\n"
+
+
+@pytest.mark.parametrize("names", ["id,text,score", "Nr,Kritik,Note"])
+@pytest.mark.parametrize(
+    "title",
+    ["Film reviews\n", "Film reviews,,\n,,\n", "# Exported: today\n# By: a, b\n", "Details,,Values\n", "Review,,\n"],
+)
+def test_a_title_above_the_header_is_skipped_and_named(table_of, capsys, title, names):
+    table = table_of("a.csv", f"{title}{names}\n{DATA}")
+    assert table.columns == names.split(",")
+    assert len(list(table.rows())) == 4
+    assert "skipped the title" in capsys.readouterr().err
+
+
+def test_details_as_wide_as_the_table_are_skipped_if_a_gap_follows(rows_of):
+    assert rows_of("a.csv", "Exported,today\nBy,me\n\ntext,label\nFine,a\n") == [{"text": "Fine", "label": "a"}]
+
+
+def test_a_title_above_rows_without_a_header_does_not_become_one(rows_of):
+    assert rows_of("a.csv", "Film reviews\n\n" + DATA) == rows_of("b.csv", DATA)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        DATA,
+        "good,nice\nbad,dull\ngood,warm\nbad,slow\n",
+        "question,Is it on today?\nanswer,It is on at nine.\nquestion,Where?\n",
+        "很快，好吃,正面\n太慢了,负面\n",
+        ",0\nA fine film,1\nFar too long,0\n",
+        "A fine film,1\n\nFar too long,0\nWarm and funny,1\n",
+        "It was a fine film.\nIt was far too long.\n",
+    ],
+)
+def test_a_file_without_a_header_loses_no_row(table_of, capsys, content):
+    table = table_of("a.csv", content)
+    assert table.columns[0] == "column_1"
+    assert len(list(table.rows())) == len([line for line in content.splitlines() if line])
+    assert "--header" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "header, columns",
+    [
+        (",text,score", ["column_1", "text", "score"]),
+        ("No.,What did you think of the film?,Stars", ["No.", "What did you think of the film?", "Stars"]),
+        ("编号,观后感,评分", ["编号", "观后感", "评分"]),
+        ("id,text,text", ["id", "text", "text_2"]),
+    ],
+)
+def test_unusual_headers_are_headers(table_of, header, columns):
+    assert table_of("a.csv", f"{header}\n{DATA}").columns == columns
+
+
+def test_the_names_that_pandas_gives_unnamed_columns_are_a_header(rows_of):
+    assert rows_of("a.csv", "0,1\nA fine film,good\nFar too long,bad\n")[0] == {"0": "A fine film", "1": "good"}
+
+
+def test_a_first_row_that_could_be_either_is_stated_and_can_be_overruled(rows_of, capsys):
+    content = "cat,chat\ndog,chien\n"
+    assert rows_of("a.csv", content) == [{"cat": "dog", "chat": "chien"}]
+    assert "--no-header" in capsys.readouterr().err
+    assert len(rows_of("a.csv", content, header=False)) == 2
+    assert list(rows_of("a.csv", DATA, header=True)[0]) == ["1", "A fine film", "4.5"]
+
+
+@pytest.mark.parametrize("before, after, said", [(",,(stars)\n", "", "units"), ("", "Total,,13\n", "totals")])
+def test_rows_of_units_and_totals_are_kept_and_pointed_out(rows_of, capsys, before, after, said):
+    assert len(rows_of("a.csv", f"id,text,score\n{before}{DATA}{after}")) == 5
+    assert said in capsys.readouterr().err
+
+
+def test_files_joined_end_to_end_do_not_give_their_headers_as_rows(rows_of, capsys):
+    assert len(rows_of("a.csv", f"\ufeffid,text,score\n{DATA}" * 2)) == 8
+    assert "repeat the header: 1" in capsys.readouterr().err
+
+
+def test_a_header_alone_is_refused_by_name(table_of):
+    with pytest.raises(TuneforkError, match="only the column names 'text', 'label'"):
+        table_of("a.csv", "text,label\n")

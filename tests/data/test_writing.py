@@ -1,0 +1,133 @@
+import gzip
+import json
+import tracemalloc
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tunefork import TuneforkError, convert, write_rows
+from tunefork.data.reading import open_table
+from tunefork.data.writing import check_output, open_writer
+
+TABLES = ["csv", "tsv", "jsonl", "json", "parquet", "xlsx", "tfrecord"]
+ROWS = [{"text": f"row {number}", "label": "x"} for number in range(10)]
+awkward = st.text(st.sampled_from("a1好é🎨 \t\r\n,;|\"'\\=+-@#`<&"), min_size=1, max_size=8).filter(str.strip)
+
+
+def read(path):
+    return list(open_table(path).rows())
+
+
+@pytest.mark.parametrize("ending", [*TABLES, "csv.gz"])
+@given(cells=st.lists(st.tuples(awkward, awkward), min_size=1, max_size=5), width=st.integers(1, 2))
+def test_any_text_comes_back_unchanged(tmp_path_factory, ending, cells, width):
+    path = tmp_path_factory.getbasetemp() / f"round-trip.{ending}"
+    rows = [dict(zip(["text", "label"][:width], row, strict=False)) for row in cells]
+    assert write_rows(path, rows) == len(rows)
+    assert read(path) == rows
+
+
+@pytest.mark.parametrize("ending", TABLES)
+def test_columns_that_are_empty_or_absent_at_first_are_kept(tmp_path, ending):
+    rows = [{"text": "early", "label": None}] * 1500 + [{"text": "late", "label": "x", "source": "y"}]
+    write_rows(tmp_path / f"a.{ending}", iter(rows))
+    written = read(tmp_path / f"a.{ending}")
+    assert (len(written), written[-1]) == (1501, rows[-1])
+
+
+def test_parquet_takes_the_type_that_holds_every_row(tmp_path, capsys):
+    early = {"number": 1, "ids": [], "nested": {"a": 1}, "mixed": 1, "flag": True}
+    late = {"number": 0.5, "ids": np.array([3]), "nested": {"b": "x"}, "mixed": "n/a", "flag": 0.5}
+    write_rows(tmp_path / "a.parquet", [early] * 1500 + [late])
+    assert pq.read_table(tmp_path / "a.parquet").to_pylist()[-2:] == [
+        {"number": 1.0, "ids": [], "nested": {"a": 1, "b": None}, "mixed": "1", "flag": "true"},
+        {"number": 0.5, "ids": [3], "nested": {"a": None, "b": "x"}, "mixed": "n/a", "flag": "0.5"},
+    ]
+    assert "wrote 'mixed', 'flag' as text" in capsys.readouterr().err
+
+
+def test_a_table_holds_lists_and_nested_values_as_json(tmp_path):
+    write_rows(tmp_path / "a.csv", [{"ids": [5], "nested": {"a": ["好"]}, "blob": b"\xff", "id": np.int64(2)}])
+    assert read(tmp_path / "a.csv") == [{"ids": "[5]", "nested": '{"a": ["好"]}', "blob": "base64:/w==", "id": "2"}]
+
+
+def test_a_generator_may_fill_one_dict_again_and_again(tmp_path):
+    def rows():
+        row = {}
+        for row["id"] in range(3):
+            yield row
+
+    write_rows(tmp_path / "a.jsonl", rows())
+    assert read(tmp_path / "a.jsonl") == [{"id": 0}, {"id": 1}, {"id": 2}]
+
+
+@pytest.mark.parametrize("ending", [*TABLES, "txt"])
+def test_no_rows_give_a_valid_file_that_has_none(tmp_path, ending):
+    assert write_rows(tmp_path / f"a.{ending}", []) == 0
+    with pytest.raises(TuneforkError, match=r"is empty|has no rows"):
+        open_table(tmp_path / f"a.{ending}")
+
+
+def test_gzip_follows_the_ending(tmp_path):
+    write_rows(tmp_path / "a.JSONL.gz", ROWS[:1])
+    assert json.loads(gzip.decompress((tmp_path / "a.JSONL.gz").read_bytes())) == ROWS[0]
+
+
+@pytest.mark.parametrize("ending", ["csv.gz", "parquet", "tfrecord"])
+@pytest.mark.parametrize("rows", [ROWS, pa.Table.from_pylist(ROWS).to_batches(3)], ids=["dicts", "batches"])
+def test_shards_are_even_and_keep_the_order(tmp_path, ending, rows):
+    write_rows(tmp_path / f"a.{ending}", rows, shards=3)
+    assert [len(read(tmp_path / f"a-0000{index}-of-00003.{ending}")) for index in range(3)] == [4, 3, 3]
+    assert read(tmp_path) == ROWS
+
+
+def test_shards_of_an_earlier_run_are_pointed_out(tmp_path, capsys):
+    write_rows(tmp_path / "a.jsonl", ROWS, shards=1)
+    write_rows(tmp_path / "a.jsonl", ROWS, shards=2)
+    assert "'a-00000-of-00001.jsonl'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("ending", TABLES)
+@pytest.mark.parametrize("schema", [None, pa.Table.from_pylist(ROWS).schema], ids=["found", "given"])
+def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path, ending, schema):
+    path = tmp_path / f"a.{ending}"
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt), open_writer(path, schema=schema) as writer:
+        writer.write(ROWS)
+        raise KeyboardInterrupt
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+@pytest.mark.parametrize(
+    "name, said",
+    [
+        ("in.csv", "also the input"),
+        ("link.csv", "also the input"),
+        ("in.csv/out.csv", "is a file"),
+        ("out.docx", "names no format"),
+        ("out.npy", "only read"),
+        ("out.xls", r"End the name with \.xlsx"),
+        ("out.parquet.gz", r"End the name with \.parquet"),
+    ],
+)
+def test_an_output_that_cannot_be_written_is_refused_early(tmp_path, name, said):
+    (tmp_path / "in.csv").touch()
+    (tmp_path / "link.csv").hardlink_to(tmp_path / "in.csv")
+    with pytest.raises(TuneforkError, match=said):
+        check_output(tmp_path / name, inputs=[tmp_path / "in.csv"])
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "json", "txt"])
+def test_converting_four_times_the_rows_holds_no_more_of_them(tmp_path, ending):
+    peaks = []
+    for count in (3_000, 3_000, 12_000):  # the first run pays for imports
+        write_rows(tmp_path / f"in.{ending}", ({"text": f"row {number} " + "word " * 60} for number in range(count)))
+        tracemalloc.start()
+        convert(tmp_path / f"in.{ending}", tmp_path / f"out.{ending}", shards=2)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.2 * peaks[1]
