@@ -25,6 +25,8 @@ OUT_TABLE = numba.int64[:, ::1]
 
 # numba tests a signed index for being negative, which stops a loop from being vectorised.
 unsigned = np.uint64
+# Widens a byte, and stops numba from compiling a function once for each constant that it is given.
+signed: Callable[[Any], Any] = np.int64
 
 
 def kernel(*arguments: Any) -> Callable[[F], F]:
@@ -41,4 +43,4 @@ def kernel(*arguments: Any) -> Callable[[F], F]:
 
 def step(function: F) -> F:
     """Mark a function that only kernels call. It is compiled with them, and not at all once they are cached."""
-    return numba.njit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    return numba.njit(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)

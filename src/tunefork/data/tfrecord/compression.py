@@ -10,7 +10,7 @@ import google_crc32c
 from tunefork.runtime.errors import TuneforkError
 
 HEADER_BYTES = 12
-BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**21
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 _COMPRESSED_BYTES = 2**16
 

@@ -112,7 +112,7 @@ def _fill_gaps(examples: Examples, column: Column, cells: pa.Array, records: Int
 def _check_not_misplaced(examples: Examples, column: Column) -> None:
     """A variable-length feature may be missing, so one that is sought in the wrong place would come back empty."""
     entries = examples.features.get((column.feature, not column.has_steps))
-    if entries is not None and column.is_declared:
+    if entries is not None and column.is_declared and examples.lists_of(entries)[0][:, wire.COUNT].any():
         found, shape = ("a plain feature", "[]") if column.has_steps else ("a feature list", "[][]")
         raise TuneforkError(
             f"{column.name!r} is {found} ({examples.block.place(entries[0, wire.RECORD])})",

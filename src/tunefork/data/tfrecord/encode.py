@@ -6,12 +6,13 @@ import pyarrow.compute as pc
 
 from tunefork.data.tfrecord import frames
 from tunefork.data.tfrecord.compiled import Ints
-from tunefork.data.tfrecord.protobuf import empty_where_null, field, join_columns, join_rows, varints
+from tunefork.data.tfrecord.protobuf import empty_where_null, join_columns, join_rows, nest, tag, varints
 from tunefork.data.tfrecord.spans import from_strings, is_utf8, offsets_of, to_strings
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
 
-_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
+_LIST_TAGS = {"text or bytes": [tag(1)], "floats": [tag(2), tag(1)], "integers": [tag(3), tag(1)]}
+"""Numbers are packed into one field of their list; strings have a field each."""
 _CONTEXT, _FEATURE_LISTS = 1, 2
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 _BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -65,13 +66,19 @@ class ExampleEncoder:
             )
         if not names:
             raise TuneforkError(f"row {first_row:,} has no columns", "A record needs at least one feature.")
-        sections: dict[int, list[pa.LargeBinaryArray]] = {}
         for name, column in zip(names, batch.columns, strict=True):
             if name not in self._features:
                 self._features[name] = _FeatureEncoder(name)
-            section, entries = self._features[name].encode(column, first_row + np.arange(len(batch)))
-            sections.setdefault(section, []).append(entries)
-        return join_columns(*(field(section, join_columns(*sections[section])) for section in sorted(sections)))
+            self._features[name].look_at(column)
+        # A null is a feature of no kind, which keeps its column's place. TensorFlow allows that only in an Example.
+        keep_nulls = not any(feature.has_steps for feature in self._features.values())
+        rows = first_row + np.arange(len(batch))
+        sections: dict[int, list[pa.LargeBinaryArray]] = {}
+        for name, column in zip(names, batch.columns, strict=True):
+            feature = self._features[name]
+            entries = feature.encode(_plain(column), rows, keep_nulls)
+            sections.setdefault(_FEATURE_LISTS if feature.has_steps else _CONTEXT, []).append(entries)
+        return join_columns(*(nest([tag(section)], join_columns(*sections[section])) for section in sorted(sections)))
 
     def finish(self) -> None:
         for feature in self._features.values():
@@ -81,37 +88,47 @@ class ExampleEncoder:
 class _FeatureEncoder:
     def __init__(self, name: str) -> None:
         self.name = name
-        self.key = field(1, pa.array([name.encode()], pa.large_binary()))[0]
+        key = nest([tag(1)], pa.array([name.encode()], pa.large_binary()))[0].as_py()
+        self.entry = [tag(1), key + tag(2)]
         self.holds = ""
+        self.has_untyped_lists = False
         self.has_steps = False
-        self.list_lengths: set[int] = set()
+        self.is_written = False
+        self.layout = ""
+        self.lists_are_single: bool | None = None
         self.binary_is_utf8: bool | None = None
         self.warned: set[str] = set()
 
-    def encode(self, column: pa.Array, rows: Ints) -> tuple[int, pa.LargeBinaryArray]:
-        """The section of the message that the column belongs in, and its map entry for each row."""
-        column = _plain(column)
-        self.has_steps |= _is_list(column.type) and _is_list(column.type.value_type)
-        if not self.has_steps:
-            return _CONTEXT, self._entries(self._features(column, rows))
-        steps, offsets = _unnest(column)
-        features = self._features(steps, np.repeat(rows, np.diff(offsets)))
-        return _FEATURE_LISTS, empty_where_null(column, self._entries(join_rows(field(1, features), offsets)))
+    def look_at(self, column: pa.Array) -> None:
+        kind = _plain(column[:0]).type
+        inner = kind.value_type if _is_list(kind) else kind
+        if not pa.types.is_null(inner):  # nulls and empty lists fit either
+            self.has_steps = _is_list(inner)
+
+    def encode(self, column: pa.Array, rows: Ints, keep_nulls: bool) -> pa.LargeBinaryArray:
+        """The column's map entry for each row."""
+        self.is_written |= keep_nulls or column.null_count < len(column)
+        if self.has_steps:
+            steps, offsets = _unnest(column)
+            features = self._features(steps, np.repeat(rows, np.diff(offsets)), [tag(1)])
+            entries = nest(self.entry, join_rows(features, offsets))
+        else:
+            entries = self._features(column, rows, self.entry)
+        return entries if keep_nulls else empty_where_null(column, entries)
 
     def finish(self) -> None:
-        if self.list_lengths == {1} and not self.has_steps:
+        if not self.is_written:
+            self._warn("is null in every row, so no record has it")
+        if self.lists_are_single and not self.has_steps:
             self._warn("has one value in every list, so without a schema it is read back as single values")
         if self.binary_is_utf8:
             self._warn("holds bytes that are all valid UTF-8, so without a schema it is read back as text")
 
-    def _entries(self, values: pa.LargeBinaryArray) -> pa.LargeBinaryArray:
-        return field(1, join_columns(self.key, field(2, values)))
-
-    def _features(self, cells: pa.Array, rows: Ints) -> pa.LargeBinaryArray:
-        """A `Feature` for each cell. A null becomes a feature of no kind, which TensorFlow takes as missing."""
+    def _features(self, cells: pa.Array, rows: Ints, within: list[bytes]) -> pa.LargeBinaryArray:
+        """A `Feature` for each cell, nested in these tags. A null has no kind."""
         values, offsets = _unnest(cells)
-        if _is_list(cells.type) and cells.null_count < len(cells):
-            self.list_lengths.update(pc.min_max(pc.list_value_length(cells)).as_py().values())
+        if _is_list(cells.type) and self.lists_are_single is not False and cells.null_count < len(cells):
+            self.lists_are_single = len(values) == len(cells) - cells.null_count and int(np.diff(offsets).max()) == 1
         if values.null_count:
             row = _row_of(values.is_null().to_numpy(zero_copy_only=False), rows, offsets)
             raise TuneforkError(
@@ -120,17 +137,24 @@ class _FeatureEncoder:
             )
         kind = values.type
         if pa.types.is_floating(kind):
-            number, holds = _FLOAT_LIST, "floats"
-            lists = field(1, to_strings(self._floats(values, rows, offsets).view(np.uint8), 4 * offsets))
-        elif pa.types.is_integer(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind):
-            number, holds = _INT64_LIST, "integers"
-            lists = field(1, varints(self._integers(values, rows, offsets), offsets))
+            holds = "floats"
+            lists = to_strings(self._floats(values, rows, offsets).view(np.uint8), 4 * offsets)
+        elif pa.types.is_null(kind):
+            self.has_untyped_lists |= not self.holds and cells.null_count < len(cells)
+            holds = self.holds or "integers"
+            lists = to_strings(np.empty(0, np.uint8), offsets)
+        elif pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+            holds = "integers"
+            lists = varints(self._integers(values, rows, offsets), offsets)
         else:
-            number, holds = _BYTES_LIST, "text or bytes"
-            lists = join_rows(field(1, self._strings(values)), offsets)
+            holds = "text or bytes"
+            lists = join_rows(nest([tag(1)], self._strings(values)), offsets)
         if len(values):
-            self._check_unchanged(holds + " in steps" * self.has_steps, rows[0])
-        return empty_where_null(cells, field(number, lists))
+            self._check_unchanged(holds, rows[0])
+        tags = _LIST_TAGS[holds]
+        if cells.null_count:
+            return nest(within, empty_where_null(cells, nest(tags, lists)))
+        return nest(within + tags, lists)
 
     def _integers(self, values: pa.Array, rows: Ints, offsets: Ints) -> Ints:
         if pa.types.is_boolean(values.type):
@@ -141,7 +165,7 @@ class _FeatureEncoder:
                 f" (column {self.name!r}, row {_row_of(too_large, rows, offsets):,})",
                 "Write the column as text, or write Parquet.",
             )
-        return values.cast(pa.int64()).to_numpy()
+        return values.to_numpy(zero_copy_only=False).astype(np.int64, copy=False)
 
     def _floats(self, values: pa.Array, rows: Ints, offsets: Ints) -> np.ndarray:
         exact = values.to_numpy()
@@ -176,12 +200,18 @@ class _FeatureEncoder:
         return values.cast(pa.large_string()).view(pa.large_binary())
 
     def _check_unchanged(self, holds: str, row: int) -> None:
-        if self.holds not in ("", holds):
+        layout = holds + " in steps" * self.has_steps
+        if self.layout not in ("", layout):
             raise TuneforkError(
-                f"the column {self.name!r} holds {self.holds} at first, but {holds} from row {row:,} on",
+                f"the column {self.name!r} holds {self.layout} at first, but {layout} from row {row:,} on",
                 "A feature must keep one kind to be read back. Give the column one type.",
             )
-        self.holds = holds
+        if self.has_untyped_lists and layout != "integers":
+            self._warn(
+                "began with empty lists that were written as lists of integers, since no value had shown their type.",
+                " TensorFlow may refuse those rows; give the rows as an Arrow table to set the type.",
+            )
+        self.holds, self.layout = holds, layout
 
     def _warn(self, change: str, example: str = "") -> None:
         if change not in self.warned:
@@ -201,6 +231,9 @@ def _plain(array: pa.Array) -> pa.Array:
 
 def _unnest(cells: pa.Array) -> tuple[pa.Array, Ints]:
     """The values of all cells and each cell's offset. A cell is a list, a single value, or null for none."""
+    if pa.types.is_list(cells.type) and len(cells) and not cells.null_count:
+        offsets = cells.offsets.to_numpy().astype(np.int64)
+        return _plain(cells.flatten()), offsets - offsets[0]
     if _is_list(cells.type):
         return _plain(cells.flatten()), offsets_of(pc.list_value_length(cells).fill_null(0).to_numpy())
     if not cells.null_count:

@@ -54,10 +54,7 @@ class Examples:
         keys, entries = keys[is_last], entries.take(order[is_last], axis=0)
         cuts = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1), len(keys)]
         spelled = names.dictionary.to_pylist()
-        return {
-            (spelled[keys[start] // 2], bool(keys[start] % 2)): entries[start:end]
-            for start, end in pairwise(cuts)
-        }
+        return {(spelled[keys[start] // 2], bool(keys[start] % 2)): entries[start:end] for start, end in pairwise(cuts)}
 
     def lists_of(self, entries: Ints) -> tuple[Ints, Ints]:
         """The lists that these entries hold, and the record that each is in."""
@@ -66,7 +63,9 @@ class Examples:
 
     def values_of(self, lists: Ints, kind: int) -> pa.Array:
         """The values of these lists, end to end. Each list must be of this kind or empty."""
-        runs = ranges(lists[:, wire.FIRST_RUN], lists[:, wire.END_RUN])
+        first = lists[:, wire.FIRST_RUN]
+        # An empty list of numbers may still have a run, which must not be taken for an empty string.
+        runs = ranges(first, np.where(lists[:, wire.COUNT], lists[:, wire.END_RUN], first))
         starts, ends = self.runs[runs, wire.START], self.runs[runs, wire.END]
         if kind == wire.INT64_LIST:
             values = np.empty(lists[:, wire.COUNT].sum(), np.int64)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from tunefork.data.tfrecord.compression import BLOCK_BYTES, WINDOW_BITS
+from tunefork.data.tfrecord.ahead import ahead
+from tunefork.data.tfrecord.compression import WINDOW_BITS
 from tunefork.data.tfrecord.compression import looks_like_tfrecord as looks_like_tfrecord
 from tunefork.runtime.errors import TuneforkError
 
@@ -15,6 +17,9 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from tunefork.data.tfrecord.schema import Schema
+
+_PART_BYTES = 2**22
+_BYTES_AROUND_A_CELL = 64
 
 
 def read_tfrecord(
@@ -46,13 +51,13 @@ def read_tfrecord(
     survey = Survey(schema, raw=raw)
     damage = Damage(skip_damaged, on_loss)
     if raw:
-        yield from map(decode_raw, read_records(paths, damage))
+        yield from map(decode_raw, ahead(read_records(paths, damage)))
         return
     if schema is None:
-        for examples in read_examples(paths, Damage(skip_damaged, quiet=True)):
+        for examples in ahead(read_examples(paths, Damage(skip_damaged, quiet=True))):
             survey.add(examples)
     columns = survey.columns()
-    for examples in read_examples(paths, damage):
+    for examples in ahead(read_examples(paths, damage)):
         if schema is not None:
             survey.add(examples)
         yield from decode(examples, columns)
@@ -75,19 +80,33 @@ class TFRecordWriter:
         self._deflater = zlib.compressobj(wbits=WINDOW_BITS[compression]) if compression else None
         self._encoder = RawEncoder() if raw else ExampleEncoder()
         self._rows = 0
+        # One part is checksummed, compressed and written while the next is encoded.
+        self._thread = ThreadPoolExecutor(1, "tunefork-tfrecord")
+        self._storing: Future[None] | None = None
 
     def write(self, batch: pa.RecordBatch) -> None:
-        from tunefork.data.tfrecord.encode import frame_records
-
-        rows = max(1, len(batch) * 4 * BLOCK_BYTES // max(1, batch.nbytes + 64 * len(batch) * batch.num_columns))
+        weight = batch.nbytes + _BYTES_AROUND_A_CELL * len(batch) * batch.num_columns
+        rows = max(1, len(batch) * _PART_BYTES // max(1, weight))
         for start in range(0, len(batch), rows):
-            part = batch.slice(start, rows)
-            framed = frame_records(self._encoder.encode(part, self._rows + 1), self._rows + 1)
-            self._file.write(self._deflater.compress(framed) if self._deflater else framed)
-            self._rows += len(part)
+            payloads = self._encoder.encode(batch.slice(start, rows), self._rows + 1)
+            self._wait()
+            self._storing = self._thread.submit(self._store, payloads, self._rows + 1)
+            self._rows += len(payloads)
 
     def close(self) -> None:
+        self._thread.shutdown()
+        self._wait()
         if self._deflater:
             self._file.write(self._deflater.flush())
             self._deflater = None
         self._encoder.finish()
+
+    def _wait(self) -> None:
+        if self._storing:
+            self._storing.result()
+
+    def _store(self, payloads: pa.LargeBinaryArray, first_row: int) -> None:
+        from tunefork.data.tfrecord.encode import frame_records
+
+        framed = frame_records(payloads, first_row)
+        self._file.write(self._deflater.compress(framed) if self._deflater else framed)

@@ -1,8 +1,25 @@
 """The frame around each record, compiled: 8 bytes of length, their checksum, the payload, its checksum."""
 
+from typing import Any
+
+import llvmlite.binding
+import llvmlite.ir
+import numba.extending
 import numpy as np
 
-from tunefork.data.tfrecord.compiled import BYTES, INT, INTS, OUT_BYTES, OUT_INTS, Bytes, Ints, kernel, step, unsigned
+from tunefork.data.tfrecord.compiled import (
+    BYTES,
+    INT,
+    INTS,
+    OUT_BYTES,
+    OUT_INTS,
+    Bytes,
+    Ints,
+    kernel,
+    signed,
+    step,
+    unsigned,
+)
 from tunefork.data.tfrecord.compression import HEADER_BYTES
 
 FRAME_BYTES = HEADER_BYTES + 4
@@ -25,11 +42,42 @@ def _crc32c_tables() -> np.ndarray:
 _TABLES = _crc32c_tables()
 
 
+def _has_crc_instruction() -> bool:
+    if numba.config.CPU_NAME or numba.config.CPU_FEATURES is not None:  # compiling for some other processor
+        return False
+    try:
+        features = llvmlite.binding.get_host_cpu_features()
+    except RuntimeError:
+        return False
+    return bool(features.get("sse4.2") and features.get("crc32"))
+
+
+@numba.extending.intrinsic
+def _crc_by_instruction(_: Any, crc: Any, word: Any) -> Any:
+    def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        kind = llvmlite.ir.FunctionType(arguments[0].type, [each.type for each in arguments])
+        return builder.call(builder.module.declare_intrinsic("llvm.x86.sse42.crc32.64.64", fnty=kind), arguments)
+
+    return INT(INT, INT), emit
+
+
+@step
+def _crc_by_tables(crc: int, word: int) -> int:
+    word ^= crc
+    crc = 0
+    for byte in range(8):
+        crc ^= _TABLES[7 - byte, word >> 8 * byte & 0xFF]
+    return crc
+
+
+_crc_of_word = _crc_by_instruction if _has_crc_instruction() else _crc_by_tables
+
+
 @step
 def _load32(data: Bytes, at: int) -> int:
     value = 0
     for byte in range(4):
-        value |= int(np.int64(data[unsigned(at + byte)])) << 8 * byte
+        value |= signed(data[unsigned(at + byte)]) << 8 * byte
     return value
 
 
@@ -43,10 +91,7 @@ def _store32(data: Bytes, at: int, value: int) -> None:
 def _checksum(data: Bytes, at: int, end: int) -> int:
     crc = 0xFFFFFFFF
     while at + 8 <= end:
-        word = (crc ^ _load32(data, at)) | _load32(data, at + 4) << 32
-        crc = 0
-        for byte in range(8):
-            crc ^= _TABLES[7 - byte, word >> 8 * byte & 0xFF]
+        crc = _crc_of_word(crc, _load32(data, at) | _load32(data, at + 4) << 32)
         at += 8
     for rest in range(at, end):
         crc = crc >> 8 ^ _TABLES[0, (crc ^ data[rest]) & 0xFF]

@@ -1,21 +1,42 @@
 """Build protobuf messages a column at a time: each function takes and returns one byte string a row."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tunefork.data.tfrecord.compiled import BYTES, INT, INTS, OUT_BYTES, OUT_INTS, Bytes, Ints, kernel, step, unsigned
-from tunefork.data.tfrecord.spans import from_strings, to_strings
+from tunefork.data.tfrecord.compiled import (
+    BYTES,
+    INTS,
+    OUT_BYTES,
+    OUT_INTS,
+    Bytes,
+    Ints,
+    kernel,
+    signed,
+    step,
+    unsigned,
+)
+from tunefork.data.tfrecord.spans import from_strings, offsets_of, to_strings
 
 _MAX_VARINT_BYTES = 10
 
 
-def field(number: int, contents: pa.LargeBinaryArray) -> pa.LargeBinaryArray:
-    """Each string as a length-delimited field."""
+def tag(number: int) -> bytes:
+    """What precedes the length of a length-delimited field."""
+    return bytes([number << 3 | 2])
+
+
+def nest(tags: Sequence[bytes], contents: pa.LargeBinaryArray) -> pa.LargeBinaryArray:
+    """Each string as a field within a field, the outermost first. A tag may have constant fields before it."""
     data, offsets = from_strings(contents)
-    out = np.empty(offsets[-1] - offsets[0] + (1 + _MAX_VARINT_BYTES) * len(contents), np.uint8)
+    tag_data = np.frombuffer(b"".join(tags), np.uint8)
+    tag_offsets = offsets_of(np.array([len(each) for each in tags]))
+    most_added = len(tag_data) + _MAX_VARINT_BYTES * len(tags)
+    out = np.empty(offsets[-1] - offsets[0] + most_added * len(contents), np.uint8)
     out_offsets = np.zeros(len(offsets), np.int64)
-    _write_fields(number << 3 | 2, data, offsets, out, out_offsets)
+    _write_fields(tag_data, tag_offsets, data, offsets, np.empty(len(tags), np.int64), out, out_offsets)
     return to_strings(out, out_offsets)
 
 
@@ -33,7 +54,9 @@ def join_rows(strings: pa.LargeBinaryArray, offsets: Ints) -> pa.LargeBinaryArra
     return to_strings(data, byte_offsets[offsets])
 
 
-def join_columns(*columns: pa.LargeBinaryArray | pa.LargeBinaryScalar) -> pa.LargeBinaryArray:
+def join_columns(*columns: pa.LargeBinaryArray) -> pa.LargeBinaryArray:
+    if len(columns) == 1:
+        return columns[0]
     return pc.binary_join_element_wise(*columns, pa.scalar(b"", pa.large_binary()))
 
 
@@ -58,25 +81,34 @@ def _write_varints(values: Ints, offsets: Ints, out: Bytes, out_offsets: Ints) -
         for index in range(offsets[row], offsets[row + 1]):
             value = values[unsigned(index)]
             if 0 <= value < 2**21:  # any token id, without a branch on its length
-                second, third = value >= 2**7, value >= 2**14
-                out[unsigned(at)] = value & 0x7F | second << 7
-                out[unsigned(at + 1)] = value >> 7 & 0x7F | third << 7
-                out[unsigned(at + 2)] = value >> 14
+                second, third = signed(value >= 2**7), signed(value >= 2**14)
+                word = value + (value & -(2**7)) + 2 * (value & -(2**14)) + (second << 7) + (third << 15)
+                for byte in range(4):  # becomes one store
+                    out[unsigned(at + byte)] = word >> 8 * byte & 0xFF
                 at += 1 + second + third
             else:
                 at = _write_varint(out, at, value)
         out_offsets[row + 1] = at
 
 
-@kernel(INT, BYTES, INTS, OUT_BYTES, OUT_INTS)
-def _write_fields(tag: int, data: Bytes, offsets: Ints, out: Bytes, out_offsets: Ints) -> None:
+@kernel(BYTES, INTS, BYTES, INTS, OUT_INTS, OUT_BYTES, OUT_INTS)
+def _write_fields(
+    tags: Bytes, tag_offsets: Ints, data: Bytes, offsets: Ints, lengths: Ints, out: Bytes, out_offsets: Ints
+) -> None:
     at = 0
     for row in range(len(offsets) - 1):
         start = offsets[row]
-        length = offsets[row + 1] - start
-        out[at] = tag
-        at = _write_varint(out, at + 1, length)
-        for byte in range(length):
+        length = inner_length = offsets[row + 1] - start
+        for level in range(len(lengths) - 1, -1, -1):
+            lengths[level] = length
+            varint_bytes = 1 + (length >= 2**7) + (length >= 2**14) + (length >= 2**21) + (length >= 2**28)
+            length += tag_offsets[level + 1] - tag_offsets[level] + varint_bytes
+        for level in range(len(lengths)):
+            for byte in range(tag_offsets[level], tag_offsets[level + 1]):
+                out[at] = tags[byte]
+                at += 1
+            at = _write_varint(out, at, lengths[level])
+        for byte in range(inner_length):
             out[unsigned(at + byte)] = data[unsigned(start + byte)]
-        at += length
+        at += inner_length
         out_offsets[row + 1] = at

@@ -76,7 +76,7 @@ class Damage:
 
 
 def read_blocks(paths: Sequence[Path], file: int, damage: Damage) -> Iterator[Block]:
-    """The sound records of `paths[file]`, about a megabyte at a time."""
+    """The sound records of `paths[file]`, a few megabytes at a time."""
     return _Scanner(paths, file, damage).blocks()
 
 

@@ -87,6 +87,8 @@ def _parse_default(column: Column, default: Any, spelled: str) -> pa.Scalar | No
         value = np.array(default, object)
         if column.values == pa.int64() and not all(isinstance(each, int | np.integer) for each in _leaves(default)):
             raise TypeError  # Arrow would cut 0.5 to 0
+        if (column.has_steps or column.shape is None) and not isinstance(default, list | tuple | np.ndarray):
+            raise TypeError  # or split "ab" into its letters
         if column.shape and not column.has_steps:
             value = np.broadcast_to(value, column.shape)
         return pa.scalar(value.tolist(), column.type)

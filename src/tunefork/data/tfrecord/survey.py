@@ -97,8 +97,10 @@ class Survey:
             # Messages that wrap Examples parse as one, but with whole serialised entries for names and no values.
             if spelled.startswith(b"\n") and b"\x12" in spelled and not feature.declared_kind:
                 raise not_examples(feature.first_place)
+            if not has_steps and not feature.places and (spelled, True) in self._features:
+                continue  # it only marks the rows that were written before the feature list's first value
             name = spelled.decode()
-            if has_steps and (spelled, False) in self._features:
+            if has_steps and (namesake := self._features.get((spelled, False))) and namesake.places:
                 while name in names:
                     name += "_steps"
                 names.add(name)

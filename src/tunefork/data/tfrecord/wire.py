@@ -20,6 +20,7 @@ from tunefork.data.tfrecord.compiled import (
     Bytes,
     Ints,
     kernel,
+    signed,
     step,
     unsigned,
 )
@@ -36,6 +37,7 @@ _VARINT, _FIXED64, _DELIMITED, _GROUP, _GROUP_END, _FIXED32 = range(6)
 _FIELD_1, _FIELD_2, _FIELD_3 = (number << 3 | _DELIMITED for number in (1, 2, 3))
 _ONE_INT, _ONE_FLOAT = 1 << 3 | _VARINT, 1 << 3 | _FIXED32
 _MALFORMED = -1
+_EACH_BYTE = 0x0101010101010101
 
 
 @step
@@ -76,16 +78,27 @@ def _field(data: Bytes, at: int, end: int) -> tuple[int, int, int]:
 
 @step
 def _count_varints(data: Bytes, start: int, end: int) -> int:
-    count = 0
-    for at in range(start, end):
-        count += data[unsigned(at)] < 0x80
-    overlong = False
-    for at in range(start, end - 9):
-        continued = data[unsigned(at)]
-        for ahead in range(1, 10):
-            continued = np.uint8(continued & data[unsigned(at + ahead)])
-        overlong |= continued >= 0x80
-    return _MALFORMED if overlong or (end > start and data[end - 1] >= 0x80) else count
+    """Count the bytes that end a varint, eight at a time, and check that none is unfinished or over ten bytes long."""
+    count = long_stretches = 0
+    at = start
+    while at + 8 <= end:
+        word = 0
+        for byte in range(8):
+            word |= signed(data[unsigned(at + byte)]) << 8 * byte
+        last_bytes = ~word >> 7 & _EACH_BYTE
+        count += signed(unsigned(last_bytes) * unsigned(_EACH_BYTE) >> unsigned(56))
+        long_stretches += (last_bytes & 0xFFFFFFFF == 0) + (last_bytes >> 32 == 0)
+        at += 8
+    if long_stretches:  # four bytes with no end among them are rare enough to go over everything again
+        count, at = 0, start
+    unfinished = 0
+    for rest in range(at, end):
+        is_last = data[unsigned(rest)] < 0x80
+        count += is_last
+        unfinished = (unfinished + 1) * (not is_last)
+        if unfinished == 10:
+            return _MALFORMED
+    return _MALFORMED if end > start and data[end - 1] >= 0x80 else count
 
 
 @step
@@ -97,7 +110,7 @@ def _new_row(table: Ints, used: Ints, which: int) -> int:
 
 @step
 def _new_list(lists: Ints, used: Ints) -> int:
-    row = _new_row(lists, used, np.int64(LISTS))
+    row = _new_row(lists, used, signed(LISTS))
     lists[row, KIND], lists[row, COUNT] = NO_KIND, 0
     lists[row, FIRST_RUN] = lists[row, END_RUN] = used[RUNS]
     return row
@@ -128,7 +141,7 @@ def _read_feature(data: Bytes, at: int, end: int, row: int, lists: Ints, runs: I
                 continue
             if count == _MALFORMED:
                 return False
-            run = _new_row(runs, used, np.int64(RUNS))
+            run = _new_row(runs, used, signed(RUNS))
             runs[run, START], runs[run, END] = start, inner
             lists[row, COUNT] += count
         lists[row, END_RUN] = used[RUNS]
@@ -171,7 +184,7 @@ def parse(data: Bytes, starts: Ints, ends: Ints, entries: Ints, lists: Ints, run
                 tag, start, inner = _field(data, inner, at)
                 sound = tag != _MALFORMED
                 if tag == _FIELD_1:
-                    entry = entries[_new_row(entries, used, np.int64(ENTRIES))]
+                    entry = entries[_new_row(entries, used, signed(ENTRIES))]
                     entry[RECORD], entry[HAS_STEPS] = record, section == _FIELD_2
                     sound = _read_entry(data, start, inner, entry, lists, runs, used)
         ok[record] = sound
@@ -183,7 +196,7 @@ def read_varints(data: Bytes, starts: Ints, ends: Ints, out: Ints) -> None:
     count = value = shift = 0
     for run in range(len(starts)):
         for at in range(starts[run], ends[run]):
-            byte = np.int8(data[unsigned(at)])
+            byte = signed(np.int8(data[unsigned(at)]))
             value |= (byte & 0x7F) << shift
             out[unsigned(count)] = value
             goes_on = byte >> 7  # all ones or all zeros
