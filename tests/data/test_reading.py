@@ -134,10 +134,21 @@ def test_a_cut_parquet_file_is_refused(tmp_path, table_of):
         table_of("b.parquet", (tmp_path / "a.parquet").read_bytes()[:-20])
 
 
+def test_damaged_text_in_a_parquet_file_is_refused(tmp_path, rows_of):
+    pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "a.parquet", compression="none", write_statistics=False)
+    with pytest.raises(TuneforkError, match="as Parquet"):
+        rows_of("b.parquet", (tmp_path / "a.parquet").read_bytes().replace(b"dull", b"d\xffll"))
+
+
 def test_what_is_assumed_is_said_once(table_of, capsys):
     table = table_of("a.csv", "1,très bon\n0,nul\n".encode("cp1252"))
     assert table.head == list(table.rows()) == list(table.rows())
     assert len(capsys.readouterr().err.splitlines()) == 2
+
+
+def test_an_option_that_does_not_apply_is_not_dropped_in_silence(table_of, capsys):
+    table_of("a.csv", CSV, sheet="Data", separator=",")
+    assert capsys.readouterr().err.endswith("a.csv: --sheet does not apply to the format csv.\n")
 
 
 def test_damaged_records_are_counted_in_each_pass(tmp_path):

@@ -111,6 +111,7 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path, end
         ("out.docx", "names no format"),
         ("out.npy", "only read"),
         ("out.xls", r"End the name with \.xlsx"),
+        ("out.csv.xz", r"End the name with \.csv"),
         ("out.parquet.gz", r"End the name with \.parquet"),
     ],
 )

@@ -2,7 +2,9 @@
 
 import datetime
 import re
+from array import array
 from collections.abc import Iterable, Iterator
+from itertools import accumulate, chain
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -60,13 +62,13 @@ def as_batch(chunk: Chunk) -> pa.RecordBatch:
     """The chunk in Arrow, with the types that its own values have."""
     if not isinstance(chunk, list):
         return chunk
-    names = list({name: None for row in chunk for name in row})
+    names = list(dict.fromkeys(chain.from_iterable(chunk)))
     fields, arrays = [], []
     for name in names:
         values = [row.get(name) for row in chunk]
-        array = _natural_array(values)
-        arrays.append(_text_array(values) if array is None else array)
-        fields.append(pa.field(name, arrays[-1].type, metadata=MIXED if array is None else None))
+        natural = _natural_array(values)
+        arrays.append(_text_array(values) if natural is None else natural)
+        fields.append(pa.field(name, arrays[-1].type, metadata=MIXED if natural is None else None))
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
 
 
@@ -125,6 +127,8 @@ def _natural_array(values: list[Any]) -> pa.Array | None:
     kinds = set(map(type, values))
     if any(pair <= kinds for pair in _LOOKALIKES):
         return None
+    if kinds == {list} and (ids := _integer_lists(values)) is not None:
+        return ids
     try:
         return pa.array(values)
     except _UNFIT:
@@ -133,6 +137,20 @@ def _natural_array(values: list[Any]) -> pa.Array | None:
         return pa.array(_without_arrays(values))
     except _UNFIT:
         return None
+
+
+def _integer_lists(lists: list[list[Any]]) -> pa.Array | None:
+    """Rows of token ids, twice as fast as Arrow, which would look at every number twice. None for other lists."""
+    if not lists[0] or type(lists[0][0]) is not int:
+        return None
+    integers = array("q")
+    try:
+        for row in lists:
+            integers.fromlist(row)
+    except (TypeError, OverflowError):
+        return None
+    values = pa.Array.from_buffers(pa.int64(), len(integers), [None, pa.py_buffer(integers)])
+    return pa.ListArray.from_arrays(pa.array([0, *accumulate(map(len, lists))], pa.int32()), values)
 
 
 def _without_arrays(values: list[Any]) -> list[Any]:
@@ -165,6 +183,8 @@ def _column(chunk: Chunk, field: pa.Field) -> pa.Array:
         values = chunk[field.name].to_pylist()
     if field.metadata == MIXED:
         return _text_array(values)
+    if (natural := _natural_array(values)) is not None and natural.type == field.type:
+        return natural
     try:
         return pa.array(values, field.type)
     except _UNFIT:

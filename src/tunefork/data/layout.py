@@ -20,7 +20,7 @@ Grid: TypeAlias = Iterable[tuple[int, Sequence[Any]]]
 
 TOP_ROWS = 200
 MOST_TITLE_ROWS = 20
-_PROSE = re.compile(r"[.!?]$|[，。！？]|(\S+\s+){4}\S|.{50}|[\u3040-\u9fff]{9}|^\[.*\]$")
+_PROSE = re.compile(r"[.!?]$|[，。！？]|(\S+\s+){4}\S|.{50}|[\u3040-\u9fff]{7}|^\[.*\]$")
 _TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
 
 

@@ -1,6 +1,7 @@
 """Rows from objects in memory: lists, dicts of columns, pandas, `datasets`, Arrow, NumPy and tensors."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from itertools import chain
 from numbers import Number
 from typing import Any
 
@@ -18,6 +19,8 @@ def object_chunks(source: Any, tally: Tally, name: str = "the data") -> Iterator
     """Neither pandas nor `datasets` is imported: their objects are known by their methods."""
     if isinstance(source, pa.RecordBatch | pa.Table):
         return (batch for batch in pa.table(source).to_batches(max_chunksize=8 * CHUNK_ROWS))
+    if isinstance(source, list) and _are_rows_already(source):
+        return (source[start : start + CHUNK_ROWS] for start in range(0, len(source), CHUNK_ROWS))
     if isinstance(source, Mapping):
         return item_chunks(rows_of_columns(source, name), tally, name)
     if hasattr(source, "with_format") and hasattr(source, "iter"):
@@ -75,6 +78,10 @@ def is_flat(values: Any) -> bool:
     if isinstance(values, list | tuple):
         return bool(values) and isinstance(values[0], Number)
     return getattr(values, "ndim", 0) == 1 and is_flat(values[:1].tolist())
+
+
+def _are_rows_already(items: list[Any]) -> bool:
+    return set(map(type, items)) == {dict} and all(items) and set(map(type, chain.from_iterable(items))) == {str}
 
 
 def _row_of(item: Any, name: str, number: int) -> Row:

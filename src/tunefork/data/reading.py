@@ -14,7 +14,7 @@ from tunefork.data.objects import object_chunks
 from tunefork.data.options import ReadOptions
 from tunefork.data.source import Source
 from tunefork.data.table import Findings, Part, Table
-from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.errors import TuneforkError, flag, listing
 
 __all__ = ["Table", "open_table", "read_batches"]
 
@@ -81,6 +81,9 @@ def _open_files(name: str, paths: list[Path], options: ReadOptions) -> Table:
         names = parts[0].schema.names if findings.header else []
         only_header = f"It holds only the column names {listing(names)}. If they are data, give --no-header."
         raise TuneforkError(f"{name} has no rows", only_header if names else "It is empty, or has only empty rows.")
+    for option in ("encoding", "separator", "header", "sheet"):
+        if getattr(options, option) is not None and getattr(findings, option) is None:
+            findings.note(name, f"{flag(option)} does not apply to the format {format.name}.")
     table = Table(name, paths, parts, findings)
     _check_columns_agree(table, {source.name: part for source, part in zip(sources, parts, strict=False)})
     return table

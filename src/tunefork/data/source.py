@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TextIO
 
@@ -21,7 +21,7 @@ SAMPLE_CHARACTERS = 1 << 17
 _NAME_ENCODING = "Name the right one with --encoding, such as gb18030, cp1252 or utf-16."
 
 
-@dataclass
+@dataclass(eq=False)
 class Source:
     path: Path
     name: str
@@ -37,13 +37,10 @@ class Source:
         with open_bytes(self.path) as file:
             return file.read(4096)
 
-    @cached_property
+    @property
     def sample(self) -> list[str]:
         """The first lines, with their ends. They are whole, unless the very first is too long."""
-        with self.open_text() as file:
-            text = file.read(SAMPLE_CHARACTERS)
-        lines = io.StringIO(text, newline="").readlines()
-        return lines[:-1] if len(text) == SAMPLE_CHARACTERS and len(lines) > 1 else lines
+        return _first_lines(self)
 
     @cached_property
     def zip_members(self) -> list[str]:
@@ -112,6 +109,14 @@ class Source:
                 return next((number for number, line in enumerate(text, 1) if "\ufffd" in line), 1)
             except UnicodeError:  # UTF-16 without its mark
                 return 1
+
+
+@lru_cache(maxsize=1)  # a sample kept for each shard would add up
+def _first_lines(source: Source) -> list[str]:
+    with source.open_text() as file:
+        text = file.read(SAMPLE_CHARACTERS)
+    lines = io.StringIO(text, newline="").readlines()
+    return lines[:-1] if len(text) == SAMPLE_CHARACTERS and len(lines) > 1 else lines
 
 
 def _known_encoding(name: str) -> str:

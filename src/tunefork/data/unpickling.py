@@ -12,7 +12,7 @@ import pickle
 import re
 import zipfile
 from collections.abc import Callable
-from functools import partial
+from operator import index
 from typing import IO, Any
 
 import numpy as np
@@ -77,7 +77,7 @@ class _Array(_StandIn):
     def unwrap(self) -> Any:
         _, shape, dtype, is_fortran, content = self.state
         if dtype.real().hasobject:
-            values = np.fromiter(content, dtype=object, count=len(list(content)))
+            values = np.fromiter(content, dtype=object, count=len(content))
             return values.reshape(shape)
         return _from_buffer(content, dtype, shape, "F" if is_fortran else "C")
 
@@ -94,18 +94,17 @@ class _Storage(_StandIn):
 class _Tensor(_StandIn):
     def unwrap(self) -> Any:
         storage, offset, shape, strides, *rest = self.arguments
-        dtype = np.dtype(_code(rest[2] if len(rest) > 2 and isinstance(rest[2], str) else storage.arguments[0]))
-        content = bytes(memoryview(storage.content)) if type(storage.content) is not bytes else storage.content
-        if math.prod(map(int, shape)) > max(len(content), _MOST_REPEATED) or min([offset, *shape, *strides]) < 0:
-            raise pickle.UnpicklingError("a tensor claims more values than the file holds")
+        offset, shape, strides = index(offset), [*map(index, shape)], [*map(index, strides)]
+        named_type = rest[2] if len(rest) > 2 and isinstance(rest[2], str) else storage.arguments[0]
+        values = np.frombuffer(storage.content, _code(named_type))
         if 0 in shape:
-            return np.empty(shape, dtype)
-        if (
-            offset + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
-            >= len(content) // dtype.itemsize
-        ):
+            return np.empty(shape, values.dtype)
+        last = offset + sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+        too_many = math.prod(shape) > max(len(values), _MOST_REPEATED)  # a stride of 0 repeats values at no cost
+        if too_many or last >= len(values) or min([offset, *shape, *strides]) < 0:
             raise pickle.UnpicklingError("a tensor claims more values than the file holds")
-        return np.ndarray(shape, dtype, content, offset * dtype.itemsize, [step * dtype.itemsize for step in strides])
+        steps = [step * values.itemsize for step in strides]
+        return np.ndarray(shape, values.dtype, values, offset * values.itemsize, steps)
 
 
 class _Tokenized(_StandIn):
@@ -137,7 +136,8 @@ def _from_buffer(content: Any, dtype: _Dtype, shape: Any, order: Any) -> Any:
 
 def _load_old_torch(stream: IO[bytes]) -> Any:
     """After its magic number: a version, the system, the object, the keys of its storages, and their bytes."""
-    _Unpickler(stream).load(), _Unpickler(stream).load()
+    for _ in ("version", "system"):
+        _Unpickler(stream).load()
     unpickler = _Unpickler(stream)
     loaded = unpickler.load()
     for key in _Unpickler(stream).load():
@@ -187,7 +187,7 @@ class _Unpickler(pickle.Unpickler):
             raise ForbiddenName(f"{module}.{name}")
         stand_in = _STAND_INS[full_name]
         # A pickle can set attributes on a function, so it gets a wrapper to throw away. The classes refuse that.
-        return stand_in if isinstance(stand_in, type) else partial(lambda *arguments: stand_in(*arguments))
+        return stand_in if isinstance(stand_in, type) else lambda *arguments: stand_in(*arguments)
 
     def persistent_load(self, reference: Any) -> _Storage:
         _, code, key, *_ = reference

@@ -81,9 +81,7 @@ def check_output(
             f"cannot write {path}: " + (f"{chosen.name} is only read" if chosen else "its ending names no format"),
             f"End the name with one of {listing(format.endings[0] for format in FORMATS if format.write)}.",
         )
-    if path.suffix.lower() in (".bz2", ".xz", ".xls", ".xlsm", ".xlsb", ".ods") or (
-        _is_gzip(path) and chosen.compresses
-    ):
+    if path.suffix.lower() in (".bz2", ".xz", *chosen.never_written_as):
         raise TuneforkError(f"cannot write {path} as {path.suffix}", f"End the name with {chosen.endings[0]}.")
     return chosen
 
@@ -157,13 +155,9 @@ def _open_file(format: Format, partial: Path, path: Path, schema: pa.Schema) -> 
         note(f"{path}: in {listing(binary)}, bytes that are not UTF-8 are written as 'base64:...'.")
     with ExitStack() as stack:
         file: BinaryIO = stack.enter_context(partial.open("wb"))
-        if _is_gzip(path):  # with no name or time inside, the same rows give the same bytes
+        if path.suffix.lower() in (".gz", ".gzip"):  # with no name or time inside, the same rows give the same bytes
             file = cast(BinaryIO, stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)))
         yield stack.enter_context(cast(Any, format.write)(Target(file, path, schema)))
-
-
-def _is_gzip(path: Path) -> bool:
-    return path.suffix.lower() in (".gz", ".gzip")
 
 
 def _identity(path: Path) -> object:

@@ -42,8 +42,8 @@ class Format:
     """A format that is not text is known by its content, whatever the file's ending."""
     needs_columns: bool = True
     """Whether its writer must know every column before the first row."""
-    compresses: bool = False
-    """Whether it is compressed already, so that programs would not expect gzip around it."""
+    never_written_as: tuple[str, ...] = (".zlib",)
+    """Endings that promise something that the writer does not give."""
 
 
 @contextmanager

@@ -200,8 +200,7 @@ def write(target: Target, separator: str) -> Iterator[Write]:
     # Without a byte-order mark, Excel reads the file in the computer's own code page.
     with text_into(target.file, "utf-8-sig") as text:
         # In a single column, only quotes tell a semicolon or a tab from a separator.
-        quoting = csv.QUOTE_ALL if len(names) == 1 else csv.QUOTE_MINIMAL
-        writer = csv.writer(text, delimiter=separator, quoting=quoting)
+        writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL if len(names) == 1 else csv.QUOTE_MINIMAL)
 
         def write_chunk(chunk: Chunk) -> None:
             writer.writerows([_guarded(spelled(row.get(name))) for name in names] for row in as_rows(chunk))

@@ -170,5 +170,5 @@ EXCEL = Format(
     write,
     _is_workbook,
     is_text=False,
-    compresses=True,
+    never_written_as=(".xlsm", ".xlsb", ".xls", ".ods", ".gz", ".gzip", ".zlib"),
 )

@@ -23,7 +23,7 @@ def read_parquet(source: Source) -> Part:
         with _refusing(source, "Parquet"), open_bytes(source.path) as file:
             parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             for group in range(parquet.num_row_groups):  # one reader for all groups would keep what it has read
-                yield from parquet.iter_batches(4 * CHUNK_ROWS, row_groups=[group], use_threads=False)
+                yield from map(_checked, parquet.iter_batches(4 * CHUNK_ROWS, [group], use_threads=False))
 
     with _refusing(source, "Parquet"), open_bytes(source.path) as file:
         parquet = pq.ParquetFile(file)
@@ -38,11 +38,15 @@ def read_arrow(source: Source) -> Part:
                 batches = map(reader.get_batch, range(reader.num_record_batches))
             else:
                 batches = pa.ipc.open_stream(file)
-            for batch in batches:
-                batch.validate(full=True)  # Arrow trusts the offsets in a file
-                yield batch
+            yield from map(_checked, batches)
 
     return Part.surveyed(chunks)
+
+
+def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow trusts a file's offsets, and that its text is UTF-8."""
+    batch.validate(full=True)
+    return batch
 
 
 @contextmanager
@@ -77,8 +81,9 @@ def write_parquet(target: Target) -> Iterator[Write]:
             write_group()
 
     note_mixed_columns(target.path, target.schema)
+    unmarked = pa.schema([field.remove_metadata() for field in target.schema], target.schema.metadata)
     try:
-        with pq.ParquetWriter(target.file, target.schema, compression="zstd") as writer:
+        with pq.ParquetWriter(target.file, unmarked, compression="zstd") as writer:
             yield write_chunk
             write_group()
     except pa.ArrowNotImplementedError as error:
@@ -92,7 +97,7 @@ PARQUET = Format(
     write_parquet,
     lambda source: source.start.startswith(b"PAR1\x15"),
     is_text=False,
-    compresses=True,
+    never_written_as=(".gz", ".gzip", ".zlib"),
 )
 ARROW = Format(
     "arrow",

@@ -45,8 +45,10 @@ def read_shards(sources: Sequence[Source]) -> Part:
             yield first
         already_read = bool(begun)
         batches, losses = begun.pop() if begun else start()
-        yield from islice(batches, 0 if already_read else 1, None)
-        tally.damaged += sum(losses)
+        for batch in islice(batches, 0 if already_read else 1, None):
+            tally.damaged = sum(losses)
+            yield batch
+        tally.damaged = sum(losses)
 
     return Part(pa.schema([]) if first is None else first.schema, chunks, has_rows=first is not None)
 
@@ -76,5 +78,6 @@ TFRECORD = Format(
     read_shards=read_shards,
     is_text=False,
     needs_columns=False,
+    never_written_as=(),
 )
 RAW_TFRECORD = replace(TFRECORD, write=partial(write, raw=True))
