@@ -93,7 +93,7 @@ def compare_reading(table, folder, compression, rounds):
 
 
 def example_by_constructors(number, ids):
-    """As TensorFlow's tutorial builds it."""
+    """The usual way."""
     feature = {
         "i": tf.train.Feature(int64_list=tf.train.Int64List(value=[number])),
         "data": tf.train.Feature(int64_list=tf.train.Int64List(value=ids)),
