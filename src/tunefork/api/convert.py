@@ -63,6 +63,8 @@ def convert(
     if to is None and format is not None and _describes_output(format, data, Path(out)):
         to, format = format, None
     written = check_output(out, to, shards=shards)
+    if text is not None and tokenizer is None and written.name != "text":
+        raise TuneforkError("--text is for --tokenizer, or for writing a .txt file", "Other formats keep every column.")
     table = open_table(data, settings(ReadOptions, locals()))
     check_output(out, to, table.paths, shards=shards)
 
@@ -73,10 +75,8 @@ def convert(
         column = str(find_column(table, "text", text))
         tokenizing = Tokenizing(load_tokenizer(tokenizer), column, pack)
         chunks, schema = tokenizing.apply(chunks), tokenizing.schema(table.schema)
-    elif written.name == "text" and len(table.columns) > 1 and text is not None:
-        schema = text_schema([str(find_column(table, "text", text))])
     elif text is not None:
-        find_column(table, "text", text)
+        schema = text_schema([str(find_column(table, "text", text))])
 
     with open_writer(out, to, table.paths, shards=shards, schema=schema) as writer, progress("Converting") as advance:
         for chunk in chunks:

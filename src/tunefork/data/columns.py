@@ -7,17 +7,16 @@ from typing import Any, Literal, TypeAlias
 from tunefork.data.labels import label_key
 from tunefork.data.names import USUAL_NAMES, name_key
 from tunefork.data.table import Table
-from tunefork.data.token_ids import COMPANIONS, parse_ids
+from tunefork.data.token_ids import COMPANIONS, are_ids
 from tunefork.data.values import NUMBER, text_of
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
 
-__all__ = ["find_column", "text_of"]
+__all__ = ["find_column", "named_column", "text_of"]
 
 Role: TypeAlias = Literal["text", "label", "ids"]
 
 _HELD = {"text": "the text", "label": "the labels", "ids": "the token ids"}
 _SENTENCE = re.compile(r"\w\W*\s\W*\w|[\u0e00-\u0e7f\u3040-\u9fff]{3}")
-_ONE_NUMBER = re.compile(r"-?\d+([ ,]\d{3}){0,2}([.,]\d+)?")  # such as 4,5 or 12 500
 _LONGEST_LABEL = 40
 
 
@@ -35,13 +34,13 @@ def find_column(
     the column is `required` and None if not.
     """
     if named is not None:
-        return _named_column(table, role, str(named))
+        return named_column(table, role, str(named))
     free = [column for column in table.columns if column not in besides]
     by_name = ([column for column in free if name_key(column) in names.split()] for names in USUAL_NAMES[role])
     suited = next(filter(None, by_name), None)
     if suited is None:
         suited = _by_content(table, role, free)
-        if len(suited) == 1 and (len(table.columns) > 1 or role == "ids"):
+        if len(suited) == 1 and len(table.columns) > 1:
             table.findings.note(table.name, f"took {suited[0]!r} for {_HELD[role]}. {flag(role)} picks another column.")
     if len(suited) == 1:
         return suited[0]
@@ -55,7 +54,8 @@ def find_column(
     )
 
 
-def _named_column(table: Table, role: Role, named: str) -> str:
+def named_column(table: Table, option: str, named: str) -> str:
+    """The column that the user gave to `option`, by its name in any letter case or by its position from 1."""
     if named in table.columns:
         return named
     alike = [column for column in table.columns if name_key(column) == name_key(named)]
@@ -64,7 +64,7 @@ def _named_column(table: Table, role: Role, named: str) -> str:
     if named.isdecimal() and len(named) < 10 and 1 <= int(named) <= len(table.columns):
         return table.columns[int(named) - 1]
     raise TuneforkError(
-        f"{table.name} has no column {named!r} ({flag(role)})",
+        f"{table.name} has no column {named!r} ({flag(option)})",
         f"Its columns are {listing(table.columns)}.",
         did_you_mean(named, table.columns) or f"Give one of these, or a position from 1 to {len(table.columns)}.",
     )
@@ -72,8 +72,7 @@ def _named_column(table: Table, role: Role, named: str) -> str:
 
 def _by_content(table: Table, role: Role, columns: list[str]) -> list[str]:
     others = " ".join(" ".join(names) for other, names in USUAL_NAMES.items() if other != role).split()
-    if role == "ids":  # a file of ids alone is read as lines of text
-        others = [*(name for name in others if len(table.columns) > 1), *COMPANIONS]
+    others += COMPANIONS
     samples = {
         column: [row[column] for row in table.head if text_of(row[column]).strip()]
         for column in columns
@@ -109,13 +108,6 @@ def _are_labels(values: list[Any]) -> bool:
     return repeated and not fractions and not several_in_a_cell and max(map(len, keys)) <= _LONGEST_LABEL
 
 
-def _are_ids(values: list[Any]) -> bool:
-    if all(_ONE_NUMBER.fullmatch(text) for text in _texts(values)):
-        return False
-    rows = [parse_ids(value) for value in values]
-    return None not in rows and _most([len(row or ()) > 1 for row in rows]) and max(max(row or [0]) for row in rows) > 1
-
-
 def _texts(values: list[Any]) -> list[str]:
     return [text_of(value)[:200].strip() for value in values]
 
@@ -128,5 +120,5 @@ def _most(truths: list[bool]) -> bool:
 _TESTS: dict[str, list[Callable[[list[Any]], bool]]] = {
     "text": [_are_varied_sentences, _are_sentences],
     "label": [_are_labels],
-    "ids": [_are_ids],
+    "ids": [are_ids],
 }

@@ -12,6 +12,7 @@ MASKS = ("attention_mask", "input_mask")
 TYPES = ("token_type_ids", "segment_ids")
 COMPANIONS = (*MASKS, *TYPES)
 
+_ONE_NUMBER = re.compile(r"-?\d+([ ,]\d{3}){0,2}([.,]\d+)?")  # such as 4,5 or 12 500
 _WRITTEN_ID = re.compile(r"(-?[0-9]{1,18})(?:\.0*)?")
 
 
@@ -56,6 +57,15 @@ def parse_ids(value: Any) -> list[int] | None:
     words = text_of(value).strip().lstrip("[(").rstrip("])").replace(",", " ").split()
     found = [int(match[1]) for word in words if (match := _WRITTEN_ID.fullmatch(word))]
     return found if len(found) == len(words) else None
+
+
+def are_ids(values: list[Any]) -> bool:
+    """Whether a column holds rows of token ids, and not single numbers or masks."""
+    if all(_ONE_NUMBER.fullmatch(text_of(value).strip()) for value in values):
+        return False
+    rows = [row for value in values if (row := parse_ids(value)) is not None]
+    mostly_lists = 2 * sum(len(row) > 1 for row in rows) >= len(rows) == len(values)
+    return mostly_lists and any(token > 1 for row in rows for token in row)
 
 
 def _integers(row: Mapping[str, Any], column: str, place: str) -> list[int]:

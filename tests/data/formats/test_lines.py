@@ -12,13 +12,19 @@ from tunefork import TuneforkError, write_rows
         ["The film is fine", "The film is long", "The end"],
         ['"Quoted," he said', '"So" what'],
         ["[Music] hello", "{braces} too"],
-        ["101 7 102", "101 8 9 102", "101 5 102"],
+        ["1984", "2001"],
         ["def f():", "\treturn 1", "\treturn 2"],
         [" = A heading =", "one\u2028row\x0cstill"],
     ],
 )
 def test_lines_of_text_are_neither_a_table_nor_labelled(rows_of, lines):
     assert rows_of("a.txt", "\n".join(lines)) == [{"text": line} for line in lines]
+
+
+def test_lines_of_integers_are_token_ids_unless_they_are_said_to_be_text(rows_of):
+    content = "0 7 2\n0 8 9 2\n0 5 2\n"
+    assert rows_of("a.txt", content)[1] == {"input_ids": "0 8 9 2"}
+    assert rows_of("a.txt", content, format="text")[1] == {"text": "0 8 9 2"}
 
 
 def test_empty_lines_are_skipped_and_counted_anew_in_each_pass(table_of):

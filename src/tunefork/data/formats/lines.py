@@ -6,9 +6,10 @@ from contextlib import contextmanager
 
 from tunefork.data.chunks import Chunk, Row, as_rows, in_chunks, text_schema
 from tunefork.data.formats.base import Format, Target, Write, text_into
-from tunefork.data.names import LABEL, TEXT, USUAL_NAMES, name_key
+from tunefork.data.names import IDS, LABEL, TEXT, USUAL_NAMES, name_key
 from tunefork.data.source import Source
-from tunefork.data.table import Part, Tally
+from tunefork.data.table import HEAD_ROWS, Part, Tally
+from tunefork.data.token_ids import are_ids
 from tunefork.data.values import text_of
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.progress import note
@@ -21,10 +22,15 @@ _ANY_WORD = re.compile(r"(\S+)\s*(.*)", re.DOTALL)
 
 
 def read_text(source: Source) -> Part:
-    def chunks(tally: Tally) -> Iterator[Chunk]:
-        return in_chunks({TEXT: line} for _, line in _lines(source, tally))
+    column = TEXT
+    if not source.options.format and are_ids([line for line in source.sample[:HEAD_ROWS] if line.strip()]):
+        source.note("read each line as token ids. If the numbers are text, give --format text.")
+        column = IDS
 
-    return Part(text_schema([TEXT]), chunks, has_rows=any(_lines(source, Tally())))
+    def chunks(tally: Tally) -> Iterator[Chunk]:
+        return in_chunks({column: line} for _, line in _lines(source, tally))
+
+    return Part(text_schema([column]), chunks, has_rows=any(_lines(source, Tally())))
 
 
 def read_labelled(source: Source) -> Part:
