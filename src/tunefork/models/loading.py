@@ -1,6 +1,7 @@
 """Models and tokenizers from a Hub name, a folder, or memory."""
 
 import copy
+import functools
 import json
 import os
 from collections.abc import Iterator
@@ -13,8 +14,10 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
+from tunefork.models.dense import forget_copies
 from tunefork.models.limits import Limits
 from tunefork.models.plain import without_wrapper
+from tunefork.models.sentencepiece_bpe import load_bpe
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.progress import warn
 from tunefork.runtime.user_code import describe
@@ -58,17 +61,24 @@ def load(source: Any, kind: Kind, device: torch.device, tokenizer: Any = None, *
         model.to(device)
     if tokenizer is None and not isinstance(source, str | os.PathLike) and not getattr(source, "name_or_path", ""):
         raise TuneforkError("the model was made in memory, so its tokenizer cannot be found", "Pass the tokenizer too.")
-    tokenizer = load_tokenizer(name if tokenizer is None else tokenizer)
+    tokenizer = load_tokenizer(name if tokenizer is None else tokenizer, without_wrapper(model).config)
     limits = Limits.of(model, tokenizer)
     _check_pair(name, limits)
+    if kind == "masked":
+        _check_mask_and_padding(name, limits, without_wrapper(model).config)
     return Loaded(model.eval(), tokenizer, limits, name, origin)
 
 
-def load_tokenizer(source: Any) -> Any:
+def load_tokenizer(source: Any, config: Any = None) -> Any:
+    """A folder of bare vocabulary files does not say which tokenizer reads them. The model's `config` then does."""
     if not isinstance(source, str | os.PathLike):
         return source
+    folder = Path(source)
     with _loading("tokenizer", str(source)):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(str(source), trust_remote_code=False)
+        says = _read(folder / "tokenizer_config.json", "tokenizer_class") or _read(folder / "config.json", "model_type")
+        hint = {"config": config} if folder.is_dir() and config and not says else {}
+        from_folder = functools.partial(transformers.AutoTokenizer.from_pretrained, trust_remote_code=False, **hint)
+        tokenizer = load_bpe(folder, from_folder) or from_folder(str(source))
     # Without its files, `transformers` builds a tokenizer that knows only the special tokens.
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
         raise TuneforkError(f"{source} holds no tokenizer", "Name the tokenizer's folder or Hub name with --tokenizer.")
@@ -85,6 +95,9 @@ def load_config(source: Any) -> Any:
             raise TuneforkError(
                 f"{name} holds no model: it has no config.json", "Name a folder that a model was saved to."
             )
+        file = Path(name) / "config.json"
+        if not _read(file, "model_type") and (saved_as := _read(file, "architectures")):  # written before 2020
+            return getattr(transformers, saved_as[0]).config_class.from_pretrained(name)
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
@@ -149,6 +162,7 @@ def _from_memory(model: Any, kind: Kind, device: torch.device, to_train: bool) -
     classifies = any("SequenceClassification" in ancestor.__name__ for ancestor in type(inner).__mro__)
     if not (classifies if kind == "classifier" else inner.get_output_embeddings() is not None):
         raise TuneforkError(f"{type(inner).__name__} is not {_KINDS[kind][1]}", f"Load it with {_KINDS[kind][0]}.")
+    forget_copies(model.parameters())  # its owner may have changed it since the last command
     weight = next(model.parameters())
     if to_train or weight.dtype != torch.float32 or weight.device != torch.empty(0, device=device).device:
         model = copy.deepcopy(model).to(device, torch.float32)
@@ -162,6 +176,10 @@ def _adapter_base(name: str) -> str | None:
         return None
     with _loading("adapter", name):
         return str(json.loads(file.read_text(encoding="utf-8"))["base_model_name_or_path"])
+
+
+def _read(file: Path, key: str) -> Any:
+    return json.loads(file.read_text(encoding="utf-8")).get(key) if file.is_file() else None
 
 
 def _check_kind(name: str, config: Any, kind: Kind) -> None:
@@ -183,6 +201,19 @@ def _check_pair(name: str, limits: Limits) -> None:
         warn(f"{sizes}; rows that use the added tokens will be refused")
     elif tokens < 0.9 * rows:  # embeddings are often padded a little, to a round size
         warn(f"{sizes}; check that they belong together")
+
+
+def _check_mask_and_padding(name: str, limits: Limits, config: Any) -> None:
+    tokenizer = limits.tokenizer
+    if tokenizer.mask_token_id is None:
+        raise TuneforkError(
+            f"the tokenizer has no mask token, which {name} needs",
+            "Name the tokenizer that the model was trained with in --tokenizer.",
+        )
+    limits.check_ids([tokenizer.mask_token_id], f"the mask token {tokenizer.mask_token}")
+    ours, theirs = tokenizer.pad_token_id, getattr(config, "pad_token_id", None)
+    if None not in (ours, theirs) and ours != theirs:
+        warn(f"the tokenizer pads with id {ours}, but {name} with id {theirs}; check that they belong together")
 
 
 @contextmanager

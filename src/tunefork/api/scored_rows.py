@@ -1,0 +1,79 @@
+"""Where the per-row results of a command go: to the file that was named, or back to the caller."""
+
+import pickle
+import tempfile
+import weakref
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from tunefork.api.arguments import Location
+
+if TYPE_CHECKING:
+    from tunefork.data.table import Table
+
+Row = dict[str, Any]
+_BYTES_IN_MEMORY = 1 << 20
+
+
+class KeptRows(Sequence[Row]):
+    """Reads like a list of dicts. Past a megabyte they wait in a temporary file, so that memory stays flat."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115 - it lives as long as this object
+        weakref.finalize(self, self._file.close)
+        self._starts, self._offsets = [0], [0]
+        self._open: tuple[int, list[Row]] = (-1, [])
+
+    def extend(self, rows: list[Row]) -> None:
+        self._file.seek(self._offsets[-1])
+        pickle.dump(rows, self._file)
+        self._starts.append(len(self) + len(rows))
+        self._offsets.append(self._file.tell())
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(len(self))[index]
+        if isinstance(chosen, range):
+            return [self[number] for number in chosen]
+        chunk = bisect_right(self._starts, chosen) - 1
+        if self._open[0] != chunk:
+            self._file.seek(self._offsets[chunk])
+            self._open = (chunk, pickle.load(self._file))
+        return self._open[1][chosen - self._starts[chunk]]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+    def __repr__(self) -> str:
+        return repr(self[:5]).removesuffix("]") + (f", and {len(self) - 5:,} more]" if len(self) > 5 else "]")
+
+
+@contextmanager
+def row_output(
+    table: "Table", out: Location | None, added: Sequence[str]
+) -> Iterator[tuple[Callable[[Sequence[Row], Sequence[Sequence[Any]]], None], KeptRows | None]]:
+    """Yield a function that takes input rows and their values of the `added` columns, and the rows that are kept."""
+    from tunefork.data.examples import make_room
+    from tunefork.data.writing import open_writer
+
+    names = make_room(table.columns, added)
+
+    def joined(rows: Sequence[Row], values: Sequence[Sequence[Any]]) -> list[Row]:
+        return [
+            {names[name]: value for name, value in row.items()} | dict(zip(added, new, strict=True))
+            for row, new in zip(rows, values, strict=True)
+        ]
+
+    if out is None:
+        kept = KeptRows()
+        yield lambda rows, values: kept.extend(joined(rows, values)), kept
+    else:
+        with open_writer(out, inputs=table.paths) as writer:
+            yield lambda rows, values: writer.write(joined(rows, values)), None

@@ -1,0 +1,57 @@
+"""What `score`, `compare`, `evaluate pairs` and `fill` do alike with their arguments."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from tunefork.api.calls import settings
+from tunefork.data.options import ReadOptions
+from tunefork.runtime.errors import TuneforkError, flag
+
+if TYPE_CHECKING:
+    from tunefork.data.table import Table
+    from tunefork.language_modeling.scorer import Settings
+
+Method: TypeAlias = Literal["auto", "causal", "pll", "pll-word", "masked", "cover"]
+
+_ONLY_FOR = {
+    "passes": "cover",
+    "repeats": "masked",
+    "mask_rate": "masked",
+    "random_rate": "masked",
+    "keep_rate": "masked",
+}
+
+
+def open_data(arguments: Mapping[str, Any]) -> "Table":
+    """Open DATA and check --out, before seconds go into importing PyTorch and loading a model."""
+    from tunefork.data.reading import open_table
+    from tunefork.data.writing import check_output
+
+    table = open_table(arguments["data"], settings(ReadOptions, arguments))
+    if arguments["out"] is not None:
+        check_output(arguments["out"], inputs=table.paths)
+    return table
+
+
+def method_settings(arguments: Mapping[str, Any]) -> "Settings":
+    from tunefork.language_modeling.masking import Masking
+    from tunefork.language_modeling.methods import choose_method
+    from tunefork.language_modeling.scorer import Settings
+
+    method = choose_method(arguments["model"], arguments["method"])
+    given = {name: value for name, value in arguments.items() if value is not None}
+    for name, needed in _ONLY_FOR.items():
+        if name in given and method != needed:
+            raise TuneforkError(
+                f"{flag(name)} has no effect under {method}", f"Add --method {needed}, or leave it out."
+            )
+    protect = words("protect", given.get("protect", ()))
+    return settings(Settings, given, method=method, masking=settings(Masking, given), protect=protect)
+
+
+def words(name: str, given: Any) -> Sequence[str]:
+    """A list of words, of which a single one needs no list around it."""
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(word, str) for word in listed):
+        raise TuneforkError(f"{flag(name)} is {given!r}", "It must be a list of strings.")
+    return listed

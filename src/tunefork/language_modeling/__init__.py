@@ -1,0 +1,1 @@
+"""Perplexity, comparisons, minimal pairs and mask filling."""

@@ -1,0 +1,65 @@
+"""The rows of a table as passages."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from tunefork.data.chunks import Row, in_chunks
+from tunefork.data.columns import find_column, text_of
+from tunefork.data.names import USUAL_NAMES, name_key
+from tunefork.data.table import Table
+from tunefork.data.token_ids import id_row
+from tunefork.language_modeling.passages import Passage, Passages
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import warn
+
+
+@dataclass(frozen=True)
+class Corpus:
+    table: Table
+    column: str
+    holds_ids: bool = False
+    limit: int | None = None
+
+    @classmethod
+    def of(cls, table: Table, text: str | None, ids: str | None, limit: int | None) -> "Corpus":
+        """Where a table has both and neither is named, a column with a usual name for ids is scored."""
+        if text is not None and ids is not None:
+            raise TuneforkError("--text and --ids are both given", "Name the one column to score.")
+        usual = " ".join(USUAL_NAMES["ids"]).split()
+        if text is None and (ids is not None or any(name_key(column) in usual for column in table.columns)):
+            return cls(table, str(find_column(table, "ids", ids)), True, limit)
+        if column := find_column(table, "text", text, required=False):
+            return cls(table, column, False, limit)
+        if column := find_column(table, "ids", required=False):
+            return cls(table, column, True, limit)
+        return cls(table, str(find_column(table, "text")), False, limit)
+
+    def check(self, makers: Sequence[Passages]) -> int:
+        """Refuse a row that does not fit before any work is done, and count the rows."""
+        # Text can fail only on a token that the tokenizer has and the model lacks.
+        makers = [maker for maker in makers if self.holds_ids or len(maker.tokenizer) > maker.limits.vocabulary]
+        doubts: Counter[str] = Counter()
+        count = 0
+        for first, rows in self.chunks():
+            made = [self.passages(maker, first, rows) for maker in makers]
+            if self.holds_ids:
+                doubts.update(filter(None, map(makers[0].doubt, made[0])))
+            count += len(rows)
+        for doubt, doubted in doubts.items():
+            warn(f"{doubted:,} of {count:,} rows {doubt}")
+        return count
+
+    def chunks(self) -> Iterator[tuple[int, list[Row]]]:
+        """Rows, and the number of the first of them."""
+        first = 1
+        for rows in in_chunks(islice(self.table.rows(), self.limit)):
+            yield first, rows
+            first += len(rows)
+
+    def passages(self, maker: Passages, first: int, rows: Sequence[Row]) -> list[Passage]:
+        places = [f"{self.table.name}, row {number}" for number in range(first, first + len(rows))]
+        if not self.holds_ids:
+            return maker.from_texts([text_of(row[self.column]) for row in rows], places)
+        return [maker.from_ids(id_row(row, self.column, place), place) for row, place in zip(rows, places, strict=True)]

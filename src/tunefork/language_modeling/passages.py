@@ -1,0 +1,150 @@
+"""From a text or a row of ids to what is scored, with every check that comes before the model sees it."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tunefork.data.token_ids import IdRow
+from tunefork.language_modeling.pieces import pieces_of_ids, pieces_of_text, words_of_pieces
+from tunefork.models.limits import Limits
+from tunefork.models.special_tokens import Frame, encode, special_ids
+from tunefork.runtime.errors import TuneforkError
+
+
+@dataclass(frozen=True)
+class Passage:
+    """A row's own tokens. Its start and end tokens are kept apart, since each window needs them anew."""
+
+    ids: list[int]
+    frame: Frame
+    scorable: list[int]  # positions in `ids`
+    types: list[int] | None = None  # of the frame's tokens too
+    text: str | None = None
+    encoding: Any = None  # from a fast tokenizer: it knows the words and offsets
+
+    @cached_property
+    def key(self) -> int:
+        """A number that depends on the tokens alone, and so not on the row's place in a file or a batch."""
+        digest = hashlib.blake2b(np.asarray(self.ids, dtype="<i8").tobytes(), digest_size=8).digest()
+        return int.from_bytes(digest, "little")
+
+
+class Passages:
+    """Makes the passages of one model. A row of ids that is too long for it is an error, unless `any_length`."""
+
+    def __init__(self, limits: Limits, *, causal: bool, protect: Sequence[str] = (), any_length: bool = False) -> None:
+        self.limits, self.tokenizer, self.causal, self.any_length = limits, limits.tokenizer, causal, any_length
+        self.unscored = special_ids(self.tokenizer) | {n for token in protect for n in _ids_of(self.tokenizer, token)}
+        self.frame = Frame.of(self.tokenizer)
+        self.adds_start = bool(self.frame.opening)
+        if causal:
+            self.frame = Frame(self.frame.opening[:1] or (_start_token(self.tokenizer),), self.frame.closing)
+        limits.check_ids(self.frame.opening + self.frame.closing, "the tokenizer's start and end tokens")
+
+    def from_texts(self, texts: Sequence[str], places: Sequence[str]) -> list[Passage]:
+        texts = [text.encode("utf-8", errors="replace").decode() if text.strip() else "" for text in texts]
+        encoded = self.tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False)
+        encodings = encoded.encodings or [None] * len(texts)
+        passages = []
+        for text, ids, encoding, place in zip(texts, encoded["input_ids"], encodings, places, strict=True):
+            self.limits.check_ids(ids, place)
+            if spelled_out := self._frame_in(ids):
+                ids, text, encoding = self._without(spelled_out, ids), self._unframed(text), None
+            passages.append(Passage(ids, self.frame, self._scorable(ids), None, text, encoding))
+        return passages
+
+    def from_ids(self, row: IdRow, place: str) -> Passage:
+        self.limits.check_ids(row.ids, place)
+        real = slice(None) if row.had_mask else _between_padding(row.ids, self.tokenizer.pad_token_id)
+        ids, types = row.ids[real], row.types and row.types[real]
+        if not self.any_length:
+            self.limits.check_length(len(ids), place)
+        self.limits.check_types(types or (), place)
+        frame = self._frame_in(ids)
+        own = self._without(frame, ids)
+        typed = types and any(types) and self.limits.types is not None and not self.causal
+        return Passage(own, self.frame if self.causal else frame, self._scorable(own), types if typed else None)
+
+    def doubt(self, passage: Passage) -> str | None:
+        """What is odd about a row of ids, in words that follow "3 of 10 rows"."""
+        if passage.ids[-3:] == [0, 0, 0]:
+            return (
+                f"end in a run of id 0, which here is {self.tokenizer.convert_ids_to_tokens(0)!r} and not padding. "
+                "If it is meant as padding, add an attention_mask column."
+            )
+        if passage.ids and passage.frame != self.frame:
+            frame = " ".join(self.tokenizer.convert_ids_to_tokens([*self.frame.opening, *self.frame.closing]))
+            return (
+                f"lack the tokenizer's start or end token ({frame}). They are scored as they are, which is right "
+                "only if the model was trained on such rows."
+            )
+        return None
+
+    def pieces(self, passage: Passage, most: int | None = None) -> list[str]:
+        if passage.text is not None and passage.encoding is not None:
+            return pieces_of_text(passage.text, passage.encoding.offsets[:most])
+        return pieces_of_ids(self.tokenizer, passage.ids[:most])
+
+    def words(self, passage: Passage) -> list[int]:
+        if passage.encoding is not None and self.tokenizer.backend_tokenizer.pre_tokenizer is not None:
+            return passage.encoding.word_ids
+        return words_of_pieces(self.tokenizer, self.pieces(passage))
+
+    def size(self, passage: Passage) -> int | None:
+        """The UTF-8 bytes that the scorable tokens stand for, where the text is known."""
+        if passage.text is None:
+            return None
+        unscored = (self.tokenizer.decode([token]) for token in passage.ids if token in self.unscored)
+        return max(0, len(passage.text.encode()) - len("".join(unscored).encode()))
+
+    def _scorable(self, ids: Sequence[int]) -> list[int]:
+        return [position for position, token in enumerate(ids) if token not in self.unscored]
+
+    def _frame_in(self, ids: Sequence[int]) -> Frame:
+        opening, closing = self.frame.opening, self.frame.closing
+        opening = opening if tuple(ids[: len(opening)]) == opening else ()
+        rest = ids[len(opening) :]
+        return Frame(opening, closing if tuple(rest[len(rest) - len(closing) :]) == closing else ())
+
+    @staticmethod
+    def _without(frame: Frame, ids: list[int]) -> list[int]:
+        return ids[len(frame.opening) : len(ids) - len(frame.closing)]
+
+    def _unframed(self, text: str) -> str:
+        opening, closing = (self.tokenizer.decode(list(part)) for part in (self.frame.opening, self.frame.closing))
+        return text.removeprefix(opening).removesuffix(closing)
+
+
+def _between_padding(ids: Sequence[int], padding: int | None) -> slice:
+    real = [position for position, token in enumerate(ids) if token != padding]
+    return slice(real[0], real[-1] + 1) if real else slice(0)
+
+
+def _start_token(tokenizer: Any) -> int:
+    for token in (tokenizer.bos_token_id, tokenizer.cls_token_id, tokenizer.eos_token_id):
+        if token is not None:
+            return token
+    raise TuneforkError(
+        "the tokenizer has no start or end-of-text token",
+        "The first token of a text is scored given that token.",
+        "Set bos_token or eos_token on the tokenizer, and save it again.",
+    )
+
+
+def _ids_of(tokenizer: Any, token: str) -> set[int]:
+    """The token itself, and its form after a space."""
+    forms = [encode(tokenizer, token), encode(tokenizer, f" {token}"), [tokenizer.convert_tokens_to_ids(token)]]
+    known = {ids[0] for ids in forms if len(ids) == 1 and token.strip()} - {None, tokenizer.unk_token_id}
+    if token == tokenizer.unk_token:
+        return {tokenizer.unk_token_id}
+    if not known:
+        raise TuneforkError(
+            f"the protected token {token!r} is not a token of the tokenizer (--protect)",
+            f"The tokenizer turns it into {tokenizer.convert_ids_to_tokens(forms[0])}, so nothing would be protected.",
+            "Check its spelling, or name the tokenizer that has it with --tokenizer.",
+        )
+    return known

@@ -1,0 +1,81 @@
+"""Perplexity and bits per byte over any number of rows."""
+
+import math
+
+import numpy as np
+
+from tunefork.language_modeling.scorer import Scored, Scorer
+from tunefork.language_modeling.totals import Totals
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note, warn
+
+COLUMNS = 3  # surprise in nats, tokens, bytes
+MOST_UNKNOWN = 0.05
+
+
+def perplexity(sums: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.exp(sums[0] / np.maximum(sums[1], 1))
+
+
+def bits_per_byte(sums: np.ndarray) -> np.ndarray:
+    return sums[0] / math.log(2) / np.maximum(sums[2], 1e-9)
+
+
+class Tally:
+    """What one model has scored so far."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.scorer, self.totals = scorer, Totals(COLUMNS)
+        self.texts = self.empty = self.unknown = 0
+
+    def add(self, scored: Scored) -> tuple[float, int, float]:
+        """Count a row, and return its `COLUMNS`."""
+        passage, tokens = scored.passage, len(scored.logprobs)
+        unknown = self.scorer.loaded.tokenizer.unk_token_id
+        self.texts += 1
+        self.empty += not passage.scorable
+        self.unknown += sum(passage.ids[position] == unknown for position in scored.positions)
+        # `masked` scores a sample of the tokens, which stands for the same share of the bytes.
+        size = (self.scorer.passages.size(passage) or 0) * tokens / max(1, len(passage.scorable))
+        self.totals.add(passage.key, -scored.logprob, tokens, size)
+        return -scored.logprob, tokens, size
+
+    @property
+    def tokens(self) -> int:
+        return int(self.totals.sums[1])
+
+    @property
+    def perplexity(self) -> float:
+        return float(perplexity(self.totals.sums))
+
+    @property
+    def bits_per_byte(self) -> float | None:
+        return float(bits_per_byte(self.totals.sums)) if self.totals.sums[2] else None
+
+    def finish(self, place: str) -> None:
+        """Refuse a result that rests on nothing, and say what would make one misleading."""
+        name, windows = self.scorer.loaded.name, self.scorer.windows
+        if self.empty == self.texts:
+            raise TuneforkError(
+                f"{place} has nothing to score",
+                "Every row is empty, or holds only special and protected tokens.",
+                "Check the file, and the column named by --text or --ids.",
+            )
+        if not self.tokens:
+            raise TuneforkError(
+                f"no token of {place} was picked to be masked", "Raise --repeats or --mask-rate, or use --method pll."
+            )
+        if self.empty:
+            note(f"{self.empty:,} of {self.texts:,} rows have nothing to score, and count for nothing")
+        if self.scorer.divided:
+            slid = f"scored in windows of {windows.size:,} tokens at a stride of {windows.stride:,}"
+            how = f"cut into equal parts of at most {windows.cut_at:,} tokens" if windows.cut_at else slid
+            note(f"{name}: {self.scorer.divided:,} of {self.texts:,} rows were {how}")
+        if self.unknown > MOST_UNKNOWN * self.tokens:
+            warn(
+                f"{self.unknown / self.tokens:.0%} of the scored tokens are the unknown token, which is easy to "
+                f"predict. The tokenizer of {name} does not suit this text."
+            )
+        if self.perplexity > self.scorer.loaded.limits.vocabulary / 2:
+            warn(f"{name} does little better than guessing. Check that it was trained, and with this tokenizer.")

@@ -1,0 +1,210 @@
+"""Log-probabilities of tokens under each of the five methods."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from tunefork.language_modeling import masking
+from tunefork.language_modeling.masking import Corruption, Masking
+from tunefork.language_modeling.passages import Passage, Passages
+from tunefork.language_modeling.windows import Window, Windows
+from tunefork.models.causal import CausalModel
+from tunefork.models.loading import Loaded
+from tunefork.models.masked import MaskedModel, Query
+from tunefork.runtime.devices import Compute
+from tunefork.runtime.errors import TuneforkError, flag
+from tunefork.runtime.progress import Advance, warn
+
+BATCHES_AT_ONCE = 48  # sorted by length and searched for duplicates together; this bounds the memory
+_UNSPACED_SCRIPT = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]{2}")
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str
+    window: int | None = None
+    stride: int | None = None
+    passes: int = 7
+    repeats: int = 1
+    seed: int = 0
+    protect: Sequence[str] = ()
+    masking: Masking = field(default_factory=Masking)
+    cut: bool = False  # without a stride, long rows are cut into parts that see nothing of each other
+    any_length: bool = False  # rows of ids may be longer than the model
+    vocabulary: int | None = None  # random tokens come from below this id
+
+    def __post_init__(self) -> None:
+        for name in ("window", "stride", "passes", "repeats"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise TuneforkError(f"{flag(name)} is {value}", "It must be at least 1.")
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A passage and its scored tokens. Under `masked`, a position may be missing, or come once for each repeat."""
+
+    passage: Passage
+    positions: list[int]
+    logprobs: list[float]
+
+    @cached_property
+    def logprob(self) -> float:
+        return float(sum(self.logprobs))
+
+
+class Pass(NamedTuple):
+    """One input of the model, and where its results belong."""
+
+    row: int
+    positions: list[int]
+    query: Query
+    targets: tuple[int, ...]
+
+
+class Scorer:
+    def __init__(self, loaded: Loaded, compute: Compute, settings: Settings) -> None:
+        self.loaded, self.settings, self.causal = loaded, settings, settings.method == "causal"
+        self.passages = Passages(
+            loaded.limits, causal=self.causal, protect=settings.protect, any_length=settings.any_length
+        )
+        self.model = CausalModel(loaded.model, compute) if self.causal else MaskedModel(loaded.model, compute)
+        self.mask: int = loaded.tokenizer.mask_token_id
+        self.windows = self._windows()
+        self.divided = 0  # rows that took more than one window
+        self._warned_of_words = False
+
+    def score(self, passages: Sequence[Passage], advance: Advance | None = None) -> list[Scored]:
+        """`advance` is told of the rows as they get done."""
+        found: list[list[tuple[int, float]]] = [[] for _ in passages]
+        done = 0
+        for group in self._groups(one for row, passage in enumerate(passages) for one in self.passes(row, passage)):
+            for one, values in zip(group, self._run(group), strict=True):
+                found[one.row] += zip(one.positions, values, strict=True)
+            if advance:
+                advance(group[-1].row - done)
+                done = group[-1].row
+        if advance:
+            advance(len(passages) - done)
+        return [self._scored(passage, pairs) for passage, pairs in zip(passages, found, strict=True)]
+
+    def passes(self, row: int, passage: Passage) -> Iterator[Pass]:
+        whole = len(passage.ids) + len(passage.frame) <= self.loaded.limits.length
+        if not self.causal and whole and len(passage.ids) <= (self.settings.window or len(passage.ids)):
+            windows = [Window(range(len(passage.ids)), range(len(passage.ids)), fresh=True)]
+        else:
+            windows = self.windows.over(len(passage.ids))
+        self.divided += len(windows) > 1
+        if self.causal:
+            yield from (self._causal_pass(row, passage, window) for window in windows)
+            return
+        starts = [window.scored.start for window in windows]
+        for targets, changes in self._corruptions(passage):
+            for number, positions in groupby(targets, lambda position: bisect_right(starts, position) - 1):
+                yield self._masked_pass(row, passage, windows[number].seen, list(positions), changes)
+
+    def _scored(self, passage: Passage, pairs: list[tuple[int, float]]) -> Scored:
+        pairs = sorted(pair for pair in pairs if passage.ids[pair[0]] not in self.passages.unscored)
+        scored = Scored(passage, [position for position, _ in pairs], [value for _, value in pairs])
+        if np.isnan(scored.logprob):
+            raise TuneforkError(
+                f"{self.loaded.name} gives log-probabilities that are not numbers",
+                "Its weights probably hold NaN or infinity, left by a training run that diverged.",
+                "Use an earlier checkpoint.",
+            )
+        return scored
+
+    def _causal_pass(self, row: int, passage: Passage, window: Window) -> Pass:
+        # A model whose tokenizer opens every text with the start token has never seen an input without it.
+        opens = window.fresh or self.passages.adds_start
+        first = passage.frame.opening[0] if opens else passage.ids[window.seen.start - 1]
+        context = (first, *passage.ids[window.seen.start : window.scored.start])
+        targets = tuple(passage.ids[window.scored.start : window.scored.stop])
+        return Pass(row, list(window.scored), Query(context, ()), targets)
+
+    def _masked_pass(self, row: int, passage: Passage, seen: range, at: list[int], changes: dict[int, int]) -> Pass:
+        whole, types = len(seen) == len(passage.ids), passage.types
+        frame = passage.frame if whole else self.passages.frame
+        ids = (*frame.opening, *map(changes.get, seen, passage.ids[seen.start : seen.stop]), *frame.closing)
+        if types and not whole:
+            own = types[len(passage.frame.opening) :][seen.start : seen.stop]
+            types = own[:1] * len(frame.opening) + own + own[-1:] * len(frame.closing)
+        shifted = tuple(position - seen.start + len(frame.opening) for position in at)
+        query = Query(ids, shifted, tuple(types) if types else None)
+        return Pass(row, at, query, tuple(passage.ids[position] for position in at))
+
+    def _corruptions(self, passage: Passage) -> Iterable[Corruption]:
+        settings, positions = self.settings, passage.scorable
+        match settings.method:
+            case "pll":
+                return masking.each_token(positions, self.mask)
+            case "pll-word":
+                self._warn_of_unspaced_script(passage)
+                return masking.rest_of_each_word(
+                    positions, self.mask, self.passages.words(passage), self.loaded.limits.length
+                )
+            case "cover":
+                return masking.spread_evenly(positions, self.mask, settings.passes)
+        random = np.random.default_rng([settings.seed, passage.key])
+        return (
+            settings.masking.corrupt(positions, self.mask, self._replacements, random) for _ in range(settings.repeats)
+        )
+
+    @cached_property
+    def _replacements(self) -> np.ndarray:
+        known = min(self.settings.vocabulary or self.loaded.limits.vocabulary, len(self.loaded.tokenizer))
+        return np.setdiff1d(np.arange(known), list(self.passages.unscored))
+
+    def _warn_of_unspaced_script(self, passage: Passage) -> None:
+        if self._warned_of_words:
+            return
+        if _UNSPACED_SCRIPT.search(passage.text or "".join(self.loaded.tokenizer.decode(passage.ids).split())):
+            self._warned_of_words = True
+            warn(
+                "pll-word depends on the tokenizer's words, and in Chinese and other text without spaces a tokenizer "
+                "takes each character, or a whole clause, for a word. Prefer --method pll."
+            )
+
+    def _groups(self, passes: Iterable[Pass]) -> Iterator[list[Pass]]:
+        group, tokens = [], 0
+        for one in passes:
+            group.append(one)
+            tokens += len(one.query.ids) + len(one.targets)
+            if tokens >= BATCHES_AT_ONCE * self.model.compute.batch_tokens:
+                yield group
+                group, tokens = [], 0
+        if group:
+            yield group
+
+    def _run(self, group: Sequence[Pass]) -> list[list[float]]:
+        if isinstance(self.model, MaskedModel):
+            return self.model.logprobs([one.query for one in group], [one.targets for one in group])
+        distinct = list(dict.fromkeys((one.query.ids, one.targets) for one in group))
+        found = self.model.logprobs([context for context, _ in distinct], [targets for _, targets in distinct])
+        values = dict(zip(distinct, found, strict=True))
+        return [values[one.query.ids, one.targets].tolist() for one in group]
+
+    def _windows(self) -> Windows:
+        settings, holds = self.settings, self.loaded.limits.length
+        if settings.window is not None and settings.window > holds:
+            raise TuneforkError(
+                f"a window of {settings.window:,} tokens is too long for {self.loaded.name}",
+                f"The model holds {holds:,} tokens. Ask for at most that.",
+            )
+        # A causal model reads the start token, but never the last one.
+        size = min(settings.window or holds, holds - (0 if self.causal else len(self.passages.frame)))
+        if size < 1:
+            raise TuneforkError(f"{self.loaded.name} holds {holds} tokens, which leaves none for text")
+        if settings.stride is not None and settings.stride > (settings.window or holds):
+            raise TuneforkError(
+                f"--stride is {settings.stride:,}",
+                f"It must be at most the window, {settings.window or holds:,}, or tokens would be skipped.",
+            )
+        stride = min(settings.stride or max(1, size // 2), size)
+        cuts = settings.cut and settings.stride is None
+        return Windows(size, stride, self.causal, (settings.window or holds) if cuts else None)

@@ -1,0 +1,44 @@
+"""Sums over rows, with a bootstrap that needs neither the rows nor their order."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+BUCKETS = 4096
+RESAMPLES = 2000
+_RESAMPLES_AT_ONCE = 100
+
+Interval = tuple[float, float]
+
+
+class Totals:
+    """Each row falls into a bucket by a hash of its content, and the bootstrap resamples the buckets in use.
+
+    Buckets are random groups of rows, so the interval is that of resampling rows. Copies of a row share a bucket, and
+    so do not count as independent evidence.
+    """
+
+    def __init__(self, columns: int) -> None:
+        self._sums = np.zeros((BUCKETS, columns))
+
+    def add(self, key: int, *values: float) -> None:
+        self._sums[key % BUCKETS] += values
+
+    @property
+    def sums(self) -> np.ndarray:
+        return self._sums.sum(axis=0)
+
+    def interval(self, statistic: Callable[[np.ndarray], np.ndarray], seed: int) -> Interval | None:
+        """The 95 % interval of a function of the sums [columns, resamples]. One distinct row gives none."""
+        used = self._sums[self._sums.any(axis=1)]
+        if len(used) < 2:
+            return None
+        random = np.random.default_rng(seed)
+        draws = (
+            random.integers(len(used), size=(_RESAMPLES_AT_ONCE, len(used)))
+            for _ in range(RESAMPLES // _RESAMPLES_AT_ONCE)
+        )
+        sums = np.concatenate([[column[drawn].sum(axis=1) for column in used.T] for drawn in draws], axis=1)
+        with np.errstate(all="ignore"):
+            low, high = np.quantile(statistic(sums), [0.025, 0.975])
+        return float(low), float(high)
