@@ -5,7 +5,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from tunefork.data.labels import label_key
 from tunefork.data.table import Table
@@ -13,6 +13,8 @@ from tunefork.data.token_ids import id_row
 from tunefork.data.values import as_json, text_of
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,12 @@ def hold_out(examples: Sequence[Example], count: int, seed: int) -> tuple[list[E
     held = _in_proportion(groups, {label: len(group) for label, group in groups.items()}, count, chance)
     texts = {example.text for example in held}
     return [example for example in examples if example.text not in texts], held
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """At most `count` items, evenly spaced, since a file may be sorted by label."""
+    count = min(count, len(items))
+    return [items[len(items) * number // count] for number in range(count)]
 
 
 def digest(examples: Iterable[Example]) -> str:

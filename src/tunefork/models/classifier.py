@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tunefork.models.dense import NoFastPath
+from tunefork.models.dense import NoFastPath, unpacked
 from tunefork.models.encoder import Encoder
 from tunefork.models.loading import Loaded, load
 from tunefork.models.packing import Packed, batches_by_length, pack
@@ -33,7 +33,10 @@ def load_classifier(source: Any, compute: Compute, examples: Sequence[str]) -> C
         return FunctionClassifier(load_function(source), source, examples)
     model, tokenizer = source if isinstance(source, tuple) else (source, None)
     if isinstance(model, str | os.PathLike) or (isinstance(model, torch.nn.Module) and hasattr(model, "config")):
-        return ModelClassifier(load(model, "classifier", compute.device, tokenizer), compute)
+        classifier = ModelClassifier(load(model, "classifier", compute.device, tokenizer), compute)
+        if classifier.encoder is not None and compute.dtype != torch.float32 and isinstance(model, str | os.PathLike):
+            _shrink(classifier.model, compute.dtype)
+        return classifier
     return FunctionClassifier(source, describe(source), examples)
 
 
@@ -51,6 +54,7 @@ class ModelClassifier:
                 self.encoder = Encoder(self.model, compute.dtype)
 
     @torch.no_grad()
+    @unpacked()  # a judge shares memory with the model that it trains
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
         probabilities = np.empty((len(texts), len(self.labels)))
         if not texts:
@@ -119,3 +123,10 @@ class FunctionClassifier:
             problem = f"the classifier {self.name} returned {answer[wrong.argmax()]}, which are not probabilities"
             raise TuneforkError(problem, advice, "If they are logits, apply a softmax.")
         return values
+
+
+def _shrink(model: Any, dtype: torch.dtype) -> None:
+    """Keep the large matrices only in `dtype`. The rest is copied too, or it would keep the whole file mapped."""
+    for name, parameter in model.named_parameters():
+        large = parameter.ndim == 2 and (".layer." in name or "word_embeddings" in name)
+        parameter.data = parameter.data.to(dtype if large else torch.float32, copy=True)

@@ -1,7 +1,9 @@
 """The linear layer of the fast paths, over a loaded module's own parameters."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -30,6 +32,7 @@ _ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     "silu": F.silu,
 }
 _COPIES = WeakIdKeyDictionary()
+_PACKS = ContextVar("packs", default=True)
 
 
 class NoFastPath(Exception):
@@ -40,6 +43,10 @@ def activation_named(name: object) -> str:
     if name not in ACTIVATION_NAMES:
         raise NoFastPath(f"activation {name}")
     return ACTIVATION_NAMES[str(name)]
+
+
+def is_linear(module: nn.Module) -> bool:
+    return type(module).__name__ in ("Linear", "Conv1D")
 
 
 def derived(parameter: Tensor, purpose: object, make: Callable[[], Tensor]) -> Tensor:
@@ -56,19 +63,32 @@ def derived(parameter: Tensor, purpose: object, make: Callable[[], Tensor]) -> T
     return copies[purpose][1]
 
 
-def forget_copies(model: nn.Module) -> None:
-    """Drop the copies of `model`'s parameters. A change through `.data` leaves no trace for `derived` to see."""
-    for parameter in model.parameters():
+def forget_copies(parameters: Iterable[Tensor]) -> None:
+    """Free the copies. Needed after a change that `derived` cannot see: through `.data`, or by a fused optimizer."""
+    for parameter in parameters:
         _COPIES.pop(parameter, None)
+
+
+@contextmanager
+def unpacked() -> Iterator[None]:
+    """Do not pack weights: about a tenth slower on large batches, but in fp32 no copy is made at all."""
+    token = _PACKS.set(False)
+    try:
+        yield
+    finally:
+        _PACKS.reset(token)
 
 
 class Dense:
     """`activation(module(x))` in `dtype`, for an `nn.Linear`, GPT-2's `Conv1D`, or either under LoRA."""
 
+    # In training an inner layer runs once a pass, so casting it each time costs little and holds no memory.
+    keeps_copies = False
+
     def __init__(self, module: Any, dtype: torch.dtype, activation: str | None = None) -> None:
         self.adapters = _adapters(module)
         self.base = getattr(module, "base_layer", module)
-        if type(self.base).__name__ not in ("Linear", "Conv1D"):
+        if not is_linear(self.base):
             raise NoFastPath(type(self.base).__name__)
         self.dtype, self.activation = dtype, activation
 
@@ -87,35 +107,46 @@ class Dense:
         weight = parameter if isinstance(self.base, nn.Linear) else parameter.t()  # [out, in]
         if bias is not None:
             bias = bias.to(x.dtype)
-        purpose = (type(self), x.dtype)
-        if not torch.is_grad_enabled() and len(x) and onednn.usable(x):
-            packed = derived(parameter, ("packed", purpose), lambda: onednn.pack(self._cast(weight)))
-            return onednn.linear(x, packed, bias, activation)
-        cast = derived(parameter, purpose, lambda: self._cast(weight))
-        return _ACTIVATIONS[activation](_Product.apply(x, weight, bias, cast))
+
+        def prepared(packed: bool) -> Tensor:
+            prepare = onednn.pack if packed else torch.detach
+            return derived(parameter, (type(self), x.dtype, packed), lambda: prepare(self._cast(weight)))
+
+        fast = len(x) > 0 and onednn.usable(x)
+        if fast and not torch.is_grad_enabled():
+            return onednn.linear(x, prepared(_PACKS.get()), bias, activation)
+        if parameter.requires_grad and not self.keeps_copies:
+            return _ACTIVATIONS[activation](_Product.apply(x, weight, bias, weight.detach(), None))
+        packed = prepared(True) if fast and self.keeps_copies and not parameter.requires_grad else None
+        return _ACTIVATIONS[activation](_Product.apply(x, weight, bias, prepared(False), packed))
 
     def _cast(self, weight: Tensor) -> Tensor:
         return weight.detach().to(self.dtype)
 
 
 class _Product(torch.autograd.Function):
-    """`x @ weight.T + bias`, computed with `cast`, the copy of `weight` in `x`'s type."""
+    """`x @ weight.T + bias`. `weight` only takes the gradient; the numbers come from `values` or its `packed` form."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, cast: Tensor) -> Tensor:
-        ctx.save_for_backward(x if weight.requires_grad else None, cast)
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, values: Tensor, packed: Tensor | None
+    ) -> Tensor:
+        ctx.save_for_backward(x if weight.requires_grad else None, values)
+        if packed is not None:
+            return onednn.linear(x, packed, bias)
         if x.dtype == torch.float32 and len(x) and onednn.usable(x):
-            return onednn.linear(x, cast, bias)
-        return F.linear(x, cast, bias)
+            return onednn.linear(x, values, bias)
+        return F.linear(x, values.to(x.dtype), bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        x, cast = ctx.saved_tensors
-        for_x, for_weight, for_bias, _ = ctx.needs_input_grad
+        x, values = ctx.saved_tensors
+        for_x, for_weight, for_bias = ctx.needs_input_grad[:3]
+        grad_x = onednn.matmul(grad, values.to(grad.dtype)) if for_x else None
         grad_weight = None
         if for_weight:  # in the parameter's own layout, or autograd would transpose it
-            grad_weight = onednn.matmul(grad.t(), x) if cast.is_contiguous() else onednn.matmul(x.t(), grad).t()
-        return onednn.matmul(grad, cast) if for_x else None, grad_weight, grad.sum(0) if for_bias else None, None
+            grad_weight = onednn.matmul(grad.t(), x) if values.is_contiguous() else onednn.matmul(x.t(), grad).t()
+        return grad_x, grad_weight, grad.sum(0) if for_bias else None, None, None
 
 
 def _adapters(module: Any) -> list[tuple[nn.Module, nn.Linear, nn.Linear, float]]:

@@ -1,20 +1,34 @@
 """From final states to the vocabulary, a chunk of positions at a time, so that memory stays bounded."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
 from tunefork.models.dense import Dense, derived
 
-CPU_CHUNK_LOGITS = 7_000_000  # 28 MB: larger blocks come from the operating system, and fault in, on every use
+# A chunk is one matrix product, which wants many rows. A block is what one softmax takes, and on a CPU fits its cache.
+CPU_CHUNK_LOGITS, CPU_BLOCK_LOGITS = 6_500_000, 410_000
 DEVICE_CHUNK_LOGITS = 128_000_000
+
+
+class Product(NamedTuple):
+    """Logits as the matrix product left them."""
+
+    values: Tensor  # [positions, vocabulary], in fp32 or bf16
+    offset: Tensor | None = None  # [positions, 1] in fp32, still to be added
+
+    def logits(self, rows: slice = slice(None)) -> Tensor:
+        values = self.values[rows].float()
+        return values if self.offset is None else values.add_(self.offset[rows])
 
 
 class Head(Protocol):
     @property
     def vocabulary(self) -> int: ...
+
+    def product(self, states: Tensor) -> Product: ...
 
     def __call__(self, states: Tensor) -> Tensor:
         """States [positions, width] to fp32 logits [positions, vocabulary]."""
@@ -27,15 +41,18 @@ class LinearHead(Dense):
     their mean row, and the offset is added back in fp32.
     """
 
+    keeps_copies = True  # it runs once a chunk
+
     def __init__(self, module: Any, dtype: torch.dtype) -> None:
         super().__init__(module, dtype)
         self.vocabulary: int = self.base.weight.shape[0]
 
+    def product(self, states: Tensor) -> Product:
+        values = super().__call__(states)
+        return Product(values, None if self.dtype == torch.float32 else (states.float() @ self._mean_row())[:, None])
+
     def __call__(self, states: Tensor) -> Tensor:
-        logits = super().__call__(states)
-        if self.dtype == torch.float32:
-            return logits
-        return logits.float().add_((states.float() @ self._mean_row())[:, None])
+        return self.product(states).logits()
 
     def _mean_row(self) -> Tensor:
         return derived(self.base.weight, "mean row", lambda: self.base.weight.mean(0))
@@ -43,7 +60,10 @@ class LinearHead(Dense):
     def _cast(self, weight: Tensor) -> Tensor:
         if self.dtype == torch.float32:
             return weight.detach()
-        return torch.sub(weight, self._mean_row(), out=torch.empty_like(weight, dtype=self.dtype))
+        cast = torch.empty_like(weight, dtype=self.dtype)
+        for target, rows in zip(cast.split(1024), weight.split(1024), strict=True):
+            target.copy_(rows - self._mean_row())
+        return cast
 
 
 class GivenLogits:
@@ -52,15 +72,15 @@ class GivenLogits:
     def __init__(self, vocabulary: int) -> None:
         self.vocabulary = vocabulary
 
+    def product(self, states: Tensor) -> Product:
+        return Product(states)
+
     def __call__(self, states: Tensor) -> Tensor:
         return states.float()
 
 
 def chunks(head: Head, states: Tensor) -> Iterator[slice]:
-    most = max(1, (CPU_CHUNK_LOGITS if states.device.type == "cpu" else DEVICE_CHUNK_LOGITS) // head.vocabulary)
-    count = -(-len(states) // most)
-    for number in range(count):
-        yield slice(len(states) * number // count, len(states) * (number + 1) // count)
+    return _even_slices(len(states), (CPU_CHUNK_LOGITS if states.is_cpu else DEVICE_CHUNK_LOGITS) // head.vocabulary)
 
 
 def pick_logprobs(logits: Tensor, targets: Tensor) -> Tensor:
@@ -70,24 +90,54 @@ def pick_logprobs(logits: Tensor, targets: Tensor) -> Tensor:
 @torch.no_grad()
 def target_logprobs(head: Head, states: Tensor, targets: Tensor) -> Tensor:
     """log p(targets[i]) at each of `states`, without gradients."""
-    parts = [pick_logprobs(head(states[part]), targets[part]) for part in chunks(head, states)]
-    return torch.cat(parts) if parts else states.new_zeros(0, dtype=torch.float32)
+    logprobs = states.new_empty(len(states), dtype=torch.float32)
+    for chunk in chunks(head, states):
+        values = head.product(states[chunk]).values  # a softmax does not see the offset
+        for block in _blocks(values):
+            logprobs[chunk][block] = pick_logprobs(values[block].float(), targets[chunk][block])
+    return logprobs
 
 
-def summed_loss(head: Head, states: Tensor, loss_of: Callable[[Tensor, slice], Tensor]) -> Tensor:
-    """The sum of `loss_of(logits, positions)` over chunks of `states`, with one chunk's logits alive at a time.
+def summed_loss(
+    head: Head, states: Tensor, loss_of: Callable[..., Tensor], frozen: Sequence[tuple[Head, Tensor]] = ()
+) -> Tensor:
+    """The sum of `loss_of(logits, positions, *frozen_logits)` over blocks of positions, a few of them alive at a time.
 
-    Each chunk is differentiated at once, so the head's own parameters get their gradients here. The rest of the model
+    Each block is differentiated at once, so the head's own parameters get their gradients here. The rest of the model
     gets its own from `backward()` on the result, which must therefore not be scaled.
     """
     total = states.new_zeros((), dtype=torch.float32)
-    gradient = torch.zeros_like(states)
-    for part in chunks(head, states):
-        leaf = states[part].detach().requires_grad_()
-        loss = loss_of(head(leaf), part)
-        loss.backward()
+
+    def differentiate(chunk: slice) -> Tensor:
+        leaf = states[chunk].detach().requires_grad_()
+        product = head.product(leaf)
+        others = [other.product(other_states[chunk]) for other, other_states in frozen]
+        slopes = Product(
+            torch.empty_like(product.values), None if product.offset is None else total.new_empty(len(leaf), 1)
+        )
+        for block in _blocks(product.values):
+            with torch.no_grad():
+                logits = product.logits(block).detach().requires_grad_()
+            positions = slice(chunk.start + block.start, chunk.start + block.stop)
+            loss = loss_of(logits, positions, *(other.logits(block) for other in others))
+            total.add_(loss.detach())
+            (slope,) = torch.autograd.grad(loss, logits)
+            slopes.values[block] = slope
+            if slopes.offset is not None:
+                slopes.offset[block] = slope.sum(1, keepdim=True)
+        outputs, output_slopes = ([part for part in parts if part is not None] for parts in (product, slopes))
+        torch.autograd.backward(outputs, output_slopes)
         assert leaf.grad is not None
-        gradient[part] = leaf.grad
-        total += loss.detach()
-    carrier = (states * gradient).sum()
+        return leaf.grad
+
+    carrier = (states * torch.cat([differentiate(chunk) for chunk in chunks(head, states)])).sum()
     return total + (carrier - carrier.detach())
+
+
+def _blocks(values: Tensor) -> Iterator[slice]:
+    return _even_slices(len(values), CPU_BLOCK_LOGITS // values.shape[1] if values.is_cpu else len(values))
+
+
+def _even_slices(length: int, most: int) -> Iterator[slice]:
+    count = -(-length // max(1, most))
+    return (slice(length * number // count, length * (number + 1) // count) for number in range(count))

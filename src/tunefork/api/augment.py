@@ -1,0 +1,182 @@
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tunefork.api.arguments import Classifier, Data, LabelMap, Location, Model, Precision, Tokenizer
+from tunefork.api.calls import command, settings
+from tunefork.api.runs import run_options, run_settings
+from tunefork.data.options import ReadOptions
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note, warn
+
+if TYPE_CHECKING:
+    from tunefork.generation.measures import Measures
+    from tunefork.training.run_folder import RunFolder
+
+DEFAULT_MODEL = "distilbert/distilgpt2"
+DEFAULT_LR = 5e-5
+REPORT_FILE = "report.html"
+_WRITING = ("per_row", "min_confidence", "effort", "with_input")  # may change at any time
+_SAMPLING = ("temperature", "top_p", "top_k", "repetition_penalty", "seed")  # may change once tuning has finished
+
+
+@dataclass(frozen=True)
+class Augmented:
+    rows: int  # new rows written
+    sampled: int
+    before: Measures  # unfiltered samples for held-out rows, after the warm-up
+    after: Measures  # the same after reward tuning
+    real: Measures | None  # input rows, as many as in `new`
+    new: Measures | None  # written rows
+    by_label: dict[str, int]
+    shortfall: dict[str, int]
+    rejected: dict[str, int]
+    skipped: int
+    seconds_per_step: float | None
+    out: str
+    report: str
+    work_dir: str
+    preview: list[dict[str, Any]] = field(repr=False)
+
+
+@command
+def augment(
+    data: Data,
+    *,
+    out: Location,
+    classifier: Classifier | None = None,
+    model: Model = DEFAULT_MODEL,
+    per_row: int = 1,
+    min_confidence: float = 0.0,
+    effort: int = 24,
+    with_input: bool = False,
+    work_dir: Location | None = None,
+    label_map: LabelMap | None = None,
+    tokenizer: Tokenizer | None = None,
+    template: str | None = None,
+    samples: int = 4,
+    max_prompt_tokens: int | None = None,
+    max_new_tokens: int | None = None,
+    temperature: float = 1.0,
+    top_p: float = 0.9,
+    top_k: int = 0,
+    repetition_penalty: float = 1.0,
+    warm_steps: int = 50,
+    steps: int = 100,
+    lr: float | None = None,
+    batch_size: int = 8,
+    accumulate: int = 1,
+    kl: float = 0.02,
+    lora: int | None = None,
+    train_embeddings: bool = False,
+    save_every: int = 50,
+    resume: bool = False,
+    text: str | None = None,
+    label: str | None = None,
+    limit: int | None = None,
+    format: str | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+    skip_damaged: bool = False,
+    device: str = "auto",
+    precision: Precision = "auto",
+    seed: int = 0,
+    config: Location | None = None,
+) -> Augmented:
+    """Write new rows that keep their labels.
+
+    A generator is warmed up on the rows and tuned against a frozen classifier; its samples are then filtered.
+
+    Args:
+        data: Rows with a text and a label.
+        out: The file for the new rows. Required.
+        classifier: The judge of labels: a Hub name, a folder, or FILE.py:NAME, a function from texts to label
+            probabilities. Required.
+        model: The generator to start from: any causal model.
+        per_row: New rows for each input row.
+        min_confidence: Keep only rows whose label gets at least this probability. It must come first in any case.
+        effort: The most samples for each wanted row, before it counts as a shortfall.
+        with_input: Write the real rows too, before the new ones.
+        work_dir: The folder for the tuned generator and the report; by default OUT.work. Name a finished one, with
+            another --out, to sample more without tuning again.
+        template: The prompt, with columns in braces. By default '{label}: {text}\\n{label}:'.
+        samples: Samples for each prompt in a tuning step.
+        warm_steps: Supervised steps that teach the generator the rows' format and style.
+        steps: Reward-tuning steps.
+        lr: Peak learning rate of reward tuning, and half that of the warm-up. By default 5e-5, or 5e-4 with --lora.
+    """
+    arguments = dict(locals())
+    if classifier is None:
+        raise TuneforkError("--classifier is required", "Name a model or a function that tells the rows' labels apart.")
+
+    from tunefork.data.columns import find_column
+    from tunefork.data.examples import ExampleReader, digest
+    from tunefork.data.reading import open_table
+    from tunefork.data.writing import check_output
+
+    table = open_table(data, settings(ReadOptions, arguments))
+    text_column = find_column(table, "text", text, besides=[label])
+    reader = ExampleReader(table, text_column, find_column(table, "label", label, besides=[text_column]))
+    check_output(out, inputs=table.paths)
+
+    from tunefork.augmentation.draws import Draw
+    from tunefork.training.run_folder import RunFolder
+
+    run = RunFolder(Path(work_dir or f"{out}.work"), "augment")
+    examples = reader.sample(limit, run.state["settings"]["seed"] if run.result else seed)
+    identity = run_settings(arguments) | {"data": digest(examples)}
+    samples_more = run.result is not None and not Path(out).exists()
+    run.check(identity, resume=resume or samples_more, ignore=_WRITING + (_SAMPLING if run.result else ()))
+    draw = Draw(run, Path(out), {name: identity[name] for name in _WRITING + _SAMPLING})
+    if draw.result is not None:
+        return _report(run, draw.result, reader.skipped, table.name, str(out))
+
+    from tunefork.augmentation.generator import Recipe
+    from tunefork.augmentation.job import Job
+    from tunefork.augmentation.row_format import RowFormat
+    from tunefork.augmentation.selection import Wanted
+    from tunefork.generation.distribution import Sampling
+    from tunefork.generation.label_matching import make_judge
+    from tunefork.generation.tuning import check_samples
+    from tunefork.models.classifier import load_classifier
+    from tunefork.models.loading import load
+    from tunefork.runtime.devices import choose_compute
+    from tunefork.training.loop import Schedule
+    from tunefork.training.weights import default_lr, make_trainable
+
+    check_samples(samples)
+    compute = choose_compute(device, precision, model)
+    loaded = load(model, "causal", compute.device, tokenizer, to_train=run.result is None)
+    judge = make_judge(load_classifier(classifier, compute, [e.text for e in examples[:2]]), examples, label_map)
+    rows = RowFormat(loaded, reader, examples, judge, template, (max_prompt_tokens, max_new_tokens))
+    note(f"{loaded.name} on {compute}: {len(examples):,} rows, new ones of up to {rows.new_tokens} tokens")
+    job = Job(reader, examples, judge, rows, settings(Sampling, arguments), compute)
+    if run.result is None:
+        trainable = make_trainable(loaded, lora=lora, embeddings=train_embeddings, seed=seed)
+        schedule = settings(Schedule, arguments, lr=lr or default_lr(DEFAULT_LR, lora))
+        run.begin(identity, run_options(arguments))
+        sampler, fluency = job.tune(trainable, Recipe(schedule, warm_steps, kl, samples), run)
+    else:
+        sampler, fluency = job.reuse(loaded, run)
+    written = job.write(sampler, fluency, settings(Wanted, arguments), draw, seed, with_input)
+    return _report(run, written, reader.skipped, table.name, str(out))
+
+
+def _report(run: RunFolder, written: Any, skipped: int, source: str, out: str) -> Augmented:
+    from tunefork.generation.measures import Measures
+    from tunefork.report.augmentation import write_report
+    from tunefork.training.metrics import read_metrics
+
+    values = run.state["result"] | written | {"skipped": skipped, "out": out, "work_dir": str(run.path)}
+    measures = {name: values[name] and Measures(**values[name]) for name in ("before", "after", "real", "new")}
+    result = settings(Augmented, values | measures, report=str(run.path / REPORT_FILE))
+    history = read_metrics(run.path, run.state["settings"]["steps"])
+    write_report(Path(result.report), source, values, run.state["settings"], history)
+    if result.shortfall:
+        lacking = ", ".join(f"{count:,} of {label!r}" for label, count in result.shortfall.items())
+        warn(f"some rows could not be found: {lacking}. Raise --effort, or tune for more --steps.")
+    return result

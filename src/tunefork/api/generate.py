@@ -1,0 +1,113 @@
+from __future__ import annotations
+
+from collections import Counter
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer
+from tunefork.api.calls import command, settings
+from tunefork.data.options import ReadOptions
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note
+
+LEAST_NEW_TOKENS_FOR_ONE_PROMPT = 32
+
+
+@dataclass(frozen=True)
+class Generated:
+    rows: int
+    skipped: int
+    out: str | None
+    output: list[dict[str, Any]] | None  # the rows themselves, where no file was named
+
+
+@command
+def generate(
+    data: Data | None = None,
+    *,
+    model: Model,
+    out: Location | None = None,
+    prompt: str | None = None,
+    tokenizer: Tokenizer | None = None,
+    template: str | None = None,
+    samples: int = 1,
+    max_prompt_tokens: int | None = None,
+    max_new_tokens: int | None = None,
+    temperature: float = 1.0,
+    top_p: float = 0.9,
+    top_k: int = 0,
+    repetition_penalty: float = 1.0,
+    text: str | None = None,
+    label: str | None = None,
+    ids: str | None = None,
+    limit: int | None = None,
+    format: str | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+    skip_damaged: bool = False,
+    device: str = "auto",
+    precision: Precision = "auto",
+    seed: int = 0,
+    config: Location | None = None,
+) -> Generated:
+    """Continue each row, or one prompt, with a causal model.
+
+    Args:
+        data: Rows to continue.
+        model: A causal model: a Hub name or a local folder. Required.
+        out: The file to write: each input row plus `completion`, once for each sample. Without it they are printed.
+        prompt: One text to continue, instead of DATA.
+    """
+    arguments = dict(locals())
+    if (data is None) == (prompt is None):
+        raise TuneforkError("give either DATA or --prompt", "DATA is a file of rows to continue; --prompt is one text.")
+    if prompt is not None and not prompt.strip():
+        raise TuneforkError("--prompt is empty", "Give a text to continue.")
+
+    from tunefork.data.reading import open_table
+    from tunefork.data.writing import check_output, open_writer
+
+    table = open_table([{"prompt": prompt}] if data is None else data, settings(ReadOptions, arguments))
+    if out is not None:
+        check_output(out, inputs=table.paths)
+
+    from tunefork.api.prompting import PromptColumns
+    from tunefork.data.examples import make_room
+    from tunefork.generation.distribution import Sampling
+    from tunefork.generation.prompts import Codec, fit_lengths, usual_length
+    from tunefork.generation.sampler import Sampler
+    from tunefork.generation.streaming import complete_all
+    from tunefork.models.causal import CausalModel
+    from tunefork.models.loading import load
+    from tunefork.runtime.devices import choose_compute
+
+    columns = PromptColumns.find(table, arguments, needs_label=False)
+    compute = choose_compute(device, precision, model)
+    loaded = load(model, "causal", compute.device, tokenizer)
+    codec = Codec(loaded)
+    prompter = columns.prompter(codec)
+    lengths = Counter(len(found.ids) for found in prompter.prompts(islice(prompter.reader, limit)))
+    prompter.reader.report(lengths.total())
+    usual = usual_length(lengths.elements())
+    usual_new = usual if prompt is None else max(usual, LEAST_NEW_TOKENS_FOR_ONE_PROMPT)
+    prompt_tokens, new_tokens = fit_lengths(loaded, (usual, usual_new), (max_prompt_tokens, max_new_tokens))
+    cut = sum(count for length, count in lengths.items() if length > prompt_tokens)
+    cuts = f"; {cut:,} prompt{'s' * (cut > 1)} cut to {prompt_tokens} (--max-prompt-tokens)" if cut else ""
+    note(f"{loaded.name} on {compute}: continuations of up to {new_tokens} tokens{cuts}")
+
+    sampler = Sampler(CausalModel(loaded.model, compute), settings(Sampling, arguments), codec.ends, new_tokens)
+    prompts = prompter.prompts(islice(prompter.reader, limit), prompt_tokens)
+    names = make_room(table.columns, ["completion"])
+    output: list[dict[str, Any]] = []
+    with nullcontext() if out is None else open_writer(out, inputs=table.paths) as writer:
+        for completions in complete_all(prompts, lengths.total(), sampler, codec, samples, seed):
+            rows = [
+                {names[k]: v for k, v in c.prompt.example.row.items()} | {"completion": c.text} for c in completions
+            ]
+            (output.extend if writer is None else writer.write)(rows)
+    written = lengths.total() * samples
+    return Generated(written, prompter.reader.skipped, None if out is None else str(out), output or None)

@@ -1,0 +1,39 @@
+"""What `generate` and `tune reward` share: finding the prompts in a table, and loading the generator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tunefork.data.columns import find_column
+from tunefork.data.examples import ExampleReader
+from tunefork.data.table import Table
+from tunefork.generation.prompts import Codec, Prompter, Template
+from tunefork.runtime.errors import TuneforkError
+
+
+@dataclass(frozen=True)
+class PromptColumns:
+    """The columns of a table that make its prompts, found before any model is loaded."""
+
+    table: Table
+    text: str | None
+    ids: str | None
+    label: str | None  # set only where every row must have one
+    template: Template
+
+    @classmethod
+    def find(cls, table: Table, arguments: Mapping[str, Any], *, needs_label: bool) -> "PromptColumns":
+        pattern, named_text, named_ids = arguments["template"], arguments["text"], arguments["ids"]
+        text = None if named_ids else find_column(table, "text", named_text, required=False)
+        ids = None if text else find_column(table, "ids", named_ids, required=False)
+        if not text and not ids:
+            text = find_column(table, "text")  # fails, and says why
+        if ids and pattern:
+            raise TuneforkError(f"--template cannot change the token ids in {ids!r}", "Give text, or leave it out.")
+        label = None
+        if needs_label or arguments["label"] or "{label}" in (pattern or ""):
+            label = find_column(table, "label", arguments["label"], besides=[text, ids])
+        return cls(table, text, ids, label if needs_label else None, Template(pattern, table.columns, text, label))
+
+    def prompter(self, codec: Codec) -> Prompter:
+        return Prompter(codec, self.template, ExampleReader(self.table, self.text, self.label, self.ids, codec.decode))

@@ -1,0 +1,66 @@
+"""`augment` from the checked examples on: tune a generator or load the tuned one, then sample, filter and write."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+from tunefork.augmentation.draws import Draw
+from tunefork.augmentation.generator import Recipe, tune_generator
+from tunefork.augmentation.outcome import output_rows, summarise
+from tunefork.augmentation.row_format import RowFormat
+from tunefork.augmentation.selection import Selection, Wanted
+from tunefork.data.examples import Example, ExampleReader
+from tunefork.data.writing import open_writer
+from tunefork.generation.distribution import Sampling
+from tunefork.generation.measures import Fluency
+from tunefork.generation.rewards import Judge
+from tunefork.generation.sampler import Sampler
+from tunefork.models.causal import CausalModel
+from tunefork.models.loading import Loaded, load
+from tunefork.runtime.devices import Compute
+from tunefork.runtime.progress import note
+from tunefork.training import weights
+from tunefork.training.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Job:
+    reader: ExampleReader
+    examples: Sequence[Example]
+    judge: Judge
+    rows: RowFormat
+    sampling: Sampling
+    compute: Compute
+
+    def tune(self, trainable: Loaded, recipe: Recipe, run: RunFolder) -> tuple[Sampler, Fluency]:
+        sampler = self._sampler(trainable)
+        fluency = self._fluency(weights.frozen_twin(trainable.model, self.compute.dtype))
+        summary = tune_generator(sampler, self.rows, self.examples, self.judge, fluency, recipe, run.path)
+        weights.save_model(trainable, run.path)
+        run.finish(summary)
+        return sampler, fluency
+
+    def reuse(self, untuned: Loaded, run: RunFolder) -> tuple[Sampler, Fluency]:
+        note(f"sampling from the generator tuned in {run.path}")
+        return self._sampler(load(run.path, "causal", self.compute.device)), self._fluency(untuned.model)
+
+    def write(
+        self, sampler: Sampler, fluency: Fluency, wanted: Wanted, draw: Draw, seed: int, with_input: bool
+    ) -> Mapping[str, Any]:
+        real = (example.text for example in self.reader)  # all of them, also those that --limit left out
+        selection = Selection(sampler, self.judge, fluency, wanted, chain(real, draw.other_texts()))
+        selection.fill(self.rows.prompts(self.examples), (seed, draw.number))
+        summary = summarise(selection, self.examples)
+        rows = output_rows(selection.rows, self.reader, self.examples if with_input else [])
+        with open_writer(draw.out, inputs=self.reader.table.paths) as writer:
+            while block := list(islice(rows, 4096)):
+                writer.write(block)
+        draw.record([row.text for row in selection.rows], summary)
+        return summary
+
+    def _sampler(self, loaded: Loaded) -> Sampler:
+        return Sampler(CausalModel(loaded.model, self.compute), self.sampling, self.rows.stops, self.rows.new_tokens)
+
+    def _fluency(self, model: Any) -> Fluency:
+        return Fluency(CausalModel(model, self.compute), self.rows.codec)

@@ -1,0 +1,60 @@
+"""Telling copies and near copies from new text."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import pairwise
+
+from tunefork.generation.wording import words
+
+NEAR = 0.7
+
+Pair = tuple[str, str]
+
+
+def word_pairs(text: str) -> frozenset[Pair]:
+    """Neighbouring words, with the two ends of the text as words, whatever the letter case and punctuation."""
+    return frozenset(pairwise(["", *words(re.sub(r"[\W_]+", " ", text)), ""]))
+
+
+def is_near(first: frozenset[Pair], second: frozenset[Pair]) -> bool:
+    """Whether 70 % of the shorter text's pairs are in the longer. That also catches a text with its end cut off."""
+    return len(first & second) >= _needed(min(len(first), len(second)))
+
+
+class KnownTexts:
+    """Finds near copies without comparing a text to every other.
+
+    A text that shares 70 % of its pairs with another shares one of any 30 % plus one of them, so it is enough to look
+    up the rarest. That is done both ways, since either text may be the shorter.
+    """
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._texts: list[frozenset[Pair]] = []
+        self._holding: dict[Pair, list[int]] = defaultdict(list)
+        self._marked_by: dict[Pair, list[int]] = defaultdict(list)
+        for text in texts:
+            self.add(text)
+
+    def add(self, text: str) -> None:
+        pairs = word_pairs(text)
+        for pair in self._rarest(pairs):
+            self._marked_by[pair].append(len(self._texts))
+        for pair in pairs:
+            self._holding[pair].append(len(self._texts))
+        self._texts.append(pairs)
+
+    def has_near_copy_of(self, text: str) -> bool:
+        pairs = word_pairs(text)
+        suspects = {number for pair in self._rarest(pairs) for number in self._holding.get(pair, ())}
+        suspects.update(number for pair in pairs for number in self._marked_by.get(pair, ()))
+        return any(is_near(pairs, self._texts[number]) for number in suspects)
+
+    def _rarest(self, pairs: frozenset[Pair]) -> list[Pair]:
+        ordered = sorted(pairs, key=lambda pair: len(self._holding.get(pair, ())))
+        return ordered[: len(pairs) - _needed(len(pairs)) + 1]
+
+
+def _needed(pairs: int) -> int:
+    return math.ceil(NEAR * pairs - 1e-9)

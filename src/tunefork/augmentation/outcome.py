@@ -1,0 +1,55 @@
+"""The new rows as a table, and how they compare with the real ones."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from tunefork.augmentation.selection import NewRow, Selection
+from tunefork.data.examples import Example, ExampleReader, make_room, spread
+from tunefork.generation.measures import measure_texts
+
+ADDED_COLUMNS = ("source_row", "confidence")
+COMPARED_ROWS, SHOWN_ROWS = 1000, 24
+
+
+def output_rows(new_rows: Sequence[NewRow], reader: ExampleReader, real: Sequence[Example]) -> Iterator[dict[str, Any]]:
+    """The `real` rows with all their columns, then the new ones, which alone have a source row and a confidence."""
+    text, label = str(reader.text), str(reader.label)
+    names = make_room([column for column in reader.table.columns if real or column in (text, label)], ADDED_COLUMNS)
+    blank = dict.fromkeys([*names.values(), *ADDED_COLUMNS])
+    for example in real:
+        yield blank | {names[column]: value for column, value in example.row.items()}
+    for row in new_rows:
+        added = dict(zip(ADDED_COLUMNS, (row.source.number, round(row.confidence, 4)), strict=True))
+        yield blank | {names[text]: row.text, names[label]: row.source.row[label]} | added
+
+
+def summarise(selection: Selection, examples: Sequence[Example]) -> dict[str, Any]:
+    """As JSON values. New and real rows are compared in equal numbers, since variety falls as rows are added."""
+    count = min(len(selection.rows), len(examples), COMPARED_ROWS)
+    new = [(row.text, row.source.label) for row in spread(selection.rows, count)]
+    real = [(example.text, example.label) for example in spread(examples, count)]
+
+    def measured(rows: list[tuple[str, str]]) -> dict[str, Any] | None:
+        if not rows:
+            return None
+        texts, labels = zip(*rows, strict=True)
+        return asdict(measure_texts(texts, selection.judge(texts, labels)[1], selection.fluency))
+
+    shortfall: Counter[str] = Counter()
+    for example in examples:
+        shortfall[example.label] += selection.lacking(example)
+    return {
+        "rows": len(selection.rows),
+        "sampled": selection.sampled,
+        "real": measured(real),
+        "new": measured(new),
+        "by_label": dict(sorted(Counter(row.source.label for row in selection.rows).items())),
+        "shortfall": dict(sorted((+shortfall).items())),
+        "rejected": dict((+selection.rejected).most_common()),
+        "preview": [
+            {"label": row.source.label, "text": row.text, "confidence": row.confidence, "source": row.source.text}
+            for row in spread(selection.rows, SHOWN_ROWS)
+        ],
+    }

@@ -1,0 +1,38 @@
+"""What a new row earns. Paid for agreement alone, a generator learns that short rows and copies are safe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunefork.augmentation.novelty import is_near, word_pairs
+from tunefork.augmentation.row_format import first_line
+from tunefork.generation.prompts import Completion
+from tunefork.generation.rewards import Judge, Scores
+from tunefork.generation.wording import words
+
+LENGTH_WEIGHT = 0.5
+UNFINISHED_COST = 0.25
+
+
+@dataclass(frozen=True)
+class RowReward:
+    """The label's probability (nothing for a near copy of the source), less what length and ending get wrong."""
+
+    judge: Judge
+
+    def __call__(self, completions: Sequence[Completion], step: int) -> Scores:
+        texts = [first_line(completion.text) for completion in completions]
+        sources = [completion.prompt.example for completion in completions]
+        confidence, agrees = self.judge(texts, [source.label for source in sources])
+        pairs = list(zip(texts, sources, strict=True))
+        is_new = np.array([not is_near(word_pairs(text), word_pairs(source.text)) for text, source in pairs])
+        gaps = np.array([length_gap(text, source.text) for text, source in pairs])
+        unfinished = np.array([not completion.sample.complete for completion in completions])
+        return Scores(confidence * is_new - LENGTH_WEIGHT * gaps - UNFINISHED_COST * unfinished, agrees)
+
+
+def length_gap(text: str, source: str) -> float:
+    """0 for as many words, and towards 1 for far more or far fewer."""
+    shorter, longer = sorted([len(words(text)), len(words(source))])
+    return 1 - shorter / max(1, longer)

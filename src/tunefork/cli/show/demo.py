@@ -1,0 +1,3 @@
+from tunefork.cli.show.augment import show
+
+__all__ = ["show"]

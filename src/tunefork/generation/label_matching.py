@@ -1,0 +1,62 @@
+"""Which output of a classifier stands for each label of the data."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tunefork.data.examples import Example, spread
+from tunefork.data.labels import label_key
+from tunefork.generation.rewards import Judge
+from tunefork.models.classifier import Classifier
+from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.progress import note, warn
+
+CHECKED_ROWS = 128
+
+
+def make_judge(classifier: Classifier, examples: Sequence[Example], label_map: str | Mapping[Any, Any] | None) -> Judge:
+    """Match the labels, say how, and warn if the classifier then disagrees with the real rows."""
+    labels = sorted({example.label for example in examples})
+    outputs, how = match_labels(labels, classifier, label_map)
+    pairs = ", ".join(f"{label} = {classifier.labels[outputs[label]]}" for label in labels[:8])
+    note(f"labels matched {how}: {pairs}{', ...' * (len(labels) > 8)}")
+    judge = Judge(classifier, outputs)
+    checked = spread(examples, CHECKED_ROWS)
+    agreement = judge([example.text for example in checked], [example.label for example in checked])[1].mean()
+    if agreement < 1 / len(classifier.labels) + 0.1:
+        warn(
+            f"{classifier.name} agrees with only {agreement:.0%} of the real rows; "
+            "check that it suits them, and how the labels are matched (--label-map)"
+        )
+    return judge
+
+
+def match_labels(
+    labels: Sequence[str], classifier: Classifier, label_map: str | Mapping[Any, Any] | None
+) -> tuple[dict[str, int], str]:
+    """By the map, else by name, else by index where the data's labels are numbers from 0 to n - 1."""
+    by_name = {label_key(name): number for number, name in enumerate(classifier.labels)}
+    by_index = {str(number): number for number in range(len(classifier.labels))}
+    known = f"{classifier.name} has the labels {listing(classifier.labels)}."
+    if label_map is not None:
+        mapped = _parse(label_map)
+        if unknown := [target for target in mapped.values() if target not in by_index | by_name]:
+            raise TuneforkError(f"--label-map names {listing(unknown)}, which the classifier lacks", known)
+        ways = {"by --label-map": by_name | {label: (by_index | by_name)[target] for label, target in mapped.items()}}
+    else:
+        ways = {"by name": by_name, "by index": by_index}
+    for how, outputs in ways.items():
+        if all(label in outputs for label in labels):
+            return {label: outputs[label] for label in labels}, how
+    lacking = min(([label for label in labels if label not in outputs] for outputs in ways.values()), key=len)
+    raise TuneforkError(
+        f"the classifier has no label for the data's {listing(lacking)}",
+        known,
+        f"Pair them, as in --label-map '{lacking[0]}={classifier.labels[0]},...', or use another classifier.",
+    )
+
+
+def _parse(label_map: str | Mapping[Any, Any]) -> dict[str, str]:
+    pairs = label_map.items() if isinstance(label_map, Mapping) else [p.split("=") for p in label_map.split(",")]
+    if any(len(pair) != 2 for pair in pairs):
+        raise TuneforkError(f"cannot read --label-map {label_map!r}", "Write it as DATA=CLASSIFIER,DATA=CLASSIFIER.")
+    return {label_key(label): label_key(target) for label, target in pairs}

@@ -1,0 +1,90 @@
+"""How good a generator's text is. One phrase can please a judge, so fluency and variety stand beside agreement."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tunefork.generation.prompts import Codec, Completion, Prompt
+from tunefork.generation.rewards import Reward, usable_rewards
+from tunefork.generation.sampler import Sampler
+from tunefork.generation.wording import distinct_2, words
+from tunefork.models.causal import CausalModel
+from tunefork.models.dense import unpacked
+from tunefork.runtime.progress import progress
+
+MEASURING_STREAM = 1
+MOST_PROMPTS, WANTED_SAMPLES, MOST_COPIES = 128, 256, 8
+PROMPTS_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Measures:
+    agreement: float | None  # the share whose label is the classifier's first choice; None without a classifier
+    perplexity: float | None  # of the texts alone, under the generator as it was given
+    distinct_2: float
+    words: float  # mean length
+    reward: float | None = None
+    complete: float | None = None  # the share that reached a stop token
+
+
+@dataclass(frozen=True)
+class Fluency:
+    """Scores texts under a model that does not change."""
+
+    model: CausalModel
+    codec: Codec
+
+    def __call__(self, texts: Sequence[str]) -> list[tuple[float, int]]:
+        """(nats, tokens) of each text."""
+        start = self.codec.start or self.codec.ends[:1] or [0]
+        limits = self.codec.limits
+        rows = self.codec.encode([text.strip() for text in texts]) if texts else []
+        rows = [[token for token in row if token < limits.vocabulary][: limits.length - len(start)] for row in rows]
+        filled = [row for row in rows if row]
+        with unpacked():
+            scored = iter(self.model.logprobs([start] * len(filled), filled))
+        return [(-float(next(scored).sum()), len(row)) if row else (0.0, 0) for row in rows]
+
+    def perplexity(self, texts: Sequence[str]) -> float | None:
+        scores = self(texts)
+        tokens = sum(count for _, count in scores)
+        return math.exp(min(700, sum(nats for nats, _ in scores) / tokens)) if tokens else None
+
+
+def measure_texts(texts: Sequence[str], agrees: np.ndarray | None, fluency: Fluency, copies: int = 1) -> Measures:
+    """With `copies` neighbouring texts a prompt, distinct-2 is the mean over sets that have one text a prompt."""
+    return Measures(
+        agreement=None if agrees is None else float(agrees.mean()),
+        perplexity=fluency.perplexity(texts),
+        distinct_2=statistics.fmean(distinct_2(texts[copy::copies]) for copy in range(copies)),
+        words=statistics.fmean(len(words(text)) for text in texts),
+    )
+
+
+def measure(
+    prompts: Sequence[Prompt], sampler: Sampler, reward: Reward, fluency: Fluency, seed: int, step: int
+) -> tuple[Measures, list[Completion]]:
+    """Sample for held-out prompts and measure everything that comes, unfiltered. Also returns one sample a prompt."""
+    copies = max(1, min(MOST_COPIES, WANTED_SAMPLES // len(prompts)))
+    completions: list[Completion] = []
+    scores = []
+    with progress("Measuring", len(prompts)) as advance:
+        for first in range(0, len(prompts), PROMPTS_AT_ONCE):
+            block = prompts[first : first + PROMPTS_AT_ONCE]
+            seeds = [(seed, MEASURING_STREAM, prompt.example.number) for prompt in block]
+            drawn = fluency.codec.completions(block, sampler.sample([prompt.ids for prompt in block], copies, seeds))
+            scores.append((reward(drawn, step), drawn))
+            completions += drawn
+            advance(len(block))
+    rewards = np.concatenate([usable_rewards(*scored) for scored in scores])
+    agreements = [scored.agrees for scored, _ in scores if scored.agrees is not None]
+    texts = [completion.text for completion in completions]
+    measures = measure_texts(texts, np.concatenate(agreements) if agreements else None, fluency, copies)
+    return replace(
+        measures,
+        reward=float(np.nanmean(rewards)) if np.isfinite(rewards).any() else None,
+        complete=statistics.fmean(completion.sample.complete for completion in completions),
+    ), completions[::copies]

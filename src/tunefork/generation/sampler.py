@@ -1,0 +1,123 @@
+"""Several continuations for each of many prompts."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tunefork.generation.distribution import Sampling, draw, pack_kept
+from tunefork.models.causal import CausalModel
+from tunefork.models.packing import Ids, as_index, padded
+from tunefork.runtime.errors import TuneforkError
+
+CPU_ROWS, CPU_CACHE_BYTES = 128, 2**29
+DEVICE_ROWS, DEVICE_CACHE_BYTES = 1024, 2**31
+DEVICE_TOKENS_BETWEEN_CHECKS = 8  # asking an accelerator which rows have finished makes it wait
+
+
+@dataclass(frozen=True)
+class Sample:
+    tokens: list[int]  # with the stop token, if it was reached
+    complete: bool
+    logprob: float  # under the distribution that it was drawn from
+    kept: Tensor | None  # [tokens, vocabulary / 8]: the set that each token was drawn from, if recorded
+
+
+@dataclass(frozen=True)
+class Sampler:
+    model: CausalModel
+    sampling: Sampling
+    stops: Collection[int]
+    max_new_tokens: int
+
+    @property
+    def most_rows(self) -> int:
+        return CPU_ROWS if self.model.compute.on_cpu else DEVICE_ROWS
+
+    @torch.no_grad()
+    def sample(
+        self, prompts: Sequence[Ids], copies: int, seeds: Sequence[Sequence[int]], *, record: bool = False
+    ) -> list[list[Sample]]:
+        """`copies` samples for each prompt. Their random numbers come from the prompt's own seed, on the CPU, so they
+        do not depend on its neighbours or on the device."""
+        samples: list[list[Sample]] = [[] for _ in prompts]
+        randoms = [np.random.default_rng(seed) for seed in seeds]
+        for numbers, count in self._batches(prompts, copies):
+            uniforms = np.vstack([randoms[n].random((count, self.max_new_tokens), np.float32) for n in numbers])
+            drawn = self._decode([prompts[n] for n in numbers], count, torch.from_numpy(uniforms), record)
+            for place, number in enumerate(numbers):
+                samples[number] += drawn[place * count : (place + 1) * count]
+        return samples
+
+    def _batches(self, prompts: Sequence[Ids], copies: int) -> Iterator[tuple[list[int], int]]:
+        """(prompts of similar length, copies of each) that fit the cache together."""
+        compute, config = self.model.compute, self.model.inner.config.get_text_config()
+        most_bytes = CPU_CACHE_BYTES if compute.on_cpu else DEVICE_CACHE_BYTES
+        token_bytes = 2 * config.num_hidden_layers * config.hidden_size * compute.dtype.itemsize
+        waiting = sorted(range(len(prompts)), key=lambda number: -len(prompts[number]))
+        while waiting:
+            length = len(prompts[waiting[0]]) + self.max_new_tokens
+            rows = max(1, min(self.most_rows, most_bytes // (token_bytes * length)))
+            count = max(1, rows // copies)
+            numbers, waiting = waiting[:count], waiting[count:]
+            for done in range(0, copies, rows):
+                yield numbers, min(rows, copies - done)
+
+    def _decode(self, prompts: Sequence[Ids], copies: int, uniforms: Tensor, record: bool) -> list[Sample]:
+        compute, vocabulary = self.model.compute, self.model.head.vocabulary
+        uniforms = uniforms.to(compute.device)  # [rows, max_new_tokens], as are the next two
+        tokens, logprobs = torch.zeros_like(uniforms, dtype=torch.long), torch.zeros_like(uniforms)
+        kept = None
+        if record and self.sampling.truncates:
+            kept = uniforms.new_empty(*uniforms.shape, -(-vocabulary // 8), dtype=torch.uint8)
+        is_stop = torch.isin(torch.arange(vocabulary), as_index(list(self.stops), torch.device("cpu"))).to(
+            compute.device
+        )
+        stems = padded(prompts, compute.device).repeat_interleave(copies, dim=0)
+        live = torch.arange(len(uniforms), device=compute.device)
+        finished = torch.zeros_like(live, dtype=torch.bool)
+
+        decoding = self.model.start(prompts, copies, self.max_new_tokens)
+        for step in range(self.max_new_tokens):
+            penalises = self.sampling.repetition_penalty != 1
+            history = torch.cat([stems[live], tokens[live, :step]], dim=1) if penalises else None
+            weights = self.sampling.weights(decoding.logits, history)
+            tokens[live, step], logprobs[live, step] = draw(weights, uniforms[live, step])
+            if kept is not None:
+                kept[live, step] = pack_kept(weights)
+            finished[live] |= is_stop[tokens[live, step]]
+            if (compute.on_cpu or step % DEVICE_TOKENS_BETWEEN_CHECKS == 0) and finished[live].any():
+                order = _without(finished[live])
+                if not len(order):
+                    break
+                decoding.keep(order)
+                live = live[order]
+            if step + 1 < self.max_new_tokens:
+                decoding.advance(tokens[live, step])
+
+        rows = zip(tokens.tolist(), logprobs.tolist(), strict=True)
+        return [self._cut(*row, None if kept is None else kept[number]) for number, row in enumerate(rows)]
+
+    def _cut(self, tokens: list[int], logprobs: list[float], kept: Tensor | None) -> Sample:
+        """The first stop token is part of the sample, and what follows is not."""
+        length = next((number for number, token in enumerate(tokens, 1) if token in self.stops), len(tokens))
+        logprob = sum(logprobs[:length])
+        if not np.isfinite(logprob):
+            raise TuneforkError(
+                "the model gave probabilities that are not numbers",
+                "Its weights may have diverged in training, or --temperature may be too close to 0.",
+                "Try a lower --lr, or --precision fp32.",
+            )
+        return Sample(
+            tokens[:length], tokens[length - 1] in self.stops, logprob, None if kept is None else kept[:length]
+        )
+
+
+def _without(finished: Tensor) -> Tensor:
+    """The rows that go on, with the last ones moved into the gaps, so that few rows of the cache have to move."""
+    going = (~finished).nonzero().squeeze(1)
+    order = torch.arange(len(going), device=going.device)
+    order[finished[: len(going)]] = going[going >= len(going)]
+    return order

@@ -1,0 +1,19 @@
+"""Words and their variety, also in scripts that put no spaces between words."""
+
+import re
+from collections.abc import Iterable
+from itertools import pairwise
+
+UNSPACED = "\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uff65"  # Thai, Japanese, Chinese
+_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+
+
+def words(text: str) -> list[str]:
+    """What lies between spaces, in lower case. In an unspaced script each character counts as a word."""
+    return _WORD.findall(text.casefold())
+
+
+def distinct_2(texts: Iterable[str]) -> float:
+    """The share of pairs of neighbouring words that differ. It falls as texts are added, so compare equal numbers."""
+    pairs = [pair for text in texts for pair in pairwise(words(text))]
+    return len(set(pairs)) / len(pairs) if pairs else 0.0

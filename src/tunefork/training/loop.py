@@ -1,0 +1,139 @@
+"""The one training loop."""
+
+import functools
+import math
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from tunefork.models.dense import forget_copies
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.interrupts import interrupt_deferred
+from tunefork.runtime.progress import note, progress
+from tunefork.training.checkpoint import Checkpoint
+from tunefork.training.metrics import Metrics, MetricsLog
+from tunefork.training.objective import Objective, Visit
+
+MOST_GRADIENT_NORM = 1.0
+RISING_SHARE, FINAL_LR_SHARE = 0.05, 0.1
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    lr: float
+    batch_size: int
+    accumulate: int = 1
+    save_every: int = 50
+    seed: int = 0
+
+    def lr_at(self, step: int) -> float:
+        """A short linear rise, then a linear fall to a tenth. Steps count from 1."""
+        rising = math.ceil(RISING_SHARE * self.steps)
+        if step <= rising:
+            return self.lr * step / rising
+        return self.lr * (1 - (1 - FINAL_LR_SHARE) * (step - rising) / (self.steps - rising))
+
+    def visits(self, step: int, rows: int) -> list[Visit]:
+        """The step's rows, from an endless run of shuffled epochs. It needs no state, so resuming needs none."""
+        serials = range((step - 1) * self.batch_size, step * self.batch_size)
+        return [Visit(int(_epoch(self.seed, serial // rows, rows)[serial % rows]), serial) for serial in serials]
+
+
+@dataclass(frozen=True)
+class Trained:
+    history: list[Metrics]
+
+    @property
+    def seconds_per_step(self) -> float | None:
+        """The median, without the first step, which also warms caches up."""
+        seconds = [metrics["seconds"] for metrics in self.history[1:] or self.history]
+        return statistics.median(seconds) if seconds else None
+
+
+def train(objective: Objective, model: nn.Module, schedule: Schedule, folder: Path, title: str) -> Trained:
+    """Train the parameters of `model` that require gradients, going on from the checkpoint in `folder` if any."""
+    parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+    on_cpu_or_cuda = all(parameter.device.type in ("cpu", "cuda") for parameter in parameters.values())
+    optimizer = torch.optim.AdamW(parameters.values(), schedule.lr, weight_decay=0.0, fused=on_cpu_or_cuda or None)
+    checkpoint = Checkpoint(folder, parameters, optimizer)
+    done = checkpoint.restore()
+    if 0 < done < schedule.steps:
+        note(f"{title}: going on from step {done}")
+    log = MetricsLog(folder, keep=done)
+    with (
+        progress(title, schedule.steps, done) as advance,
+        interrupt_deferred() as interrupted,
+        torch.random.fork_rng(devices=[]),
+        torch.enable_grad(),
+    ):
+        for step in range(done + 1, schedule.steps + 1):
+            metrics = _step(objective, optimizer, schedule, step)
+            log.append(metrics)
+            advance(
+                status="  ".join(f"{name} {metrics[name]:.3g}" for name in ("loss", "reward", "kl") if name in metrics)
+            )
+            if step % schedule.save_every == 0 or step == schedule.steps or interrupted():
+                checkpoint.save(step, with_optimizer=step < schedule.steps)
+            if interrupted():
+                note(f"{title}: saved step {step} in {folder}; add --resume to go on")
+                break
+    return Trained(log.history)
+
+
+def _step(objective: Objective, optimizer: torch.optim.Optimizer, schedule: Schedule, step: int) -> Metrics:
+    started = time.perf_counter()
+    torch.manual_seed(int(np.random.SeedSequence([schedule.seed, step]).generate_state(1)[0]))  # for dropout
+    sums: dict[str, torch.Tensor | float] = defaultdict(float)
+    counts: dict[str, int] = defaultdict(int)
+    for part in _split(schedule.visits(step, len(objective)), schedule.accumulate):
+        loss = objective.loss(part, step)
+        if loss.total.requires_grad:
+            loss.total.backward()
+        for name, (total, count) in {"loss": (loss.total.detach(), loss.count), **loss.metrics}.items():
+            sums[name] += total
+            counts[name] += count
+    # Up to here everything is a sum, so processes that shared the visits would only have to add theirs together.
+    metrics = {name: float(sums[name]) / count for name, count in counts.items() if count}
+    if counts["loss"]:
+        optimizer.param_groups[0]["lr"] = metrics["lr"] = schedule.lr_at(step)
+        metrics["gradient_norm"] = _update(optimizer, counts["loss"], metrics["loss"], step)
+    optimizer.zero_grad()
+    return {"step": step, **metrics, "seconds": time.perf_counter() - started}
+
+
+@torch.no_grad()
+def _update(optimizer: torch.optim.Optimizer, count: int, loss: float, step: int) -> float:
+    """Step along the mean gradient, clipped, and return its norm before clipping."""
+    parameters = [parameter for parameter in optimizer.param_groups[0]["params"] if parameter.grad is not None]
+    if not parameters:
+        return 0.0
+    gradients = [parameter.grad for parameter in parameters]
+    norm = float(torch.stack(torch._foreach_norm(gradients)).norm()) / count
+    if not math.isfinite(norm + loss):
+        raise TuneforkError(
+            f"training diverged at step {step}: the loss is {loss:.4g} and the gradient's norm {norm:.4g}",
+            "The step was not applied, and the last checkpoint is intact.",
+            "Start again with a lower --lr, or with --precision fp32.",
+        )
+    torch._foreach_mul_(gradients, 1 / count / max(1.0, norm / MOST_GRADIENT_NORM))
+    optimizer.step()
+    forget_copies(parameters)
+    return norm
+
+
+def _split(visits: Sequence[Visit], parts: int) -> Iterator[Sequence[Visit]]:
+    parts = min(parts, len(visits))
+    return (visits[len(visits) * part // parts : len(visits) * (part + 1) // parts] for part in range(parts))
+
+
+@functools.lru_cache(maxsize=2)
+def _epoch(seed: int, epoch: int, rows: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(rows)

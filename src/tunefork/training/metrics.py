@@ -1,0 +1,33 @@
+"""The metrics log: one JSON line a step."""
+
+import json
+from itertools import islice
+from pathlib import Path
+
+from tunefork.runtime.atomic import write_text
+
+Metrics = dict[str, float]
+
+METRICS_FILE = "metrics.jsonl"
+
+
+class MetricsLog:
+    """Keeps the first `keep` steps of the log in `folder`: later ones are not in the checkpoint, and will run again."""
+
+    def __init__(self, folder: Path, keep: int) -> None:
+        self.path = folder / METRICS_FILE
+        self.history = read_metrics(folder, keep)
+        write_text(self.path, "".join(json.dumps(metrics) + "\n" for metrics in self.history))
+
+    def append(self, metrics: Metrics) -> None:
+        self.history.append(metrics)
+        with self.path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(metrics) + "\n")
+
+
+def read_metrics(folder: Path, steps: int) -> list[Metrics]:
+    path = folder / METRICS_FILE
+    if not path.exists():
+        return []
+    with path.open(encoding="utf-8") as file:
+        return [json.loads(line) for line in islice(file, steps) if line.endswith("\n")]

@@ -1,0 +1,72 @@
+"""Which weights train, a frozen copy of them, and the finished model on disk."""
+
+import copy
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tunefork.models.dense import is_linear
+from tunefork.models.loading import Loaded, quietly
+from tunefork.runtime.atomic import atomic_files
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note
+
+LORA_LR_FACTOR = 10  # adapters start at zero and want larger steps than whole weights
+
+
+def default_lr(for_whole_weights: float, lora: int | None) -> float:
+    return for_whole_weights * (LORA_LR_FACTOR if lora else 1)
+
+
+def make_trainable(loaded: Loaded, *, lora: int | None, embeddings: bool, seed: int) -> Loaded:
+    """Train adapters of rank `lora` on every linear layer, or else every weight, with or without the embeddings."""
+    model = loaded.model
+    if lora is None:
+        model.requires_grad_(True)
+        for table in (model.get_input_embeddings(), model.get_output_embeddings()):
+            if table is not None:
+                table.requires_grad_(embeddings)
+        return loaded
+    if embeddings:
+        raise TuneforkError("--lora and --train-embeddings do not go together", "Leave one of them out.")
+
+    import peft
+
+    transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
+    config = peft.LoraConfig(
+        r=lora, lora_alpha=2 * lora, target_modules="all-linear", fan_in_fan_out=transposed, task_type="CAUSAL_LM"
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        wrapped = peft.get_peft_model(model, config).eval()
+    wrapped.active_peft_config.base_model_name_or_path = loaded.origin
+    return dataclasses.replace(loaded, model=wrapped)
+
+
+def frozen_twin(model: Any, dtype: torch.dtype) -> Any:
+    """The model as it is now, for good, to run in `dtype`.
+
+    Frozen weights are shared. Of those that train, the matrices of the inner layers are kept only in `dtype`.
+    """
+    made = {id(parameter): parameter for parameter in model.parameters() if not parameter.requires_grad}
+    for module in model.modules():
+        if is_linear(module) and module.weight.requires_grad and module is not model.get_output_embeddings():
+            made[id(module.weight)] = torch.nn.Parameter(module.weight.detach().to(dtype, copy=True))
+    return copy.deepcopy(model, made).requires_grad_(False)
+
+
+def save_model(loaded: Loaded, folder: Path) -> None:
+    """Write a `transformers` folder, or PEFT adapters where their base model can be loaded again by name."""
+    model, options = loaded.model, {}
+    if hasattr(model, "peft_config"):
+        if loaded.origin is None:
+            note("the base model has no name to load it by, so the adapters are saved merged into it")
+            model = copy.deepcopy(model).merge_and_unload()
+        else:
+            options["save_embedding_layers"] = False  # left to decide, PEFT would ask the Hub
+    with atomic_files(folder) as partial, quietly():
+        model.save_pretrained(partial, **options)
+        loaded.tokenizer.save_pretrained(partial)
+        (partial / "README.md").unlink(missing_ok=True)  # PEFT's blank model card

@@ -1,0 +1,152 @@
+import csv
+import signal
+from collections import Counter
+from importlib import resources
+
+import pytest
+
+import tunefork
+from tests import tiny
+from tunefork.augmentation.novelty import is_near, word_pairs
+
+QUICK = {"warm_steps": 25, "steps": 4, "lr": 2e-3, "top_p": 1.0, "precision": "fp32"}
+
+
+def judge(texts):
+    """Counts good and bad words."""
+    leads = [sum((word in tiny.GOOD) - (word in tiny.BAD) for word in text.split()) for text in texts]
+    return [{"unclear": 0.4, "positive": 0.3, "negative": 0.3} if lead == 0 else lean(lead) for lead in leads]
+
+
+def lean(lead):
+    sure = 0.9 if abs(lead) > 1 else 0.7
+    return {"unclear": 0, "positive": sure if lead > 0 else 1 - sure, "negative": 1 - sure if lead > 0 else sure}
+
+
+def read(path):
+    return [row for batch in tunefork.read_batches(path) for row in batch.to_pylist()]
+
+
+@pytest.fixture(scope="module")
+def generators(tmp_path_factory):
+    """Rows end with a line break in one, and with [SEP] in the other."""
+    tokenizers = {"bytes": tiny.byte_tokenizer(), "words": tiny.word_tokenizer()}
+    return {
+        name: tiny.save(tmp_path_factory.mktemp(name), tiny.causal(vocabulary=len(tokenizer)), tokenizer)
+        for name, tokenizer in tokenizers.items()
+    }
+
+
+@pytest.fixture
+def augment(generators, tmp_path):
+    def run(rows=tiny.ROWS, out="new.jsonl", model=generators["words"], classifier=judge, **options):
+        return tunefork.augment(rows, out=tmp_path / out, model=model, classifier=classifier, **QUICK | options)
+
+    return run
+
+
+@pytest.mark.parametrize(("tokens", "per_row", "lr"), [("words", 2, 0.002), ("bytes", 1, 0.01)])
+def test_every_row_gets_new_rows_that_keep_its_label_and_copy_nothing(augment, generators, tokens, per_row, lr):
+    result = augment(model=generators[tokens], per_row=per_row, lr=lr, effort=200)
+    rows = read(result.out)
+    assert list(rows[0]) == ["content", "label", "source_row", "confidence"]
+    assert Counter(row["source_row"] for row in rows) == dict.fromkeys(range(1, len(tiny.ROWS) + 1), per_row)
+    assert (result.rows, result.shortfall) == (len(rows), {})
+    assert result.sampled == result.rows + sum(result.rejected.values())
+    earlier = [word_pairs(row["content"]) for row in tiny.ROWS]
+    for row in rows:
+        assert row["label"] == tiny.ROWS[row["source_row"] - 1]["label"]
+        assert row["confidence"] == judge([row["content"]])[0][row["label"]] >= 0.7
+        assert "\n" not in row["content"] and "[SEP]" not in row["content"]
+        assert not any(is_near(word_pairs(row["content"]), other) for other in earlier)
+        earlier.append(word_pairs(row["content"]))
+
+
+def test_a_label_that_cannot_be_written_is_a_shortfall_after_a_bounded_effort(augment, capsys):
+    result = augment(classifier=lambda texts: [{"positive": 0.9, "negative": 0.1} for _ in texts], effort=30, steps=0)
+    assert result.shortfall == {"negative": 24}
+    assert result.by_label == {"positive": 24}
+    assert 24 * 30 < result.sampled < 48 * 30
+    assert "24 of 'negative'" in capsys.readouterr().err
+
+
+def test_with_input_keeps_every_column_of_the_real_rows_and_marks_the_new_ones(augment):
+    real = [row | {"id": number, "confidence": "high"} for number, row in enumerate(tiny.ROWS)]
+    result = augment([*real, {"content": "", "label": "positive"}], with_input=True, min_confidence=0.8)
+    rows = read(result.out)
+    assert [(row["id"], row["input_confidence"], row["source_row"]) for row in rows[:48]] == [
+        (number, "high", None) for number in range(48)
+    ]
+    assert {row["confidence"] for row in rows[48:]} == {0.9}
+    assert (len(rows), result.skipped) == (48 + result.rows, 1)
+
+
+@pytest.mark.parametrize("lora", [None, 4])
+def test_a_work_folder_gives_more_rows_without_tuning_again(augment, tmp_path, lora):
+    options = {"work_dir": tmp_path / "work", "lora": lora, "lr": 0.02 if lora else 0.002, "limit": 30}
+    first = augment(**options)
+    log = (tmp_path / "work" / "metrics.jsonl").read_text()
+    more = augment(out="more.csv", per_row=2, seed=5, **options)
+    assert (tmp_path / "work" / "metrics.jsonl").read_text() == log
+    assert more.after == first.after and more.rows > first.rows > 0
+    assert not {row["content"] for row in read(first.out)} & {row["content"] for row in read(more.out)}
+    assert augment(resume=True, **options) == first
+    with pytest.raises(tunefork.TuneforkError, match="already holds a finished run"):
+        augment(**options)
+    with pytest.raises(tunefork.TuneforkError, match="--steps was 4 and is now 5"):
+        augment(out="third.csv", steps=5, **options)
+
+
+@pytest.mark.parametrize("stop_at_call", [5, 10], ids=["while tuning", "while writing"])
+def test_an_interrupted_run_writes_nothing_and_resumes_to_the_same_rows(augment, tmp_path, stop_at_call):
+    calls = []
+
+    def stopping(texts):
+        calls.append(texts)
+        if len(calls) == stop_at_call:
+            signal.raise_signal(signal.SIGINT)
+        return judge(texts)
+
+    with pytest.raises(KeyboardInterrupt):
+        augment(classifier=stopping)
+    assert not (tmp_path / "new.jsonl").exists()
+    assert read(augment(classifier=stopping, resume=True).out) == read(augment(out="whole.jsonl").out)
+
+
+def test_the_command_prints_rows_and_its_report_shows_users_text_as_text(
+    cli, tmp_path, generator_folder, classifier_folder
+):
+    data = tmp_path / "rows.csv"
+    tunefork.write_rows(data, [row | {"content": f"<b>[/x] {row['content']}"} for row in tiny.ROWS])
+    words = [
+        "augment",
+        data,
+        "--out",
+        tmp_path / "new.csv",
+        "--model",
+        generator_folder,
+        "--classifier",
+        classifier_folder,
+    ]
+    words += ["--warm-steps", 20, "--steps", 3, "--lr", 0.005, "--effort", 4]
+    result = cli(*words, "--json").json
+    assert {"rows", "sampled"} <= set(result)
+    assert {"agreement", "perplexity", "distinct_2"} <= set(result["before"]) & set(result["after"])
+    assert f"Report: {result['report']}" in cli(*words, "--resume").out
+    page = (tmp_path / "new.csv.work" / "report.html").read_text(encoding="utf-8")
+    assert "&lt;b&gt;[/x] the" in page and "<b>" not in page
+    assert page.count("<svg") == 4
+    assert "http:" not in page and "https:" not in page and "src=" not in page
+
+
+def test_the_input_is_never_the_output(augment, tmp_path):
+    tunefork.write_rows(tmp_path / "rows.csv", tiny.ROWS)
+    with pytest.raises(tunefork.TuneforkError, match="input"):
+        augment(tmp_path / "rows.csv", out="rows.csv")
+
+
+def test_the_demo_ships_240_different_reviews_in_two_equal_labels():
+    text = (resources.files("tunefork.augmentation") / "demo_reviews.csv").read_text(encoding="utf-8")
+    rows = list(csv.DictReader(text.splitlines()))
+    assert Counter(row["label"] for row in rows) == {"positive": 120, "negative": 120}
+    assert len({row["content"] for row in rows}) == 240

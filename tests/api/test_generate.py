@@ -1,0 +1,64 @@
+import json
+import shutil
+
+import pytest
+
+import tunefork
+from tests import tiny
+
+
+def completions(result):
+    return [row["completion"] for row in result.output]
+
+
+def test_each_output_row_is_its_input_row_plus_a_completion_in_input_order(cli, tmp_path, generator_folder):
+    data, out = tmp_path / "rows.csv", tmp_path / "out.jsonl"
+    data.write_text("id,content,completion\n007,the film was good and the end was fine,x\n2,,y\n3,the,z\n")
+    result = cli("generate", data, "--model", generator_folder, "--samples", 2, "--out", out, "--json").json
+    rows = [json.loads(line) for line in out.read_text(encoding="utf-8").split("\n") if line]
+    assert (result["rows"], result["skipped"]) == (4, 1)
+    assert [(row["id"], row["input_completion"]) for row in rows] == [("007", "x")] * 2 + [("3", "z")] * 2
+    assert len({row["completion"] for row in rows}) == 4
+
+
+def test_the_seed_decides_the_samples(generator_folder):
+    first, again, other = (tunefork.generate(prompt="the", model=generator_folder, seed=seed) for seed in (1, 1, 2))
+    assert completions(first) == completions(again) != completions(other)
+
+
+def test_a_checkpoints_generation_config_does_not_leak_into_sampling(tmp_path, generator_folder):
+    folder = shutil.copytree(generator_folder, tmp_path / "model")
+    (folder / "generation_config.json").write_text('{"do_sample": true, "top_k": 1, "repetition_penalty": 9.0}')
+    ours, plain = (tunefork.generate(prompt="the", model=model, samples=4) for model in (folder, generator_folder))
+    assert completions(ours) == completions(plain)
+
+
+def test_a_loaded_model_samples_without_dropout_and_keeps_its_mode():
+    tokenizer = tiny.byte_tokenizer()
+    model = tiny.causal(vocabulary=len(tokenizer), resid_pdrop=0.5)
+    expected = completions(tunefork.generate(["the film"], model=model, tokenizer=tokenizer))
+    assert completions(tunefork.generate(["the film"], model=model.train(), tokenizer=tokenizer)) == expected
+    assert all(module.training for module in model.modules())
+
+
+def test_a_prompt_is_cut_to_leave_room_for_the_continuation(cli, generator_folder):
+    outcome = cli("generate", "--prompt", "the film " * 50, "--model", generator_folder, "--max-new-tokens", 60)
+    assert outcome.code == 0
+    assert "1 prompt cut to 4" in outcome.err
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"])
+def test_real_models_write_on_the_fast_path_what_greedy_generate_writes(name):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    from tunefork.models.causal import CausalModel
+
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(name, dtype="float32"), AutoTokenizer.from_pretrained(name)
+    assert CausalModel(model, tiny.CPU).decoder is not None
+    prompts = ["The capital of France is", "Once upon a time there was a little"]
+    result = tunefork.generate(prompts, model=model, top_k=1, max_new_tokens=8, precision="fp32")
+    for prompt, found in zip(prompts, completions(result), strict=True):
+        inputs = tokenizer(prompt, return_tensors="pt")
+        expected = model.generate(**inputs, max_new_tokens=8, do_sample=False)[0, inputs["input_ids"].shape[1] :]
+        assert found == tokenizer.decode(expected)

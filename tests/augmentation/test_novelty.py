@@ -1,0 +1,33 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tunefork.augmentation.novelty import KnownTexts, is_near, word_pairs
+
+KNOWN = ["the soup was rich and warm and the bread was fresh", "这家店的饭菜很好吃，送餐也很快"]
+
+
+@pytest.mark.parametrize(
+    ("text", "near"),
+    [
+        ("The soup was rich, and warm, and the bread was fresh!", True),
+        ("the soup was rich and warm and the cake was fresh", True),
+        ("the soup was rich and warm", True),
+        ("well , the soup was rich and warm and the bread was fresh , so we stayed on for hours and hours", True),
+        ("the soup was cold and the waiter was rude", False),
+        ("这家店的饭菜很好吃，送餐也挺快", True),
+        ("这家店的服务太差了", False),
+    ],
+)
+def test_small_edits_cuts_and_additions_are_near_copies(text, near):
+    assert KnownTexts(KNOWN).has_near_copy_of(text) == near
+
+
+TEXTS = st.lists(st.sampled_from("abcd"), min_size=1, max_size=12).map(" ".join)
+
+
+@given(st.lists(TEXTS, max_size=8), st.lists(TEXTS, min_size=10, max_size=10))
+def test_the_index_finds_what_comparing_with_every_text_finds(known, texts):
+    index = KnownTexts(known)
+    for text in texts:
+        assert index.has_near_copy_of(text) == any(is_near(word_pairs(text), word_pairs(other)) for other in known)

@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+from tests import tiny
+from tunefork import TuneforkError
+from tunefork.generation import sampler as module
+from tunefork.generation.distribution import Sampling
+from tunefork.generation.sampler import Sampler
+from tunefork.models.causal import CausalModel
+
+PROMPTS = [[5, 6, 7, 0, 9], [8], [1, 2, 3]]
+STOPS = range(0, 50, 7)
+
+
+def tokens(groups):
+    return [[sample.tokens for sample in group] for group in groups]
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama", "gpt_neox", "bloom"])
+def test_a_rows_samples_do_not_depend_on_its_neighbours_or_on_the_batch_size(family, monkeypatch):
+    sampler = Sampler(CausalModel(tiny.causal(family), tiny.CPU), Sampling(repetition_penalty=1.3), STOPS, 8)
+    together = tokens(sampler.sample(PROMPTS, 5, [(0,), (1,), (2,)]))
+    monkeypatch.setattr(module, "CPU_ROWS", 2)
+    assert together == [tokens(sampler.sample([prompt], 5, [(seed,)]))[0] for seed, prompt in enumerate(PROMPTS)]
+    assert len({len(row) for group in together for row in group}) > 2
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_with_one_candidate_it_writes_what_greedy_generate_writes(family):
+    model = tiny.causal(family)
+    sampler = Sampler(CausalModel(model, tiny.CPU), Sampling(top_k=1, repetition_penalty=1.5), [], 12)
+    for prompt, (sample,) in zip(PROMPTS, sampler.sample(PROMPTS, 1, [(0,)] * 3), strict=True):
+        ids = torch.tensor([prompt])
+        expected = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=12, repetition_penalty=1.5)
+        assert sample.tokens == expected[0, len(prompt) :].tolist()
+
+
+def test_a_sample_ends_with_its_first_stop_token_and_is_complete_only_then():
+    sampler = Sampler(CausalModel(tiny.causal(), tiny.CPU), Sampling(top_p=1), STOPS, 5)
+    (samples,) = sampler.sample(PROMPTS[:1], 60, [(0,)])
+    assert {sample.complete for sample in samples} == {True, False}
+    for sample in samples:
+        assert not set(sample.tokens[:-1]) & set(STOPS)
+        assert sample.complete == (sample.tokens[-1] in STOPS)
+        assert sample.complete or len(sample.tokens) == 5
+
+
+@torch.no_grad()
+def test_a_model_that_gives_nan_is_an_error_and_not_a_row():
+    model = tiny.causal()
+    model.transformer.ln_f.bias[0] = torch.nan
+    with pytest.raises(TuneforkError, match="not numbers"):
+        Sampler(CausalModel(model, tiny.CPU), Sampling(), STOPS, 3).sample(PROMPTS, 1, [(0,)] * 3)
