@@ -1,4 +1,4 @@
-"""Make a stand-in for a CamemBERT that someone pretrained themselves. It takes about half a minute.
+"""Make a stand-in for a CamemBERT that someone pretrained themselves.
 
 The sizes that matter are the real ones: 32,005 tokens, 130 positions, one token type. All else is tiny.
 """
@@ -28,10 +28,7 @@ TIMES = ["ce matin", "avant midi", "chaque soir", "en hiver"]
 
 
 def story(chance):
-    """One person does many things, so a longer window has more to go on."""
-    person = chance.choice(PEOPLE)
-    subjects = [person if chance.random() < 0.2 else "On" for _ in range(30)]
-    return " ".join(f"{subject} {chance.choice(DEEDS)} {chance.choice(TIMES)}." for subject in subjects)
+    return " ".join(" ".join(map(chance.choice, (PEOPLE, DEEDS, TIMES))) + "." for _ in range(30))
 
 
 def save_tokenizer(folder, texts):
@@ -101,5 +98,5 @@ def build(folder, steps):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--steps", type=int, default=300)
+    parser.add_argument("--steps", type=int, default=100)
     build(**vars(parser.parse_args()))

@@ -1,6 +1,7 @@
 import itertools
 
 import pytest
+from tokenizers import AddedToken
 
 import tunefork
 from tests import tiny
@@ -66,6 +67,13 @@ def test_a_candidate_has_a_leading_space_only_where_the_text_has(roberta, text):
     positions = sorted({encoded.char_to_token(start + offset) for offset in range(4)})
     (fill,) = tunefork.fill(text, candidates="film", **roberta).fills
     assert (fill.text, fill.logprob) == (whole, close(chained(roberta, encoded["input_ids"], positions)))
+
+
+def test_the_indentation_before_a_mask_is_kept_even_by_a_tokenizer_that_would_swallow_it(roberta):
+    roberta["tokenizer"].add_special_tokens({"mask_token": AddedToken("<mask>", lstrip=True, special=True)})
+    ids = roberta["tokenizer"]("x:\n    film")["input_ids"]
+    (fill,) = tunefork.fill("x:\n    <mask>", candidates="film", **roberta).fills
+    assert fill.logprob == close(chained(roberta, ids, [len(ids) - 2]))
 
 
 def test_a_candidate_may_end_a_word():

@@ -77,6 +77,8 @@ def evaluate_pairs(
     total, chosen = pairs.check(), method_settings(arguments)
     compute = choose_compute(device, precision, model)
     scorer = Scorer(load(model, kind_of(chosen.method), compute.device, tokenizer), compute, chosen)
+    for side in (pairs.good, pairs.bad):
+        side.check([scorer.passages])
     note(f"{scorer.loaded.name} on {compute}: {pairs.good.column!r} against {pairs.bad.column!r} by {chosen.method}")
 
     accuracy = Accuracy()

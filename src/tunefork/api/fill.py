@@ -88,7 +88,7 @@ def fill(
     blanks = Blanks(loaded, candidates, pair_layout)
     filler = Filler(MaskedModel(loaded.model, compute), blanks, top or len(candidates) or 5, beams)
     if table is None:
-        blanked = blanks.read(str(data), description or "", "the text")
+        blanked = blanks.read(str(data), str(description or ""), "the text")
         # The caller's own model may change between calls, and packing its weights anew for one text would not pay.
         with nullcontext() if isinstance(model, str | os.PathLike) else unpacked():
             result = FillResult(filler.fill([blanked])[0], 1, int(blanked.truncated), None)

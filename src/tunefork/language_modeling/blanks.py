@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from tunefork.models.loading import Loaded
 from tunefork.models.packing import Ids
 from tunefork.models.pairs import PairLayout
-from tunefork.models.special_tokens import Frame, encode
+from tunefork.models.special_tokens import Frame, decode, encode
 from tunefork.runtime.errors import TuneforkError
 
 USUAL_MASKS = ("<mask>", "[MASK]")
@@ -33,7 +34,6 @@ class Blanks:
         self.mask: int = self.tokenizer.mask_token_id
         self._pattern = re.compile("|".join(map(re.escape, {self.tokenizer.mask_token, *USUAL_MASKS})))
         self._frame = Frame.of(self.tokenizer)
-        self._pair: PairLayout | None = None
 
     def are_in(self, text: str) -> bool:
         return self._pattern.search(text) is not None
@@ -46,11 +46,7 @@ class Blanks:
                 f"there is no mask in {text[:60]!r} ({place})", "Write <mask> or [MASK] for each blank."
             )
         choices = [self._choices(segment) for segment in before]
-        # The space before a word is part of its token, and not every tokenizer lets its mask take that space.
-        texts = [
-            self.tokenizer.mask_token.join([*(s.removesuffix(" ") for s in part[:-1]), part[-1]]) for part in parts
-        ]
-        encoded = [encode(self.tokenizer, text.encode(errors="replace").decode()) for text in texts]
+        encoded = [self._with_masks(part) for part in parts]
         growth = sum(max(map(len, choice), default=1) - 1 for choice in choices)
         ids, types, kept = self._fitted(encoded, growth)
         self.loaded.limits.check_ids([*ids, *(n for choice in choices for tokens in choice for n in tokens)], place)
@@ -66,10 +62,7 @@ class Blanks:
     def word(self, token: int) -> str:
         """A token as it reads inside a text, with the space before it if it starts a word."""
         anchor = encode(self.tokenizer, "a")
-        alone, both = (
-            self.tokenizer.decode(ids, clean_up_tokenization_spaces=False) for ids in (anchor, [*anchor, token])
-        )
-        return both[len(alone) :]
+        return decode(self.tokenizer, [*anchor, token])[len(decode(self.tokenizer, anchor)) :]
 
     def filled(self, blanked: Blanked, words: Sequence[str]) -> str:
         """The text with candidates as they were given, or with the model's own tokens as they are spaced."""
@@ -77,6 +70,12 @@ class Blanks:
         for word, after in zip(words[len(words) - len(rest) :], rest, strict=True):
             text = (text + word if self.candidates else self._appended(text, word)) + after
         return text
+
+    def _with_masks(self, segments: Sequence[str]) -> list[int]:
+        """A mask takes the one space before it, as a word's token does. Tokenizers give it none, or a whole indent."""
+        *firsts, last = (segment.encode(errors="replace").decode() for segment in segments)
+        ids = [token for text in firsts for token in (*encode(self.tokenizer, text.removesuffix(" ")), self.mask)]
+        return ids + encode(self.tokenizer, last)
 
     def _appended(self, text: str, word: str) -> str:
         if not word.startswith(" "):
@@ -115,9 +114,12 @@ class Blanks:
         if len(encoded) == 1:
             kept = self._around_masks(encoded[0], self.loaded.limits.length - len(self._frame) - growth)
             return [*self._frame.opening, *kept, *self._frame.closing], None, len(kept)
-        pair = self._pair = self._pair or PairLayout.of(self.loaded.limits, self.layout, self.loaded.name)
-        lengths = pair.share(len(encoded[0]), len(encoded[1]), spare=growth)
-        return *pair.join(*map(self._around_masks, encoded, lengths)), sum(lengths)
+        lengths = self._pair.share(len(encoded[0]), len(encoded[1]), spare=growth)
+        return *self._pair.join(*map(self._around_masks, encoded, lengths)), sum(lengths)
+
+    @cached_property
+    def _pair(self) -> PairLayout:
+        return PairLayout.of(self.loaded.limits, self.layout, self.loaded.name)
 
     def _around_masks(self, ids: Ids, most: int) -> Ids:
         masks = [position for position, token in enumerate(ids) if token == self.mask] or [0]

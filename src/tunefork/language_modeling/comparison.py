@@ -12,7 +12,7 @@ from tunefork.language_modeling.perplexity import COLUMNS, Tally, bits_per_byte,
 from tunefork.language_modeling.scorer import Scored, Scorer
 from tunefork.language_modeling.totals import Interval, Totals
 from tunefork.models.loading import Loaded, load
-from tunefork.models.special_tokens import Frame, encode, special_ids
+from tunefork.models.special_tokens import Frame, decode, encode, special_ids
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.user_code import describe
 
@@ -48,7 +48,7 @@ def _share_tokens(first: Any, second: Any) -> bool:
     if first is second:
         return True
     smaller, larger = sorted([first.get_vocab(), second.get_vocab()], key=len)
-    probe = _PROBE + first.decode(sorted(smaller.values())[-200:]).upper()
+    probe = _PROBE + decode(first, sorted(smaller.values())[-200:]).upper()
     added = {*first.get_added_vocab(), *second.get_added_vocab()}
     return (
         smaller.items() <= larger.items()

@@ -11,7 +11,7 @@ import numpy as np
 from tunefork.data.token_ids import IdRow
 from tunefork.language_modeling.pieces import pieces_of_ids, pieces_of_text, words_of_pieces
 from tunefork.models.limits import Limits
-from tunefork.models.special_tokens import Frame, encode, special_ids
+from tunefork.models.special_tokens import Frame, decode, encode, special_ids
 from tunefork.runtime.errors import TuneforkError
 
 
@@ -98,7 +98,7 @@ class Passages:
         """The UTF-8 bytes that the scorable tokens stand for, where the text is known."""
         if passage.text is None:
             return None
-        unscored = (self.tokenizer.decode([token]) for token in passage.ids if token in self.unscored)
+        unscored = (decode(self.tokenizer, [token]) for token in passage.ids if token in self.unscored)
         return max(0, len(passage.text.encode()) - len("".join(unscored).encode()))
 
     def _scorable(self, ids: Sequence[int]) -> list[int]:
@@ -115,7 +115,7 @@ class Passages:
         return ids[len(frame.opening) : len(ids) - len(frame.closing)]
 
     def _unframed(self, text: str) -> str:
-        opening, closing = (self.tokenizer.decode(list(part)) for part in (self.frame.opening, self.frame.closing))
+        opening, closing = (decode(self.tokenizer, part) for part in (self.frame.opening, self.frame.closing))
         return text.removeprefix(opening).removesuffix(closing)
 
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+from tunefork.models.special_tokens import decode
+
 _LONGEST_CHARACTER = 4  # in tokens of one byte each
 
 
@@ -23,7 +25,7 @@ def pieces_of_ids(tokenizer: Any, ids: Sequence[int]) -> list[str]:
     """What each token adds to the decoded text. A character of several tokens goes to the last."""
     pieces, context, pending = [], 0, 0
     for end in range(1, len(ids) + 1):
-        before, after = _decode(tokenizer, ids[context:pending]), _decode(tokenizer, ids[context:end])
+        before, after = decode(tokenizer, ids[context:pending]), decode(tokenizer, ids[context:end])
         if after.endswith("\ufffd") and end - pending < _LONGEST_CHARACTER and end < len(ids):
             pieces.append("")
         else:
@@ -45,7 +47,3 @@ def words_of_pieces(tokenizer: Any, pieces: Sequence[str]) -> list[int]:
         done += len(piece)
         words.append(bisect_right(starts, done - 1 if piece else done))
     return words
-
-
-def _decode(tokenizer: Any, ids: Sequence[int]) -> str:
-    return tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)

@@ -17,6 +17,7 @@ from tunefork.language_modeling.windows import Window, Windows
 from tunefork.models.causal import CausalModel
 from tunefork.models.loading import Loaded
 from tunefork.models.masked import MaskedModel, Query
+from tunefork.models.special_tokens import decode
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, flag
 from tunefork.runtime.progress import Advance, warn
@@ -163,7 +164,7 @@ class Scorer:
     def _warn_of_unspaced_script(self, passage: Passage) -> None:
         if self._warned_of_words:
             return
-        if _UNSPACED_SCRIPT.search(passage.text or "".join(self.loaded.tokenizer.decode(passage.ids).split())):
+        if _UNSPACED_SCRIPT.search(passage.text or "".join(decode(self.loaded.tokenizer, passage.ids).split())):
             self._warned_of_words = True
             warn(
                 "pll-word depends on the tokenizer's words, and in Chinese and other text without spaces a tokenizer "

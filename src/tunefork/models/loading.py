@@ -52,7 +52,7 @@ def load(source: Any, kind: Kind, device: torch.device, tokenizer: Any = None, *
     if isinstance(source, torch.nn.Module):
         model = _from_memory(source, kind, device, to_train)
     else:
-        base = _adapter_base(name)
+        base = adapter_base(name)
         model = _from_checkpoint(name, kind) if base is None else _from_adapter(name, base, kind)
         if base is None:
             origin = str(Path(name).resolve()) if Path(name).is_dir() else name
@@ -72,6 +72,8 @@ def load(source: Any, kind: Kind, device: torch.device, tokenizer: Any = None, *
 def load_tokenizer(source: Any, config: Any = None) -> Any:
     """A folder of bare vocabulary files does not say which tokenizer reads them. The model's `config` then does."""
     if not isinstance(source, str | os.PathLike):
+        if not hasattr(source, "get_vocab"):
+            raise TuneforkError(f"{describe(source)} is not a tokenizer", "Pass one, or its name or folder.")
         return source
     folder = Path(source)
     with _loading("tokenizer", str(source)):
@@ -88,8 +90,10 @@ def load_tokenizer(source: Any, config: Any = None) -> Any:
 def load_config(source: Any) -> Any:
     """The model's configuration alone, without its weights."""
     if isinstance(source, torch.nn.Module):
+        if not hasattr(without_wrapper(source), "config"):
+            raise TuneforkError(f"{describe(source)} is not a `transformers` model", "Pass one, or its name or folder.")
         return without_wrapper(source).config
-    name = _adapter_base(str(source)) or str(source)
+    name = adapter_base(str(source)) or str(source)
     with _loading("model", name):
         if Path(name).is_dir() and not (Path(name) / "config.json").exists():
             raise TuneforkError(
@@ -156,9 +160,7 @@ def _from_adapter(name: str, base: str, kind: Kind) -> Any:
 
 def _from_memory(model: Any, kind: Kind, device: torch.device, to_train: bool) -> Any:
     inner = without_wrapper(model)
-    if not hasattr(inner, "config"):
-        raise TuneforkError(f"{describe(model)} is not a `transformers` model", f"Pass {_KINDS[kind][1]}.")
-    _check_kind(describe(model), inner.config, kind)
+    _check_kind(describe(model), load_config(model), kind)
     classifies = any("SequenceClassification" in ancestor.__name__ for ancestor in type(inner).__mro__)
     if not (classifies if kind == "classifier" else inner.get_output_embeddings() is not None):
         raise TuneforkError(f"{type(inner).__name__} is not {_KINDS[kind][1]}", f"Load it with {_KINDS[kind][0]}.")
@@ -169,7 +171,7 @@ def _from_memory(model: Any, kind: Kind, device: torch.device, to_train: bool) -
     return model.merge_and_unload() if to_train and model is not without_wrapper(model) else model
 
 
-def _adapter_base(name: str) -> str | None:
+def adapter_base(name: str) -> str | None:
     """The base model's name, if `name` is a folder of PEFT adapters."""
     file = Path(name) / "adapter_config.json"
     if not file.is_file():

@@ -35,5 +35,10 @@ def encode(tokenizer: Any, text: str) -> list[int]:
     return tokenizer(text, add_special_tokens=False, return_attention_mask=False, verbose=False)["input_ids"]
 
 
+def decode(tokenizer: Any, ids: Ids) -> str:
+    """The text of the ids, special tokens and all, with no spaces tidied away."""
+    return tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+
+
 def find(part: Ids, whole: Ids, start: int = 0) -> int:
     return next(at for at in range(start, len(whole) + 1) if whole[at : at + len(part)] == part)
