@@ -3,6 +3,7 @@ from rich.console import Console
 from rich.table import Table
 
 from tunefork.api.peek import PeekResult
+from tunefork.cli.show.terminal import visible
 from tunefork.data.values import spelled
 
 _LONGEST_VALUE = 200
@@ -15,13 +16,13 @@ def show(result: PeekResult, console: Console) -> None:
     columns = Table("", "column", "type", "empty", "used as", box=box.SIMPLE_HEAD)
     for position, name in enumerate(result.columns, 1):
         empty = f"{result.missing[name]:,}" if result.missing[name] else ""
-        columns.add_row(str(position), _visible(name), result.types[name], empty, roles.get(name, ""))
+        columns.add_row(str(position), _shortened(name), result.types[name], empty, roles.get(name, ""))
     console.print(columns)
 
     names = result.columns[: max(1, console.width // 14)]
-    rows = Table(*map(_visible, names), box=box.SIMPLE_HEAD, title="First rows", title_justify="left")
+    rows = Table(*map(_shortened, names), box=box.SIMPLE_HEAD, title="First rows", title_justify="left")
     for row in result.first_rows:
-        rows.add_row(*(_visible(spelled(row[name])) for name in names))
+        rows.add_row(*(_shortened(spelled(row[name])) for name in names))
     console.print(rows)
     if len(names) < len(result.columns):
         console.print(f"These are the first {len(names)} columns. --json gives them all.")
@@ -45,7 +46,5 @@ def _count(number: int, thing: str) -> str:
     return f"{number:,} {thing}{'' if number == 1 else 's'}"
 
 
-def _visible(text: str) -> str:
-    """Control characters are shown, so that a file cannot send commands to the terminal."""
-    shown = "".join(c if c.isprintable() or c == "\u3000" else repr(c)[1:-1] for c in text[:_LONGEST_VALUE])
-    return shown + "..." if len(text) > _LONGEST_VALUE else shown
+def _shortened(text: str) -> str:
+    return visible(text[:_LONGEST_VALUE]) + "..." * (len(text) > _LONGEST_VALUE)
