@@ -40,3 +40,10 @@ def test_peek_names_types_and_gives_any_value_as_json():
     result = tunefork.peek([{"input_ids": [1, 2], "day": datetime.date(2024, 2, 1), "share": 0.5}])
     assert result.types == {"input_ids": "list of integer", "day": "date", "share": "number"}
     assert (result.ids, result.text, result.first_rows[0]["day"]) == ("input_ids", None, "2024-02-01")
+
+
+def test_peek_reports_a_loss_once(cli, tmp_path):
+    tunefork.write_rows(tmp_path / "a.tfrecord", ["fine", "dull"])
+    (tmp_path / "a.tfrecord").write_bytes((tmp_path / "a.tfrecord").read_bytes().replace(b"dull", b"dill"))
+    outcome = cli("peek", tmp_path / "a.tfrecord", "--skip-damaged", "--json")
+    assert (outcome.json["rows"], outcome.json["damaged"], outcome.err.count("skipped at least")) == (1, 1, 1)

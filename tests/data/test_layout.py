@@ -83,3 +83,24 @@ def test_files_joined_end_to_end_do_not_give_their_headers_as_rows(rows_of, caps
 def test_a_header_alone_is_refused_by_name(table_of):
     with pytest.raises(TuneforkError, match="only the column names 'text', 'label'"):
         table_of("a.csv", "text,label\n")
+
+
+@pytest.mark.parametrize("detail", ["Exported: today, by Jo\n\n", "导出日期,2024-03-01,\n"])
+def test_a_line_of_details_under_a_title_is_not_the_header(rows_of, detail):
+    table = "用户,留言,满意度\n张三,送餐很快,满意\n李四,菜都凉了,不满意\n王五,还行,满意\n"
+    assert rows_of("a.csv", f"客户评价\n{detail}{table}") == rows_of("b.csv", table)
+
+
+@pytest.mark.parametrize("title", ["Reviews of May\n", "Reviews of May\n\n"])
+def test_a_title_above_a_single_column_is_skipped(rows_of, title):
+    assert rows_of("a.csv", f"{title}text\nfine\ndull\n") == [{"text": "fine"}, {"text": "dull"}]
+
+
+def test_a_single_column_from_a_french_excel_is_not_split_at_its_commas(rows_of):
+    texts = ["Très bon film, à voir", "Décevant, ennuyeux", "Pas mal, non"]
+    assert rows_of("a.csv", "\r\n".join(["Critique", *texts]).encode("cp1252")) == [{"Critique": t} for t in texts]
+
+
+def test_whole_rows_in_single_cells_are_pointed_out(table_of, capsys):
+    table_of("a.csv", '"text,label"\n"a fine film,1"\n')
+    assert "Text to Columns" in capsys.readouterr().err

@@ -209,3 +209,36 @@ def test_pandas_and_datasets_objects_are_read(tmp_path):
     assert list(open_table(tmp_path).rows()) == ROWS
     with pytest.raises(TuneforkError, match="splits 'train'"):
         open_table(datasets.DatasetDict(train=dataset))
+
+
+@pytest.mark.parametrize("ending, said", [("csv.gz", "unpack standard input:"), ("tfrecord", r"\(standard input, rec")])
+def test_damage_on_standard_input_does_not_name_its_temporary_copy(tmp_path, monkeypatch, ending, said):
+    write_rows(tmp_path / f"a.{ending}", ROWS)
+    pipe_in(monkeypatch, (tmp_path / f"a.{ending}").read_bytes()[:-6])
+    with pytest.raises(TuneforkError, match=said):
+        open_table("-")
+
+
+def test_a_table_of_one_column_is_known_on_standard_input(tmp_path, monkeypatch):
+    rows = [{"text": "fine, really"}, {"text": 'a "dull" one'}]
+    write_rows(tmp_path / "a.csv", rows)
+    pipe_in(monkeypatch, (tmp_path / "a.csv").read_bytes())
+    assert list(open_table("-").rows()) == rows
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_shards_may_spell_their_columns_in_another_letter_case(tmp_path, ending):
+    write_rows(tmp_path / f"1.{ending}", ROWS[:1])
+    write_rows(tmp_path / f"2.{ending}", [{"Label": "bad", "TEXT": "dull"}])
+    assert list(open_table(tmp_path).rows()) == pa.Table.from_batches(read_batches(tmp_path)).to_pylist() == ROWS
+
+
+@pytest.mark.parametrize(
+    "name, content", [("a.csv", "text\r\na\r\n"), ("a.txt", "a\r\n"), ("a.jsonl", '{"text": "a"}\r\n')]
+)
+def test_the_mark_that_copy_on_windows_appends_is_not_a_row(rows_of, name, content):
+    assert rows_of(name, content + "\x1a") == [{"text": "a"}]
+
+
+def test_delimited_text_that_was_exported_as_xls_is_read(rows_of):
+    assert rows_of("a.xls", CSV.replace(b",", b"\t")) == ROWS

@@ -132,3 +132,14 @@ def test_converting_four_times_the_rows_holds_no_more_of_them(tmp_path, ending):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.2 * peaks[1]
+
+
+@pytest.mark.parametrize("make", [list, np.array])
+def test_a_generator_may_fill_one_list_or_array_again_and_again(tmp_path, make):
+    def rows():
+        ids = make([0, 9])
+        for ids[0] in range(3):
+            yield {"ids": ids}
+
+    write_rows(tmp_path / "a.tfrecord", rows())
+    assert read(tmp_path / "a.tfrecord") == [{"ids": [number, 9]} for number in range(3)]

@@ -1,12 +1,13 @@
 """Rows travel in chunks: lists of dicts, or Arrow batches. Each stays as it is until the other form is asked for."""
 
 import datetime
+import marshal
 import re
-from array import array
-from collections.abc import Iterable, Iterator
-from itertools import accumulate, chain
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from tunefork.data.values import spelled
@@ -32,16 +33,12 @@ _TYPE_NAMES = {
 _UNFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
 # Arrow takes these for one type, and so turns True into 1.0, or drops the time of day.
 _LOOKALIKES = ({bool, float}, {datetime.date, datetime.datetime})
+_MARSHALLED = np.dtype([("tag", "u1"), ("number", "<i4")])
 
 
 def in_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    chunk = []
-    for row in rows:
-        chunk.append(row)
-        if len(chunk) == CHUNK_ROWS:
-            yield chunk
-            chunk = []
-    if chunk:
+    remaining = iter(rows)
+    while chunk := list(islice(remaining, CHUNK_ROWS)):
         yield chunk
 
 
@@ -70,6 +67,12 @@ def as_batch(chunk: Chunk) -> pa.RecordBatch:
         arrays.append(_text_array(values) if natural is None else natural)
         fields.append(pa.field(name, arrays[-1].type, metadata=MIXED if natural is None else None))
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def rename(chunk: Chunk, names: Mapping[str, str]) -> Chunk:
+    if isinstance(chunk, list):
+        return [{names[name]: value for name, value in row.items()} for row in chunk]
+    return chunk.rename_columns([names[name] for name in chunk.schema.names])
 
 
 def conform(chunk: Chunk, schema: pa.Schema) -> pa.RecordBatch:
@@ -124,11 +127,10 @@ def type_name(kind: pa.DataType) -> str:
 
 
 def _natural_array(values: list[Any]) -> pa.Array | None:
-    kinds = set(map(type, values))
-    if any(pair <= kinds for pair in _LOOKALIKES):
-        return None
-    if kinds == {list} and (ids := _integer_lists(values)) is not None:
+    if (ids := _integer_lists(values)) is not None:
         return ids
+    if _has_lookalikes(values):
+        return None
     try:
         return pa.array(values)
     except _UNFIT:
@@ -139,18 +141,31 @@ def _natural_array(values: list[Any]) -> pa.Array | None:
         return None
 
 
-def _integer_lists(lists: list[list[Any]]) -> pa.Array | None:
-    """Rows of token ids, twice as fast as Arrow, which would look at every number twice. None for other lists."""
-    if not lists[0] or type(lists[0][0]) is not int:
+def _has_lookalikes(values: list[Any]) -> bool:
+    kinds = set(map(type, values))
+    if list in kinds:
+        return _has_lookalikes(list(chain.from_iterable(value for value in values if type(value) is list)))
+    return any(pair <= kinds for pair in _LOOKALIKES)
+
+
+def _integer_lists(values: list[Any]) -> pa.Array | None:
+    """Rows of token ids, several times as fast as Arrow converts them. None for any other values.
+
+    Nothing takes integers out of their objects faster than `marshal`. Version 2 of its format gives five bytes to a
+    list (`[` and its length) and to a 32-bit integer (`i` and its value). Anything else shows as another tag.
+    """
+    if set(map(type, values)) != {list} or not values[0] or type(values[0][0]) is not int:
         return None
-    integers = array("q")
+    offsets = np.cumsum([0, *map(len, values)])
     try:
-        for row in lists:
-            integers.fromlist(row)
-    except (TypeError, OverflowError):
+        records = np.frombuffer(marshal.dumps(values, 2), _MARSHALLED)[1:]
+    except ValueError:
         return None
-    values = pa.Array.from_buffers(pa.int64(), len(integers), [None, pa.py_buffer(integers)])
-    return pa.ListArray.from_arrays(pa.array([0, *accumulate(map(len, lists))], pa.int32()), values)
+    is_integer = records["tag"].copy() == ord("i")
+    list_starts = offsets[:-1] + np.arange(len(values))
+    if len(records) != offsets[-1] + len(values) or not np.array_equal(np.flatnonzero(~is_integer), list_starts):
+        return None
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), records["number"].copy()[is_integer].astype(np.int64))
 
 
 def _without_arrays(values: list[Any]) -> list[Any]:

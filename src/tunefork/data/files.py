@@ -28,6 +28,7 @@ _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
 }
 # Hidden files, Spark's markers, Excel's lock files, and what describes a data set.
 _NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e|thumbs\.db|desktop\.ini)\b", re.IGNORECASE)
+_COPIED_FROM: dict[Path, str] = {}
 
 
 def expand(source: str | os.PathLike[str]) -> list[Path]:
@@ -61,6 +62,7 @@ def keep_stream(stream: Path | None) -> Path:
     folder = Path(tempfile.mkdtemp(prefix="tunefork-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     copy = folder / (stream.name if stream else "standard input")
+    _COPIED_FROM[copy] = str(stream or "standard input")
     with copy.open("wb") as kept:
         if stream is None:
             shutil.copyfileobj(sys.stdin.buffer, kept)
@@ -68,6 +70,11 @@ def keep_stream(stream: Path | None) -> Path:
             with stream.open("rb") as pipe:
                 shutil.copyfileobj(pipe, kept)
     return copy
+
+
+def name_of(path: Path) -> str:
+    """What the user calls a file, which for the copy of a stream is not its path."""
+    return _COPIED_FROM.get(path, str(path))
 
 
 @contextmanager
@@ -80,9 +87,11 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
         with unpack(path) if unpack else path.open("rb") as file:
             yield file
     except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
-        raise TuneforkError(f"cannot unpack {path}: {error}", "It is damaged or cut short. Copy it again.") from error
+        raise TuneforkError(
+            f"cannot unpack {name_of(path)}: {error}", "It is damaged or cut short. Copy it again."
+        ) from error
     except OSError as error:
-        raise TuneforkError(f"cannot read {path}: {error.strerror or error}") from error
+        raise TuneforkError(f"cannot read {name_of(path)}: {error.strerror or error}") from error
 
 
 def _shards_in(folder: Path) -> list[Path]:

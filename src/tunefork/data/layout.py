@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from tunefork.data.chunks import Row
 from tunefork.data.names import is_usual_name, unnamed
-from tunefork.data.source import Source
+from tunefork.data.source import END_OF_FILE, Source
 from tunefork.data.table import Tally
 from tunefork.data.values import NUMBER, spelled
 from tunefork.runtime.errors import TuneforkError, listing
@@ -21,6 +21,7 @@ Grid: TypeAlias = Iterable[tuple[int, Sequence[Any]]]
 TOP_ROWS = 200
 MOST_TITLE_ROWS = 20
 _PROSE = re.compile(r"[.!?]$|[，。！？]|(\S+\s+){4}\S|.{50}|[\u3040-\u9fff]{7}|^\[.*\]$")
+_DETAIL = re.compile(r"[:：]|\d{4}[-/.年]\d|\d[-/.]\d{4}")
 _TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
 
 
@@ -60,21 +61,25 @@ def find_top(rows: Sequence[Sequence[Any]], header: bool | None = None) -> Top:
     filled = [sum(map(bool, row)) for row in texts]
     first = next((index for index, count in enumerate(filled) if count), 0)
     best, best_rank = Top(first, has_header=bool(header)), (-1, 0)
-    widest_above = 0
+    widest_above, width = 0, max(filled, default=0)
     for index, row in enumerate(texts[first : first + MOST_TITLE_ROWS], first):
         is_widest = filled[index] > widest_above
         after_gap = index > first and filled[index] and not filled[index - 1]
-        if is_widest or after_gap:
+        is_detail = index > first and widest_above <= 1 and _is_detail(row, texts[index + 1 : index + 2])
+        heads_one_column = filled[index] == width == 1 and index <= first + 2
+        if is_widest or after_gap or heads_one_column:
             names, votes = _header_evidence(row, texts[index + 1 :])
-            below_title = is_widest and widest_above <= 1
-            is_header = names > 1 or (is_widest and (names or votes > 0)) or (below_title and votes == 0)
-            rank = (names if filled[index] > 1 else 0, filled[index])
+            below_title = is_widest and widest_above <= 1 and not is_detail
+            has_names = names > 1 or (names and heads_one_column)
+            is_header = has_names or (is_widest and (names or votes > 0)) or (below_title and votes == 0)
+            # Above several columns, a lone word such as `Review` is a title and not a name.
+            rank = (names if filled[index] > 1 or heads_one_column else 0, filled[index])
             if is_header and rank > best_rank:
                 best, best_rank = Top(index, True, names, is_sure=names > 0 or votes > 1), rank
             elif below_title and after_gap and not best.usual_names:
                 return Top(index, has_header=bool(header))
         is_comment = bool(row) and row[0].startswith("#")
-        widest_above = max(widest_above, 1 if is_comment else filled[index])
+        widest_above = max(widest_above, 1 if is_comment or is_detail else filled[index])
     return best
 
 
@@ -102,8 +107,16 @@ def find_layout(source: Source, grid: Callable[[], Grid]) -> Layout:
     below = [[spelled(cell).strip() for cell in row] for row in start[first_row:]]
     if header and len(below) > 3 and "" in below[0] and _header_evidence(below[0], below[1:])[1] > 1:
         source.note("the row below the header looks like one of units. It is read as data; delete it if it is not.")
+    if header and len(places) == 1 and sum(map(is_usual_name, re.split("[,;\t]", names[0]))) > 1:
+        source.note("each row is one cell that holds several columns. Split it with Text to Columns in a spreadsheet.")
     source.findings.header = top.has_header
     return Layout(dict(zip(places, names, strict=True)), header, first_row, has_rows=bool(used))
+
+
+def _is_detail(row: list[str], next_rows: list[list[str]]) -> bool:
+    """Such as `Exported:, 2024-03-01` under a title. A gap follows it, or a wider row."""
+    stands_apart = any(not 0 < sum(map(bool, other)) <= sum(map(bool, row)) for other in next_rows)
+    return stands_apart and any(map(_DETAIL.search, row))
 
 
 def _header_evidence(row: list[str], below: list[list[str]]) -> tuple[int, int]:
@@ -155,7 +168,7 @@ def _check_rows(source: Source, grid: Grid, header: list[str] | None, width: int
         last = line, cells
     if short:
         source.note(
-            f"rows with too few cells: {short:,}, the first on line {first_short:,}. Their last are left empty."
+            f"rows with too few cells: {short:,}, the first on line {first_short:,}. The missing ones are left empty."
         )
     if repeats:
         source.note(f"rows skipped because they repeat the header: {repeats:,}.")
@@ -180,7 +193,7 @@ def _unique(names: list[str], source: Source) -> list[str]:
 
 def _is_empty(cells: Sequence[Any]) -> bool:
     for cell in cells:  # noqa: SIM110 - runs for every row, and a generator would take three times as long
-        if not isinstance(cell, str) or cell.strip():
+        if not isinstance(cell, str) or cell.strip() not in ("", END_OF_FILE):
             return False
     return True
 

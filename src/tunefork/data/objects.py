@@ -5,6 +5,7 @@ from itertools import chain
 from numbers import Number
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from tunefork.data.chunks import CHUNK_ROWS, Chunk, Row
@@ -33,7 +34,14 @@ def object_chunks(source: Any, tally: Tally, name: str = "the data") -> Iterator
         source = source.astype(object).where(source.notna(), None)
     if isinstance(source, str | bytes) or not isinstance(source, Iterable):
         raise TuneforkError(f"cannot take rows from {name}, which is of type {type(source).__name__}", _ACCEPTED)
-    return item_chunks(source, tally, name)
+    return item_chunks(source if isinstance(source, list | tuple) else map(detached, source), tally, name)
+
+
+def detached(row: Any) -> Any:
+    """A copy, since a generator may fill the same dict, list or array again for its next row."""
+    if isinstance(row, dict):
+        return {name: value.copy() if isinstance(value, list | np.ndarray) else value for name, value in row.items()}
+    return row.copy() if isinstance(row, list | np.ndarray) else row
 
 
 def item_chunks(items: Iterable[Any], tally: Tally, name: str) -> Iterator[Chunk]:
@@ -86,7 +94,7 @@ def _are_rows_already(items: list[Any]) -> bool:
 
 def _row_of(item: Any, name: str, number: int) -> Row:
     if isinstance(item, dict) and set(map(type, item)) <= {str}:
-        return item.copy()  # a generator may fill the same dict again
+        return item
     if isinstance(item, Mapping):
         return {str(key): _plain(value) for key, value in item.items()}
     if hasattr(item, "_asdict"):

@@ -10,7 +10,8 @@ import pyarrow as pa
 from tunefork.data.files import expand, keep_stream
 from tunefork.data.formats import format_named, format_of
 from tunefork.data.formats.records import TFRECORD, RecordOptions
-from tunefork.data.objects import object_chunks
+from tunefork.data.names import name_key
+from tunefork.data.objects import detached, object_chunks
 from tunefork.data.options import ReadOptions
 from tunefork.data.source import Source
 from tunefork.data.table import Findings, Part, Table
@@ -47,11 +48,13 @@ def read_batches(
 def open_table(source: Any, options: ReadOptions = ReadOptions()) -> Table:  # noqa: B008 - it is frozen
     """Open a path, a glob, a folder, `-` or rows in memory. What is assumed about a file goes to standard error."""
     if isinstance(source, str | os.PathLike):
-        return _open_files(os.fspath(source), expand(source) if source != "-" else [], options)
+        if source == "-":
+            return _open_files("standard input", [], options)
+        return _open_files(os.fspath(source), expand(source), options)
     if isinstance(source, list | tuple) and source and all(isinstance(item, os.PathLike) for item in source):
         paths = [path for item in source for path in expand(item)]
         return _open_files(f"{paths[0]} and the files after it", paths, options)
-    rows = list(source) if isinstance(source, Iterator) else source
+    rows = list(map(detached, source)) if isinstance(source, Iterator) else source
     part = Part.surveyed(lambda tally: object_chunks(rows, tally))
     if not part.has_rows:
         raise TuneforkError("the data has no rows", "Give at least one row that is not empty.")
@@ -60,11 +63,8 @@ def open_table(source: Any, options: ReadOptions = ReadOptions()) -> Table:  # n
 
 def _open_files(name: str, paths: list[Path], options: ReadOptions) -> Table:
     findings = Findings()
-    sources = [Source(path if path.is_file() else keep_stream(path), str(path), options, findings) for path in paths]
-    if not paths:
-        name = "standard input"
-        sources = [Source(keep_stream(None), name, options, findings)]
-    sources = [source for source in sources if source.path.stat().st_size]
+    files = [path if path.is_file() else keep_stream(path) for path in paths] or [keep_stream(None)]
+    sources = [Source(file, options, findings) for file in files if file.stat().st_size]
     if not sources:
         raise TuneforkError(f"{name} is empty", "Check the step that made it.")
     formats = {format_of(source): source for source in sources}
@@ -84,9 +84,18 @@ def _open_files(name: str, paths: list[Path], options: ReadOptions) -> Table:
     for option in ("encoding", "separator", "header", "sheet"):
         if getattr(options, option) is not None and getattr(findings, option) is None:
             findings.note(name, f"{flag(option)} does not apply to the format {format.name}.")
+    parts = _spelled_alike(parts)
     table = Table(name, paths, parts, findings)
     _check_columns_agree(table, {source.name: part for source, part in zip(sources, parts, strict=False)})
     return table
+
+
+def _spelled_alike(parts: list[Part]) -> list[Part]:
+    """`Text` in one file and `text` in another are one column, unless some file has both."""
+    if any(len(set(map(name_key, part.schema.names))) < len(part.schema.names) for part in parts):
+        return parts
+    first = {name_key(name): name for part in reversed(parts) for name in part.schema.names}
+    return [part.renamed({name: first[name_key(name)] for name in part.schema.names}) for part in parts]
 
 
 def _check_columns_agree(table: Table, parts: Mapping[str, Part]) -> None:

@@ -12,25 +12,26 @@ from pathlib import Path
 from typing import TextIO
 
 from tunefork.data.encodings import STRAY_BYTES, is_utf8, likeliest_encoding, marked_encoding
-from tunefork.data.files import ending_of, open_bytes
+from tunefork.data.files import name_of, open_bytes
 from tunefork.data.options import ReadOptions
 from tunefork.data.table import Findings
 from tunefork.runtime.errors import TuneforkError
 
 SAMPLE_CHARACTERS = 1 << 17
+END_OF_FILE = "\x1a"
+"""What `copy a+b c` on Windows puts after the last line."""
 _NAME_ENCODING = "Name the right one with --encoding, such as gb18030, cp1252 or utf-16."
 
 
 @dataclass(eq=False)
 class Source:
     path: Path
-    name: str
     options: ReadOptions
     findings: Findings
 
     @property
-    def ending(self) -> str:
-        return ending_of(self.path)
+    def name(self) -> str:
+        return name_of(self.path)
 
     @cached_property
     def start(self) -> bytes:

@@ -1,6 +1,6 @@
 """Rows from anywhere, behind one interface."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import islice
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tunefork.data.chunks import Chunk, Row, as_rows, conform, mixed_columns, survey, widen
+from tunefork.data.chunks import Chunk, Row, as_rows, conform, mixed_columns, rename, survey, widen
 from tunefork.runtime.errors import listing
 from tunefork.runtime.progress import note
 
@@ -54,6 +54,12 @@ class Part:
         """For rows that declare no columns: a first pass finds them all, and any fault, before work begins."""
         schema = survey(chunk for chunk in chunks(Tally()) if len(chunk))
         return cls(schema, chunks, has_rows=bool(schema.names))
+
+    def renamed(self, names: Mapping[str, str]) -> "Part":
+        if all(old == new for old, new in names.items()):
+            return self
+        schema = pa.schema([column.with_name(names[column.name]) for column in self.schema])
+        return Part(schema, lambda tally: (rename(chunk, names) for chunk in self.chunks(tally)), self.has_rows)
 
 
 class Table:

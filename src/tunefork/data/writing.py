@@ -111,7 +111,8 @@ def _open_writer(path: Path, chosen: Format, shards: int | None, schema: pa.Sche
             write = stack.enter_context(_open_file(chosen, partials[0], paths[0], schema or pa.schema([])))
             yield Writer(write, paths)
         else:
-            waiting = _Waiting(stack.enter_context(tempfile.TemporaryFile(dir=partials[0].parent)), schema)
+            spool = stack.enter_context(tempfile.TemporaryFile(dir=partials[0].parent))
+            waiting = _Waiting(spool, schema, in_arrow=chosen.writes_arrow)
             writer = Writer(waiting.add, paths)
             yield writer
             waiting.rewind()
@@ -126,15 +127,18 @@ def _open_writer(path: Path, chosen: Format, shards: int | None, schema: pa.Sche
 class _Waiting:
     """Chunks on disk, in a file that has no name and that only this process has written."""
 
-    def __init__(self, file: BinaryIO, schema: pa.Schema | None) -> None:
+    def __init__(self, file: BinaryIO, schema: pa.Schema | None, *, in_arrow: bool) -> None:
         self.file = file
+        self._in_arrow = in_arrow
         self.schema = schema or pa.schema([])
         self._schema_is_known = schema is not None
         self._rest: Chunk = []
 
     def add(self, chunk: Chunk) -> None:
         if not self._schema_is_known:
-            self.schema = widen(self.schema, as_batch(chunk).schema)
+            batch = as_batch(chunk)
+            self.schema = widen(self.schema, batch.schema)
+            chunk = batch if self._in_arrow else chunk
         # A pickled slice would carry the whole of the batch that it was cut from.
         pickle.dump(chunk if isinstance(chunk, list) else pa.concat_batches([chunk]), self.file)
 

@@ -76,3 +76,12 @@ def test_plain_text_output_says_what_it_cannot_hold(tmp_path, capsys):
     said = capsys.readouterr().err
     assert "not 'label'" in said
     assert "line breaks became spaces" in said
+
+
+def test_labelled_lines_may_have_a_header(rows_of):
+    assert rows_of("a.txt", "label text\n1 fine\n0 dull\n") == rows_of("b.txt", "1 fine\n0 dull\n")
+
+
+def test_plain_text_output_holds_the_token_ids_where_there_is_no_text(tmp_path):
+    write_rows(tmp_path / "a.txt", [{"label": 1, "input_ids": [5, 8]}])
+    assert (tmp_path / "a.txt").read_text() == "[5, 8]\n"

@@ -100,7 +100,7 @@ def main(folder, rounds):
         at = rng.randrange(len(damaged))
         damaged[at : at + rng.randrange(40)] = rng.randbytes(rng.randrange(40))
         path.write_bytes(damaged)
-        list(read_records([path], Damage(skip=True, quiet=True)))
+        list(read_records([path], Damage(skip=True, report=None)))
     print(json.dumps(tally))
 
 

@@ -6,7 +6,7 @@ import google_crc32c
 import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
-from tunefork.data.tfrecord.format import TFRecordWriter, read_tfrecord
+from tunefork.data.tfrecord.format import TFRecordReader, TFRecordWriter
 
 # TensorFlow's example.proto and feature.proto, with each map spelled out as the list of entries that it is on the wire.
 _MESSAGES = {
@@ -113,8 +113,10 @@ def save(path, payloads):
     return path
 
 
-def read(*paths, **options):
-    batches = list(read_tfrecord(paths, **options))
+def read(*paths, on_loss=None, **options):
+    reader = TFRecordReader(paths, **options)
+    batches = list(reader.batches(on_loss))
+    assert reader.has_records == bool(batches) and all(batch.schema == reader.schema for batch in batches)
     table = pa.Table.from_batches(batches) if batches else pa.table({})
     table.validate(full=True)
     return table

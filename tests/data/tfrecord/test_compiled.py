@@ -30,7 +30,8 @@ def test_malformed_payloads_are_judged_as_protobuf_judges_them_and_never_read_ou
 def test_recognising_a_file_imports_neither_numba_nor_torch(tmp_path):
     script = """if True:
         import pathlib, sys
-        from tunefork.data.tfrecord.format import looks_like_tfrecord
+        import tunefork.data.reading
+        from tunefork.data.tfrecord.compression import looks_like_tfrecord
         print(looks_like_tfrecord(pathlib.Path(sys.argv[1])), {"numba", "torch"} & set(sys.modules))"""
     assert python("-c", script, save(tmp_path / "a", [example(i=[1])])).strip() == "True set()"
 

@@ -8,7 +8,7 @@ import pytest
 from tests.data.tfrecord.reference import example, framed, header, read, save
 from tunefork import TuneforkError
 from tunefork.data.tfrecord import records
-from tunefork.data.tfrecord.format import looks_like_tfrecord
+from tunefork.data.tfrecord.compression import looks_like_tfrecord
 
 PAYLOADS = [b"first", b"", b"the third\0\0", b"fourth and last"]
 DATA = framed(PAYLOADS)
@@ -154,3 +154,8 @@ def test_memory_follows_neither_a_claimed_length_nor_a_compression_ratio(path, m
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**25
+
+
+def test_a_file_of_another_kind_is_not_just_called_damaged(path):
+    with pytest.raises(TuneforkError, match="is not TFRecord"):
+        payloads_in(path, b"text,label\na fine film,good\n")

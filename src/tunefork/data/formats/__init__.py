@@ -45,7 +45,11 @@ def format_of(source: Source) -> Format:
     if binary := next((format for format in FORMATS if not format.is_text and format.recognises(source)), None):
         return binary
     by_ending = format_by_ending(source.path)
-    if by_ending and by_ending is not lines.PLAIN_TEXT:  # all kinds of things are saved as .txt
+    # All kinds of things are saved as .txt, and many programs export delimited text as .xls.
+    may_be_any_text = ending_of(source.path) == ".txt" or (
+        ending_of(source.path) == ".xls" and b"<" not in source.start[:8]
+    )
+    if by_ending and not may_be_any_text:
         return by_ending
     if source.options.separator is not None or source.options.header:
         return delimited.CSV

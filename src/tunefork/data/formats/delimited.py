@@ -14,6 +14,7 @@ from typing import Any
 from tunefork.data.chunks import Chunk, as_rows, in_chunks, text_schema
 from tunefork.data.formats.base import Format, Target, Write, text_into
 from tunefork.data.layout import TOP_ROWS, Layout, find_layout, find_top
+from tunefork.data.names import IDS, TEXT, name_key
 from tunefork.data.source import Source
 from tunefork.data.table import Part
 from tunefork.data.values import NUMBER, spelled
@@ -69,9 +70,11 @@ def read(source: Source, usual: str) -> Part:
 def looks_like_table(source: Source, separators: str) -> bool:
     """For a file whose name does not say. Sentences with commas in them are not a table."""
     dialect = _dialect_of(source, usual="")
+    rows = _sample_rows(source, dialect)
+    if dialect.separator == _ONE_COLUMN:
+        return "," in separators and bool(rows) and any(cell in (TEXT, IDS) for cell in map(name_key, rows[0]))
     if dialect.separator not in separators:
         return False
-    rows = _sample_rows(source, dialect)
     top = find_top(rows)
     if (top.usual_names and len(rows[top.title_rows]) > 1 and not dialect.spaced) or top.usual_names > 1:
         return True
@@ -79,7 +82,7 @@ def looks_like_table(source: Source, separators: str) -> bool:
     even = len({len(row) for row in rows}) == 1 and len(rows) > 1
     if dialect.separator == "\t":
         return _fit(rows) > 0.95 and sum(sum(map(bool, row)) > 1 for row in rows) > len(rows) / 2
-    like_prose = dialect.spaced or sum(any(cell[:1] == " " for cell in row[1:]) for row in rows) > len(rows) / 2
+    like_prose = dialect.spaced or _share_spaced(rows) > 0.5
     only_numbers = all(NUMBER.fullmatch(cell) for row in rows for cell in row)
     return even and len(rows) > 2 and not like_prose and not only_numbers
 
@@ -108,8 +111,16 @@ def _rank(source: Source, usual: str, separator: str) -> tuple[int, float, bool]
         return top.usual_names, 0.75, False
     if not rows or len(rows[top.title_rows]) == top.usual_names == 1:
         return 0, 0.0, False
-    fit = _fit([row for row in rows[top.title_rows :] if any(row)])
+    body = [row for row in rows[top.title_rows :] if any(row)]
+    if len(rows[0]) == 1 and not top.usual_names and _share_spaced([row for row in body if len(row) > 1]) > 0.8:
+        return 0, 0.0, False  # sentences under one name: an Excel that separates with semicolons quotes no comma
+    fit = _fit(body)
     return top.usual_names if fit > 0.3 else 0, fit, separator == usual == "\t"
+
+
+def _share_spaced(rows: list[list[str]]) -> float:
+    """The share of rows in which a space follows a separator, as it does in prose."""
+    return sum(any(cell[:1] == " " for cell in row[1:]) for row in rows) / max(1, len(rows))
 
 
 def _fit(rows: list[list[str]]) -> float:

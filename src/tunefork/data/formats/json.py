@@ -11,7 +11,7 @@ from tunefork.data.chunks import Chunk, as_rows
 from tunefork.data.formats.base import Format, Target, Write, text_into
 from tunefork.data.names import IDS
 from tunefork.data.objects import is_flat, item_chunks, rows_of_columns
-from tunefork.data.source import Source
+from tunefork.data.source import END_OF_FILE, Source
 from tunefork.data.table import Part
 from tunefork.data.values import as_json
 from tunefork.runtime.errors import TuneforkError, listing
@@ -19,7 +19,7 @@ from tunefork.runtime.errors import TuneforkError, listing
 LONGEST_VALUE = 1 << 30
 _BLOCK = 1 << 18
 _DECODER = json.JSONDecoder(strict=False)
-_BLANK = re.compile(r"[\s\ufeff]*")
+_BLANK = re.compile(rf"[\s\ufeff{END_OF_FILE}]*")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from tunefork.data.chunks import Chunk, Row, as_rows, in_chunks, text_schema
 from tunefork.data.formats.base import Format, Target, Write, text_into
-from tunefork.data.names import IDS, LABEL, TEXT, USUAL_NAMES, name_key
-from tunefork.data.source import Source
+from tunefork.data.names import IDS, LABEL, TEXT, USUAL_NAMES, is_usual_name, name_key
+from tunefork.data.source import END_OF_FILE, Source
 from tunefork.data.table import HEAD_ROWS, Part, Tally
 from tunefork.data.token_ids import are_ids
 from tunefork.data.values import text_of
@@ -42,6 +42,9 @@ def read_labelled(source: Source) -> Part:
 
     def rows(tally: Tally) -> Iterator[Row]:
         for number, line in _lines(source, tally):
+            if number == 1 and _is_header(line):
+                source.note(f"took the first line, {line!r}, for a header.")
+                continue
             match = pattern.match(line.lstrip())
             if match is None:
                 raise TuneforkError(
@@ -55,8 +58,14 @@ def read_labelled(source: Source) -> Part:
     return Part.surveyed(lambda tally: in_chunks(rows(tally)))
 
 
+def _is_header(line: str) -> bool:
+    """Such as `label text`."""
+    words = line.split(" ", 2)
+    return len(words) == 2 and all(map(is_usual_name, words))
+
+
 def _label_pattern(source: Source) -> re.Pattern[str] | None:
-    lines = [line.strip() for line in source.sample if line.strip()]
+    lines = [line.strip() for line in source.sample if line.strip() and not _is_header(line)]
     for pattern in (_FASTTEXT, _TWO_LEVELS, _NUMBERED):
         matches = [match for line in lines if (match := pattern.match(line))]
         if not matches or len(matches) < 0.8 * len(lines):
@@ -75,7 +84,7 @@ def _label_pattern(source: Source) -> re.Pattern[str] | None:
 def _lines(source: Source, tally: Tally) -> Iterator[tuple[int, str]]:
     with source.open_text() as file:
         for number, line in enumerate(file, 1):
-            if text := line.rstrip():
+            if text := line.removesuffix(END_OF_FILE).rstrip():
                 yield number, text
             else:
                 tally.empty += 1
@@ -104,7 +113,7 @@ def _text_column(target: Target) -> str:
     if len(names) <= 1:
         return names[0] if names else TEXT
     # What a model wrote is the text, and not the prompt beside it.
-    usual = ["completion", *" ".join(USUAL_NAMES["text"]).split()]
+    usual = ["completion", *" ".join(USUAL_NAMES["text"]).split(), IDS]
     column = next((name for wanted in usual for name in names if name_key(name) == wanted), None)
     if column is None:
         raise TuneforkError(

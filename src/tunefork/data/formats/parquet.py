@@ -97,6 +97,7 @@ PARQUET = Format(
     write_parquet,
     lambda source: source.start.startswith(b"PAR1\x15"),
     is_text=False,
+    writes_arrow=True,
     never_written_as=(".gz", ".gzip", ".zlib"),
 )
 ARROW = Format(

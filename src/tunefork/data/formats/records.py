@@ -1,10 +1,9 @@
-"""TFRecord, whose codec is in `data.tfrecord`."""
+"""TFRecord, whose codec is in `data.tfrecord`. The codec is imported only once it is used, since it needs numba."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -14,7 +13,7 @@ from tunefork.data.formats.base import Format, Target, Write, note_mixed_columns
 from tunefork.data.options import ReadOptions
 from tunefork.data.source import Source
 from tunefork.data.table import Part, Tally
-from tunefork.data.tfrecord.format import TFRecordWriter, looks_like_tfrecord, read_tfrecord
+from tunefork.data.tfrecord.compression import looks_like_tfrecord
 
 
 @dataclass(frozen=True)
@@ -26,35 +25,26 @@ class RecordOptions(ReadOptions):
 
 
 def read_shards(sources: Sequence[Source]) -> Part:
+    from tunefork.data.tfrecord.format import TFRecordReader
+
     options = sources[0].options
     schema, raw = (options.schema, options.raw) if isinstance(options, RecordOptions) else (None, False)
-
-    def start() -> tuple[Iterator[pa.RecordBatch], list[int]]:
-        losses: list[int] = []
-        paths = [source.path for source in sources]
-        skip = options.skip_damaged
-        return read_tfrecord(paths, skip_damaged=skip, on_loss=losses.append, schema=schema, raw=raw), losses
-
-    # Starting a pass means reading the files through for their columns. So the pass that finds the schema is kept
-    # for the first reader who goes beyond its first batch.
-    begun = [start()]
-    first = next(begun[0][0], None)
+    paths = [source.path for source in sources]
+    reader = TFRecordReader(paths, skip_damaged=options.skip_damaged, schema=schema, raw=raw)
 
     def chunks(tally: Tally) -> Iterator[Chunk]:
-        if first is not None:
-            yield first
-        already_read = bool(begun)
-        batches, losses = begun.pop() if begun else start()
-        for batch in islice(batches, 0 if already_read else 1, None):
-            tally.damaged = sum(losses)
-            yield batch
-        tally.damaged = sum(losses)
+        def count(lost: int) -> None:
+            tally.damaged += lost
 
-    return Part(pa.schema([]) if first is None else first.schema, chunks, has_rows=first is not None)
+        return reader.batches(on_loss=count)
+
+    return Part(reader.schema, chunks, reader.has_records)
 
 
 @contextmanager
 def write(target: Target, raw: bool = False) -> Iterator[Write]:
+    from tunefork.data.tfrecord.format import TFRecordWriter
+
     writer = TFRecordWriter(target.file, "zlib" if target.path.suffix.lower() == ".zlib" else None, raw=raw)
     mixed = pa.schema([])
 
@@ -77,6 +67,7 @@ TFRECORD = Format(
     lambda source: looks_like_tfrecord(source.path),
     read_shards=read_shards,
     is_text=False,
+    writes_arrow=True,
     needs_columns=False,
     never_written_as=(),
 )

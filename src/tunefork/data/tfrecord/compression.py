@@ -12,7 +12,7 @@ from tunefork.runtime.errors import TuneforkError
 HEADER_BYTES = 12
 BLOCK_BYTES = 2**21
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
-_COMPRESSED_BYTES = 2**16
+_COMPRESSED_BYTES = 2**19
 
 
 class BrokenStreamError(Exception):

@@ -1,67 +1,67 @@
-"""TFRecord for the general reader and writer. The codec, and numba with it, is imported only once it is used."""
-
-from __future__ import annotations
+"""TFRecord files to Arrow batches and back. Importing this loads the codec, and numba with it."""
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
-from tunefork.data.tfrecord.ahead import ahead
+import pyarrow as pa
+
+from tunefork.data.tfrecord.ahead import ahead, side_by_side
 from tunefork.data.tfrecord.compression import WINDOW_BITS
-from tunefork.data.tfrecord.compression import looks_like_tfrecord as looks_like_tfrecord
+from tunefork.data.tfrecord.decode import RAW_COLUMN, decode, decode_raw
+from tunefork.data.tfrecord.encode import ExampleEncoder, RawEncoder, frame_records
+from tunefork.data.tfrecord.examples import read_examples
+from tunefork.data.tfrecord.records import Damage, read_records
+from tunefork.data.tfrecord.schema import Schema
+from tunefork.data.tfrecord.survey import Survey
 from tunefork.runtime.errors import TuneforkError
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-    from tunefork.data.tfrecord.schema import Schema
+from tunefork.runtime.progress import warn
 
 _PART_BYTES = 2**22
 _BYTES_AROUND_A_CELL = 64
 
 
-def read_tfrecord(
-    paths: Sequence[Path],
-    *,
-    skip_damaged: bool = False,
-    on_loss: Callable[[int], None] | None = None,
-    schema: Schema | None = None,
-    raw: bool = False,
-) -> Iterator[pa.RecordBatch]:
-    """The records of all the shards, in batches that share one Arrow schema. Files with no records give no batch.
+class TFRecordReader:
+    """The records of all the shards, in batches that share one Arrow schema, for any number of passes.
 
     `read_batches` takes `schema` and `raw` under these names. A SequenceExample needs no option: each of its feature
     lists is a column of lists of lists.
 
     Args:
-        paths: Plain, GZIP or ZLIB files. Without `schema` or `raw` they are read twice, first to find the columns.
+        paths: Plain, GZIP or ZLIB files. Without `schema` or `raw` they are read through here, to find the columns.
         skip_damaged: Read past damage, with one warning a file, where the default is to refuse it.
-        on_loss: Called after each damaged file with the least number of records that it lost.
         schema: The features to read, as in `{"i": "int64", "box": "float32[2,2]", "ids": "int64[]",
             "title": {"type": "text", "default": ""}}`.
         raw: Give each record's payload as it is, in the binary column `record`.
     """
-    from tunefork.data.tfrecord.decode import decode, decode_raw
-    from tunefork.data.tfrecord.examples import read_examples
-    from tunefork.data.tfrecord.records import Damage, read_records
-    from tunefork.data.tfrecord.survey import Survey
 
-    survey = Survey(schema, raw=raw)
-    damage = Damage(skip_damaged, on_loss)
-    if raw:
-        yield from map(decode_raw, ahead(read_records(paths, damage)))
-        return
-    if schema is None:
-        for examples in ahead(read_examples(paths, Damage(skip_damaged, quiet=True))):
-            survey.add(examples)
-    columns = survey.columns()
-    for examples in ahead(read_examples(paths, damage)):
-        if schema is not None:
-            survey.add(examples)
-        yield from decode(examples, columns)
-    survey.warn_of_absent_features()
+    def __init__(
+        self, paths: Sequence[Path], *, skip_damaged: bool = False, schema: Schema | None = None, raw: bool = False
+    ) -> None:
+        self._paths, self._raw, self._is_declared = paths, raw, schema is not None
+        self._damage = partial(Damage, skip_damaged, report=cache(warn))  # each warning once, however many passes
+        self._survey = Survey(schema, raw=raw)
+        if schema is None and not raw:
+            for examples in side_by_side([read_examples([path], self._damage()) for path in paths]):
+                self._survey.add(examples)
+        self._columns = self._survey.columns()
+        self.schema = pa.schema({RAW_COLUMN: pa.binary()} if raw else {each.name: each.type for each in self._columns})
+        self.has_records = any(read_records(paths, self._damage()) if raw or self._is_declared else self._columns)
+
+    def batches(self, on_loss: Callable[[int], None] | None = None) -> Iterator[pa.RecordBatch]:
+        """One pass. `on_loss` is called after each damaged file with the least number of records that it lost."""
+        damage = self._damage(on_loss=on_loss)
+        if self._raw:
+            yield from map(decode_raw, ahead(read_records(self._paths, damage)))
+            return
+        for examples in ahead(read_examples(self._paths, damage)):
+            if self._is_declared:
+                self._survey.add(examples)
+            yield from decode(examples, self._columns)
+        self._survey.warn_of_absent_features()
 
 
 class TFRecordWriter:
@@ -72,8 +72,6 @@ class TFRecordWriter:
     """
 
     def __init__(self, file: BinaryIO, compression: str | None = None, *, raw: bool = False) -> None:
-        from tunefork.data.tfrecord.encode import ExampleEncoder, RawEncoder
-
         if compression is not None and compression not in WINDOW_BITS:
             raise TuneforkError(f"unknown compression {compression!r}", "TFRecord files take 'gzip' or 'zlib'.")
         self._file = file
@@ -106,7 +104,5 @@ class TFRecordWriter:
             self._storing.result()
 
     def _store(self, payloads: pa.LargeBinaryArray, first_row: int) -> None:
-        from tunefork.data.tfrecord.encode import frame_records
-
         framed = frame_records(payloads, first_row)
         self._file.write(self._deflater.compress(framed) if self._deflater else framed)

@@ -7,9 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.data.files import name_of
 from tunefork.data.tfrecord import frames
+from tunefork.data.tfrecord.ahead import ahead
 from tunefork.data.tfrecord.compiled import Bytes, Ints
-from tunefork.data.tfrecord.compression import BLOCK_BYTES, HEADER_BYTES, BrokenStreamError, compression_of, read_chunks
+from tunefork.data.tfrecord.compression import (
+    BLOCK_BYTES,
+    HEADER_BYTES,
+    BrokenStreamError,
+    compression_of,
+    looks_like_tfrecord,
+    read_chunks,
+)
 from tunefork.data.tfrecord.frames import FRAME_BYTES, MAX_RECORD_BYTES
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
@@ -41,7 +50,8 @@ class Block:
 
 
 def describe_place(path: Path, number: int, offset: int) -> str:
-    return f"{path}, record {number:,}, byte {offset:,}" + (" once decompressed" if compression_of(path) else "")
+    unpacked = " once decompressed" if compression_of(path) else ""
+    return f"{name_of(path)}, record {number:,}, byte {offset:,}{unpacked}"
 
 
 @dataclass
@@ -50,7 +60,7 @@ class Damage:
 
     skip: bool = False
     on_loss: Callable[[int], None] | None = None
-    quiet: bool = False
+    report: Callable[[str], None] | None = warn
     _lost: int = 0
     _first: str = ""
     _lost_the_rest: bool = False
@@ -67,9 +77,10 @@ class Damage:
         self._lost_the_rest |= and_the_rest
 
     def end_file(self) -> None:
-        if self._first and not self.quiet:
+        if self._first and self.report:
             rest = ", and whatever followed the break in the compressed stream" if self._lost_the_rest else ""
-            warn(f"skipped at least {self._lost:,} damaged record{'s' * (self._lost != 1)}{rest}; first, {self._first}")
+            lost = f"{self._lost:,} damaged record{'s' * (self._lost != 1)}"
+            self.report(f"skipped at least {lost}{rest}; first, {self._first}")
             if self.on_loss:
                 self.on_loss(self._lost)
         self._lost, self._first, self._lost_the_rest = 0, "", False
@@ -89,8 +100,8 @@ def read_records(paths: Sequence[Path], damage: Damage) -> Iterator[Block]:
 class _Scanner:
     def __init__(self, paths: Sequence[Path], file: int, damage: Damage) -> None:
         self.paths, self.file, self.damage = paths, file, damage
-        self.chunks = read_chunks(paths[file])
         self.is_compressed = compression_of(paths[file]) is not None
+        self.chunks = ahead(read_chunks(paths[file])) if self.is_compressed else read_chunks(paths[file])
         self.data: Bytes = np.empty(0, np.uint8)
         self.base = 0  # where `data` starts in the file
         self.at = 0  # where the next frame starts in `data`
@@ -117,9 +128,14 @@ class _Scanner:
                 return
             if self.at == len(self.data):
                 return
-            self.damage.found(_CAUSES[verdict], self._place)
+            self.damage.found(self._cause(verdict), self._place)
             self._skip(size)
             self.number += 1
+
+    def _cause(self, verdict: int) -> str:
+        if verdict == frames.BAD_LENGTH and self.number == 1 and not looks_like_tfrecord(self.paths[self.file]):
+            return "the file is not TFRecord, or its start is destroyed"
+        return _CAUSES[verdict]
 
     def _place(self) -> str:
         return describe_place(self.paths[self.file], self.number, self.base + self.at)

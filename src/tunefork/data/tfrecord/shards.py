@@ -81,7 +81,7 @@ class Shards:
         passed_over = int(np.searchsorted(firsts, start, side="right")) - 1
         paths = [self.paths[file] for file in files[passed_over:]]
         at = firsts[passed_over]
-        for block in self._read(paths, Damage(self.skip_damaged, quiet=True)):
+        for block in self._read(paths, Damage(self.skip_damaged, report=None)):
             if at + len(block) > start:
                 yield block[max(start - at, 0) : stop - at]
             at += len(block)
