@@ -47,7 +47,7 @@ def augment(generators, tmp_path):
 
 @pytest.mark.parametrize(("tokens", "per_row", "lr"), [("words", 2, 0.002), ("bytes", 1, 0.01)])
 def test_every_row_gets_new_rows_that_keep_its_label_and_copy_nothing(augment, generators, tokens, per_row, lr):
-    result = augment(model=generators[tokens], per_row=per_row, lr=lr, effort=200)
+    result = augment(model=generators[tokens], per_row=per_row, lr=lr, warm_steps=40, effort=200)
     rows = read(result.out)
     assert list(rows[0]) == ["content", "label", "source_row", "confidence"]
     assert Counter(row["source_row"] for row in rows) == dict.fromkeys(range(1, len(tiny.ROWS) + 1), per_row)

@@ -144,7 +144,8 @@ def tune_reward(
 
         loaded = weights.make_trainable(loaded, lora=lora, embeddings=train_embeddings, seed=seed)
         reference = CausalModel(weights.frozen_twin(loaded.model, compute.dtype), compute)
-        sampler = Sampler(CausalModel(loaded.model, compute), settings(Sampling, arguments), codec.ends, new_tokens)
+        policy = CausalModel(loaded.model, compute, trains=True)
+        sampler = Sampler(policy, settings(Sampling, arguments), codec.ends, new_tokens)
         prompts = list(prompters[0].prompts(training, prompt_tokens))
         objective = RewardObjective(prompts, sampler, codec, scorer, reference if kl else None, kl, samples, seed)
         schedule = settings(Schedule, arguments, lr=lr or weights.default_lr(DEFAULT_LR, lora))

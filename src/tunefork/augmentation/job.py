@@ -60,7 +60,8 @@ class Job:
         return summary
 
     def _sampler(self, loaded: Loaded) -> Sampler:
-        return Sampler(CausalModel(loaded.model, self.compute), self.sampling, self.rows.stops, self.rows.new_tokens)
+        policy = CausalModel(loaded.model, self.compute, trains=True)  # also when reused, for the very same samples
+        return Sampler(policy, self.sampling, self.rows.stops, self.rows.new_tokens)
 
     def _fluency(self, model: Any) -> Fluency:
         return Fluency(CausalModel(model, self.compute), self.rows.codec)

@@ -13,6 +13,7 @@ from tunefork.models.packing import Ids, as_index, padded
 from tunefork.runtime.errors import TuneforkError
 
 CPU_ROWS, CPU_CACHE_BYTES = 128, 2**29
+CPU_BLOCK_ROWS = 32  # whose probabilities stay in the cache together
 DEVICE_ROWS, DEVICE_CACHE_BYTES = 1024, 2**31
 DEVICE_TOKENS_BETWEEN_CHECKS = 8  # asking an accelerator which rows have finished makes it wait
 
@@ -78,15 +79,17 @@ class Sampler:
         stems = padded(prompts, compute.device).repeat_interleave(copies, dim=0)
         live = torch.arange(len(uniforms), device=compute.device)
         finished = torch.zeros_like(live, dtype=torch.bool)
+        penalises = self.sampling.repetition_penalty != 1
+        block_rows = CPU_BLOCK_ROWS if compute.on_cpu else len(live)
 
         decoding = self.model.start(prompts, copies, self.max_new_tokens)
         for step in range(self.max_new_tokens):
-            penalises = self.sampling.repetition_penalty != 1
-            history = torch.cat([stems[live], tokens[live, :step]], dim=1) if penalises else None
-            weights = self.sampling.weights(decoding.logits, history)
-            tokens[live, step], logprobs[live, step] = draw(weights, uniforms[live, step])
-            if kept is not None:
-                kept[live, step] = pack_kept(weights)
+            for block, logits in zip(live.split(block_rows), decoding.logits.split(block_rows), strict=True):
+                history = torch.cat([stems[block], tokens[block, :step]], dim=1) if penalises else None
+                weights = self.sampling.weights(logits, history)
+                tokens[block, step], logprobs[block, step] = draw(weights, uniforms[block, step])
+                if kept is not None:
+                    kept[block, step] = pack_kept(weights)
             finished[live] |= is_stop[tokens[live, step]]
             if (compute.on_cpu or step % DEVICE_TOKENS_BETWEEN_CHECKS == 0) and finished[live].any():
                 order = _without(finished[live])

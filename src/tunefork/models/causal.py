@@ -22,14 +22,15 @@ from tunefork.runtime.devices import Compute
 class CausalModel:
     """`head(states(batch, at))` gives the logits of the tokens that follow the positions `at`."""
 
-    def __init__(self, model: Any, compute: Compute) -> None:
+    def __init__(self, model: Any, compute: Compute, *, trains: bool = False) -> None:
         self.module, self.compute = model, compute
         self.inner = without_wrapper(model)
         self.decoder: Decoder | None = None
         self.head: Head = GivenLogits(self.inner.config.get_text_config().vocab_size)
         with suppress(NoFastPath):
             decoder = decoder_for(self.inner, compute.dtype)
-            self.decoder, self.head = decoder, LinearHead(self.inner.lm_head, compute.dtype)
+            # A backward pass needs the head unpacked, and it is too large to hold twice.
+            self.decoder, self.head = decoder, LinearHead(self.inner.lm_head, compute.dtype, packs=not trains)
 
     def states(self, batch: Packed, at: Tensor) -> Tensor:
         if self.decoder is None:

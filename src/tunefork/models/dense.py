@@ -82,8 +82,7 @@ def unpacked() -> Iterator[None]:
 class Dense:
     """`activation(module(x))` in `dtype`, for an `nn.Linear`, GPT-2's `Conv1D`, or either under LoRA."""
 
-    # In training an inner layer runs once a pass, so casting it each time costs little and holds no memory.
-    keeps_copies = False
+    packs = True
 
     def __init__(self, module: Any, dtype: torch.dtype, activation: str | None = None) -> None:
         self.adapters = _adapters(module)
@@ -107,33 +106,28 @@ class Dense:
         weight = parameter if isinstance(self.base, nn.Linear) else parameter.t()  # [out, in]
         if bias is not None:
             bias = bias.to(x.dtype)
+        if not torch.is_grad_enabled() and len(x) and onednn.usable(x):
+            return onednn.linear(x, self._copy(weight, packed=self.packs and _PACKS.get()), bias, activation)
+        return _ACTIVATIONS[activation](_Product.apply(x, weight, bias, self._for_training(weight)))
 
-        def prepared(packed: bool) -> Tensor:
-            prepare = onednn.pack if packed else torch.detach
-            return derived(parameter, (type(self), x.dtype, packed), lambda: prepare(self._cast(weight)))
+    def _for_training(self, weight: Tensor) -> Tensor:
+        # A layer that trains runs once a pass, so casting it each time costs little and holds no memory.
+        return weight.detach() if self.base.weight.requires_grad else self._copy(weight, packed=False)
 
-        fast = len(x) > 0 and onednn.usable(x)
-        if fast and not torch.is_grad_enabled():
-            return onednn.linear(x, prepared(_PACKS.get()), bias, activation)
-        if parameter.requires_grad and not self.keeps_copies:
-            return _ACTIVATIONS[activation](_Product.apply(x, weight, bias, weight.detach(), None))
-        packed = prepared(True) if fast and self.keeps_copies and not parameter.requires_grad else None
-        return _ACTIVATIONS[activation](_Product.apply(x, weight, bias, prepared(False), packed))
+    def _copy(self, weight: Tensor, *, packed: bool) -> Tensor:
+        prepare = onednn.pack if packed else torch.detach
+        return derived(self.base.weight, (type(self), self.dtype, packed), lambda: prepare(self._cast(weight)))
 
     def _cast(self, weight: Tensor) -> Tensor:
         return weight.detach().to(self.dtype)
 
 
 class _Product(torch.autograd.Function):
-    """`x @ weight.T + bias`. `weight` only takes the gradient; the numbers come from `values` or its `packed` form."""
+    """`x @ weight.T + bias`. `weight` only takes the gradient; the numbers come from `values`."""
 
     @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, values: Tensor, packed: Tensor | None
-    ) -> Tensor:
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, values: Tensor) -> Tensor:
         ctx.save_for_backward(x if weight.requires_grad else None, values)
-        if packed is not None:
-            return onednn.linear(x, packed, bias)
         if x.dtype == torch.float32 and len(x) and onednn.usable(x):
             return onednn.linear(x, values, bias)
         return F.linear(x, values.to(x.dtype), bias)
@@ -146,7 +140,7 @@ class _Product(torch.autograd.Function):
         grad_weight = None
         if for_weight:  # in the parameter's own layout, or autograd would transpose it
             grad_weight = onednn.matmul(grad.t(), x) if values.is_contiguous() else onednn.matmul(x.t(), grad).t()
-        return grad_x, grad_weight, grad.sum(0) if for_bias else None, None, None
+        return grad_x, grad_weight, grad.sum(0) if for_bias else None, None
 
 
 def _adapters(module: Any) -> list[tuple[nn.Module, nn.Linear, nn.Linear, float]]:

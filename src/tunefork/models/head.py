@@ -41,10 +41,9 @@ class LinearHead(Dense):
     their mean row, and the offset is added back in fp32.
     """
 
-    keeps_copies = True  # it runs once a chunk
-
-    def __init__(self, module: Any, dtype: torch.dtype) -> None:
+    def __init__(self, module: Any, dtype: torch.dtype, *, packs: bool = True) -> None:
         super().__init__(module, dtype)
+        self.packs = packs
         self.vocabulary: int = self.base.weight.shape[0]
 
     def product(self, states: Tensor) -> Product:
@@ -53,6 +52,9 @@ class LinearHead(Dense):
 
     def __call__(self, states: Tensor) -> Tensor:
         return self.product(states).logits()
+
+    def _for_training(self, weight: Tensor) -> Tensor:
+        return self._copy(weight, packed=False)  # it runs once a chunk
 
     def _mean_row(self) -> Tensor:
         return derived(self.base.weight, "mean row", lambda: self.base.weight.mean(0))

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 # Packed batches seldom repeat a shape, so the default caches of 1,024 kernels only grow, by hundreds of megabytes.
-os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
-os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "24")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "24")
 
 FUSED_ACTIVATIONS: dict[str | None, tuple[str, str]] = {
     None: ("none", ""),
