@@ -1,13 +1,12 @@
 """Rows travel in chunks: lists of dicts, or Arrow batches. Each stays as it is until the other form is asked for."""
 
 import datetime
-import marshal
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, TypeAlias
 
-import numpy as np
 import pyarrow as pa
 
 from tunefork.data.values import spelled
@@ -33,7 +32,6 @@ _TYPE_NAMES = {
 _UNFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
 # Arrow takes these for one type, and so turns True into 1.0, or drops the time of day.
 _LOOKALIKES = ({bool, float}, {datetime.date, datetime.datetime})
-_MARSHALLED = np.dtype([("tag", "u1"), ("number", "<i4")])
 
 
 def in_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
@@ -55,15 +53,15 @@ def as_rows(chunk: Chunk) -> list[Row]:
     return chunk if isinstance(chunk, list) else chunk.to_pylist()
 
 
-def as_batch(chunk: Chunk) -> pa.RecordBatch:
-    """The chunk in Arrow, with the types that its own values have."""
+def as_batch(chunk: Chunk, shortcut: Callable[[list[Any]], pa.Array | None] = lambda values: None) -> pa.RecordBatch:
+    """The chunk in Arrow, with the types that its own values have. `shortcut` converts the columns that it can."""
     if not isinstance(chunk, list):
         return chunk
     names = list(dict.fromkeys(chain.from_iterable(chunk)))
     fields, arrays = [], []
     for name in names:
         values = [row.get(name) for row in chunk]
-        natural = _natural_array(values)
+        natural = shortcut(values) or _natural_array(values)
         arrays.append(_text_array(values) if natural is None else natural)
         fields.append(pa.field(name, arrays[-1].type, metadata=MIXED if natural is None else None))
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
@@ -127,18 +125,17 @@ def type_name(kind: pa.DataType) -> str:
 
 
 def _natural_array(values: list[Any]) -> pa.Array | None:
-    if (ids := _integer_lists(values)) is not None:
-        return ids
-    if _has_lookalikes(values):
-        return None
-    try:
-        return pa.array(values)
-    except _UNFIT:
-        pass
-    try:
-        return pa.array(_without_arrays(values))
-    except _UNFIT:
-        return None
+    natural = _array(values)
+    may_be_retyped = natural is not None and type_name(natural.type).endswith(("number", "date"))
+    return None if may_be_retyped and _has_lookalikes(values) else natural
+
+
+def _array(values: list[Any], kind: pa.DataType | None = None) -> pa.Array | None:
+    with suppress(*_UNFIT):
+        return pa.array(values, kind)
+    with suppress(*_UNFIT):  # Arrow takes neither tensors nor NumPy arrays of more than one dimension
+        return pa.array([value.tolist() if hasattr(value, "tolist") else value for value in values], kind)
+    return None
 
 
 def _has_lookalikes(values: list[Any]) -> bool:
@@ -146,31 +143,6 @@ def _has_lookalikes(values: list[Any]) -> bool:
     if list in kinds:
         return _has_lookalikes(list(chain.from_iterable(value for value in values if type(value) is list)))
     return any(pair <= kinds for pair in _LOOKALIKES)
-
-
-def _integer_lists(values: list[Any]) -> pa.Array | None:
-    """Rows of token ids, several times as fast as Arrow converts them. None for any other values.
-
-    Nothing takes integers out of their objects faster than `marshal`. Version 2 of its format gives five bytes to a
-    list (`[` and its length) and to a 32-bit integer (`i` and its value). Anything else shows as another tag.
-    """
-    if set(map(type, values)) != {list} or not values[0] or type(values[0][0]) is not int:
-        return None
-    offsets = np.cumsum([0, *map(len, values)])
-    try:
-        records = np.frombuffer(marshal.dumps(values, 2), _MARSHALLED)[1:]
-    except ValueError:
-        return None
-    is_integer = records["tag"].copy() == ord("i")
-    list_starts = offsets[:-1] + np.arange(len(values))
-    if len(records) != offsets[-1] + len(values) or not np.array_equal(np.flatnonzero(~is_integer), list_starts):
-        return None
-    return pa.ListArray.from_arrays(offsets.astype(np.int32), records["number"].copy()[is_integer].astype(np.int64))
-
-
-def _without_arrays(values: list[Any]) -> list[Any]:
-    """Arrow takes neither tensors nor NumPy arrays of more than one dimension."""
-    return [value.tolist() if hasattr(value, "tolist") else value for value in values]
 
 
 def _text_array(values: list[Any]) -> pa.Array:
@@ -198,16 +170,10 @@ def _column(chunk: Chunk, field: pa.Field) -> pa.Array:
         values = chunk[field.name].to_pylist()
     if field.metadata == MIXED:
         return _text_array(values)
-    if (natural := _natural_array(values)) is not None and natural.type == field.type:
-        return natural
-    try:
-        return pa.array(values, field.type)
-    except _UNFIT:
-        pass
-    try:
-        return pa.array(_without_arrays(values), field.type)
-    except _UNFIT as error:
+    if (array := _array(values, field.type)) is None:
+        odd = next((value for value in values if _array([value], field.type) is None), values[0])
         raise TuneforkError(
-            f"the values of {field.name!r} do not all fit one type, {field.type}: {error}",
+            f"the values of {field.name!r} do not all fit one type, {field.type}: one is {odd!r:.60}",
             "JSON Lines keeps each value as it is.",
-        ) from error
+        )
+    return array

@@ -112,7 +112,7 @@ def _open_writer(path: Path, chosen: Format, shards: int | None, schema: pa.Sche
             yield Writer(write, paths)
         else:
             spool = stack.enter_context(tempfile.TemporaryFile(dir=partials[0].parent))
-            waiting = _Waiting(spool, schema, in_arrow=chosen.writes_arrow)
+            waiting = _Waiting(spool, schema, chosen)
             writer = Writer(waiting.add, paths)
             yield writer
             waiting.rewind()
@@ -127,18 +127,17 @@ def _open_writer(path: Path, chosen: Format, shards: int | None, schema: pa.Sche
 class _Waiting:
     """Chunks on disk, in a file that has no name and that only this process has written."""
 
-    def __init__(self, file: BinaryIO, schema: pa.Schema | None, *, in_arrow: bool) -> None:
+    def __init__(self, file: BinaryIO, schema: pa.Schema | None, format: Format) -> None:
         self.file = file
-        self._in_arrow = in_arrow
+        self._to_arrow = format.to_arrow
         self.schema = schema or pa.schema([])
         self._schema_is_known = schema is not None
         self._rest: Chunk = []
 
     def add(self, chunk: Chunk) -> None:
         if not self._schema_is_known:
-            batch = as_batch(chunk)
-            self.schema = widen(self.schema, batch.schema)
-            chunk = batch if self._in_arrow else chunk
+            chunk = self._to_arrow(chunk) if self._to_arrow else chunk
+            self.schema = widen(self.schema, as_batch(chunk).schema)
         # A pickled slice would carry the whole of the batch that it was cut from.
         pickle.dump(chunk if isinstance(chunk, list) else pa.concat_batches([chunk]), self.file)
 

@@ -40,8 +40,8 @@ class Format:
     """For a format that must see all of its files to tell their columns."""
     is_text: bool = True
     """A format that is not text is known by its content, whatever the file's ending."""
-    writes_arrow: bool = False
-    """Whether its writer works from Arrow batches, and not from each row's own values."""
+    to_arrow: Callable[[Chunk], pa.RecordBatch] | None = None
+    """For a writer that works from Arrow batches, and not from each row's own values."""
     needs_columns: bool = True
     """Whether its writer must know every column before the first row."""
     never_written_as: tuple[str, ...] = (".zlib",)

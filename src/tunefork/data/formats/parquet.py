@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from tunefork.data.chunks import CHUNK_ROWS, Chunk, conform
+from tunefork.data.chunks import CHUNK_ROWS, Chunk, as_batch, conform
 from tunefork.data.files import open_bytes
 from tunefork.data.formats.base import Format, Target, Write, note_mixed_columns
 from tunefork.data.source import Source
@@ -97,7 +97,7 @@ PARQUET = Format(
     write_parquet,
     lambda source: source.start.startswith(b"PAR1\x15"),
     is_text=False,
-    writes_arrow=True,
+    to_arrow=as_batch,
     never_written_as=(".gz", ".gzip", ".zlib"),
 )
 ARROW = Format(

@@ -50,13 +50,19 @@ def write(target: Target, raw: bool = False) -> Iterator[Write]:
 
     def write_chunk(chunk: Chunk) -> None:
         nonlocal mixed
-        batch = conform(chunk, target.schema) if target.schema.names else as_batch(chunk)
+        batch = conform(chunk, target.schema) if target.schema.names else _to_arrow(chunk)
         mixed = batch.schema if any(field.metadata for field in batch.schema) else mixed
         writer.write(batch)
 
     yield write_chunk
     writer.close()
     note_mixed_columns(target.path, mixed)
+
+
+def _to_arrow(chunk: Chunk) -> pa.RecordBatch:
+    from tunefork.data.tfrecord.lists import integer_lists
+
+    return as_batch(chunk, shortcut=integer_lists)
 
 
 TFRECORD = Format(
@@ -67,7 +73,7 @@ TFRECORD = Format(
     lambda source: looks_like_tfrecord(source.path),
     read_shards=read_shards,
     is_text=False,
-    writes_arrow=True,
+    to_arrow=_to_arrow,
     needs_columns=False,
     never_written_as=(),
 )
