@@ -6,26 +6,47 @@ from torch import Tensor
 
 from tunefork.models.packing import Packed
 
+# In bf16 on a CPU, two plain products beat the fused kernel on many short rows; each new shape has to be compiled.
+SHORT_ROW, MANY_TOKENS = 128, 256
+
+
+def attention_dtype(like: Tensor) -> torch.dtype:
+    """PyTorch's fused attention on a CPU is up to twice as slow in bf16 as in fp32."""
+    return torch.float32 if like.is_cpu else like.dtype
+
 
 def attend(batch: Packed, query: Tensor, key: Tensor, value: Tensor, *, causal: bool, dropout: float = 0.0) -> Tensor:
     """[tokens, heads, size] each, to [tokens, heads * size]. Keys and values may have fewer heads than queries."""
     if (repeats := query.shape[1] // key.shape[1]) > 1:
         key, value = key.repeat_interleave(repeats, dim=1), value.repeat_interleave(repeats, dim=1)
-    parts = (query, key, value)
-
     # A call for each length wastes no work, which suits a CPU. An accelerator prefers one padded call.
-    if batch.shared is None and (query.device.type == "cpu" or len(batch.runs) == 1):
-        sizes = [rows * length for rows, length in batch.runs]
-        runs = zip(batch.runs, *(part.split(sizes) for part in parts), strict=True)
-        mixed = [_rows([part.unflatten(0, shape) for part in run], None, causal, dropout) for shape, *run in runs]
-        return mixed[0] if len(mixed) == 1 else torch.cat(mixed)
+    way = attend_by_length if query.is_cpu or len(batch.runs) == 1 else attend_padded
+    return way(batch, [query, key, value], causal, dropout)
 
+
+def attend_by_length(batch: Packed, parts: list[Tensor], causal: bool, dropout: float) -> Tensor:
+    if batch.shared is not None:
+        parts = [part.index_select(0, batch.unshared) for part in parts]
+    sizes = [rows * length for rows, length in batch.runs]
+    runs = zip(batch.runs, *(part.split(sizes) for part in parts), strict=True)
+    outputs = [_rows([part.unflatten(0, shape) for part in run], None, causal, dropout) for shape, *run in runs]
+    mixed = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+    return mixed if batch.shared is None else mixed.index_select(0, batch.first_uses)
+
+
+def attend_padded(batch: Packed, parts: list[Tensor], causal: bool, dropout: float) -> Tensor:
     padded = [part.index_select(0, batch.grid.flatten()).unflatten(0, batch.grid.shape) for part in parts]
     mask = None if causal else batch.real[:, None, None, :]  # a causal row never looks right, where its padding is
     return _rows(padded, mask, causal, dropout).index_select(0, batch.cells)
 
 
 def _rows(parts: list[Tensor], mask: Tensor | None, causal: bool, dropout: float) -> Tensor:
+    rows, length, _, size = parts[0].shape
     query, key, value = (part.transpose(1, 2) for part in parts)  # [rows, heads, length, size]
-    mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=causal)
-    return mixed.transpose(1, 2).flatten(2).flatten(0, 1)
+    is_plain = mask is None and not causal and not dropout and not query.requires_grad
+    if is_plain and query.dtype != attention_dtype(query) and length <= SHORT_ROW and rows * length >= MANY_TOKENS:
+        mixed = (query @ key.transpose(2, 3)).mul_(size**-0.5).softmax(-1) @ value
+    else:
+        cast = (part.to(attention_dtype(query)) for part in (query, key, value))
+        mixed = F.scaled_dot_product_attention(*cast, attn_mask=mask, dropout_p=dropout, is_causal=causal)
+    return mixed.transpose(1, 2).to(query.dtype).flatten(2).flatten(0, 1)

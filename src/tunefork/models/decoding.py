@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tunefork.models.attention import attend
+from tunefork.models.attention import attend, attention_dtype
 from tunefork.models.decoder import Decoder
 from tunefork.models.head import Head
 from tunefork.models.packing import Ids, Packed, as_index, pack
@@ -40,7 +40,8 @@ class CachedDecoding:
         def remember(number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
             self.cache.append([])
             for part in (key, value):
-                store = part.new_empty(len(lengths), copies, part.shape[1], columns, part.shape[2])
+                shape = (len(lengths), copies, part.shape[1], columns, part.shape[2])
+                store = part.new_empty(shape, dtype=attention_dtype(part))
                 store[:, :, :, : self.filled] = part[prompts.grid].transpose(1, 2)[:, None]
                 self.cache[number].append(store.flatten(0, 1))
             return attend(prompts, query, key, value, causal=True)
@@ -66,7 +67,8 @@ class CachedDecoding:
     def _attend(self, number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
         keys, values = (store[:, :, : self.filled] for store in self.cache[number])
         keys[:, :, -1], values[:, :, -1] = key, value
-        queries = query.unflatten(1, (key.shape[1], -1))  # heads that share a key head pose as its positions
+        # Heads that share a key head pose as its positions.
+        queries = query.unflatten(1, (key.shape[1], -1)).to(keys.dtype)
         return F.scaled_dot_product_attention(queries, keys, values, self.mask[..., : self.filled]).flatten(1)
 
 

@@ -47,11 +47,19 @@ class Packed:
         return (self.starts[:, None] + torch.arange(max(self.lengths), device=self.ids.device)) * self.real
 
     @cached_property
+    def unshared(self) -> Tensor:
+        """`grid` without its padding. Indexing with it gives every row its own copy of the tokens that it shares."""
+        return self.grid[self.real]
+
+    @cached_property
+    def first_uses(self) -> Tensor:
+        """[tokens]: a place of each token in `unshared`."""
+        return self.index(np.unique(self.unshared.cpu().numpy(), return_index=True)[1])
+
+    @cached_property
     def cells(self) -> Tensor:
         """[tokens]: a place of each token in the flattened `grid`. Indexing with it packs padded rows again."""
-        real = self.real.flatten().cpu().numpy().nonzero()[0]
-        _, first = np.unique(self.grid.flatten().cpu().numpy()[real], return_index=True)
-        return self.index(real[first])
+        return self.real.flatten().nonzero().squeeze(1)[self.first_uses]
 
     def index(self, values: Sequence[int] | np.ndarray) -> Tensor:
         return as_index(values, self.ids.device)
