@@ -1,4 +1,5 @@
 import csv
+import random
 import signal
 from collections import Counter
 from importlib import resources
@@ -9,6 +10,12 @@ import tunefork
 from tests import tiny
 from tunefork.augmentation.novelty import is_near, word_pairs
 
+FILLERS = ["the", "think", "this", "film", "plot", "cast", "end", "was"]
+# Words in any order, so that there are many more possible rows than these.
+ROWS = [
+    row | {"content": " ".join([*random.Random(number).sample(FILLERS, 3 + number % 3), row["content"].split()[-1]])}
+    for number, row in enumerate(tiny.ROWS)
+]
 QUICK = {"warm_steps": 25, "steps": 4, "lr": 2e-3, "top_p": 1.0, "precision": "fp32"}
 
 
@@ -39,27 +46,40 @@ def generators(tmp_path_factory):
 
 @pytest.fixture
 def augment(generators, tmp_path):
-    def run(rows=tiny.ROWS, out="new.jsonl", model=generators["words"], classifier=judge, **options):
+    def run(rows=ROWS, out="new.jsonl", model=generators["words"], classifier=judge, **options):
         return tunefork.augment(rows, out=tmp_path / out, model=model, classifier=classifier, **QUICK | options)
 
     return run
 
 
-@pytest.mark.parametrize(("tokens", "per_row", "lr"), [("words", 2, 0.002), ("bytes", 1, 0.01)])
-def test_every_row_gets_new_rows_that_keep_its_label_and_copy_nothing(augment, generators, tokens, per_row, lr):
-    result = augment(model=generators[tokens], per_row=per_row, lr=lr, warm_steps=40, effort=200)
+def test_sampling_goes_on_until_every_row_has_its_new_rows(augment):
+    result = augment(per_row=2, effort=200)
+    assert Counter(row["source_row"] for row in read(result.out)) == dict.fromkeys(range(1, len(ROWS) + 1), 2)
+    assert (result.rows, result.shortfall) == (96, {})
+
+
+@pytest.mark.parametrize(("tokens", "lr"), [("words", 0.002), ("bytes", 0.01)])
+def test_new_rows_keep_their_labels_and_copy_nothing(augment, generators, tokens, lr):
+    result = augment(model=generators[tokens], lr=lr, warm_steps=40)
     rows = read(result.out)
     assert list(rows[0]) == ["content", "label", "source_row", "confidence"]
-    assert Counter(row["source_row"] for row in rows) == dict.fromkeys(range(1, len(tiny.ROWS) + 1), per_row)
-    assert (result.rows, result.shortfall) == (len(rows), {})
+    assert len(rows) == result.rows == len(ROWS) - sum(result.shortfall.values()) > 15
     assert result.sampled == result.rows + sum(result.rejected.values())
-    earlier = [word_pairs(row["content"]) for row in tiny.ROWS]
+    earlier = [word_pairs(row["content"]) for row in ROWS]
     for row in rows:
-        assert row["label"] == tiny.ROWS[row["source_row"] - 1]["label"]
+        assert row["label"] == ROWS[row["source_row"] - 1]["label"]
         assert row["confidence"] == judge([row["content"]])[0][row["label"]] >= 0.7
         assert "\n" not in row["content"] and "[SEP]" not in row["content"]
         assert not any(is_near(word_pairs(row["content"]), other) for other in earlier)
         earlier.append(word_pairs(row["content"]))
+
+
+@pytest.mark.parametrize("spelling", [{"negative": 0, "positive": 1}, {"negative": "Negative", "positive": "POSITIVE"}])
+def test_labels_are_written_as_the_data_has_them_and_not_as_the_generator_sees_them(augment, spelling):
+    real = [row | {"label": spelling[row["label"]]} for row in ROWS]
+    rows = read(augment(real, label_map={label: name for name, label in spelling.items()}, steps=0).out)
+    assert {row["label"] for row in rows} == set(spelling.values())
+    assert all(row["label"] == real[row["source_row"] - 1]["label"] for row in rows)
 
 
 def test_a_label_that_cannot_be_written_is_a_shortfall_after_a_bounded_effort(augment, capsys):
@@ -70,8 +90,13 @@ def test_a_label_that_cannot_be_written_is_a_shortfall_after_a_bounded_effort(au
     assert "24 of 'negative'" in capsys.readouterr().err
 
 
+def test_an_output_without_rows_still_has_its_columns(augment, tmp_path):
+    assert augment(out="new.csv", min_confidence=1.0, steps=0, warm_steps=0, effort=1).rows == 0
+    assert (tmp_path / "new.csv").read_text(encoding="utf-8-sig").strip() == "content,label,source_row,confidence"
+
+
 def test_with_input_keeps_every_column_of_the_real_rows_and_marks_the_new_ones(augment):
-    real = [row | {"id": number, "confidence": "high"} for number, row in enumerate(tiny.ROWS)]
+    real = [row | {"id": number, "confidence": "high"} for number, row in enumerate(ROWS)]
     result = augment([*real, {"content": "", "label": "positive"}], with_input=True, min_confidence=0.8)
     rows = read(result.out)
     assert [(row["id"], row["input_confidence"], row["source_row"]) for row in rows[:48]] == [
@@ -93,6 +118,10 @@ def test_a_work_folder_gives_more_rows_without_tuning_again(augment, tmp_path, l
     assert augment(resume=True, **options) == first
     with pytest.raises(tunefork.TuneforkError, match="already holds a finished run"):
         augment(**options)
+    with pytest.raises(tunefork.TuneforkError, match="--per-row was 2 and is now 1"):
+        augment(out="more.csv", seed=5, resume=True, **options)
+    unrepeated = tunefork.augment(ROWS, classifier=judge, work_dir=tmp_path / "work", out=tmp_path / "last.csv")
+    assert unrepeated.after == first.after and unrepeated.rows > 0
     with pytest.raises(tunefork.TuneforkError, match="--steps was 4 and is now 5"):
         augment(out="third.csv", steps=5, **options)
 
@@ -117,7 +146,7 @@ def test_the_command_prints_rows_and_its_report_shows_users_text_as_text(
     cli, tmp_path, generator_folder, classifier_folder
 ):
     data = tmp_path / "rows.csv"
-    tunefork.write_rows(data, [row | {"content": f"<b>[/x] {row['content']}"} for row in tiny.ROWS])
+    tunefork.write_rows(data, [row | {"content": f"<b>[/x] {row['content']}"} for row in ROWS])
     words = [
         "augment",
         data,
@@ -134,13 +163,13 @@ def test_the_command_prints_rows_and_its_report_shows_users_text_as_text(
     assert {"agreement", "perplexity", "distinct_2"} <= set(result["before"]) & set(result["after"])
     assert f"Report: {result['report']}" in cli(*words, "--resume").out
     page = (tmp_path / "new.csv.work" / "report.html").read_text(encoding="utf-8")
-    assert "&lt;b&gt;[/x] the" in page and "<b>" not in page
+    assert "&lt;b&gt;[/x] " in page and "<b>" not in page
     assert page.count("<svg") == 4
     assert "http:" not in page and "https:" not in page and "src=" not in page
 
 
 def test_the_input_is_never_the_output(augment, tmp_path):
-    tunefork.write_rows(tmp_path / "rows.csv", tiny.ROWS)
+    tunefork.write_rows(tmp_path / "rows.csv", ROWS)
     with pytest.raises(tunefork.TuneforkError, match="input"):
         augment(tmp_path / "rows.csv", out="rows.csv")
 

@@ -41,10 +41,14 @@ def test_a_loaded_model_samples_without_dropout_and_keeps_its_mode():
     assert all(module.training for module in model.modules())
 
 
+def test_half_an_emoji_in_a_row_does_not_stop_the_run(generator_folder):
+    assert tunefork.generate([{"text": "the film \ud83d"}], model=generator_folder).rows == 1
+
+
 def test_a_prompt_is_cut_to_leave_room_for_the_continuation(cli, generator_folder):
     outcome = cli("generate", "--prompt", "the film " * 50, "--model", generator_folder, "--max-new-tokens", 60)
     assert outcome.code == 0
-    assert "1 prompt cut to 4" in outcome.err
+    assert "1 of 1 prompts cut to 4" in outcome.err
 
 
 @pytest.mark.hub

@@ -1,6 +1,7 @@
 import json
 import signal
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -206,3 +207,15 @@ def test_each_kind_of_wrong_input_exits_with_2_names_its_cause_and_leaves_the_fo
         assert (outcome.code, outcome.out) == (2, "")
         assert cause in outcome.err
     assert 0 <= tune(*judge).json["after"]["agreement"] <= 1
+
+
+def test_numpy_numbers_and_a_torch_device_are_arguments_like_any_other(tmp_path, generator_folder):
+    options = QUICK | {"lr": np.float32(0.5), "seed": np.int64(1), "device": tunefork.device("cpu")}
+    tunefork.tune_reward(tiny.ROWS, model=generator_folder, reward=length, out=tmp_path, **options)
+    assert {"lr = 0.5", "seed = 1", 'device = "cpu"'} <= set((tmp_path / "config.toml").read_text().splitlines())
+
+
+def test_chat_messages_are_refused_and_not_spelled_out_as_a_prompt(tmp_path, generator_folder):
+    rows = [{"prompt": [{"role": "user", "content": "the film"}]}]
+    with pytest.raises(tunefork.TuneforkError, match="chat messages"):
+        tunefork.tune_reward(rows, model=generator_folder, reward=length, out=tmp_path)

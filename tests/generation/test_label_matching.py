@@ -37,3 +37,8 @@ def test_labels_match_by_map_then_name_then_index(labels, outputs, label_map, ex
 def test_labels_that_do_not_match_ask_for_a_map(labels, label_map, message):
     with pytest.raises(TuneforkError, match=message):
         match_labels(labels, classifier("NEG", "POS"), label_map)
+
+
+def test_two_numbers_are_not_taken_for_the_first_two_of_three_labels():
+    with pytest.raises(TuneforkError, match="--label-map"):
+        match_labels(["0", "1"], classifier("negative", "neutral", "positive"), None)

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import inspect
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -104,15 +105,24 @@ def augment(
         work_dir: The folder for the tuned generator and the report; by default OUT.work. Name a finished one, with
             another --out, to sample more without tuning again.
         template: The prompt, with columns in braces. By default '{label}: {text}\\n{label}:'.
+        max_new_tokens: The most tokens in a new row. By default, the 99th percentile of the real rows.
         samples: Samples for each prompt in a tuning step.
         warm_steps: Supervised steps that teach the generator the rows' format and style.
         steps: Reward-tuning steps.
         lr: Peak learning rate of reward tuning, and half that of the warm-up. By default 5e-5, or 5e-4 with --lora.
     """
     arguments = dict(locals())
+
+    from tunefork.training.run_folder import RunFolder
+
+    run = RunFolder(Path(work_dir or f"{out}.work"), "augment")
+    samples_more = run.result is not None and not Path(out).exists()
+    if samples_more and (inherited := _left_unsaid(arguments, run)):
+        return augment(**arguments | inherited)
     if classifier is None:
         raise TuneforkError("--classifier is required", "Name a model or a function that tells the rows' labels apart.")
 
+    from tunefork.augmentation.draws import Draw
     from tunefork.data.columns import find_column
     from tunefork.data.examples import ExampleReader, digest
     from tunefork.data.reading import open_table
@@ -122,18 +132,12 @@ def augment(
     text_column = find_column(table, "text", text, besides=[label])
     reader = ExampleReader(table, text_column, find_column(table, "label", label, besides=[text_column]))
     check_output(out, inputs=table.paths)
-
-    from tunefork.augmentation.draws import Draw
-    from tunefork.training.run_folder import RunFolder
-
-    run = RunFolder(Path(work_dir or f"{out}.work"), "augment")
     examples = reader.sample(limit, run.state["settings"]["seed"] if run.result else seed)
     identity = run_settings(arguments) | {"data": digest(examples)}
-    samples_more = run.result is not None and not Path(out).exists()
     run.check(identity, resume=resume or samples_more, ignore=_WRITING + (_SAMPLING if run.result else ()))
     draw = Draw(run, Path(out), {name: identity[name] for name in _WRITING + _SAMPLING})
-    if draw.result is not None:
-        return _report(run, draw.result, reader.skipped, table.name, str(out))
+    if (written := draw.earlier_result()) is not None:
+        return _report(run, written, reader.skipped, table.name, str(out))
 
     from tunefork.augmentation.generator import Recipe
     from tunefork.augmentation.job import Job
@@ -166,7 +170,19 @@ def augment(
     return _report(run, written, reader.skipped, table.name, str(out))
 
 
-def _report(run: RunFolder, written: Any, skipped: int, source: str, out: str) -> Augmented:
+def _left_unsaid(arguments: dict[str, Any], run: RunFolder) -> dict[str, Any]:
+    """The options of a finished run that a call to sample more from it has left at their defaults."""
+    parameters = inspect.signature(augment).parameters
+    return {
+        name: value
+        for name, value in run.options().items()
+        if name in parameters
+        and name not in (*_WRITING, "data", "out", "device", "precision")
+        and arguments[name] == parameters[name].default != value
+    }
+
+
+def _report(run: RunFolder, written: dict[str, Any], skipped: int, source: str, out: str) -> Augmented:
     from tunefork.generation.measures import Measures
     from tunefork.report.augmentation import write_report
     from tunefork.training.metrics import read_metrics

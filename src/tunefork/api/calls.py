@@ -28,7 +28,7 @@ _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
             "at least 1",
         ),
         ("steps warm_steps top_k kl", lambda value: value >= 0, "0 or more"),
-        ("lr warm_lr temperature repetition_penalty", lambda value: value > 0, "above 0"),
+        ("lr temperature repetition_penalty", lambda value: value > 0, "above 0"),
         ("top_p", lambda value: 0 < value <= 1, "above 0 and at most 1"),
         ("min_confidence", lambda value: 0 <= value <= 1, "from 0 to 1"),
         ("seed", lambda value: 0 <= value < 2**63, "from 0 to 2**63 - 1"),
@@ -63,6 +63,8 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
             if given.get(name) is not None:
                 # Text arguments may also be objects here (a frame, a loaded model), so only a file's are held to text.
                 _check(flag(name), name, given[name], hints[name], also_text=False)
+                if hints[name] in (int, float):
+                    given[name] = hints[name](given[name])  # it may be NumPy's
         with _modes_kept(given.values()):
             return typing.cast(Callable[..., T], function)(**given)
 

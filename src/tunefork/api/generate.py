@@ -78,7 +78,7 @@ def generate(
     from tunefork.api.prompting import PromptColumns
     from tunefork.data.examples import make_room
     from tunefork.generation.distribution import Sampling
-    from tunefork.generation.prompts import Codec, fit_lengths, usual_length
+    from tunefork.generation.prompts import Codec, fit_lengths, report_cuts, usual_length
     from tunefork.generation.sampler import Sampler
     from tunefork.generation.streaming import complete_all
     from tunefork.models.causal import CausalModel
@@ -93,11 +93,14 @@ def generate(
     lengths = Counter(len(found.ids) for found in prompter.prompts(islice(prompter.reader, limit)))
     prompter.reader.report(lengths.total())
     usual = usual_length(lengths.elements())
-    usual_new = usual if prompt is None else max(usual, LEAST_NEW_TOKENS_FOR_ONE_PROMPT)
+    usual_new = (
+        usual if prompt is None else max(min(usual, loaded.limits.length - usual), LEAST_NEW_TOKENS_FOR_ONE_PROMPT)
+    )
     prompt_tokens, new_tokens = fit_lengths(loaded, (usual, usual_new), (max_prompt_tokens, max_new_tokens))
-    cut = sum(count for length, count in lengths.items() if length > prompt_tokens)
-    cuts = f"; {cut:,} prompt{'s' * (cut > 1)} cut to {prompt_tokens} (--max-prompt-tokens)" if cut else ""
-    note(f"{loaded.name} on {compute}: continuations of up to {new_tokens} tokens{cuts}")
+    note(f"{loaded.name} on {compute}: continuations of up to {new_tokens} tokens")
+    report_cuts(
+        sum(count for length, count in lengths.items() if length > prompt_tokens), lengths.total(), prompt_tokens
+    )
 
     sampler = Sampler(CausalModel(loaded.model, compute), settings(Sampling, arguments), codec.ends, new_tokens)
     prompts = prompter.prompts(islice(prompter.reader, limit), prompt_tokens)

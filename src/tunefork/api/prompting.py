@@ -1,4 +1,4 @@
-"""What `generate` and `tune reward` share: finding the prompts in a table, and loading the generator."""
+"""What `generate` and `tune reward` share: finding the prompts in a table."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -8,12 +8,12 @@ from typing import Any
 from tunefork.runtime.user_code import describe, names_a_function
 
 _SOURCES = ("model", "tokenizer", "classifier", "reward")
-_FILES = ("data", "eval", "out", "work_dir", "report")
+_FILES = ("data", "eval", "out")
 # These may differ when a run is resumed. The data is compared by its rows, not by its name or how it is read.
 _NOT_OF_THE_RUN = (
     *_FILES,
     *("format", "encoding", "separator", "header", "sheet", "skip_damaged", "text", "label", "ids"),
-    *("device", "precision", "accumulate", "save_every", "resume", "config"),
+    *("device", "precision", "accumulate", "save_every", "resume", "config", "work_dir"),
 )
 
 
@@ -28,7 +28,7 @@ def run_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
         name: _stored(name, value)
         for name, value in arguments.items()
         if value is not None
-        and name not in ("resume", "config")
+        and name not in ("resume", "config", "work_dir")
         and (name not in (*_SOURCES, *_FILES) or isinstance(value, str | os.PathLike))
     }
 
@@ -42,4 +42,4 @@ def _stored(name: str, value: Any) -> Any:
         return str(Path(source).expanduser().resolve()) if is_local else source
     if isinstance(value, Mapping):
         return {str(key): str(item) for key, item in value.items()}
-    return value.item() if hasattr(value, "item") else value  # a NumPy number
+    return value if isinstance(value, int | float | str) else str(value)  # a torch.device

@@ -97,7 +97,7 @@ def tune_reward(
     from tunefork.generation.label_matching import make_judge
     from tunefork.generation.measures import MOST_PROMPTS, Fluency, Measures
     from tunefork.generation.objective import RewardObjective
-    from tunefork.generation.prompts import Codec, fit_lengths, usual_length
+    from tunefork.generation.prompts import Codec, fit_lengths, report_cuts, usual_length
     from tunefork.generation.rewards import ClassifierReward, FunctionReward
     from tunefork.generation.sampler import Sampler
     from tunefork.models.causal import CausalModel
@@ -132,9 +132,7 @@ def tune_reward(
         prompt_tokens, new_tokens = fit_lengths(loaded, (usual, usual), (max_prompt_tokens, max_new_tokens))
         scorer: ClassifierReward | FunctionReward
         if reward is not None:
-            scorer = FunctionReward(
-                load_function(reward) if isinstance(reward, str) else reward, describe(reward), steps
-            )
+            scorer = FunctionReward(reward if callable(reward) else load_function(str(reward)), describe(reward), steps)
         else:
             judging = load_classifier(classifier, compute, [example.text for example in examples[:2]])
             scorer = ClassifierReward(make_judge(judging, [*training, *held_out], label_map), log_reward)
@@ -147,6 +145,7 @@ def tune_reward(
         policy = CausalModel(loaded.model, compute, trains=True)
         sampler = Sampler(policy, settings(Sampling, arguments), codec.ends, new_tokens)
         prompts = list(prompters[0].prompts(training, prompt_tokens))
+        report_cuts(sum(prompt.cut for prompt in prompts), len(prompts), prompt_tokens)
         objective = RewardObjective(prompts, sampler, codec, scorer, reference if kl else None, kl, samples, seed)
         schedule = settings(Schedule, arguments, lr=lr or weights.default_lr(DEFAULT_LR, lora))
         measured_on = list(prompters[-1].prompts(held_out, prompt_tokens))

@@ -1,29 +1,39 @@
 """The outputs that a work folder has written, so that sampling more from it gives rows that are new to all of them."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tunefork.runtime.atomic import write_text
 from tunefork.runtime.errors import TuneforkError
-from tunefork.training.run_folder import RunFolder
+from tunefork.training.run_folder import RunFolder, differences
 
 
 class Draw:
-    """The writing of one output file. Writing the same file again replaces its draw."""
+    """The writing of one output file. Once that file is gone, writing it again replaces its draw."""
 
     def __init__(self, run: RunFolder, out: Path, settings: Mapping[str, Any]) -> None:
         self.run, self.out, self.settings = run, out, dict(settings)
         self.draws: list[dict[str, Any]] = run.state.get("draws", [])
-        outs = [draw["out"] for draw in self.draws]
-        self.number = [*outs, str(out.resolve())].index(str(out.resolve()))
+        try:  # relative, so that the two can be moved together
+            self.name = Path(os.path.relpath(out.resolve(), run.path.resolve())).as_posix()
+        except ValueError:  # on another drive
+            self.name = out.resolve().as_posix()
+        self.number = [*(draw["out"] for draw in self.draws), self.name].index(self.name)
 
-    @property
-    def result(self) -> dict[str, Any] | None:
-        """What this very draw gave before, if its file is still there."""
-        repeats = self.number < len(self.draws) and self.draws[self.number]["settings"] == self.settings
-        return self.draws[self.number]["result"] if repeats and self.out.exists() else None
+    def earlier_result(self) -> dict[str, Any] | None:
+        """What this very draw gave, if its file is still there. Any other file of that name is refused."""
+        if not self.draws or not self.out.exists():
+            return None
+        stored = self.draws[self.number] if self.number < len(self.draws) else None
+        if stored and stored["settings"] == self.settings:
+            return stored["result"]
+        changes = differences(stored["settings"], self.settings) if stored else [f"{self.run.path} did not write it."]
+        raise TuneforkError(
+            f"{self.out} would be overwritten with other rows", *changes, "Name another --out, or delete it."
+        )
 
     def other_texts(self) -> Iterator[str]:
         for number in range(len(self.draws)):
@@ -35,7 +45,7 @@ class Draw:
 
     def record(self, texts: Sequence[str], result: Mapping[str, Any]) -> None:
         write_text(self._file(self.number), json.dumps(texts, ensure_ascii=False, indent=0))
-        entry = {"out": str(self.out.resolve()), "settings": self.settings, "result": dict(result)}
+        entry = {"out": self.name, "settings": self.settings, "result": dict(result)}
         self.draws[self.number : self.number + 1] = [entry]
         self.run.update(draws=self.draws)
 

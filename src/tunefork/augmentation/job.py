@@ -1,15 +1,16 @@
 """`augment` from the checked examples on: tune a generator or load the tuned one, then sample, filter and write."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from tunefork.augmentation.draws import Draw
 from tunefork.augmentation.generator import Recipe, tune_generator
-from tunefork.augmentation.outcome import output_rows, summarise
+from tunefork.augmentation.outcome import ADDED_COLUMNS, output_rows, summarise
 from tunefork.augmentation.row_format import RowFormat
 from tunefork.augmentation.selection import Selection, Wanted
+from tunefork.data.chunks import in_chunks, text_schema
 from tunefork.data.examples import Example, ExampleReader
 from tunefork.data.writing import open_writer
 from tunefork.generation.distribution import Sampling
@@ -47,14 +48,16 @@ class Job:
 
     def write(
         self, sampler: Sampler, fluency: Fluency, wanted: Wanted, draw: Draw, seed: int, with_input: bool
-    ) -> Mapping[str, Any]:
+    ) -> dict[str, Any]:
         real = (example.text for example in self.reader)  # all of them, also those that --limit left out
         selection = Selection(sampler, self.judge, fluency, wanted, chain(real, draw.other_texts()))
         selection.fill(self.rows.prompts(self.examples), (seed, draw.number))
         summary = summarise(selection, self.examples)
         rows = output_rows(selection.rows, self.reader, self.examples if with_input else [])
-        with open_writer(draw.out, inputs=self.reader.table.paths) as writer:
-            while block := list(islice(rows, 4096)):
+        columns = dict.fromkeys([str(self.reader.text), str(self.reader.label), *ADDED_COLUMNS])
+        schema = None if selection.rows or with_input else text_schema(columns)  # no row to take the columns from
+        with open_writer(draw.out, inputs=self.reader.table.paths, schema=schema) as writer:
+            for block in in_chunks(rows):
                 writer.write(block)
         draw.record([row.text for row in selection.rows], summary)
         return summary

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from tunefork.data.examples import Example, ExampleReader
 from tunefork.data.values import NUMBER
-from tunefork.generation.prompts import Codec, Prompt, Prompter, Template, fit_lengths, usual_length
+from tunefork.generation.prompts import Codec, Prompt, Prompter, Template, fit_lengths, report_cuts, usual_length
 from tunefork.generation.rewards import Judge
 from tunefork.models.loading import Loaded
 from tunefork.runtime.errors import TuneforkError
@@ -45,6 +45,7 @@ class RowFormat:
         usual_row = usual_length(map(len, self.as_continuation.values()))
         self.prompt_tokens, self.new_tokens = fit_lengths(loaded, (usual_prompt, usual_row), asked_lengths)
         self._prompts = {prompt.example.number: prompt for prompt in prompter.prompts(shown, self.prompt_tokens)}
+        report_cuts(sum(prompt.cut for prompt in self._prompts.values()), len(shown), self.prompt_tokens)
         if (shortest := min(map(len, self.as_continuation.values()))) > self.new_tokens:
             raise TuneforkError(
                 f"no row fits in a continuation of {self.new_tokens} tokens, so no new row could be complete",
@@ -53,7 +54,8 @@ class RowFormat:
             )
 
     def prompts(self, examples: Sequence[Example]) -> list[Prompt]:
-        return [self._prompts[example.number] for example in examples]
+        """Each carries its example as it is in the data, not as the generator sees it."""
+        return [dataclasses.replace(self._prompts[example.number], example=example) for example in examples]
 
     def demonstrations(self, examples: Sequence[Example], count: int, seed: int) -> list[list[int]]:
         """Prompts followed by another row of their label and of about their length, which teaches both."""

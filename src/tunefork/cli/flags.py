@@ -27,7 +27,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "kl": "Weight of the penalty for moving away from the starting model.",
         "lora": "Train LoRA adapters of this rank instead of the weights.",
         "train_embeddings": "Train the token embeddings and the output head too.",
-        "eval": "Rows to measure on. By default, some are held out of DATA.",
+        "eval": "Rows to measure on, of which at most 1,024 are sampled. By default, some are held out of DATA.",
         "save_every": "Steps between checkpoints.",
         "resume": "Go on from the last checkpoint, or give the result of a finished run again.",
     },
@@ -44,7 +44,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "skip_damaged": "Skip damaged TFRecord records, and count the loss.",
     },
     "General": {
-        "seed": "The same seed gives the same result on the same machine.",
+        "seed": "Decides every random choice.",
         "config": "A TOML file of these options. Flags win.",
         "json": "Print the result as one JSON object.",
         "debug": "Show the traceback of an error.",

@@ -41,7 +41,11 @@ class ExampleReader:
         self.skipped = 0
         for number, row in enumerate(self.table.rows(), 1):
             label = label_key(row[self.label]) if self.label else ""
+            if self.text and isinstance(cell := row[self.text], list) and any(isinstance(i, dict) for i in cell):
+                problem = f"{self.text!r} holds chat messages, not text ({self.place(number)})"
+                raise TuneforkError(problem, "Make them text first, with the tokenizer's apply_chat_template.")
             ids, text = None, text_of(row[self.text]) if self.text else ""
+            text = text.encode(errors="replace").decode()  # JSON can hold half an emoji, which tokenizers refuse
             if self.ids and self.decode and row[self.ids] not in (None, ""):
                 ids = id_row(row, self.ids, self.place(number)).ids
                 text = self.decode(ids)

@@ -33,7 +33,7 @@ def make_judge(classifier: Classifier, examples: Sequence[Example], label_map: s
 def match_labels(
     labels: Sequence[str], classifier: Classifier, label_map: str | Mapping[Any, Any] | None
 ) -> tuple[dict[str, int], str]:
-    """By the map, else by name, else by index where the data's labels are numbers from 0 to n - 1."""
+    """By the map, else by name, else by index where the data's labels are the numbers 0 to n - 1."""
     by_name = {label_key(name): number for number, name in enumerate(classifier.labels)}
     by_index = {str(number): number for number in range(len(classifier.labels))}
     known = f"{classifier.name} has the labels {listing(classifier.labels)}."
@@ -42,6 +42,8 @@ def match_labels(
         if unknown := [target for target in mapped.values() if target not in by_index | by_name]:
             raise TuneforkError(f"--label-map names {listing(unknown)}, which the classifier lacks", known)
         ways = {"by --label-map": by_name | {label: (by_index | by_name)[target] for label, target in mapped.items()}}
+    elif set(labels) < set(by_index) and len(by_index) > 2:
+        ways = {"by name": by_name}  # the data's 0 and 1 are seldom the first two of negative, neutral and positive
     else:
         ways = {"by name": by_name, "by index": by_index}
     for how, outputs in ways.items():

@@ -14,6 +14,7 @@ from tunefork.generation.sampler import Sample
 from tunefork.generation.wording import UNSPACED
 from tunefork.models.loading import Loaded
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
+from tunefork.runtime.progress import note, warn
 
 PERCENTILE = 0.99
 _SPACE_BY_UNSPACED = re.compile(f"(?<=[{UNSPACED}]) +| +(?=[{UNSPACED}])")
@@ -45,7 +46,9 @@ class Template:
                 f"cannot read --template {pattern!r}: {error}", "Write {{ and }} for a brace."
             ) from error
         # None stands for the example's text, the part that is shortened when a prompt is too long.
-        sources: dict[str, str | None] = {column: column for column in columns} | ({"label": label} if label else {})
+        sources: dict[str, str | None] = {column: column for column in columns}
+        if label:
+            sources["label"] = label
         sources["text"] = sources[text or "text"] = None
         for _, name, style, conversion in parsed:
             if name is not None and (name not in sources or style or conversion):
@@ -134,6 +137,13 @@ class Prompter:
             ids = ids[-most_tokens:]
             text = self.codec.decode(ids)
         return Prompt(example, text, ids, cut=True)
+
+
+def report_cuts(cut: int, total: int, most_tokens: int) -> None:
+    """A note for the few that the percentile cuts, and a warning for more."""
+    if cut:
+        say = warn if cut > 10 * (1 - PERCENTILE) * total else note
+        say(f"{cut:,} of {total:,} prompts cut to {most_tokens} tokens (--max-prompt-tokens, --max-new-tokens)")
 
 
 def usual_length(lengths: Iterable[int]) -> int:

@@ -56,7 +56,9 @@ class Sampler:
         """(prompts of similar length, copies of each) that fit the cache together."""
         compute, config = self.model.compute, self.model.inner.config.get_text_config()
         most_bytes = CPU_CACHE_BYTES if compute.on_cpu else DEVICE_CACHE_BYTES
-        token_bytes = 2 * config.num_hidden_layers * config.hidden_size * (4 if compute.on_cpu else compute.dtype.itemsize)
+        token_bytes = (
+            2 * config.num_hidden_layers * config.hidden_size * (4 if compute.on_cpu else compute.dtype.itemsize)
+        )
         waiting = sorted(range(len(prompts)), key=lambda number: -len(prompts[number]))
         while waiting:
             length = len(prompts[waiting[0]]) + self.max_new_tokens

@@ -47,6 +47,6 @@ def _rows(parts: list[Tensor], mask: Tensor | None, causal: bool, dropout: float
     if is_plain and query.dtype != attention_dtype(query) and length <= SHORT_ROW and rows * length >= MANY_TOKENS:
         mixed = (query @ key.transpose(2, 3)).mul_(size**-0.5).softmax(-1) @ value
     else:
-        cast = (part.to(attention_dtype(query)) for part in (query, key, value))
-        mixed = F.scaled_dot_product_attention(*cast, attn_mask=mask, dropout_p=dropout, is_causal=causal)
-    return mixed.transpose(1, 2).to(query.dtype).flatten(2).flatten(0, 1)
+        query, key, value = (part.to(attention_dtype(part)) for part in (query, key, value))
+        mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=causal)
+    return mixed.transpose(1, 2).to(parts[0].dtype).flatten(2).flatten(0, 1)

@@ -1,6 +1,5 @@
 """A causal language model behind one interface, on the fast path where there is one."""
 
-import inspect
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -46,9 +45,9 @@ class CausalModel:
         """Begin to decode `copies` rows for each prompt. Call it, and the result, without gradients."""
         if self.decoder is not None:
             return CachedDecoding(self.decoder, self.head, pack(prompts, self.compute.device), copies, new_tokens)
-        if {"position_ids", "past_key_values"} <= inspect.signature(self.inner.forward).parameters.keys():
+        if PaddedDecoding.suits(self.inner):
             return PaddedDecoding(self.inner, self.compute, prompts, copies, first_position(self.inner))
-        return UncachedDecoding(self.states, self.compute.device, prompts, copies)
+        return UncachedDecoding(self.states, self.compute, prompts, copies)
 
     @torch.no_grad()
     def logprobs(self, contexts: Sequence[Ids], targets: Sequence[Ids]) -> list[Tensor]:

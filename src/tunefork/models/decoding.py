@@ -1,5 +1,6 @@
 """Feeding a causal model one token at a time."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -10,7 +11,7 @@ from torch import Tensor
 from tunefork.models.attention import attend, attention_dtype
 from tunefork.models.decoder import Decoder
 from tunefork.models.head import Head
-from tunefork.models.packing import Ids, Packed, as_index, pack
+from tunefork.models.packing import Ids, Packed, as_index, batches_by_length, pack
 from tunefork.runtime.devices import Compute
 
 
@@ -79,6 +80,7 @@ class PaddedDecoding:
 
     def __init__(self, model: Any, compute: Compute, prompts: Sequence[Ids], copies: int, first_position: int) -> None:
         self.model, self.compute, self.first_position = model, compute, first_position
+        self.accepted = inspect.signature(model.forward).parameters
         longest = max(map(len, prompts))
         ids = torch.tensor([[row[0]] * (longest - len(row)) + list(row) for row in prompts], device=compute.device)
         gaps = as_index([longest - len(row) for row in prompts], compute.device)
@@ -87,6 +89,12 @@ class PaddedDecoding:
         self._feed(ids)
         self.keep(torch.arange(len(prompts), device=compute.device).repeat_interleave(copies))
         self.logits = self.logits.repeat_interleave(copies, dim=0)
+
+    @staticmethod
+    def suits(model: Any) -> bool:
+        accepted = inspect.signature(model.forward).parameters
+        counts_by_mask = model.config.model_type == "bloom"
+        return "past_key_values" in accepted and ("position_ids" in accepted or counts_by_mask)
 
     def advance(self, tokens: Tensor) -> None:
         self.mask = F.pad(self.mask, (0, 1), value=1)
@@ -98,10 +106,10 @@ class PaddedDecoding:
 
     def _feed(self, ids: Tensor) -> None:
         positions = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :] + self.first_position
+        options = {"position_ids": positions, "logits_to_keep": 1}
+        options = {name: value for name, value in options.items() if name in self.accepted}
         with self.compute.autocast():
-            output = self.model(
-                ids, attention_mask=self.mask, position_ids=positions, past_key_values=self.cache, use_cache=True
-            )
+            output = self.model(ids, attention_mask=self.mask, past_key_values=self.cache, use_cache=True, **options)
         self.cache = output.past_key_values
         self.logits = output.logits[:, -1].float()
 
@@ -110,9 +118,9 @@ class UncachedDecoding:
     """Any causal model at all: every token computes the whole row again."""
 
     def __init__(
-        self, logits_at: Callable[[Packed, Tensor], Tensor], device: torch.device, prompts: Sequence[Ids], copies: int
+        self, logits_at: Callable[[Packed, Tensor], Tensor], compute: Compute, prompts: Sequence[Ids], copies: int
     ) -> None:
-        self.logits_at, self.device = logits_at, device
+        self.logits_at, self.compute = logits_at, compute
         self.rows = [list(prompt) for prompt in prompts for _ in range(copies)]
         self._feed()
 
@@ -125,5 +133,9 @@ class UncachedDecoding:
         self.rows = [self.rows[row] for row in rows.tolist()]
 
     def _feed(self) -> None:
-        batch = pack(self.rows, self.device)
-        self.logits: Tensor = self.logits_at(batch, batch.starts + batch.index(batch.lengths) - 1).float()
+        parts, order = [], []
+        for numbers in batches_by_length([len(row) for row in self.rows], self.compute.batch_tokens):
+            batch = pack([self.rows[number] for number in numbers], self.compute.device)
+            parts.append(self.logits_at(batch, batch.starts + batch.index(batch.lengths) - 1).float())
+            order += numbers
+        self.logits: Tensor = torch.cat(parts)[as_index(order, self.compute.device).argsort()]

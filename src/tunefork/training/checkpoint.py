@@ -14,8 +14,8 @@ import torch
 
 from tunefork.runtime.atomic import atomic_file
 from tunefork.runtime.errors import TuneforkError
+from tunefork.training.run_folder import CHECKPOINT_FILE
 
-CHECKPOINT_FILE = "checkpoint.safetensors"
 FORMAT_VERSION = 1
 
 

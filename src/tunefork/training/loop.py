@@ -61,8 +61,9 @@ class Trained:
 def train(objective: Objective, model: nn.Module, schedule: Schedule, folder: Path, title: str) -> Trained:
     """Train the parameters of `model` that require gradients, going on from the checkpoint in `folder` if any."""
     parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
-    on_cpu_or_cuda = all(parameter.device.type in ("cpu", "cuda") for parameter in parameters.values())
-    optimizer = torch.optim.AdamW(parameters.values(), schedule.lr, weight_decay=0.0, fused=on_cpu_or_cuda or None)
+    device = next(iter(parameters.values())).device
+    fused = device.type in ("cpu", "cuda") or None
+    optimizer = torch.optim.AdamW(parameters.values(), schedule.lr, weight_decay=0.0, fused=fused)
     checkpoint = Checkpoint(folder, parameters, optimizer)
     done = checkpoint.restore()
     if 0 < done < schedule.steps:
@@ -71,11 +72,15 @@ def train(objective: Objective, model: nn.Module, schedule: Schedule, folder: Pa
     with (
         progress(title, schedule.steps, done) as advance,
         interrupt_deferred() as interrupted,
-        torch.random.fork_rng(devices=[]),
+        torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
         torch.enable_grad(),
     ):
         for step in range(done + 1, schedule.steps + 1):
-            metrics = _step(objective, optimizer, schedule, step)
+            try:
+                metrics = _step(objective, optimizer, schedule, step)
+            except torch.cuda.OutOfMemoryError as error:
+                advice = "Go on with --resume and a higher --accumulate, which needs less memory for the same steps."
+                raise TuneforkError(f"{device} ran out of memory at step {step}", advice) from error
             log.append(metrics)
             advance(
                 status="  ".join(f"{name} {metrics[name]:.3g}" for name in ("loss", "reward", "kl") if name in metrics)
@@ -121,7 +126,7 @@ def _update(optimizer: torch.optim.Optimizer, count: int, loss: float, step: int
         raise TuneforkError(
             f"training diverged at step {step}: the loss is {loss:.4g} and the gradient's norm {norm:.4g}",
             "The step was not applied, and the last checkpoint is intact.",
-            "Start again with a lower --lr, or with --precision fp32.",
+            "Go on with --resume --precision fp32, or start in another folder with a lower --lr.",
         )
     torch._foreach_mul_(gradients, 1 / count / max(1.0, norm / MOST_GRADIENT_NORM))
     optimizer.step()

@@ -1,6 +1,7 @@
 """A run's folder: what was asked for, whether it finished, and with what result."""
 
 import json
+import tomllib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,10 @@ import tomli_w
 
 from tunefork.runtime.atomic import check_writable, write_text
 from tunefork.runtime.errors import TuneforkError, flag, listing
-from tunefork.training.checkpoint import CHECKPOINT_FILE
 from tunefork.training.metrics import METRICS_FILE
 
 FORMAT_VERSION = 1
-STATE_FILE, CONFIG_FILE = "tunefork.json", "config.toml"
+STATE_FILE, CONFIG_FILE, CHECKPOINT_FILE = "tunefork.json", "config.toml", "checkpoint.safetensors"
 _WRITTEN_BY_A_RUN = (CONFIG_FILE, METRICS_FILE, "config.json", "adapter_config.json", "tokenizer_config.json")
 
 
@@ -44,16 +44,9 @@ class RunFolder:
                 f"{self.path} already holds {'a finished' if self.result else 'an unfinished'} run",
                 f"Add --resume to {'see its result' if self.result else 'go on with it'}, or name another folder.",
             )
-        stored = self.state["settings"]
-        changes = [
-            f"The rows of {'DATA' if name == 'data' else '--eval'} have changed."
-            if name in ("data", "eval")
-            else f"{flag(name)} was {_shown(stored[name])} and is now {_shown(value)}."
-            for name, value in settings.items()
-            if name in stored and name not in ignore and stored[name] != value
-        ]
-        if changes:
-            advice = f"Repeat its settings with --config {self.path / CONFIG_FILE}, or name another folder."
+        compared = {name: value for name, value in settings.items() if name not in ignore}
+        if changes := differences(self.state["settings"], compared):
+            advice = f"Give the settings in {self.path / CONFIG_FILE}, or name another folder."
             raise TuneforkError(f"the run in {self.path} had other settings", *changes, advice)
 
     def begin(self, settings: Mapping[str, Any], options: Mapping[str, Any]) -> None:
@@ -62,6 +55,12 @@ class RunFolder:
         self.update()
         heading = f"# Repeat this run with: tunefork {self.command} --config {CONFIG_FILE} --out ...\n"
         write_text(self.path / CONFIG_FILE, heading + tomli_w.dumps(options))
+
+    def options(self) -> dict[str, Any]:
+        try:
+            return tomllib.loads((self.path / CONFIG_FILE).read_text(encoding="utf-8"))
+        except (FileNotFoundError, ValueError):  # users may edit or remove it; `check` still holds them to the run
+            return {}
 
     def finish(self, result: Mapping[str, Any]) -> None:
         """Call it once the model is saved: the checkpoints go."""
@@ -96,6 +95,17 @@ class RunFolder:
         if command != self.command:
             raise TuneforkError(f"{self.path} holds a run of `tunefork {command}`", "Name another folder.")
         return state
+
+
+def differences(stored: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
+    """A sentence for each setting that has changed. One that the stored run did not know yet has not."""
+    return [
+        f"The rows of {'DATA' if name == 'data' else '--eval'} have changed."
+        if name in ("data", "eval")
+        else f"{flag(name)} was {_shown(stored[name])} and is now {_shown(value)}."
+        for name, value in settings.items()
+        if name in stored and stored[name] != value
+    ]
 
 
 def _shown(value: object) -> str:

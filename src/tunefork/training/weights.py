@@ -22,6 +22,8 @@ def default_lr(for_whole_weights: float, lora: int | None) -> float:
 
 def make_trainable(loaded: Loaded, *, lora: int | None, embeddings: bool, seed: int) -> Loaded:
     """Train adapters of rank `lora` on every linear layer, or else every weight, with or without the embeddings."""
+    if torch.is_inference_mode_enabled():
+        raise TuneforkError("nothing can be trained under torch.inference_mode()", "Make the call outside that block.")
     model = loaded.model
     if lora is None:
         model.requires_grad_(True)
@@ -39,8 +41,13 @@ def make_trainable(loaded: Loaded, *, lora: int | None, embeddings: bool, seed: 
         r=lora, lora_alpha=2 * lora, target_modules="all-linear", fan_in_fan_out=transposed, task_type="CAUSAL_LM"
     )
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
-        wrapped = peft.get_peft_model(model, config).eval()
+        torch.default_generator.manual_seed(seed)
+        try:
+            wrapped = peft.get_peft_model(model, config).eval()
+        except ValueError as error:
+            raise TuneforkError(
+                f"{loaded.name} cannot take LoRA on its linear layers", str(error), "Leave --lora out."
+            ) from error
     wrapped.active_peft_config.base_model_name_or_path = loaded.origin
     return dataclasses.replace(loaded, model=wrapped)
 
