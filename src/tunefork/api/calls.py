@@ -51,16 +51,17 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         given = signature.bind_partial(*args, **kwargs).arguments
+        given = {name: value for name, value in given.items() if value is not None}  # None asks for the default
         hints = typed_hints(function)
-        if given.get("config") is not None:
+        if "config" in given:
             given = _read_config(Path(given["config"]), hints) | given
         for name, parameter in signature.parameters.items():
-            if parameter.default is parameter.empty and given.get(name) is None:
+            if parameter.default is parameter.empty and name not in given:
                 spelled = flag(name) if parameter.kind is parameter.KEYWORD_ONLY else name.upper()
                 raise TuneforkError(
                     f"{spelled} is required", f"Give it in the call, or as '{name}' in a --config file."
                 )
-            if given.get(name) is not None:
+            if name in given:
                 # Text arguments may also be objects here (a frame, a loaded model), so only a file's are held to text.
                 _check(flag(name), name, given[name], hints[name], also_text=False)
                 if hints[name] in (int, float):

@@ -69,6 +69,7 @@ def evaluate_pairs(
     from tunefork.data.values import text_of
     from tunefork.language_modeling.methods import kind_of
     from tunefork.language_modeling.minimal_pairs import Accuracy, Pairs, usual_column
+    from tunefork.language_modeling.perplexity import Tally
     from tunefork.language_modeling.scorer import Scorer
     from tunefork.models.loading import load
     from tunefork.runtime.devices import choose_compute
@@ -81,7 +82,7 @@ def evaluate_pairs(
         side.check([scorer.passages])
     note(f"{scorer.loaded.name} on {compute}: {pairs.good.column!r} against {pairs.bad.column!r} by {chosen.method}")
 
-    accuracy = Accuracy()
+    accuracy, tally = Accuracy(), Tally(scorer)
     with row_output(table, out, COLUMNS) as (write, kept), progress("Scoring sentences", 2 * total) as advance:
         for first, rows in pairs.good.chunks():
             results = scorer.score(pairs.passages(scorer.passages, first, rows), advance)
@@ -90,5 +91,8 @@ def evaluate_pairs(
                 for row, one, twin in zip(rows, results[::2], results[1::2], strict=True)
             ]
             write(rows, values)
+            for scored in results:
+                tally.add(scored)
+        tally.finish(table.name)
     groups = accuracy.groups if by else []
     return PairsResult(chosen.method, accuracy.pairs, accuracy.overall, accuracy.interval, accuracy.ties, groups, kept)

@@ -53,8 +53,7 @@ def _entry(name: str, run: Run, dash: bool) -> Callable[..., None]:
     signature = inspect.Signature(parameters)
 
     def entry(*args: Any, **kwargs: Any) -> None:
-        given = signature.bind_partial(*args, **kwargs).arguments
-        run(name, {key: value for key, value in given.items() if value is not None})
+        run(name, signature.bind_partial(*args, **kwargs).arguments)
 
     entry.__doc__ = summary
     entry.__signature__ = signature  # type: ignore[attr-defined]

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 from tunefork.data.chunks import Row
 from tunefork.data.columns import find_column, named_column, text_of
 from tunefork.data.table import Table
 from tunefork.language_modeling.blanks import Blanked, Blanks
+from tunefork.language_modeling.corpus import joined
 
 ROWS_AT_ONCE = 128
 
@@ -25,7 +25,7 @@ class Cloze:
     def of(cls, table: Table, blanks: Blanks, text: str | None, description: str | None, limit: int | None) -> "Cloze":
         paired = None if description is None else named_column(table, "description", str(description))
         others = [column for column in table.columns if column != paired]
-        masked = [column for column in others if any(blanks.are_in(_joined(row[column])) for row in table.head)]
+        masked = [column for column in others if any(blanks.are_in(text_of(row[column])) for row in table.head)]
         column = masked[0] if text is None and len(masked) == 1 else find_column(table, "text", text, besides=[paired])
         return cls(table, blanks, str(column), paired, limit)
 
@@ -43,10 +43,6 @@ class Cloze:
             yield [row for _, row in chunk], [self._read(row, number) for number, row in chunk]
 
     def _read(self, row: Row, number: int) -> Blanked:
-        description = _joined(row[self.description]) if self.description else ""
-        return self.blanks.read(_joined(row[self.text]), description, f"{self.table.name}, row {number}")
-
-
-def _joined(cell: Any) -> str:
-    """Data sets of code often hold each text as a list of words."""
-    return " ".join(map(text_of, cell)) if isinstance(cell, list) else text_of(cell)
+        place = f"{self.table.name}, row {number}"
+        description = joined(row[self.description], place) if self.description else ""
+        return self.blanks.read(joined(row[self.text], place), description, place)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tunefork.language_modeling.corpus import Corpus
+from tunefork.language_modeling.corpus import Corpus, joined
 from tunefork.language_modeling.methods import choose_method, kind_of
 from tunefork.language_modeling.perplexity import COLUMNS, Tally, bits_per_byte, perplexity
 from tunefork.language_modeling.scorer import Scored, Scorer
@@ -14,6 +14,7 @@ from tunefork.language_modeling.totals import Interval, Totals
 from tunefork.models.loading import Loaded, load
 from tunefork.models.special_tokens import Frame, decode, encode, special_ids
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import warn
 from tunefork.runtime.user_code import describe
 
 _PROBE = "Naïve CAFÉ owners  don't sell 1,250 ﬁgs.\n很好 x_y"
@@ -71,6 +72,20 @@ def _check_other_tokenizer(first: Loaded, second: Loaded, method: str, corpus: C
     if corpus.holds_ids:
         raise TuneforkError(
             problem, f"The token ids in {corpus.table.name} mean different things to them.", "Give the rows as text."
+        )
+    texts = [joined(row[corpus.column], corpus.table.name) for row in corpus.table.head]
+    for loaded in (first, second):
+        _warn_of_lost_text(loaded, texts)
+
+
+def _warn_of_lost_text(loaded: Loaded, texts: list[str]) -> None:
+    """What a tokenizer drops, such as letter case or unknown characters, costs its model no bits."""
+    texts = [text[:2000].encode(errors="replace").decode().strip() for text in texts]
+    lost = sum(decode(loaded.tokenizer, encode(loaded.tokenizer, text)).strip() != text for text in texts)
+    if lost:
+        warn(
+            f"the tokenizer of {loaded.name} does not give back {lost:,} of the first {len(texts):,} texts as they "
+            "were. What it loses costs no bits, so its bits per byte look better than they are."
         )
 
 

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 from tunefork.data.chunks import Row, in_chunks
 from tunefork.data.columns import find_column, text_of
 from tunefork.data.names import USUAL_NAMES, name_key
 from tunefork.data.table import Table
-from tunefork.data.token_ids import id_row
+from tunefork.data.token_ids import are_ids, id_row
 from tunefork.language_modeling.passages import Passage, Passages
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
@@ -28,7 +29,10 @@ class Corpus:
         if text is not None and ids is not None:
             raise TuneforkError("--text and --ids are both given", "Name the one column to score.")
         usual = " ".join(USUAL_NAMES["ids"]).split()
-        if text is None and (ids is not None or any(name_key(column) in usual for column in table.columns)):
+        # A column called `ids` may as well number the rows.
+        named = [column for column in table.columns if name_key(column) in usual]
+        has_ids = any(name_key(c) != "ids" or are_ids([row[c] for row in table.head]) for c in named)
+        if text is None and (ids is not None or has_ids):
             return cls(table, str(find_column(table, "ids", ids)), True, limit)
         if column := find_column(table, "text", text, required=False):
             return cls(table, column, False, limit)
@@ -61,5 +65,18 @@ class Corpus:
     def passages(self, maker: Passages, first: int, rows: Sequence[Row]) -> list[Passage]:
         places = [f"{self.table.name}, row {number}" for number in range(first, first + len(rows))]
         if not self.holds_ids:
-            return maker.from_texts([text_of(row[self.column]) for row in rows], places)
+            return maker.from_texts(
+                [joined(row[self.column], place) for row, place in zip(rows, places, strict=True)], places
+            )
         return [maker.from_ids(id_row(row, self.column, place), place) for row, place in zip(rows, places, strict=True)]
+
+
+def joined(cell: Any, place: str) -> str:
+    """A cell's text. Data sets often hold it as a list of words."""
+    if not isinstance(cell, list):
+        return text_of(cell)
+    if len(cell) > 1 and all(isinstance(item, int) for item in cell):
+        raise TuneforkError(
+            f"a text is a list of numbers ({place})", "If they are token ids, name their column with --ids."
+        )
+    return " ".join(map(text_of, cell))

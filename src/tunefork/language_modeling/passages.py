@@ -71,6 +71,8 @@ class Passages:
 
     def doubt(self, passage: Passage) -> str | None:
         """What is odd about a row of ids, in words that follow "3 of 10 rows"."""
+        if self.tokenizer.mask_token_id in passage.ids:
+            return "already hold the mask token, which is not scored and hides context. Give the ids before masking."
         if passage.ids[-3:] == [0, 0, 0]:
             return (
                 f"end in a run of id 0, which here is {self.tokenizer.convert_ids_to_tokens(0)!r} and not padding. "

@@ -38,12 +38,13 @@ def words_of_pieces(tokenizer: Any, pieces: Sequence[str]) -> list[int]:
     """A number for each token that is the same within a word, as the tokenizer itself splits words."""
     text = "".join(pieces)
     splitter = getattr(getattr(tokenizer, "backend_tokenizer", None), "pre_tokenizer", None)
+    # By their ends, so that a token that is only a space belongs to the word after it.
     if splitter is None:
-        starts = [word.start() for word in re.finditer(r"\s*\S+", text)]
+        ends = [word.end() for word in re.finditer(r"\S+", text)]
     else:
-        starts = [start for _, (start, _) in splitter.pre_tokenize_str(text)]
+        ends = [end for _, (_, end) in splitter.pre_tokenize_str(text)]
     words, done = [], 0
     for piece in pieces:
         done += len(piece)
-        words.append(bisect_right(starts, done - 1 if piece else done))
+        words.append(bisect_right(ends, done - 1 if piece else done))
     return words

@@ -11,7 +11,7 @@ from tunefork.models.attention import attend
 from tunefork.models.decoder import Decoder, decoder_for
 from tunefork.models.decoding import CachedDecoding, Decoding, PaddedDecoding, UncachedDecoding
 from tunefork.models.dense import NoFastPath
-from tunefork.models.head import GivenLogits, Head, LinearHead, target_logprobs
+from tunefork.models.head import DEVICE_CHUNK_LOGITS, GivenLogits, Head, LinearHead, target_logprobs
 from tunefork.models.limits import first_position
 from tunefork.models.packing import Ids, Packed, batches_by_length, pack, pack_continuations
 from tunefork.models.plain import run_padded, without_wrapper
@@ -49,12 +49,17 @@ class CausalModel:
             return PaddedDecoding(self.inner, self.compute, prompts, copies, first_position(self.inner))
         return UncachedDecoding(self.states, self.compute, prompts, copies)
 
+    def _batch_tokens(self) -> int:
+        """The plain path makes the logits of a whole batch at once."""
+        most = self.compute.batch_tokens
+        return most if self.decoder is not None else min(most, DEVICE_CHUNK_LOGITS // self.head.vocabulary)
+
     @torch.no_grad()
     def logprobs(self, contexts: Sequence[Ids], targets: Sequence[Ids]) -> list[Tensor]:
         """For each row, on the CPU, the log-probability of each of its targets after its context. None is empty."""
         found: dict[int, Tensor] = {}
         lengths = [len(context) + len(row) - 1 for context, row in zip(contexts, targets, strict=True)]
-        for rows in batches_by_length(lengths, self.compute.batch_tokens):
+        for rows in batches_by_length(lengths, self._batch_tokens()):
             batch, at = pack_continuations(
                 [contexts[r] for r in rows], [[targets[r]] for r in rows], self.compute.device
             )

@@ -79,12 +79,22 @@ def load_tokenizer(source: Any, config: Any = None) -> Any:
     with _loading("tokenizer", str(source)):
         says = _read(folder / "tokenizer_config.json", "tokenizer_class") or _read(folder / "config.json", "model_type")
         hint = {"config": config} if folder.is_dir() and config and not says else {}
+        if _has_cased_vocabulary(folder):
+            hint["do_lower_case"] = False
         from_folder = functools.partial(transformers.AutoTokenizer.from_pretrained, trust_remote_code=False, **hint)
         tokenizer = load_bpe(folder, from_folder) or from_folder(str(source))
     # Without its files, `transformers` builds a tokenizer that knows only the special tokens.
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
         raise TuneforkError(f"{source} holds no tokenizer", "Name the tokenizer's folder or Hub name with --tokenizer.")
     return tokenizer
+
+
+def _has_cased_vocabulary(folder: Path) -> bool:
+    """BERT's tokenizer lowers the case unless its config says otherwise, and old folders have no config."""
+    if not (folder / "vocab.txt").is_file() or any(folder.glob("tokenizer*.json")):
+        return False
+    tokens = (folder / "vocab.txt").read_text(encoding="utf-8").split("\n")
+    return sum(token.istitle() and token.isalpha() for token in tokens) > len(tokens) / 100
 
 
 def load_config(source: Any) -> Any:

@@ -1,0 +1,73 @@
+"""Inputs that could be scored as something they are not, and real tokenizers."""
+
+import pytest
+import torch
+import transformers
+
+import tunefork
+from tests import tiny
+from tunefork.models.loading import load_tokenizer
+
+TEXTS = ["the film was good", "the end was dull"]
+
+
+@pytest.fixture(scope="module")
+def masked():
+    tokenizer = tiny.word_tokenizer()
+    return {"model": tiny.build(transformers.AutoModelForMaskedLM, "bert", len(tokenizer)), "tokenizer": tokenizer}
+
+
+def test_row_numbers_called_ids_and_lists_of_words_give_the_score_of_the_text(masked):
+    expected = tunefork.score(TEXTS, **masked).perplexity
+    numbered = [{"ids": str(number), "text": text} for number, text in enumerate(TEXTS, 5)]
+    assert tunefork.score(numbered, **masked).perplexity == pytest.approx(expected)
+    assert tunefork.score([{"text": text.split()} for text in TEXTS], **masked).perplexity == pytest.approx(expected)
+    assert tunefork.score(TEXTS, method=None, seed=None, **masked).perplexity == pytest.approx(expected)
+    with pytest.raises(tunefork.TuneforkError, match="--ids"):
+        tunefork.score([{"text": [7, 8, 9]}], text="text", **masked)
+
+
+def test_ids_that_are_already_masked_get_a_warning(masked, capsys):
+    tunefork.score([{"input_ids": masked["tokenizer"]("the [MASK] was good")["input_ids"]}], **masked)
+    assert "already hold the mask token" in capsys.readouterr().err
+
+
+def test_pairs_in_words_that_the_tokenizer_lacks_get_a_warning(masked, capsys):
+    tunefork.evaluate_pairs([{"sentence_good": "le film", "sentence_bad": "la fin"}], **masked)
+    assert "unknown token" in capsys.readouterr().err
+
+
+def test_bits_per_byte_of_a_tokenizer_that_loses_text_get_a_warning(tmp_path, generator_folder, capsys):
+    tokenizer = tiny.word_tokenizer()
+    lossy = tiny.save(tmp_path / "lossy", tiny.causal(vocabulary=len(tokenizer)), tokenizer)
+    tunefork.compare(["The Film was good", "the end"], model=generator_folder, against=lossy)
+    warnings = [line for line in capsys.readouterr().err.splitlines() if "does not give back" in line]
+    assert len(warnings) == 1 and "lossy does not give back 1 of the first 2" in warnings[0]
+
+
+@pytest.mark.parametrize(("words", "expected"), [(["paris", "Paris"], "Paris"), (["paris"], "paris")])
+def test_a_bare_vocabulary_with_capitals_is_not_lowered(tmp_path, words, expected):
+    (tmp_path / "vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "in", *words]))
+    assert load_tokenizer(tmp_path, transformers.BertConfig()).tokenize("Paris") == [expected]
+
+
+@pytest.mark.hub
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("FacebookAI/xlm-roberta-base", "Elle vend des œufs à Zwolle."),
+        ("google-bert/bert-base-chinese", "这家店很好吃。"),
+        ("answerdotai/ModernBERT-base", "She sells souvenirs in Zwolle."),
+    ],
+)
+@torch.no_grad()
+def test_real_models_score_text_and_its_ids_as_a_plain_loop_over_words_does(name, text):
+    model, tokenizer = transformers.AutoModelForMaskedLM.from_pretrained(name), load_tokenizer(name)
+    encoded = tokenizer(text)
+    ids, words, expected = encoded["input_ids"], encoded.word_ids(), 0.0
+    for at in range(1, len(ids) - 1):
+        hidden = [tokenizer.mask_token_id if n >= at and words[n] == words[at] else id_ for n, id_ in enumerate(ids)]
+        expected += model(torch.tensor([hidden])).logits[0, at].log_softmax(-1)[ids[at]].item()
+    for row in ({"text": text}, {"input_ids": ids}):
+        result = tunefork.score([row], model=model, tokenizer=tokenizer, method="pll-word")
+        assert result.rows[0]["logprob"] == pytest.approx(expected, abs=1e-3)
