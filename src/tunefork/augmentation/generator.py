@@ -64,6 +64,6 @@ def tune_generator(
     shown = [
         {"label": old.prompt.example.label, "source": old.prompt.example.text}
         | {"before": first_line(old.text), "after": first_line(new.text)}
-        for old, new in spread(tuned.samples, SHOWN_SAMPLES)
+        for old, new in spread(tuned.samples, SHOWN_SAMPLES, lambda pair: pair[0].prompt.example.label)
     ]
     return tuned.summary() | {"held_out": len(held_out), "samples": shown}

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from operator import itemgetter
 from typing import Any
 
 from tunefork.augmentation.selection import NewRow, Selection
@@ -28,8 +29,8 @@ def output_rows(new_rows: Sequence[NewRow], reader: ExampleReader, real: Sequenc
 def summarise(selection: Selection, examples: Sequence[Example]) -> dict[str, Any]:
     """As JSON values. New and real rows are compared in equal numbers, since variety falls as rows are added."""
     count = min(len(selection.rows), len(examples), COMPARED_ROWS)
-    new = [(row.text, row.source.label) for row in spread(selection.rows, count)]
-    real = [(example.text, example.label) for example in spread(examples, count)]
+    new = spread([(row.text, row.source.label) for row in selection.rows], count, itemgetter(1))
+    real = spread([(example.text, example.label) for example in examples], count, itemgetter(1))
 
     def measured(rows: list[tuple[str, str]]) -> dict[str, Any] | None:
         if not rows:
@@ -50,6 +51,6 @@ def summarise(selection: Selection, examples: Sequence[Example]) -> dict[str, An
         "rejected": dict((+selection.rejected).most_common()),
         "preview": [
             {"label": row.source.label, "text": row.text, "confidence": row.confidence, "source": row.source.text}
-            for row in spread(selection.rows, SHOWN_ROWS)
+            for row in spread(selection.rows, SHOWN_ROWS, lambda row: row.source.label)
         ],
     }

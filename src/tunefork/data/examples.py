@@ -98,8 +98,9 @@ def hold_out(examples: Sequence[Example], count: int, seed: int) -> tuple[list[E
     return [example for example in examples if example.text not in texts], held
 
 
-def spread(items: Sequence[T], count: int) -> list[T]:
-    """At most `count` items, evenly spaced, since a file may be sorted by label."""
+def spread(items: Iterable[T], count: int, label: Callable[[T], str]) -> list[T]:
+    """At most `count` items, evenly spaced within each label, in whatever order the labels come."""
+    items = sorted(items, key=label)
     count = min(count, len(items))
     return [items[len(items) * number // count] for number in range(count)]
 

@@ -20,7 +20,7 @@ def make_judge(classifier: Classifier, examples: Sequence[Example], label_map: s
     pairs = ", ".join(f"{label} = {classifier.labels[outputs[label]]}" for label in labels[:8])
     note(f"labels matched {how}: {pairs}{', ...' * (len(labels) > 8)}")
     judge = Judge(classifier, outputs)
-    checked = spread(examples, CHECKED_ROWS)
+    checked = spread(examples, CHECKED_ROWS, lambda example: example.label)
     agreement = judge([example.text for example in checked], [example.label for example in checked])[1].mean()
     if agreement < 1 / len(classifier.labels) + 0.1:
         warn(
