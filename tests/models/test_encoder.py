@@ -3,9 +3,8 @@ import torch
 import transformers
 
 from tests import tiny
-from tunefork.models.attention import attend
 from tunefork.models.encoder import Encoder
-from tunefork.models.packing import Packed, pack
+from tunefork.models.packing import pack
 
 FAMILIES = ["bert", "roberta", "camembert", "xlm-roberta", "distilbert"]
 ROWS = [[2, 9, 8, 3], [2, 1, 7, 3], [2], [2, 11, 12, 0, 14, 3]]  # 1 and 0 are padding ids, inside a row
@@ -46,9 +45,11 @@ def test_dropout_follows_the_mode_of_the_model():
     assert not torch.equal(encoder.states(batch), encoder.states(batch))
 
 
-@pytest.mark.parametrize("causal", [False, True])
-def test_the_padded_attention_of_accelerators_equals_attention_by_length(causal):
-    batch = pack(ROWS, torch.device("cpu"))
-    as_grid = Packed(batch.ids, batch.positions, batch.lengths, shared=batch.grid)
-    parts = torch.randn(3, len(batch.ids), 2, 4).unbind()
-    torch.testing.assert_close(attend(as_grid, *parts, causal=causal), attend(batch, *parts, causal=causal))
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_copies_of_a_row_that_share_their_first_projections_give_the_states_of_transformers(family):
+    model = tiny.build(transformers.AutoModel, family, 20)
+    rows = [[token if n != masked else 4 for n, token in enumerate([2, 9, 1, 9, 8, 7, 3])] for masked in range(7)]
+    with torch.no_grad():
+        expected = model(torch.tensor(rows)).last_hidden_state.flatten(0, 1)
+        found = Encoder(model, torch.float32).states(pack(rows, torch.device("cpu")))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -54,8 +55,7 @@ class Encoder:
         """Final fp32 states [tokens, width], or only those of the positions `at`, which saves most of a layer."""
         x = self._embed(batch)
         for layer in self.layers:
-            cast = x.to(self.dtype)
-            parts = (dense(cast).unflatten(1, (self.heads, -1)) for dense in (layer.query, layer.key, layer.value))
+            parts = self._project(layer, x, self._repeats(batch) if layer is self.layers[0] else None)
             dropout = layer.attention_dropout.p if layer.attention_dropout.training else 0.0
             mixed = attend(batch, *parts, causal=False, dropout=dropout)
             if at is not None and layer is self.layers[-1]:
@@ -63,6 +63,20 @@ class Encoder:
             x = layer.merge_norm(x + layer.merge_dropout(layer.merge(mixed)))
             x = layer.narrow_norm(x + layer.narrow_dropout(layer.narrow(layer.widen(x))))
         return x
+
+    def _project(self, layer: _Layer, x: Tensor, repeats: tuple[Tensor, Tensor] | None) -> list[Tensor]:
+        """Queries, keys and values: [tokens, heads, size] each."""
+        cast = (x if repeats is None else x.index_select(0, repeats[0])).to(self.dtype)
+        parts = [dense(cast).unflatten(1, (self.heads, -1)) for dense in (layer.query, layer.key, layer.value)]
+        return parts if repeats is None else [part.index_select(0, repeats[1]) for part in parts]
+
+    def _repeats(self, batch: Packed) -> tuple[Tensor, Tensor] | None:
+        """Masked copies of a row embed to almost the same vectors. Gives a place of each, and which each token has."""
+        if not batch.ids.is_cpu or torch.is_grad_enabled() or self.embeddings.training or batch.types is not None:
+            return None
+        keys = batch.ids * self.embeddings.position_embeddings.num_embeddings + self._positions(batch)
+        _, places, which = np.unique(keys.numpy(), return_index=True, return_inverse=True)
+        return (batch.index(places), batch.index(which)) if 2 * len(places) < len(keys) else None
 
     def _embed(self, batch: Packed) -> Tensor:
         tables = self.embeddings

@@ -15,6 +15,8 @@ from tunefork.models.packing import Ids, Packed, as_index, batches_by_length, pa
 from tunefork.models.plain import run_padded, without_wrapper
 from tunefork.runtime.devices import Compute
 
+HEAD_POSITIONS = 512
+
 
 class Query(NamedTuple):
     """One input, and the positions in it to predict."""
@@ -75,13 +77,22 @@ class MaskedModel:
         return [found[query] for query in queries]
 
     def _batches(self, queries: Sequence[Query]) -> Iterator[tuple[list[Query], Tensor]]:
+        """Queries and their states, several batches at a time: for a few positions the head's product is slow."""
+        done: list[Query] = []
+        states: list[Tensor] = []
         for group in self._groups(queries):
             typed = any(query.types for query in group)
             types = [query.types or (0,) * len(query.ids) for query in group] if typed else None
             batch = pack([query.ids for query in group], self.compute.device, types)
             starts = accumulate(batch.lengths, initial=0)
             at = [start + position for query, start in zip(group, starts, strict=False) for position in query.at]
-            yield group, self.states(batch, batch.index(at))
+            done += group
+            states.append(self.states(batch, batch.index(at)))
+            if self.encoder is None or sum(map(len, states)) >= HEAD_POSITIONS:
+                yield done, torch.cat(states)
+                done, states = [], []
+        if done:
+            yield done, torch.cat(states)
 
     def _groups(self, queries: Sequence[Query]) -> Iterator[list[Query]]:
         for numbers in batches_by_length([len(query.ids) for query in queries], self.compute.batch_tokens):
