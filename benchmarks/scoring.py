@@ -141,7 +141,9 @@ def causal(data):
     peer = scorer.IncrementalLMScorer(model, "cpu", tokenizer=transformers.AutoTokenizer.from_pretrained(CAUSAL))
     ours = functools.partial(logprobs, texts, model=model, tokenizer=tokenizer)
     ours(limit=1)
-    race("causal, fp32", ours, functools.partial(peer_logprobs, peer, texts, bos_token=True), (8, 32, 64), CAUSAL_TARGET)
+    race(
+        "causal, fp32", ours, functools.partial(peer_logprobs, peer, texts, bos_token=True), (8, 32, 64), CAUSAL_TARGET
+    )
 
 
 def fill(data, calls=1000):
