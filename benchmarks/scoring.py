@@ -56,7 +56,7 @@ def loaded(auto_class, name, dtype=torch.float32):
 
 
 def logprobs(texts, **options):
-    return np.array([row["logprob"] for row in tunefork.score(texts, device="cpu", **options).rows])
+    return np.array([row["logprob"] for row in tunefork.score(texts, device="cpu", **options).output])
 
 
 def peer_logprobs(peer, texts, batch_size, **options):
@@ -203,7 +203,7 @@ def cover(data):
         for title, options in runs.items():
             job = functools.partial(tunefork.score, texts, model=model, tokenizer=tokenizer, device="cpu", **options)
             seconds, result = timed(job)
-            means = [row["logprob"] / row["tokens"] for row in result.rows]
+            means = [row["logprob"] / row["tokens"] for row in result.output]
             exact = exact or means
             print(
                 f"{len(texts)} {name}, {result.tokens} tokens, {title}: perplexity {result.perplexity:.3f}, "

@@ -129,8 +129,8 @@ def test_long_texts_are_cut_around_their_masks_and_counted(capsys):
     texts = ["the end " * 20 + "plot was <mask> : cast " + "fine " * 20, "<mask>"]
     result = tunefork.fill(texts, candidates="good", **pair)
     kept = pair["tokenizer"]("plot was good : cast")["input_ids"]
-    assert (result.truncated, result.rows[0]["logprob"]) == (1, close(chained(pair, kept, [3])))
-    assert result.rows[0]["filled"] == texts[0].replace("<mask>", "good")
+    assert (result.truncated, result.output[0]["logprob"]) == (1, close(chained(pair, kept, [3])))
+    assert result.output[0]["filled"] == texts[0].replace("<mask>", "good")
     assert "1 of 2 texts were cut" in capsys.readouterr().err
 
 

@@ -48,7 +48,7 @@ def test_scores_per_token_can_be_written_in_any_format(ending, tmp_path):
 
 
 def test_an_input_column_named_tokens_is_kept_under_another_name():
-    (row,) = tunefork.score([{"tokens": [2, 14, 15, 3]}], ids="tokens", **models.masked()).rows
+    (row,) = tunefork.score([{"tokens": [2, 14, 15, 3]}], ids="tokens", **models.masked()).output
     assert (row["input_tokens"], row["tokens"]) == ([2, 14, 15, 3], 2)
 
 
@@ -172,5 +172,5 @@ def test_memory_does_not_grow_with_the_rows_even_when_they_are_kept(tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.3 * peaks[1]
-    assert [int(row["notes"]) for row in result.rows] == list(range(6_300))
-    assert result.rows[-1] == result.rows[6_290:][-1] == pickle.loads(pickle.dumps(result)).rows[-1]
+    assert [int(row["notes"]) for row in result.output] == list(range(6_300))
+    assert result.output[-1] == result.output[6_290:][-1] == pickle.loads(pickle.dumps(result)).output[-1]

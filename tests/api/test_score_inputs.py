@@ -70,4 +70,4 @@ def test_real_models_score_text_and_its_ids_as_a_plain_loop_over_words_does(name
         expected += model(torch.tensor([hidden])).logits[0, at].log_softmax(-1)[ids[at]].item()
     for row in ({"text": text}, {"input_ids": ids}):
         result = tunefork.score([row], model=model, tokenizer=tokenizer, method="pll-word")
-        assert result.rows[0]["logprob"] == pytest.approx(expected, abs=1e-3)
+        assert result.output[0]["logprob"] == pytest.approx(expected, abs=1e-3)

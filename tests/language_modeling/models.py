@@ -62,4 +62,4 @@ def causal_logprobs(pair, ids):
 
 
 def column(result, name="logprob"):
-    return [row[name] for row in result.rows]
+    return [row[name] for row in result.output]

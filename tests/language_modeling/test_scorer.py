@@ -61,7 +61,7 @@ def test_pll_word_hides_the_later_pieces_of_a_word_and_not_the_earlier_ones():
     hidden = {1: [2, 3], 2: [3], 3: [], 4: [], 5: [6], 6: []}
     expected = [models.masked_logprob(pair, ids, target, later) for target, later in hidden.items()]
     result = tunefork.score(["greatlys plot dulled"], method="pll-word", per_token=True, **pair)
-    assert result.rows[0]["token_logprobs"] == close(expected)
+    assert result.output[0]["token_logprobs"] == close(expected)
 
 
 @pytest.mark.parametrize("tokenizer", [models.piece_tokenizer, models.roberta_tokenizer])
@@ -77,14 +77,14 @@ def test_cover_masks_every_nth_token_together():
     own = range(1, len(ids) - 1)
     expected = [models.masked_logprob(pair, ids, n, [m for m in own if (m - n) % 3 == 0]) for n in own]
     result = tunefork.score(TEXTS[1:2], method="cover", passes=3, per_token=True, **pair)
-    assert result.rows[0]["token_logprobs"] == close(expected)
+    assert result.output[0]["token_logprobs"] == close(expected)
 
 
 def test_masked_equals_the_training_loss_of_transformers_on_the_same_corruption(inputs):
     pair = models.masked()
     ids = torch.tensor(pair["tokenizer"](LONG)["input_ids"])
     result = tunefork.score([LONG], method="masked", mask_rate=0.4, per_token=True, **pair)
-    labels, picked = torch.full_like(ids, -100), torch.tensor(result.rows[0]["token_positions"]) + 1
+    labels, picked = torch.full_like(ids, -100), torch.tensor(result.output[0]["token_positions"]) + 1
     labels[picked] = ids[picked]
     loss = pair["model"](torch.tensor(inputs), labels=labels[None]).loss.item()
     assert result.perplexity == pytest.approx(math.exp(loss), rel=1e-4)
@@ -124,7 +124,7 @@ def test_causal_windows_score_each_token_once_given_as_much_as_fits(stride):
     ids = [pair["tokenizer"].bos_token_id, *pair["tokenizer"](LONG)["input_ids"]]
     starts = [max(0, math.ceil((target - 8) / stride)) * stride for target in range(1, len(ids))]
     expected = [models.causal_logprobs(pair, ids[start : target + 1])[-1] for target, start in enumerate(starts, 1)]
-    assert tunefork.score([LONG], stride=stride, per_token=True, **pair).rows[0]["token_logprobs"] == close(expected)
+    assert tunefork.score([LONG], stride=stride, per_token=True, **pair).output[0]["token_logprobs"] == close(expected)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -132,13 +132,13 @@ def test_text_longer_than_the_model_has_each_token_scored_once(method):
     pair = pair_for(method, max_position_embeddings=9)
     options = {"mask_rate": 1.0} if method == "masked" else {}
     result = tunefork.score([LONG], method=method, per_token=True, **pair, **options)
-    assert result.rows[0]["token_positions"] == list(range(len(pair["tokenizer"].tokenize(LONG))))
+    assert result.output[0]["token_positions"] == list(range(len(pair["tokenizer"].tokenize(LONG))))
 
 
 def test_a_masked_window_has_its_own_start_and_end_and_the_token_near_its_middle():
     pair = models.masked()
     first, *own, last = pair["tokenizer"](LONG)["input_ids"]
-    found = tunefork.score([LONG], window=5, stride=1, per_token=True, **pair).rows[0]["token_logprobs"]
+    found = tunefork.score([LONG], window=5, stride=1, per_token=True, **pair).output[0]["token_logprobs"]
     assert found[20] == close(models.masked_logprob(pair, [first, *own[18:23], last], 3))
     assert found[-1] == close(models.masked_logprob(pair, [first, *own[-5:], last], 5))
 
@@ -164,7 +164,7 @@ def test_there_is_exactly_one_start_token_whoever_adds_it():
 def test_every_window_has_the_start_token_where_the_tokenizer_always_adds_one():
     pair = models.causal(tokenizer=opening_tokenizer())
     start, *own = pair["tokenizer"](LONG)["input_ids"]
-    found = tunefork.score([LONG], window=8, per_token=True, **pair).rows[0]["token_logprobs"]
+    found = tunefork.score([LONG], window=8, per_token=True, **pair).output[0]["token_logprobs"]
     assert found[8:12] == close(models.causal_logprobs(pair, [start, *own[4:12]])[4:])
 
 
@@ -172,7 +172,7 @@ def test_id_zero_is_a_real_token_in_gpt2_and_a_run_of_it_gets_a_warning(capsys):
     pair = models.causal()
     result = tunefork.score([[0, 7, 0, 0, 0], [9, 8]], **pair)
     expected = models.causal_logprobs(pair, [pair["tokenizer"].bos_token_id, 0, 7, 0, 0, 0])
-    assert (result.rows[0]["tokens"], result.rows[0]["logprob"]) == (5, close(sum(expected)))
+    assert (result.output[0]["tokens"], result.output[0]["logprob"]) == (5, close(sum(expected)))
     assert "1 of 2 rows end in a run of id 0" in capsys.readouterr().err
 
 
@@ -180,7 +180,7 @@ def test_an_end_of_text_inside_a_packed_row_is_context_and_not_a_target():
     pair = models.causal()
     end = pair["tokenizer"].eos_token_id
     a, _, b = models.causal_logprobs(pair, [end, 7, end, 9])
-    assert tunefork.score([[7, end, 9]], per_token=True, **pair).rows[0]["token_logprobs"] == close([a, b])
+    assert tunefork.score([[7, end, 9]], per_token=True, **pair).output[0]["token_logprobs"] == close([a, b])
 
 
 @pytest.mark.parametrize("method", METHODS[1:])
@@ -190,10 +190,10 @@ def test_special_and_protected_tokens_are_never_masked_or_scored_but_unknown_one
     options = {"mask_rate": 1.0} if method == "masked" else {}
     pair, text = models.masked(tokenizer=tokenizer), "<spk> xyz </spk> good [SEP] film"
     result = tunefork.score([text], method=method, protect=["<spk>", "</spk>"], per_token=True, **pair, **options)
-    assert result.rows[0]["token_strings"] == ["[UNK]", "good", "film"]
+    assert result.output[0]["token_strings"] == ["[UNK]", "good", "film"]
     ids = tokenizer(text)["input_ids"]
     assert {tuple(row[n] for n in (0, 1, 3, 5, 7)) for row in inputs} == {tuple(ids[n] for n in (0, 1, 3, 5, 7))}
-    assert result.bits_per_byte == pytest.approx(-result.rows[0]["logprob"] / math.log(2) / len(" xyz  good  film"))
+    assert result.bits_per_byte == pytest.approx(-result.output[0]["logprob"] / math.log(2) / len(" xyz  good  film"))
 
 
 def test_a_protected_token_that_the_tokenizer_lacks_is_refused():
@@ -212,7 +212,7 @@ def test_random_tokens_come_from_the_ids_that_the_model_has(inputs):
 def test_a_row_in_which_nothing_was_masked_counts_for_nothing():
     pair = models.masked()
     result = tunefork.score(["weak", LONG], method="masked", **pair)
-    assert (result.rows[0]["tokens"], result.rows[0]["logprob"]) == (0, 0)
+    assert (result.output[0]["tokens"], result.output[0]["logprob"]) == (0, 0)
     assert result.perplexity == pytest.approx(tunefork.score([LONG], method="masked", **pair).perplexity)
     with pytest.raises(TuneforkError, match=r"no token .* was picked"):
         tunefork.score(["weak"], method="masked", **pair)

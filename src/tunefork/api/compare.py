@@ -29,7 +29,7 @@ class CompareResult:
     measure: str  # what `difference` is in: perplexity, or bits_per_byte where the tokenizers differ
     difference: float  # the model's minus the other's, so below 0 the model is better
     interval: tuple[float, float] | None
-    rows: Sequence[dict[str, Any]] | None = field(repr=False)  # what `out` would hold, where none was named
+    output: Sequence[dict[str, Any]] | None = field(repr=False)  # what `out` would hold, where none was named
 
 
 @command
@@ -138,5 +138,5 @@ def compare(
         measure=difference.measure,
         difference=difference.value,
         interval=difference.interval,
-        rows=kept,
+        output=kept,
     )

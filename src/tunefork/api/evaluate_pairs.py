@@ -24,7 +24,7 @@ class PairsResult:
     interval: tuple[float, float]
     ties: int
     groups: Sequence[Group]
-    rows: Sequence[dict[str, Any]] | None = field(repr=False)  # what `out` would hold, where none was named
+    output: Sequence[dict[str, Any]] | None = field(repr=False)  # what `out` would hold, where none was named
 
 
 @command

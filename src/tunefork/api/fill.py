@@ -27,7 +27,7 @@ class FillResult:
     fills: list[Fill]  # of the first text, best first
     texts: int
     truncated: int
-    rows: Sequence[dict[str, Any]] | None = field(repr=False)  # of a table, where no `out` was named
+    output: Sequence[dict[str, Any]] | None = field(repr=False)  # of a table, where no `out` was named
 
 
 @command

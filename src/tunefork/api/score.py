@@ -30,7 +30,7 @@ class ScoreResult:
     bits_per_byte: float | None
     window: int
     stride: int
-    rows: Sequence[dict[str, Any]] | None = field(repr=False)  # what `out` would hold, where none was named
+    output: Sequence[dict[str, Any]] | None = field(repr=False)  # what `out` would hold, where none was named
 
 
 @command
@@ -122,7 +122,7 @@ def score(
         bits_per_byte=tally.bits_per_byte,
         window=scorer.windows.size,
         stride=scorer.windows.stride,
-        rows=kept,
+        output=kept,
     )
     if report is not None:
         write_surprise_page(Path(report), result, highlights, model=scorer.loaded.name, data=table.name)

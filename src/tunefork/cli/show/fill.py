@@ -11,12 +11,12 @@ ROWS_SHOWN = 50
 
 
 def show(result: FillResult, console: Console) -> None:
-    if result.texts > 1 and result.rows is None:
+    if result.texts > 1 and result.output is None:
         console.print(f"Filled {result.texts:,} texts")
         return
     fills = [(fill.logprob, fill.words, fill.text) for fill in result.fills]
-    if result.texts > 1 and result.rows is not None:
-        fills = [(row["logprob"], row["fills"][0]["words"], row["filled"]) for row in result.rows[:ROWS_SHOWN]]
+    if result.texts > 1 and result.output is not None:
+        fills = [(row["logprob"], row["fills"][0]["words"], row["filled"]) for row in result.output[:ROWS_SHOWN]]
     numbers = (Column(name, justify="right") for name in ("probability", "logprob"))
     table = Table(*numbers, "fill", "text", box=box.SIMPLE_HEAD)
     for logprob, words, text in fills:
