@@ -73,7 +73,9 @@ def load_tokenizer(source: Any, config: Any = None) -> Any:
     """A folder of bare vocabulary files does not say which tokenizer reads them. The model's `config` then does."""
     if not isinstance(source, str | os.PathLike):
         if not hasattr(source, "get_added_vocab"):
-            raise TuneforkError(f"{describe(source)} is not a `transformers` tokenizer", "Pass one, or its name or folder.")
+            raise TuneforkError(
+                f"{describe(source)} is not a `transformers` tokenizer", "Pass one, or its name or folder."
+            )
         return source
     folder = Path(source)
     with _loading("tokenizer", str(source)):
