@@ -19,7 +19,7 @@ def against(pair):
 
 def test_the_half_window_gives_each_half_its_own_start_and_end():
     pair = models.masked()
-    (row,) = tunefork.compare([ROW], against_window=8, **pair).rows
+    (row,) = tunefork.compare([ROW], against_window=8, **pair).output
     halves = models.pll(pair, [*ROW[:8], 3]) + models.pll(pair, [2, *ROW[8:]])
     assert (row["logprob"], row["against_logprob"]) == pytest.approx((models.pll(pair, ROW), halves), abs=1e-3)
 

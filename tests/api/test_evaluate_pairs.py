@@ -30,7 +30,7 @@ def test_accuracy_is_given_by_group_and_a_tie_is_wrong(cli, pair, tmp_path):
 
 
 def test_sentences_are_compared_by_their_summed_log_probability(pair):
-    (row,) = tunefork.evaluate_pairs([{"x": "the film", "y": "the film was"}], good="x", bad="2", **pair).rows
+    (row,) = tunefork.evaluate_pairs([{"x": "the film", "y": "the film was"}], good="x", bad="2", **pair).output
     expected = [models.pll(pair, pair["tokenizer"](text)["input_ids"]) for text in ("the film", "the film was")]
     assert [row["good_logprob"], row["bad_logprob"]] == pytest.approx(expected, abs=1e-3)
     assert row["correct"] is True

@@ -17,7 +17,7 @@ def shown_rows(path, title):
 
 def test_the_worst_rows_are_those_with_the_most_surprise_a_token(tmp_path):
     texts = [row["content"] for row in tiny.ROWS]
-    rows = tunefork.score(texts, report=tmp_path / "page.html", **models.causal()).rows
+    rows = tunefork.score(texts, report=tmp_path / "page.html", **models.causal()).output
     order = sorted(range(len(texts)), key=lambda number: rows[number]["logprob"] / rows[number]["tokens"])
     assert shown_rows(tmp_path / "page.html", "Worst rows") == [(number + 1, texts[number]) for number in order[:20]]
 
@@ -32,7 +32,7 @@ def test_text_stays_text_and_characters_stay_whole(tmp_path, as_ids):
 
 def test_each_token_shows_its_own_surprise_and_the_page_names_the_method(tmp_path):
     options = {"protect": "the", "per_token": True, "report": tmp_path / "page.html"}
-    (row,) = tunefork.score(["The film"], **options, **models.masked()).rows
+    (row,) = tunefork.score(["The film"], **options, **models.masked()).output
     page, nats = (tmp_path / "page.html").read_text(encoding="utf-8"), -row["token_logprobs"][0]
     assert f'<span class="unscored">The</span><span class="s{int(nats / 2)}" title="{nats:.2f} nats' in page
     assert "<b>pll</b>" in page
