@@ -1,13 +1,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer
 from tunefork.api.calls import command, settings
+from tunefork.api.scored_rows import row_output
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
@@ -69,14 +69,13 @@ def generate(
         raise TuneforkError("--prompt is empty", "Give a text to continue.")
 
     from tunefork.data.reading import open_table
-    from tunefork.data.writing import check_output, open_writer
+    from tunefork.data.writing import check_output
 
     table = open_table([{"prompt": prompt}] if data is None else data, settings(ReadOptions, arguments))
     if out is not None:
         check_output(out, inputs=table.paths)
 
     from tunefork.api.prompting import PromptColumns
-    from tunefork.data.examples import make_room
     from tunefork.generation.distribution import Sampling
     from tunefork.generation.prompts import Codec, fit_lengths, report_cuts, usual_length
     from tunefork.generation.sampler import Sampler
@@ -104,13 +103,10 @@ def generate(
 
     sampler = Sampler(CausalModel(loaded.model, compute), settings(Sampling, arguments), codec.ends, new_tokens)
     prompts = prompter.prompts(islice(prompter.reader, limit), prompt_tokens)
-    names = make_room(table.columns, ["completion"])
-    output: list[dict[str, Any]] = []
-    with nullcontext() if out is None else open_writer(out, inputs=table.paths) as writer:
+    with row_output(table, out, ["completion"]) as (write, kept):
         for completions in complete_all(prompts, lengths.total(), sampler, codec, samples, seed):
-            rows = [
-                {names[k]: v for k, v in c.prompt.example.row.items()} | {"completion": c.text} for c in completions
-            ]
-            (output.extend if writer is None else writer.write)(rows)
+            write([dict(done.prompt.example.row) for done in completions], [[done.text] for done in completions])
     written = lengths.total() * samples
-    return Generated(written, prompter.reader.skipped, None if out is None else str(out), output or None)
+    return Generated(
+        written, prompter.reader.skipped, None if out is None else str(out), None if kept is None else list(kept)
+    )

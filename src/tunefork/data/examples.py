@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from tunefork.data.labels import label_key
 from tunefork.data.table import Table
 from tunefork.data.token_ids import id_row
-from tunefork.data.values import as_json, text_of
+from tunefork.data.values import as_json, text_of, well_formed
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
 
@@ -44,8 +44,7 @@ class ExampleReader:
             if self.text and isinstance(cell := row[self.text], list) and any(isinstance(i, dict) for i in cell):
                 problem = f"{self.text!r} holds chat messages, not text ({self.place(number)})"
                 raise TuneforkError(problem, "Make them text first, with the tokenizer's apply_chat_template.")
-            ids, text = None, text_of(row[self.text]) if self.text else ""
-            text = text.encode(errors="replace").decode()  # JSON can hold half an emoji, which tokenizers refuse
+            ids, text = None, well_formed(text_of(row[self.text])) if self.text else ""
             if self.ids and self.decode and row[self.ids] not in (None, ""):
                 ids = id_row(row, self.ids, self.place(number)).ids
                 text = self.decode(ids)

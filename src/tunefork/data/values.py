@@ -23,6 +23,11 @@ def text_of(value: Any) -> str:
     return "" if isinstance(value, float) and math.isnan(value) else spelled(value)
 
 
+def well_formed(text: str) -> str:
+    """With `?` for each half of an emoji, which JSON can hold and tokenizers refuse."""
+    return text.encode(errors="replace").decode()
+
+
 def spelled(value: Any) -> str:
     """A value for a format that holds only text. Lists and dicts become JSON, and nothing is unwrapped."""
     if isinstance(value, str):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from tunefork.data.values import well_formed
 from tunefork.models.loading import Loaded
 from tunefork.models.packing import Ids
 from tunefork.models.pairs import PairLayout
@@ -73,7 +74,7 @@ class Blanks:
 
     def _with_masks(self, segments: Sequence[str]) -> list[int]:
         """A mask takes the one space before it, as a word's token does. Tokenizers give it none, or a whole indent."""
-        *firsts, last = (segment.encode(errors="replace").decode() for segment in segments)
+        *firsts, last = map(well_formed, segments)
         ids = [token for text in firsts for token in (*encode(self.tokenizer, text.removesuffix(" ")), self.mask)]
         return ids + encode(self.tokenizer, last)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.data.values import well_formed
 from tunefork.language_modeling.corpus import Corpus, joined
 from tunefork.language_modeling.methods import choose_method, kind_of
 from tunefork.language_modeling.perplexity import COLUMNS, Tally, bits_per_byte, perplexity
@@ -80,7 +81,7 @@ def _check_other_tokenizer(first: Loaded, second: Loaded, method: str, corpus: C
 
 def _warn_of_lost_text(loaded: Loaded, texts: list[str]) -> None:
     """What a tokenizer drops, such as letter case or unknown characters, costs its model no bits."""
-    texts = [text[:2000].encode(errors="replace").decode().strip() for text in texts]
+    texts = [well_formed(text[:2000]).strip() for text in texts]
     lost = sum(decode(loaded.tokenizer, encode(loaded.tokenizer, text)).strip() != text for text in texts)
     if lost:
         warn(

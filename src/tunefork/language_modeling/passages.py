@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tunefork.data.token_ids import IdRow
+from tunefork.data.values import well_formed
 from tunefork.language_modeling.pieces import pieces_of_ids, pieces_of_text, words_of_pieces
 from tunefork.models.limits import Limits
 from tunefork.models.special_tokens import Frame, decode, encode, special_ids
@@ -46,7 +47,7 @@ class Passages:
         limits.check_ids(self.frame.opening + self.frame.closing, "the tokenizer's start and end tokens")
 
     def from_texts(self, texts: Sequence[str], places: Sequence[str]) -> list[Passage]:
-        texts = [text.encode("utf-8", errors="replace").decode() if text.strip() else "" for text in texts]
+        texts = [well_formed(text) if text.strip() else "" for text in texts]
         encoded = self.tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False)
         encodings = encoded.encodings or [None] * len(texts)
         passages = []
