@@ -18,7 +18,7 @@ import tunefork
 from tunefork.cli.parser import build_app
 from tunefork.runtime.errors import TuneforkError
 
-DONE, WRONG_INPUT, INTERRUPTED = 0, 2, 130
+DONE, CHECK_FAILED, WRONG_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end a run
     try:
-        build_app(words, _run)(words, exit_on_error=False, print_error=False)
+        return build_app(words, _run)(words, exit_on_error=False, print_error=False) or DONE
     except CycloptsError as error:
         error.verbose = False
         return _fail(f"error: {error}\n  Add --help to see what is accepted.", WRONG_INPUT, words)
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return DONE
 
 
-def _run(name: str, arguments: dict[str, Any]) -> None:
+def _run(name: str, arguments: dict[str, Any]) -> int:
     as_json = arguments.pop("json", False)
     arguments.pop("debug", None)
     with contextlib.redirect_stdout(sys.stderr):  # a user's reward function may print
@@ -52,6 +52,7 @@ def _run(name: str, arguments: dict[str, Any]) -> None:
 
         console = Console(markup=False, emoji=False, highlight=False)
         import_module(f"tunefork.cli.show.{name}").show(result, console)
+    return CHECK_FAILED if getattr(result, "failed", False) else DONE
 
 
 def _plain(value: Any) -> Any:

@@ -13,7 +13,7 @@ from tunefork.api.calls import typed_hints
 from tunefork.cli.commands import COMMANDS, FAMILIES
 from tunefork.cli.flags import GROUPS
 
-Run = Callable[[str, dict[str, Any]], None]
+Run = Callable[[str, dict[str, Any]], int]
 
 _PANELS = {title: Group(title, sort_key=order) for order, title in enumerate(["Options", *GROUPS])}
 _SHARED = {name: (title, text) for title, flags in GROUPS.items() for name, text in flags.items()}
@@ -41,7 +41,7 @@ def build_app(words: Sequence[str], run: Run) -> App:
     return app
 
 
-def _entry(name: str, run: Run, dash: bool) -> Callable[..., None]:
+def _entry(name: str, run: Run, dash: bool) -> Callable[..., int]:
     function = getattr(tunefork, name)
     hints = typed_hints(function) | {switch.name: bool for switch in _SWITCHES}
     summary, _, documented = inspect.cleandoc(function.__doc__).partition("Args:")
@@ -52,8 +52,8 @@ def _entry(name: str, run: Run, dash: bool) -> Callable[..., None]:
     ]
     signature = inspect.Signature(parameters)
 
-    def entry(*args: Any, **kwargs: Any) -> None:
-        run(name, signature.bind_partial(*args, **kwargs).arguments)
+    def entry(*args: Any, **kwargs: Any) -> int:
+        return run(name, signature.bind_partial(*args, **kwargs).arguments)
 
     entry.__doc__ = summary
     entry.__signature__ = signature  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""Training, running and measuring text classifiers."""

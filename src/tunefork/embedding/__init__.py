@@ -1,0 +1,1 @@
+"""Vectors for texts: making them, tuning them by contrast, and measuring them."""

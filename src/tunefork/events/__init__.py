@@ -1,0 +1,1 @@
+"""Biomedical event extraction with a hierarchical policy."""
