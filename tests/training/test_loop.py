@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import json
 import signal
@@ -10,6 +11,7 @@ from tunefork import TuneforkError
 from tunefork.language_modeling.causal_objective import CausalObjective
 from tunefork.models.causal import CausalModel
 from tunefork.training.loop import Schedule, train
+from tunefork.training.validation import Best, Validation
 
 ROWS = [[1, 2, 3, 4, 5, 6, 7], [8, 9], [10, 11, 12], [13, 14, 15, 16], [17, 18]]
 SCHEDULE = Schedule(steps=6, lr=1e-2, batch_size=3, save_every=2)
@@ -91,3 +93,47 @@ def test_a_damaged_checkpoint_is_named(tmp_path):
     (tmp_path / "checkpoint.safetensors").write_bytes(b"not a checkpoint")
     with pytest.raises(TuneforkError, match=r"checkpoint\.safetensors is damaged"):
         run(tmp_path)
+
+
+def validated(folder, scores, meddle=lambda step, loss: loss, **options):
+    """Trains with dropout; each measurement gives the next of `scores` and remembers the weights that it saw."""
+    model = tiny.causal("llama", attention_dropout=0.3)
+    objective, seen = Meddled(CausalModel(model, tiny.CPU), ROWS), []
+    objective.meddle = lambda step, loss: meddle(step, loss) if model.training else pytest.fail("dropout is off")
+
+    def measure():
+        assert not model.training and not torch.is_grad_enabled()
+        seen.append(copy.deepcopy(model.state_dict()))
+        return scores[len(seen) - 1]
+
+    validation = Validation("score", measure, every=2, **options)
+    schedule = dataclasses.replace(SCHEDULE, dropout=True)
+    return model, train(objective, model, schedule, folder, "Test", validation, {"lm_head": 3.0}), seen
+
+
+@pytest.mark.parametrize(("lower", "best"), [(False, 1), (True, 2)])
+def test_the_weights_that_measured_best_are_kept(tmp_path, lower, best):
+    scores = [0.5, 0.9, 0.2, 0.7]
+    model, trained, seen = validated(tmp_path, scores, lower_is_better=lower)
+    assert trained.best == Best("score", 0.5, scores[best], 2 * best)
+    assert [metrics.get("eval") for metrics in trained.history] == [None, 0.9, None, 0.2, None, 0.7]
+    torch.testing.assert_close(model.state_dict(), seen[best], rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("scores", [[0.5, 0.9, 0.2, 0.7], [0.5, 0.6, 0.2, 0.7], [0.5, 0.1, 0.2, 0.3]])
+def test_the_best_weights_outlive_a_crash(tmp_path, scores):
+    whole, expected, _ = validated(tmp_path / "whole", scores)
+    with pytest.raises(MemoryError):
+        validated(tmp_path, scores, crash)
+    resumed, trained, _ = validated(tmp_path, scores[2:])
+    assert trained.best == expected.best
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+
+
+def test_a_factor_scales_the_steps_of_the_parameters_that_it_names(tmp_path):
+    model, start = tiny.causal("llama"), tiny.causal("llama")
+    objective = CausalObjective(CausalModel(model, tiny.CPU), ROWS)
+    train(objective, model, dataclasses.replace(SCHEDULE, steps=1), tmp_path, "Test", lr_factors={"lm_head": 3.0})
+    # Adam's first step moves a weight by the learning rate.
+    assert (model.lm_head.weight - start.lm_head.weight).abs().max().item() == pytest.approx(3e-2, rel=1e-3)
+    assert (model.model.norm.weight - start.model.norm.weight).abs().max().item() == pytest.approx(1e-2, rel=1e-3)

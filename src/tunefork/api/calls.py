@@ -28,6 +28,8 @@ _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
             "at least 1",
         ),
         ("steps warm_steps top_k kl", lambda value: value >= 0, "0 or more"),
+        ("eval_every", lambda value: value >= 1, "at least 1"),
+        ("epochs", lambda value: value > 0, "above 0"),
         ("lr temperature repetition_penalty", lambda value: value > 0, "above 0"),
         ("top_p", lambda value: 0 < value <= 1, "above 0 and at most 1"),
         ("min_confidence", lambda value: 0 <= value <= 1, "from 0 to 1"),

@@ -21,6 +21,8 @@ GROUPS: dict[str, dict[str, str]] = {
     },
     "Training": {
         "steps": "Optimizer steps.",
+        "epochs": "Passes over the rows, instead of --steps.",
+        "eval_every": "Steps between measurements, of which the best decides the weights kept. By default, an eighth.",
         "lr": "Peak learning rate.",
         "batch_size": "Rows (prompts) in a step.",
         "accumulate": "Split each step into this many parts, to use less memory.",

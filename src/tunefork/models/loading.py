@@ -22,11 +22,12 @@ from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.progress import warn
 from tunefork.runtime.user_code import describe
 
-Kind = Literal["causal", "masked", "classifier"]
+Kind = Literal["causal", "masked", "classifier", "encoder"]
 
 _KINDS: dict[Kind, tuple[str, str, str]] = {  # the class that loads it, what it is called, an example
     "causal": ("AutoModelForCausalLM", "a causal language model", "distilbert/distilgpt2"),
     "masked": ("AutoModelForMaskedLM", "a masked language model", "FacebookAI/roberta-base"),
+    "encoder": ("AutoModel", "a text encoder", "sentence-transformers/all-MiniLM-L6-v2"),
     "classifier": (
         "AutoModelForSequenceClassification",
         "a text classifier",
@@ -152,10 +153,11 @@ def _from_checkpoint(name: str, kind: Kind, *, head_follows: bool = False) -> An
         model, report = getattr(transformers, auto_class).from_pretrained(
             name, config=config, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
         )
-    if report["missing_keys"] and not head_follows:
+    missing = [key for key in report["missing_keys"] if kind != "encoder" or "pooler" not in key]  # never used
+    if missing and not head_follows:
         saved_as = f"It was saved as {config.architectures[0]}. " if config.architectures else ""
         raise TuneforkError(
-            f"{name} is not {wording}: it has no weights for {listing(sorted(report['missing_keys']), most=3)}",
+            f"{name} is not {wording}: it has no weights for {listing(sorted(missing), most=3)}",
             f"{saved_as}The missing head would be random, and its results nonsense.",
             f"Use a checkpoint that was trained as {wording}, such as {example}.",
         )
@@ -165,16 +167,30 @@ def _from_checkpoint(name: str, kind: Kind, *, head_follows: bool = False) -> An
 def _from_adapter(name: str, base: str, kind: Kind) -> Any:
     import peft
 
-    model = _from_checkpoint(base, kind, head_follows=kind == "classifier")
+    # Adapters are named after the layers of the model that they were trained in, which may have had a head.
+    trained_as = _trained_as(name, base) if kind == "encoder" else kind
+    model = _from_checkpoint(base, trained_as, head_follows=trained_as == "classifier")
     with _loading("adapter", name):
-        return peft.PeftModel.from_pretrained(model, name).merge_and_unload()
+        merged = peft.PeftModel.from_pretrained(model, name).merge_and_unload()
+    return merged.base_model if kind == "encoder" else merged
+
+
+def _trained_as(name: str, base: str) -> Kind:
+    file = Path(name) / "adapter_config.json"
+    tasks: dict[str | None, Kind] = {"SEQ_CLS": "classifier", "CAUSAL_LM": "causal"}
+    if str((_read(file, "auto_mapping") or {}).get("base_model_class")).endswith("ForMaskedLM"):
+        return "masked"
+    return tasks.get(_read(file, "task_type"), "encoder")
 
 
 def _from_memory(model: Any, kind: Kind, device: torch.device, to_train: bool) -> Any:
     inner = without_wrapper(model)
     _check_kind(describe(model), load_config(model), kind)
     classifies = any("SequenceClassification" in ancestor.__name__ for ancestor in type(inner).__mro__)
-    if not (classifies if kind == "classifier" else inner.get_output_embeddings() is not None):
+    if kind == "encoder":
+        if inner.base_model is not inner:
+            model = (inner if model is inner else copy.deepcopy(model).merge_and_unload()).base_model
+    elif not (classifies if kind == "classifier" else inner.get_output_embeddings() is not None):
         raise TuneforkError(f"{type(inner).__name__} is not {_KINDS[kind][1]}", f"Load it with {_KINDS[kind][0]}.")
     forget_copies(model.parameters())  # its owner may have changed it since the last command
     weight = next(model.parameters())
@@ -198,7 +214,7 @@ def _read(file: Path, key: str) -> Any:
 
 def _check_kind(name: str, config: Any, kind: Kind) -> None:
     found = language_model_kind(config)
-    if kind != "classifier" and found != kind:
+    if kind in ("causal", "masked") and found != kind:
         _, wording, example = _KINDS[kind]
         actual = _KINDS[found][1] if found else f"a {config.model_type} model"
         why = {"causal": "Only a causal model writes text from left to right.", "masked": "It cannot fill masks."}[kind]

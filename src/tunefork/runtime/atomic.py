@@ -35,8 +35,10 @@ def atomic_files(folder: Path) -> Iterator[Path]:
     try:
         partial.mkdir()
         yield partial
-        for file in sorted(partial.iterdir()):
-            _publish(file, folder / file.name)
+        for file in sorted(file for file in partial.rglob("*") if file.is_file()):
+            final = folder / file.relative_to(partial)
+            final.parent.mkdir(parents=True, exist_ok=True)
+            _publish(file, final)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
@@ -63,7 +65,6 @@ def _partial_name(path: Path) -> Path:
 
 
 def _publish(partial: Path, path: Path) -> None:
-    if partial.is_file():
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
+    with partial.open("rb+") as file:
+        os.fsync(file.fileno())
     partial.replace(path)

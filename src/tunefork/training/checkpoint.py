@@ -11,52 +11,70 @@ from pathlib import Path
 import safetensors
 import safetensors.torch
 import torch
+from torch import Tensor
 
+from tunefork.models.dense import forget_copies
 from tunefork.runtime.atomic import atomic_file
 from tunefork.runtime.errors import TuneforkError
 from tunefork.training.run_folder import CHECKPOINT_FILE
 
 FORMAT_VERSION = 1
 
+Parameters = Mapping[str, torch.nn.Parameter]
+States = Mapping[str, Mapping[str, Tensor]]  # the optimizer's, by the parameter's name
+
 
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
-    parameters: Mapping[str, torch.nn.Parameter]
+    parameters: Parameters
     optimizer: torch.optim.Optimizer
 
     def save(self, step: int, *, with_optimizer: bool) -> None:
-        tensors = {f"weight/{name}": parameter.detach().contiguous() for name, parameter in self.parameters.items()}
-        if with_optimizer:
-            for name, parameter in self.parameters.items():
-                state = self.optimizer.state.get(parameter, {})
-                tensors |= {f"{kind}/{name}": value.contiguous() for kind, value in state.items()}
-        with atomic_file(self.folder / CHECKPOINT_FILE) as partial:
-            safetensors.torch.save_file(tensors, partial, {"format_version": str(FORMAT_VERSION), "step": str(step)})
+        states = {name: self.optimizer.state.get(parameter, {}) for name, parameter in self.parameters.items()}
+        write_weights(self.folder / CHECKPOINT_FILE, self.parameters, states if with_optimizer else {}, {"step": step})
 
-    @torch.no_grad()
     def restore(self) -> int:
         """Load the checkpoint and return its step, which is 0 if there is none."""
         path = self.folder / CHECKPOINT_FILE
         if not path.exists():
             return 0
-        stored: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
-        try:
-            with safetensors.safe_open(path, "pt") as file:
-                metadata = file.metadata() or {}
-                for key in file.keys():  # noqa: SIM118 - it is no dict
-                    kind, _, name = key.partition("/")
-                    stored[name][kind] = file.get_tensor(key).clone()  # not mapped: the file will be replaced
-        except safetensors.SafetensorError as error:
-            raise TuneforkError(f"{path} is damaged: {error}", "Delete it to start the run again.") from error
-        if metadata.get("format_version") != str(FORMAT_VERSION):
-            problem = f"{path} has format version {metadata.get('format_version')}, not {FORMAT_VERSION}"
-            raise TuneforkError(problem, "Upgrade tunefork to go on with this run.")
-        shapes = {name: parameter.shape for name, parameter in self.parameters.items()}
-        if {name: tensors["weight"].shape for name, tensors in stored.items()} != shapes:
-            raise TuneforkError(f"{path} was saved from another model", "Use that model, or another folder.")
-        for name, parameter in self.parameters.items():
-            parameter.copy_(stored[name].pop("weight"))
-        state = {number: stored[name] for number, name in enumerate(self.parameters) if stored[name]}
+        metadata, states = read_weights(path, self.parameters, load=True)
+        names = {id(parameter): name for name, parameter in self.parameters.items()}
+        in_order = [names[id(parameter)] for group in self.optimizer.param_groups for parameter in group["params"]]
+        state = {number: states[name] for number, name in enumerate(in_order) if states[name]}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
         return int(metadata["step"])
+
+
+def write_weights(path: Path, parameters: Parameters, states: States, metadata: Mapping[str, object]) -> None:
+    tensors = {f"weight/{name}": parameter.detach() for name, parameter in parameters.items()}
+    tensors |= {f"{kind}/{name}": value for name, state in states.items() for kind, value in state.items()}
+    texts = {name: str(value) for name, value in {"format_version": FORMAT_VERSION, **metadata}.items()}
+    with atomic_file(path) as partial:
+        safetensors.torch.save_file({name: value.cpu().contiguous() for name, value in tensors.items()}, partial, texts)
+
+
+@torch.no_grad()
+def read_weights(path: Path, parameters: Parameters, *, load: bool) -> tuple[dict[str, str], States]:
+    """The file's metadata and optimizer states. With `load`, its weights go into `parameters`."""
+    stored: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            for key in file.keys() if load else ():
+                kind, _, name = key.partition("/")
+                stored[name][kind] = file.get_tensor(key).clone()  # not mapped: the file will be replaced
+    except safetensors.SafetensorError as error:
+        raise TuneforkError(f"{path} is damaged: {error}", "Delete it to start the run again.") from error
+    if metadata.get("format_version") != str(FORMAT_VERSION):
+        problem = f"{path} has format version {metadata.get('format_version')}, not {FORMAT_VERSION}"
+        raise TuneforkError(problem, "Upgrade tunefork to go on with this run.")
+    if load:
+        shapes = {name: parameter.shape for name, parameter in parameters.items()}
+        if {name: tensors["weight"].shape for name, tensors in stored.items()} != shapes:
+            raise TuneforkError(f"{path} was saved from another model", "Use that model, or another folder.")
+        for name, parameter in parameters.items():
+            parameter.copy_(stored[name].pop("weight"))
+        forget_copies(parameters.values())
+    return metadata, stored

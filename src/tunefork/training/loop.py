@@ -5,9 +5,11 @@ import math
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +22,8 @@ from tunefork.runtime.progress import note, progress
 from tunefork.training.checkpoint import Checkpoint
 from tunefork.training.metrics import Metrics, MetricsLog
 from tunefork.training.objective import Objective, Visit
+from tunefork.training.run_folder import BEST_FILE
+from tunefork.training.validation import Best, BestKeeper, Validation
 
 MOST_GRADIENT_NORM = 1.0
 RISING_SHARE, FINAL_LR_SHARE = 0.05, 0.1
@@ -33,6 +37,7 @@ class Schedule:
     accumulate: int = 1
     save_every: int = 50
     seed: int = 0
+    dropout: bool = False  # whether the loop turns it on for the steps, and off again to measure
 
     def lr_at(self, step: int) -> float:
         """A short linear rise, then a linear fall to a tenth. Steps count from 1."""
@@ -50,6 +55,7 @@ class Schedule:
 @dataclass(frozen=True)
 class Trained:
     history: list[Metrics]
+    best: Best | None = None
 
     @property
     def seconds_per_step(self) -> float | None:
@@ -57,18 +63,51 @@ class Trained:
         seconds = [metrics["seconds"] for metrics in self.history[1:] or self.history]
         return statistics.median(seconds) if seconds else None
 
+    @property
+    def loss(self) -> float | None:
+        """The mean over the last tenth of the steps."""
+        losses = [metrics["loss"] for metrics in self.history if "loss" in metrics]
+        return statistics.fmean(losses[-math.ceil(len(losses) / 10) :]) if losses else None
 
-def train(objective: Objective, model: nn.Module, schedule: Schedule, folder: Path, title: str) -> Trained:
-    """Train the parameters of `model` that require gradients, going on from the checkpoint in `folder` if any."""
+    def summary(self) -> dict[str, Any]:
+        """As JSON values."""
+        best = self.best
+        return {
+            "steps": len(self.history),
+            "seconds_per_step": self.seconds_per_step,
+            "loss": self.loss,
+            "metric": best and best.metric,
+            "eval_before": best and best.before,
+            "eval_after": best and best.after,
+            "best_step": best and best.step,
+        }
+
+
+def train(
+    objective: Objective,
+    model: nn.Module,
+    schedule: Schedule,
+    folder: Path,
+    title: str,
+    validation: Validation | None = None,
+    lr_factors: Mapping[str, float] | None = None,
+) -> Trained:
+    """Train the parameters of `model` that require gradients, going on from the checkpoint in `folder` if any.
+
+    With a `validation`, the model ends with the weights that measured best. `lr_factors` scale the learning rate of
+    the parameters whose names start with their keys.
+    """
     parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     device = next(iter(parameters.values())).device
-    fused = device.type in ("cpu", "cuda") or None
-    optimizer = torch.optim.AdamW(parameters.values(), schedule.lr, weight_decay=0.0, fused=fused)
+    optimizer = _optimizer(parameters, lr_factors or {}, device)
     checkpoint = Checkpoint(folder, parameters, optimizer)
     done = checkpoint.restore()
     if 0 < done < schedule.steps:
         note(f"{title}: going on from step {done}")
     log = MetricsLog(folder, keep=done)
+    keeper = BestKeeper(validation, folder, parameters) if validation else None
+    if keeper:
+        keeper.start(done)
     with (
         progress(title, schedule.steps, done) as advance,
         interrupt_deferred() as interrupted,
@@ -77,10 +116,14 @@ def train(objective: Objective, model: nn.Module, schedule: Schedule, folder: Pa
     ):
         for step in range(done + 1, schedule.steps + 1):
             try:
-                metrics = _step(objective, optimizer, schedule, step)
+                with _dropout(model) if schedule.dropout else nullcontext():
+                    metrics = _step(objective, optimizer, schedule, step)
             except torch.cuda.OutOfMemoryError as error:
                 advice = "Go on with --resume and a higher --accumulate, which needs less memory for the same steps."
                 raise TuneforkError(f"{device} ran out of memory at step {step}", advice) from error
+            if keeper and (step % keeper.validation.every == 0 or step == schedule.steps):
+                metrics["eval"] = keeper.measure(step)
+                note(f"{title}: step {step}, {keeper.validation.name} {metrics['eval']:.4g}")
             log.append(metrics)
             advance(
                 status="  ".join(f"{name} {metrics[name]:.3g}" for name in ("loss", "reward", "kl") if name in metrics)
@@ -90,7 +133,31 @@ def train(objective: Objective, model: nn.Module, schedule: Schedule, folder: Pa
             if interrupted():
                 note(f"{title}: saved step {step} in {folder}; add --resume to go on")
                 break
-    return Trained(log.history)
+    best = keeper.restore() if keeper else None
+    if not schedule.steps:
+        (folder / BEST_FILE).unlink(missing_ok=True)
+    elif best and not best.step:
+        note(f"{title}: no step beat the starting {best.metric} of {best.before:.4g}, so the starting weights are kept")
+    return Trained(log.history, best)
+
+
+def _optimizer(
+    parameters: Mapping[str, nn.Parameter], lr_factors: Mapping[str, float], device: torch.device
+) -> torch.optim.Optimizer:
+    groups: dict[float, list[nn.Parameter]] = defaultdict(list)
+    for name, parameter in parameters.items():
+        groups[next((lr_factors[start] for start in lr_factors if name.startswith(start)), 1.0)].append(parameter)
+    listed = [{"params": group, "lr_factor": factor} for factor, group in groups.items()]
+    return torch.optim.AdamW(listed, weight_decay=0.0, fused=device.type in ("cpu", "cuda") or None)
+
+
+@contextmanager
+def _dropout(model: nn.Module) -> Iterator[None]:
+    model.train()
+    try:
+        yield
+    finally:
+        model.eval()
 
 
 def _step(objective: Objective, optimizer: torch.optim.Optimizer, schedule: Schedule, step: int) -> Metrics:
@@ -108,7 +175,9 @@ def _step(objective: Objective, optimizer: torch.optim.Optimizer, schedule: Sche
     # Up to here everything is a sum, so processes that shared the visits would only have to add theirs together.
     metrics = {name: float(sums[name]) / count for name, count in counts.items() if count}
     if counts["loss"]:
-        optimizer.param_groups[0]["lr"] = metrics["lr"] = schedule.lr_at(step)
+        metrics["lr"] = schedule.lr_at(step)
+        for group in optimizer.param_groups:
+            group["lr"] = metrics["lr"] * group["lr_factor"]
         metrics["gradient_norm"] = _update(optimizer, counts["loss"], metrics["loss"], step)
     optimizer.zero_grad()
     return {"step": step, **metrics, "seconds": time.perf_counter() - started}
@@ -117,7 +186,7 @@ def _step(objective: Objective, optimizer: torch.optim.Optimizer, schedule: Sche
 @torch.no_grad()
 def _update(optimizer: torch.optim.Optimizer, count: int, loss: float, step: int) -> float:
     """Step along the mean gradient, clipped, and return its norm before clipping."""
-    parameters = [parameter for parameter in optimizer.param_groups[0]["params"] if parameter.grad is not None]
+    parameters = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
     if not parameters:
         return 0.0
     gradients = [parameter.grad for parameter in parameters]

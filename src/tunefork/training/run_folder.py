@@ -14,6 +14,7 @@ from tunefork.training.metrics import METRICS_FILE
 
 FORMAT_VERSION = 1
 STATE_FILE, CONFIG_FILE, CHECKPOINT_FILE = "tunefork.json", "config.toml", "checkpoint.safetensors"
+BEST_FILE = "best.safetensors"
 _WRITTEN_BY_A_RUN = (CONFIG_FILE, METRICS_FILE, "config.json", "adapter_config.json", "tokenizer_config.json")
 
 
@@ -66,6 +67,7 @@ class RunFolder:
         """Call it once the model is saved: the checkpoints go."""
         self.update(result=result)
         for checkpoint in self._checkpoints():
+            checkpoint.with_name(BEST_FILE).unlink(missing_ok=True)
             checkpoint.unlink()
 
     def update(self, **values: Any) -> None:

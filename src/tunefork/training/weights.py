@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tunefork.models.dense import is_linear
-from tunefork.models.loading import Loaded, quietly
+from tunefork.models.loading import Loaded, language_model_kind, quietly
 from tunefork.runtime.atomic import atomic_files
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
@@ -38,7 +38,7 @@ def make_trainable(loaded: Loaded, *, lora: int | None, embeddings: bool, seed: 
 
     transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
     config = peft.LoraConfig(
-        r=lora, lora_alpha=2 * lora, target_modules="all-linear", fan_in_fan_out=transposed, task_type="CAUSAL_LM"
+        r=lora, lora_alpha=2 * lora, target_modules="all-linear", fan_in_fan_out=transposed, task_type=_task(model)
     )
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -50,6 +50,15 @@ def make_trainable(loaded: Loaded, *, lora: int | None, embeddings: bool, seed: 
             ) from error
     wrapped.active_peft_config.base_model_name_or_path = loaded.origin
     return dataclasses.replace(loaded, model=wrapped)
+
+
+def _task(model: Any) -> str | None:
+    """PEFT's name for what the model does. It has none for a masked language model."""
+    if any("SequenceClassification" in ancestor.__name__ for ancestor in type(model).__mro__):
+        return "SEQ_CLS"
+    if model.base_model is model:
+        return "FEATURE_EXTRACTION"
+    return "CAUSAL_LM" if language_model_kind(model.config) == "causal" else None
 
 
 def frozen_twin(model: Any, dtype: torch.dtype) -> Any:
