@@ -1,0 +1,46 @@
+"""Any model's token states behind one interface, on the fast path where there is one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+from torch import Tensor
+
+from tunefork.models.dense import NoFastPath
+from tunefork.models.encoder import Encoder
+from tunefork.models.packing import Packed, batches_by_length
+from tunefork.models.plain import run_padded, without_wrapper
+from tunefork.runtime.devices import Compute
+
+# Their attention mask keeps padding out. Into some other models it leaks, through convolutions or Fourier transforms.
+_IGNORE_PADDING = ("albert", "electra", "gpt2", "llama", "mistral", "modernbert", "mpnet", "qwen2", "qwen3")
+
+
+class Body:
+    """Runs `model` without its head, with or without gradients. Dropout follows the model's mode."""
+
+    def __init__(self, model: Any, compute: Compute) -> None:
+        self.module, self.compute = model, compute
+        self.inner = without_wrapper(model).base_model
+        self.encoder: Encoder | None = None
+        with suppress(NoFastPath):
+            self.encoder = Encoder(self.inner, compute.dtype)
+
+    def states(self, batch: Packed, at: Tensor | None = None) -> Tensor:
+        """Final fp32 states [tokens, width], or only those of the positions `at`."""
+        if self.encoder is not None:
+            return self.encoder.states(batch, at)
+        options = {"use_cache": False} if getattr(self.inner.config, "use_cache", False) else {}
+        padded = run_padded(self.inner, batch, self.compute, **options)[0]  # [rows, longest, width]
+        return padded.flatten(0, 1).index_select(0, batch.cells if at is None else batch.cells[at]).float()
+
+    def batches(self, lengths: Sequence[int], most_tokens: int | None = None) -> Iterator[list[int]]:
+        """Row numbers, longest rows first, in batches in which no row's states depend on its neighbours."""
+        for rows in batches_by_length(lengths, most_tokens or self.compute.batch_tokens):
+            if self.encoder is not None:
+                yield rows
+            elif self.inner.config.model_type in _IGNORE_PADDING:  # at most half of a batch is padding
+                yield from (list(alike) for _, alike in groupby(rows, lambda row: lengths[row].bit_length()))
+            else:
+                yield from (list(alike) for _, alike in groupby(rows, lengths.__getitem__))
