@@ -11,15 +11,23 @@ if TYPE_CHECKING:
     from tunefork.api.compare import compare as compare
     from tunefork.api.convert import convert as convert
     from tunefork.api.demo import demo as demo
+    from tunefork.api.embed import embed as embed
     from tunefork.api.evaluate_pairs import evaluate_pairs as evaluate_pairs
+    from tunefork.api.evaluate_retrieval import evaluate_retrieval as evaluate_retrieval
+    from tunefork.api.evaluate_similarity import evaluate_similarity as evaluate_similarity
     from tunefork.api.fill import fill as fill
     from tunefork.api.generate import generate as generate
     from tunefork.api.peek import peek as peek
     from tunefork.api.score import score as score
+    from tunefork.api.tune_causal import tune_causal as tune_causal
+    from tunefork.api.tune_contrastive import tune_contrastive as tune_contrastive
+    from tunefork.api.tune_mlm import tune_mlm as tune_mlm
     from tunefork.api.tune_reward import tune_reward as tune_reward
     from tunefork.data.reading import read_batches as read_batches
     from tunefork.data.tfrecord.dataset import RecordDataset as RecordDataset
     from tunefork.data.writing import write_rows as write_rows
+    from tunefork.embedding.loss import nce_loss as nce_loss
+    from tunefork.models.recurrent import BiRNN as BiRNN
     from tunefork.runtime.devices import device as device
     from tunefork.runtime.errors import TuneforkError as TuneforkError
     from tunefork.training.policy_gradient import policy_gradient_loss as policy_gradient_loss
@@ -27,6 +35,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "BiRNN": "models.recurrent",
     "RecordDataset": "data.tfrecord.dataset",
     "TuneforkError": "runtime.errors",
     "augment": "api.augment",
@@ -34,13 +43,20 @@ _HOMES = {
     "convert": "api.convert",
     "demo": "api.demo",
     "device": "runtime.devices",
+    "embed": "api.embed",
     "evaluate_pairs": "api.evaluate_pairs",
+    "evaluate_retrieval": "api.evaluate_retrieval",
+    "evaluate_similarity": "api.evaluate_similarity",
     "fill": "api.fill",
     "generate": "api.generate",
+    "nce_loss": "embedding.loss",
     "peek": "api.peek",
     "policy_gradient_loss": "training.policy_gradient",
     "read_batches": "data.reading",
     "score": "api.score",
+    "tune_causal": "api.tune_causal",
+    "tune_contrastive": "api.tune_contrastive",
+    "tune_mlm": "api.tune_mlm",
     "tune_reward": "api.tune_reward",
     "write_rows": "data.writing",
 }

@@ -17,6 +17,12 @@ class LoadedTokenizer(Protocol):
     def get_vocab(self) -> Mapping[str, int]: ...
 
 
+class ModelConfig(Protocol):
+    """A `transformers` configuration."""
+
+    def to_json_string(self) -> str: ...
+
+
 Location: TypeAlias = str | PathLike[str]
 Data: TypeAlias = Location | Iterable[Any]
 """A file, a glob, a folder of shards or `-`; or strings, dicts, a pandas frame, a `datasets.Dataset` or Arrow."""
@@ -30,6 +36,7 @@ Precision: TypeAlias = Literal["auto", "fp32", "bf16"]
 
 AS_TYPED: dict[str, Any] = {
     **dict.fromkeys(["Location", "Data", "Model", "Tokenizer", "Classifier", "Reward", "LabelMap"], str),
+    "ModelConfig": str,
     "Words": list[str],
     "Precision": Precision,
 }

@@ -38,8 +38,10 @@ def _stored(name: str, value: Any) -> Any:
         return value
     if name in (*_SOURCES, *_FILES):
         source = describe(value[0] if isinstance(value, tuple) else value)
-        is_local = name in _FILES or names_a_function(source) or Path(source).is_dir()
+        is_local = name in _FILES or names_a_function(source) or Path(source).exists()
         return str(Path(source).expanduser().resolve()) if is_local else source
+    if isinstance(value, list | tuple):
+        return [str(item) for item in value]
     if isinstance(value, Mapping):
         return {str(key): str(item) for key, item in value.items()}
     return value if isinstance(value, int | float | str) else str(value)  # a torch.device

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tunefork.language_modeling.cross_entropy import Predictions, cross_entropy
 from tunefork.models.causal import CausalModel
-from tunefork.models.head import pick_logprobs, summed_loss
-from tunefork.models.packing import Ids, pack_continuations
+from tunefork.models.packing import Ids, batches_by_length, pack_continuations
 from tunefork.training.objective import Loss, Visit
 
 
@@ -20,11 +20,12 @@ class CausalObjective:
         return len(self.rows)
 
     def loss(self, visits: Sequence[Visit], step: int) -> Loss:
-        rows = sorted((self.rows[visit.row] for visit in visits), key=len)
+        rows = [self.rows[visit.row] for visit in visits]
+        groups = batches_by_length([len(row) - 1 for row in rows], self.model.batch_tokens())
+        return cross_entropy(self.model, (self._predictions([rows[number] for number in group]) for group in groups))
+
+    def _predictions(self, rows: Sequence[Ids]) -> Predictions:
         batch, at = pack_continuations(
             [row[:1] for row in rows], [[row[1:]] for row in rows], self.model.compute.device
         )
-        targets = batch.index([token for row in rows for token in row[1:]])
-        states = self.model.states(batch, at)
-        total = summed_loss(self.model.head, states, lambda logits, part: -pick_logprobs(logits, targets[part]).sum())
-        return Loss(total, len(targets))
+        return Predictions(batch, at, batch.index([token for row in rows for token in row[1:]]))

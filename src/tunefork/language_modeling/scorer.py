@@ -94,20 +94,24 @@ class Scorer:
             advance(len(passages) - done)
         return [self._scored(passage, pairs) for passage, pairs in zip(passages, found, strict=True)]
 
-    def passes(self, row: int, passage: Passage) -> Iterator[Pass]:
+    def fits(self, passage: Passage) -> bool:
+        """Whether a masked model takes the passage whole, with the start and end tokens that it came with."""
         whole = len(passage.ids) + len(passage.frame) <= self.loaded.limits.length
-        if not self.causal and whole and len(passage.ids) <= (self.settings.window or len(passage.ids)):
+        return whole and len(passage.ids) <= (self.settings.window or len(passage.ids))
+
+    def passes(self, row: int, passage: Passage) -> Iterator[Pass]:
+        if not self.causal and self.fits(passage):
             windows = [Window(range(len(passage.ids)), range(len(passage.ids)), fresh=True)]
         else:
             windows = self.windows.over(len(passage.ids))
         self.divided += len(windows) > 1
         if self.causal:
-            yield from (self._causal_pass(row, passage, window) for window in windows)
+            yield from (self.causal_pass(row, passage, window) for window in windows)
             return
         starts = [window.scored.start for window in windows]
         for targets, changes in self._corruptions(passage):
             for number, positions in groupby(targets, lambda position: bisect_right(starts, position) - 1):
-                yield self._masked_pass(row, passage, windows[number].seen, list(positions), changes)
+                yield self.masked_pass(row, passage, windows[number].seen, list(positions), changes)
 
     def _scored(self, passage: Passage, pairs: list[tuple[int, float]]) -> Scored:
         pairs = sorted(pair for pair in pairs if passage.ids[pair[0]] not in self.passages.unscored)
@@ -120,7 +124,7 @@ class Scorer:
             )
         return scored
 
-    def _causal_pass(self, row: int, passage: Passage, window: Window) -> Pass:
+    def causal_pass(self, row: int, passage: Passage, window: Window) -> Pass:
         # A model whose tokenizer opens every text with the start token has never seen an input without it.
         opens = window.fresh or self.passages.adds_start
         first = passage.frame.opening[0] if opens else passage.ids[window.seen.start - 1]
@@ -128,7 +132,7 @@ class Scorer:
         targets = tuple(passage.ids[window.scored.start : window.scored.stop])
         return Pass(row, list(window.scored), Query(context, ()), targets)
 
-    def _masked_pass(self, row: int, passage: Passage, seen: range, at: list[int], changes: dict[int, int]) -> Pass:
+    def masked_pass(self, row: int, passage: Passage, seen: range, at: list[int], changes: dict[int, int]) -> Pass:
         whole, types = len(seen) == len(passage.ids), passage.types
         frame = passage.frame if whole else self.passages.frame
         ids = (*frame.opening, *map(changes.get, seen, passage.ids[seen.start : seen.stop]), *frame.closing)
@@ -153,11 +157,11 @@ class Scorer:
                 return masking.spread_evenly(positions, self.mask, settings.passes)
         random = np.random.default_rng([settings.seed, passage.key])
         return (
-            settings.masking.corrupt(positions, self.mask, self._replacements, random) for _ in range(settings.repeats)
+            settings.masking.corrupt(positions, self.mask, self.replacements, random) for _ in range(settings.repeats)
         )
 
     @cached_property
-    def _replacements(self) -> np.ndarray:
+    def replacements(self) -> np.ndarray:
         known = min(self.settings.vocabulary or self.loaded.limits.vocabulary, len(self.loaded.tokenizer))
         return np.setdiff1d(np.arange(known), list(self.passages.unscored))
 

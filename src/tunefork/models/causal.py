@@ -49,7 +49,7 @@ class CausalModel:
             return PaddedDecoding(self.inner, self.compute, prompts, copies, first_position(self.inner))
         return UncachedDecoding(self.states, self.compute, prompts, copies)
 
-    def _batch_tokens(self) -> int:
+    def batch_tokens(self) -> int:
         """The plain path makes the logits of a whole batch at once."""
         most = self.compute.batch_tokens
         return most if self.decoder is not None else min(most, DEVICE_CHUNK_LOGITS // self.head.vocabulary)
@@ -59,7 +59,7 @@ class CausalModel:
         """For each row, on the CPU, the log-probability of each of its targets after its context. None is empty."""
         found: dict[int, Tensor] = {}
         lengths = [len(context) + len(row) - 1 for context, row in zip(contexts, targets, strict=True)]
-        for rows in batches_by_length(lengths, self._batch_tokens()):
+        for rows in batches_by_length(lengths, self.batch_tokens()):
             batch, at = pack_continuations(
                 [contexts[r] for r in rows], [[targets[r]] for r in rows], self.compute.device
             )

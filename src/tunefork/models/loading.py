@@ -4,7 +4,7 @@ import copy
 import functools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +16,11 @@ from transformers.models.auto import modeling_auto
 
 from tunefork.models.dense import forget_copies
 from tunefork.models.limits import Limits
+from tunefork.models.pickled_weights import from_pretrained, safe_adapter
 from tunefork.models.plain import without_wrapper
 from tunefork.models.sentencepiece_bpe import load_bpe
 from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.placement import move
 from tunefork.runtime.progress import warn
 from tunefork.runtime.user_code import describe
 
@@ -47,8 +49,19 @@ class Loaded:
     origin: str | None  # the name that loads exactly these weights again, if there is one
 
 
-def load(source: Any, kind: Kind, device: torch.device, tokenizer: Any = None, *, to_train: bool = False) -> Loaded:
-    """Load `source` as `kind`. A model in memory is copied if it must be trained, moved or converted."""
+def load(
+    source: Any,
+    kind: Kind,
+    device: torch.device,
+    tokenizer: Any = None,
+    *,
+    to_train: bool = False,
+    prepare: Callable[[Any, Any], Any] | None = None,
+) -> Loaded:
+    """Load `source` as `kind`. A model in memory is copied if it must be trained, moved or converted.
+
+    `prepare(model, tokenizer)` may fit the two to each other before they are checked, and returns the tokenizer.
+    """
     name, origin = describe(source), None
     if isinstance(source, torch.nn.Module):
         model = _from_memory(source, kind, device, to_train)
@@ -59,10 +72,12 @@ def load(source: Any, kind: Kind, device: torch.device, tokenizer: Any = None, *
             origin = str(Path(name).resolve()) if Path(name).is_dir() else name
         elif tokenizer is None and not (Path(name) / "tokenizer_config.json").exists():
             tokenizer = base
-        model.to(device)
+        move(model, device)
     if tokenizer is None and not isinstance(source, str | os.PathLike) and not getattr(source, "name_or_path", ""):
         raise TuneforkError("the model was made in memory, so its tokenizer cannot be found", "Pass the tokenizer too.")
     tokenizer = load_tokenizer(name if tokenizer is None else tokenizer, without_wrapper(model).config)
+    if prepare is not None:
+        tokenizer = prepare(model, tokenizer)
     limits = Limits.of(model, tokenizer)
     _check_pair(name, limits)
     if kind == "masked":
@@ -150,9 +165,7 @@ def _from_checkpoint(name: str, kind: Kind, *, head_follows: bool = False) -> An
     _check_kind(name, config, kind)
     auto_class, wording, example = _KINDS[kind]
     with _loading("model", name):
-        model, report = getattr(transformers, auto_class).from_pretrained(
-            name, config=config, dtype=torch.float32, output_loading_info=True, trust_remote_code=False
-        )
+        model, report = from_pretrained(getattr(transformers, auto_class), name, config)
     missing = [key for key in report["missing_keys"] if kind != "encoder" or "pooler" not in key]  # never used
     if missing and not head_follows:
         saved_as = f"It was saved as {config.architectures[0]}. " if config.architectures else ""
@@ -170,8 +183,8 @@ def _from_adapter(name: str, base: str, kind: Kind) -> Any:
     # Adapters are named after the layers of the model that they were trained in, which may have had a head.
     trained_as = _trained_as(name, base) if kind == "encoder" else kind
     model = _from_checkpoint(base, trained_as, head_follows=trained_as == "classifier")
-    with _loading("adapter", name):
-        merged = peft.PeftModel.from_pretrained(model, name).merge_and_unload()
+    with _loading("adapter", name), safe_adapter(name) as folder:
+        merged = peft.PeftModel.from_pretrained(model, folder).merge_and_unload()
     return merged.base_model if kind == "encoder" else merged
 
 
@@ -195,7 +208,7 @@ def _from_memory(model: Any, kind: Kind, device: torch.device, to_train: bool) -
     forget_copies(model.parameters())  # its owner may have changed it since the last command
     weight = next(model.parameters())
     if to_train or weight.dtype != torch.float32 or weight.device != torch.empty(0, device=device).device:
-        model = copy.deepcopy(model).to(device, torch.float32)
+        model = move(copy.deepcopy(model).float(), device)
     return model.merge_and_unload() if to_train and model is not without_wrapper(model) else model
 
 

@@ -1,0 +1,3 @@
+from tunefork.cli.show.tuned import show
+
+__all__ = ["show"]

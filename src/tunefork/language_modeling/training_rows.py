@@ -1,0 +1,130 @@
+"""From a table to the rows that a language model trains on: each fits the window, and no token is left out."""
+
+import dataclasses
+import random
+from collections import Counter
+from collections.abc import Iterator
+from itertools import count
+
+from tunefork.data.chunks import Row
+from tunefork.data.token_ids import parse_ids
+from tunefork.language_modeling.corpus import Corpus
+from tunefork.language_modeling.passages import Passage
+from tunefork.language_modeling.scorer import Scorer
+from tunefork.language_modeling.token_rows import TokenRows
+from tunefork.language_modeling.windows import Window, Windows
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note, progress, warn
+
+MOST_UNKNOWN = 0.05
+SHORTEST_BLOCK = 16
+_MASKED_COLUMNS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
+
+
+class RowReader:
+    """Frames and divides rows as `scorer` does, so that a model is trained on inputs like those it is measured on."""
+
+    def __init__(self, corpus: Corpus, scorer: Scorer) -> None:
+        self.corpus, self.scorer, self.tokenizer = corpus, scorer, scorer.loaded.tokenizer
+        size = scorer.windows.size
+        self.windows = Windows(size, size, causal=True, cut_at=size)  # equal parts that do not overlap
+        self.skipped = 0
+
+    def read(self, limit: int | None = None) -> TokenRows:
+        """All rows, or a seeded sample of `limit`."""
+        rows, name = TokenRows(), self.corpus.table.name
+        doubts: Counter[str] = Counter()
+        read = divided = tokens = unknown = 0
+        unknown_id, end = self._unknown_token(), None
+        with progress("Reading") as advance:
+            for passages in self._passages(limit):
+                end = self._end(passages) if end is None else end
+                for passage in passages:
+                    if self.corpus.holds_ids and (doubt := self.scorer.passages.doubt(passage)):
+                        doubts[doubt] += 1
+                    parts = self._add(passage, end, rows) if passage.scorable else 0
+                    self.skipped, divided = self.skipped + (not parts), divided + (parts > 1)
+                    tokens, unknown = tokens + len(passage.scorable), unknown + passage.ids.count(unknown_id)
+                read += len(passages)
+                advance(len(passages))
+        if not rows:
+            raise TuneforkError(
+                f"{name} has no usable rows",
+                "Every row is empty, or holds only special and protected tokens.",
+                "Check the file, and the column named by --text or --ids.",
+            )
+        for doubt, doubted in doubts.items():
+            warn(f"{name}: {doubted:,} of {read:,} rows {doubt}")
+        if self.skipped:
+            note(f"{name}: skipped {self.skipped:,} of {read:,} rows, which have no token to predict")
+        if divided:
+            note(f"{name}: cut {divided:,} of {read:,} rows into equal parts of at most {self.windows.size:,} tokens")
+        if unknown > MOST_UNKNOWN * tokens:
+            warn(f"{name}: {unknown / tokens:.0%} of the tokens are unknown. The tokenizer does not suit this text.")
+        self.skipped += self.corpus.table.skipped
+        return rows
+
+    def _passages(self, limit: int | None) -> Iterator[list[Passage]]:
+        corpus, maker, chosen = self.corpus, self.scorer.passages, None
+        if limit is not None and limit < (total := sum(len(rows) for _, rows in corpus.chunks())):
+            chosen = set(random.Random(self.scorer.settings.seed).sample(range(1, total + 1), limit))
+        for first, rows in corpus.chunks():
+            if corpus.holds_ids:
+                rows = [self._unmasked(row, number) for number, row in enumerate(rows, first)]
+            if chosen is None:
+                yield corpus.passages(maker, first, rows)
+            elif sample := [(number, row) for number, row in zip(count(first), rows) if number in chosen]:
+                yield [corpus.passages(maker, number, [row])[0] for number, row in sample]
+
+    def _unmasked(self, row: Row, number: int) -> Row:
+        """BERT's pretraining records are stored masked, with the hidden ids beside them. Put those back."""
+        if not all(column in row for column in _MASKED_COLUMNS[:2]):
+            return row
+        ids, positions, hidden, weights = (parse_ids(row.get(name)) for name in (self.corpus.column, *_MASKED_COLUMNS))
+        if ids is None:
+            return row
+        positions, hidden = positions or [], hidden or []
+        weights = weights or positions  # the lists are padded with position 0, which holds the start token
+        if not len(positions) == len(hidden) == len(weights) or not all(0 <= at < len(ids) for at in positions):
+            raise TuneforkError(
+                f"masked_lm_positions does not fit the row ({self.corpus.table.name}, row {number})",
+                f"It needs a position from 0 to {len(ids) - 1} for each of masked_lm_ids and masked_lm_weights.",
+            )
+        for position, token, weight in zip(positions, hidden, weights, strict=True):
+            if weight:
+                ids[position] = token
+        return row | {self.corpus.column: ids}
+
+    def _end(self, passages: list[Passage]) -> list[int]:
+        """The token that teaches a causal model to stop, unless the rows are blocks cut from running text."""
+        end = self.tokenizer.sep_token_id if self.tokenizer.eos_token_id is None else self.tokenizer.eos_token_id
+        if not self.scorer.causal or end is None:
+            return []
+        lengths = {len(passage.ids) for passage in passages}
+        if self.corpus.holds_ids and len(passages) > len(lengths) == 1 and min(lengths) >= SHORTEST_BLOCK:
+            note(f"{self.corpus.table.name}: the rows are blocks of one length, so no end token is added to them")
+            return []
+        return [end]
+
+    def _add(self, passage: Passage, end: list[int], rows: TokenRows) -> int:
+        """Append the passage's parts, and count them."""
+        scorer, length = self.scorer, len(passage.ids)
+        if not scorer.causal:
+            windows = (
+                [Window(range(length), range(length), True)] if scorer.fits(passage) else self.windows.over(length)
+            )
+            for window in windows:
+                query = scorer.masked_pass(0, passage, window.seen, [], {}).query
+                rows.append(query.ids, query.types)
+            return len(windows)
+        if end and passage.ids[-1:] != end:
+            passage = dataclasses.replace(passage, ids=passage.ids + end)
+        windows = self.windows.over(len(passage.ids))
+        for window in windows:
+            one = scorer.causal_pass(0, passage, window._replace(fresh=window is windows[0]))
+            rows.append(one.query.ids + one.targets)
+        return len(windows)
+
+    def _unknown_token(self) -> int:
+        unknown = self.tokenizer.unk_token_id
+        return -1 if unknown is None or unknown in self.scorer.passages.unscored else unknown

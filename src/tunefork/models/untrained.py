@@ -1,0 +1,71 @@
+"""A language model with random weights, from a configuration and a tokenizer."""
+
+import copy
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from tunefork.models.loading import Kind, load_config, quietly
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.user_code import describe
+
+_WEIGHT_MARKS = {".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx", ".gguf", ".index"}
+
+
+def is_bare_config(source: Any) -> bool:
+    """A config object, a JSON file, or a folder with a config.json and no trace of weights in any format."""
+    if not isinstance(source, str | os.PathLike):
+        return isinstance(source, transformers.PretrainedConfig)
+    path = Path(source)
+    if path.is_file():
+        return path.suffix.lower() == ".json"
+    return (path / "config.json").is_file() and not any(_WEIGHT_MARKS & {*file.suffixes} for file in path.iterdir())
+
+
+def read_config(source: Any) -> Any:
+    """The configuration of a bare config or of any model, as a copy."""
+    if isinstance(source, transformers.PretrainedConfig):
+        return copy.deepcopy(source)
+    if not (is_bare_config(source) and Path(source).is_file()):
+        return copy.deepcopy(load_config(source))
+    try:
+        values = json.loads(Path(source).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise TuneforkError(f"cannot read the model config {source}: {error}", "It must be JSON.") from error
+    family = values.pop("model_type", None) if isinstance(values, dict) else None
+    if not isinstance(family, str) or family not in transformers.CONFIG_MAPPING:
+        found = "no model_type" if family is None else f"the unknown model_type {family!r}"
+        raise TuneforkError(f"{source} has {found}", 'A config looks like {"model_type": "gpt2", "n_layer": 4}.')
+    try:
+        with quietly():
+            return transformers.AutoConfig.for_model(family, **values)
+    except Exception as error:
+        raise _unusable(source, error) from error
+
+
+def build(config: Any, kind: Kind, tokenizer: Any, seed: int, source: Any) -> Any:
+    """The vocabulary and the special ids are the tokenizer's, whatever the config says."""
+    start, end = tokenizer.bos_token_id, tokenizer.eos_token_id
+    text = config.get_text_config()
+    text.vocab_size, text.pad_token_id = len(tokenizer), tokenizer.pad_token_id
+    text.bos_token_id = tokenizer.cls_token_id if start is None else start
+    text.eos_token_id = tokenizer.sep_token_id if end is None else end
+    for name in ("cls_token_id", "sep_token_id"):
+        if hasattr(text, name):
+            setattr(text, name, getattr(tokenizer, name))
+    auto_class = transformers.AutoModelForCausalLM if kind == "causal" else transformers.AutoModelForMaskedLM
+    try:
+        with quietly(), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return auto_class.from_config(config, dtype=torch.float32, trust_remote_code=False)
+    except Exception as error:
+        raise _unusable(source, error) from error
+
+
+def _unusable(source: Any, error: Exception) -> TuneforkError:
+    cause = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    return TuneforkError(f"cannot build a model from the config of {describe(source)}", cause, "Correct the config.")
