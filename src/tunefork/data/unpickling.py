@@ -19,8 +19,9 @@ import numpy as np
 
 _TORCH_MAGIC = 0x1950A86A20F9469CFC6C
 _MOST_REPEATED = 1 << 28
+_BF16 = "u2"  # the upper half of a float32, which NumPy has no type for; true uint16 is spelled "<u2"
 _STORAGES = {"Long": "<i8", "Int": "<i4", "Short": "<i2", "Char": "i1", "Byte": "u1", "Bool": "?"}
-_STORAGES |= {"Half": "<f2", "Float": "<f4", "Double": "<f8"}
+_STORAGES |= {"Half": "<f2", "Float": "<f4", "Double": "<f8", "BFloat16": _BF16}
 
 
 class ForbiddenName(pickle.UnpicklingError):
@@ -104,7 +105,8 @@ class _Tensor(_StandIn):
         if too_many or last >= len(values) or min([offset, *shape, *strides]) < 0:
             raise pickle.UnpicklingError("a tensor claims more values than the file holds")
         steps = [step * values.itemsize for step in strides]
-        return np.ndarray(shape, values.dtype, values, offset * values.itemsize, steps)
+        tensor = np.ndarray(shape, values.dtype, values, offset * values.itemsize, steps)
+        return np.asarray(tensor.astype(np.uint32) << np.uint32(16)).view(np.float32) if named_type == _BF16 else tensor
 
 
 class _Tokenized(_StandIn):
@@ -164,6 +166,7 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "numpy.core.multiarray._reconstruct": _Array,
     "numpy.core.multiarray.scalar": lambda dtype, content: _from_buffer(content, dtype, (), "C").item(),
     "numpy.core.numeric._frombuffer": _BufferedArray,
+    "torch._utils._rebuild_parameter": lambda tensor, requires_grad, hooks: tensor,
     "torch._utils._rebuild_tensor_v2": _Tensor,
     "torch._utils._rebuild_tensor_v3": _Tensor,
     "torch.storage._load_from_bytes": lambda content: load_pickles(io.BytesIO(content))[0],

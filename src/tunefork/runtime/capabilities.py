@@ -1,6 +1,10 @@
-"""What a device cannot do. Jobs ask `supports`, and hold no conditions on a device's type of their own."""
+"""What a device cannot do. Jobs ask `supports`, and hold no conditions on a device's type of their own.
 
-from typing import Literal
+Three more of DirectML's gaps need no entry, since tunefork avoids them on every device: `inference_mode`, float times
+bool, and the gradient of `cross_entropy(reduction="none")`. `directml_kernels.py` supplies the operators that it lacks.
+"""
+
+from typing import Literal, get_args
 
 import torch
 
@@ -9,15 +13,17 @@ DIRECTML = "privateuseone"  # the device type under which torch-directml plugs i
 Feature = Literal[
     "bf16",  # the type itself, and autocast to it
     "float64",
-    "generator",  # a torch.Generator that lives on the device
+    "generator",  # random state of its own, and a torch.Generator that lives on the device
+    "fused_attention",  # without it, every head's whole matrix of scores is held in memory
     "fused_recurrent",  # the kernels behind nn.LSTM, nn.GRU and their cells
-    "fused_optimizer",  # AdamW(fused=True), and the operators that take lists of tensors
+    "fused_optimizer",  # AdamW(fused=True)
+    "raw_memory",  # a tensor's storage and address, and a view of its bytes as another type
 ]
 
 GAPS: dict[str, frozenset[Feature]] = {
-    "mps": frozenset({"float64"}),
-    "xpu": frozenset({"float64"}),  # most Arc cards and integrated GPUs lack it
-    DIRECTML: frozenset({"bf16", "float64", "generator", "fused_recurrent", "fused_optimizer"}),
+    "mps": frozenset({"float64", "fused_attention", "fused_optimizer"}),  # the last two depend on the version
+    "xpu": frozenset({"float64", "fused_optimizer"}),  # most Arc cards and integrated GPUs lack float64
+    DIRECTML: frozenset(get_args(Feature)),
 }
 
 

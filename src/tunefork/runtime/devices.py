@@ -1,16 +1,22 @@
 """Where a model runs, and in which precision."""
 
+import functools
 import re
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from tunefork.runtime import backends
+from tunefork.runtime.backends import ACCELERATORS, label
+from tunefork.runtime.capabilities import DIRECTML, supports
 from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.progress import warn
+from tunefork.runtime.progress import note, warn
+from tunefork.runtime.self_check import known_problem
 
-ACCELERATORS = ("cuda", "xpu", "mps")  # best first; ROCm builds of PyTorch answer as cuda
+INSTALL_DIRECTML = 'Install it with pip install ".[directml]" on Python 3.11 or 3.12, and update the graphics driver.'
 
 
 @dataclass(frozen=True)
@@ -27,59 +33,77 @@ class Compute:
     @property
     def batch_tokens(self) -> int:
         """Tokens a forward pass: enough for efficient matrix products, and on a CPU few enough to stay in cache."""
-        return 1024 if self.on_cpu else 16384
+        if self.on_cpu:
+            return 1024
+        return 16384 if supports(self.device, "fused_attention") else 4096
 
     def autocast(self) -> AbstractContextManager[Any]:
         """For plain `transformers` forward passes. The fast paths cast for themselves."""
         return nullcontext() if self.dtype == torch.float32 else torch.autocast(self.device.type, self.dtype)
 
     def __str__(self) -> str:
-        return f"{self.device} in {'fp32' if self.dtype == torch.float32 else 'bf16'}"
+        return f"{label(self.device)} in {'fp32' if self.dtype == torch.float32 else 'bf16'}"
 
 
 def device(name: str = "auto") -> torch.device:
     """The device that the commands would use for `--device name`."""
     if name == "auto":
-        return next((torch.device(kind) for kind in ACCELERATORS if _count(kind) and _works(kind)), torch.device("cpu"))
-    if name == "cpu":
+        return best_device()
+    if re.fullmatch(r"cpu(:0)?", name):
         return torch.device("cpu")
-    match = re.fullmatch(rf"({'|'.join(ACCELERATORS)})(?::(\d+))?", name)
+    match = re.fullmatch(rf"({'|'.join(ACCELERATORS)})(?::([0-9]{{1,4}}))?", name.replace(DIRECTML, "directml"))
     if not match:
-        raise TuneforkError(f"unknown device {name!r}", "Use auto, cpu, cuda[:N], mps or xpu[:N].")
-    found = _count(match[1])
-    if int(match[2] or 0) >= found:
-        raise TuneforkError(
-            f"device {name!r} is not available",
-            f"PyTorch {torch.__version__} sees {found or 'no'} {match[1]} device{'' if found == 1 else 's'} here.",
-            "Install a PyTorch build and a driver for it, or use --device auto.",
-        )
-    return torch.device(name)
+        raise TuneforkError(f"unknown device {name!r}", "Use auto, cpu, cuda[:N], mps, xpu[:N] or directml[:N].")
+    kind, offer = match[1], backends.offer(match[1])
+    if offer.default is None:
+        fix = INSTALL_DIRECTML if kind == "directml" else "Install a PyTorch build and a driver for it."
+        raise TuneforkError(f"device {name!r} is not available: {offer.why_none}", f"{fix} Or use --device auto.")
+    if match[2] is None:
+        return offer.default
+    if int(match[2]) >= (count := len(offer.devices)):
+        found = f"There is 1 {kind} device" if count == 1 else f"There are {count} {kind} devices"
+        raise TuneforkError(f"device {name!r} is not available", f"{found}, from 0. `tunefork devices` lists them.")
+    return offer.devices[int(match[2])]
+
+
+@functools.cache
+def best_device() -> torch.device:
+    """The first accelerator that gives the right numbers, or else the CPU. It is chosen once in a process."""
+    reasons = []
+    for kind in ACCELERATORS:
+        offer = backends.offer(kind)
+        for candidate in _default_first(offer):
+            if not (problem := known_problem(candidate)):
+                return candidate
+            warn(f"passing over {label(candidate)}: {problem}. `tunefork devices` checks it again.")
+            reasons.append(f"{label(candidate)} failed its check")
+        if offer.broken:
+            reasons.append(offer.why_none)
+    nothing = f"PyTorch {torch.__version__} sees no GPU, and torch-directml is not installed"
+    note(f"using the CPU: {'; '.join(reasons) or nothing}")
+    return torch.device("cpu")
 
 
 def choose_compute(name: str, precision: str, *models: object) -> Compute:
     """Resolve `--device` and `--precision`. Under `auto`, a model that is already loaded decides the device."""
     loaded = [model for model in models if isinstance(model, torch.nn.Module)]
     chosen = next(loaded[0].parameters()).device if loaded and name == "auto" else device(str(name))
+    if chosen.type == DIRECTML:
+        chosen = device(str(chosen))  # a caller who imported the plug-in needs our kernels too
+    if not supports(chosen, "bf16"):
+        if precision == "bf16":
+            warn(f"{label(chosen)} has no bf16, so it runs in fp32")
+        return Compute(chosen)
     native = precision != "fp32" and _has_bf16(chosen)
     if precision == "bf16" and not native:
         warn(f"{chosen} has no bf16 instructions, so --precision bf16 is likely to be slower than fp32")
     return Compute(chosen, torch.bfloat16 if native or precision == "bf16" else torch.float32)
 
 
-def _count(kind: str) -> int:
-    backend = getattr(torch, kind)
-    available = torch.backends.mps.is_available() if kind == "mps" else backend.is_available()
-    return backend.device_count() if available else 0
-
-
-def _works(kind: str) -> bool:
-    try:
-        ones = torch.ones(2, 2, device=kind)
-        (ones @ ones).sum().item()
-    except RuntimeError as error:
-        warn(f"passing over {kind}, which fails on a small matrix product: {str(error).splitlines()[0]}")
-        return False
-    return True
+def _default_first(offer: backends.Offer) -> Iterator[torch.device]:
+    if offer.default is not None:
+        yield offer.default
+        yield from (other for other in offer.devices if other.index != (offer.default.index or 0))
 
 
 def _has_bf16(chosen: torch.device) -> bool:

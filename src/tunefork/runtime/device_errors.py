@@ -1,0 +1,38 @@
+"""A device's failures in words. This does not import PyTorch, since every command passes through it."""
+
+import locale
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tunefork.runtime.errors import TuneforkError
+
+_OUT_OF_MEMORY = ("out of memory", "not enough GPU video memory")  # a CPU says that it cannot allocate
+_FROM_DIRECTML = ("The parameter is incorrect", "The GPU ", "DirectML", "'PrivateUse1'", "Unknown error -")
+
+
+def reason(error: BaseException) -> str:
+    """One line. DirectML passes on Windows' message in the local code page, which Python then fails to decode."""
+    text = str(error)
+    if isinstance(error, UnicodeDecodeError):
+        text = error.object.decode(locale.getencoding(), errors="replace")
+    return text.strip().partition("\n")[0][:200] or type(error).__name__
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY)
+
+
+@contextmanager
+def device_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, UnicodeDecodeError) as error:
+        if is_out_of_memory(error):
+            advice = "Close other programs that use it, take a smaller model or shorter texts, or use --device cpu."
+            raise TuneforkError("the GPU ran out of memory", reason(error), advice) from error
+        is_directml = isinstance(error, UnicodeDecodeError) or any(sign in str(error) for sign in _FROM_DIRECTML)
+        if is_directml and sys.modules.get("torch_directml"):
+            advice = "Run `tunefork devices` to check it, update its driver, or use --device cpu."
+            raise TuneforkError(f"an operator failed on DirectML: {reason(error)}", advice) from error
+        raise
