@@ -5,8 +5,8 @@ from tests import tiny
 from tunefork import TuneforkError
 from tunefork.data.examples import ExampleReader
 from tunefork.data.reading import open_table
+from tunefork.data.wording import distinct_2, words
 from tunefork.generation.prompts import Codec, Prompter, Template, fit_lengths, usual_length
-from tunefork.generation.wording import distinct_2, words
 from tunefork.models.loading import load
 
 

@@ -8,11 +8,16 @@ from typing import TYPE_CHECKING, Any
 from tunefork.api.arguments import Classifier, Data, LabelMap, Location, Model, Precision, Tokenizer
 from tunefork.api.calls import command, settings
 from tunefork.api.runs import run_options, run_settings
+from tunefork.api.tune_classifier import DEFAULT_ENCODER
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, warn
 
 if TYPE_CHECKING:
+    from tunefork.api.augment_judge import OwnJudge
+    from tunefork.augmentation.draws import Draw
+    from tunefork.augmentation.trial import Trial
+    from tunefork.data.examples import Example, ExampleReader
     from tunefork.generation.measures import Measures
     from tunefork.training.run_folder import RunFolder
 
@@ -20,7 +25,7 @@ DEFAULT_MODEL = "distilbert/distilgpt2"
 DEFAULT_LR = 5e-5
 REPORT_FILE = "report.html"
 _WRITING = ("per_row", "min_confidence", "effort", "with_input")  # may change at any time
-_SAMPLING = ("temperature", "top_p", "top_k", "repetition_penalty", "seed")  # may change once tuning has finished
+_SAMPLING = ("temperature", "top_p", "top_k", "repetition_penalty", "seed", "balance")  # may change once tuned
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class Augmented:
     out: str
     report: str
     work_dir: str
+    judge: OwnJudge | None  # where none was given
+    eval: Trial | None
     preview: list[dict[str, Any]] = field(repr=False)
 
 
@@ -49,7 +56,10 @@ def augment(
     out: Location,
     classifier: Classifier | None = None,
     model: Model = DEFAULT_MODEL,
+    judge_model: Model = DEFAULT_ENCODER,
     per_row: int = 1,
+    balance: bool = False,
+    eval: Data | None = None,
     min_confidence: float = 0.0,
     effort: int = 24,
     with_input: bool = False,
@@ -64,8 +74,8 @@ def augment(
     top_p: float = 0.9,
     top_k: int = 0,
     repetition_penalty: float = 1.0,
-    warm_steps: int = 50,
-    steps: int = 100,
+    warm_steps: int | None = None,
+    steps: int | None = None,
     lr: float | None = None,
     batch_size: int = 8,
     accumulate: int = 1,
@@ -96,9 +106,12 @@ def augment(
         data: Rows with a text and a label.
         out: The file for the new rows. Required.
         classifier: The judge of labels: a Hub name, a folder, or FILE.py:NAME, a function from texts to label
-            probabilities. Required.
+            probabilities. By default one is trained on the rows.
         model: The generator to start from: any causal model.
+        judge_model: The encoder for the judge that is trained without --classifier, and for --eval.
         per_row: New rows for each input row.
+        balance: Fill the labels up to the same size instead: that of the commonest, times --per-row.
+        eval: Other labelled rows, at most 5,000, on which to test whether the new rows help a small classifier.
         min_confidence: Keep only rows whose label gets at least this probability. It must come first in any case.
         effort: The most samples for each wanted row, before it counts as a shortfall.
         with_input: Write the real rows too, before the new ones.
@@ -107,8 +120,9 @@ def augment(
         template: The prompt, with columns in braces. By default '{label}: {text}\\n{label}:'.
         max_new_tokens: The most tokens in a new row. By default, the 99th percentile of the real rows.
         samples: Samples for each prompt in a tuning step.
-        warm_steps: Supervised steps that teach the generator the rows' format and style.
-        steps: Reward-tuning steps.
+        warm_steps: Supervised steps that teach the generator the rows' format and style. By default three
+            passes over the rows, and at most 50.
+        steps: Reward-tuning steps. By default one for every six rows, from 20 to 100.
         lr: Peak learning rate of reward tuning, and half that of the warm-up. By default 5e-5, or 5e-4 with --lora.
     """
     arguments = dict(locals())
@@ -119,55 +133,97 @@ def augment(
     samples_more = run.result is not None and not Path(out).exists()
     if samples_more and (inherited := _left_unsaid(arguments, run)):
         return augment(**arguments | inherited)
-    if classifier is None:
-        raise TuneforkError("--classifier is required", "Name a model or a function that tells the rows' labels apart.")
 
+    from tunefork.api.augment_judge import drop_stale_judge
     from tunefork.augmentation.draws import Draw
+    from tunefork.augmentation.outcome import read_new_rows
+    from tunefork.augmentation.quotas import quotas
     from tunefork.data.columns import find_column
     from tunefork.data.examples import ExampleReader, digest
     from tunefork.data.reading import open_table
     from tunefork.data.writing import check_output
 
-    table = open_table(data, settings(ReadOptions, arguments))
-    text_column = find_column(table, "text", text, besides=[label])
-    reader = ExampleReader(table, text_column, find_column(table, "label", label, besides=[text_column]))
-    check_output(out, inputs=table.paths)
+    if classifier is None and label_map is not None:
+        raise TuneforkError("--label-map is for a --classifier", "Leave it out: the judge learns the rows' own labels.")
+    table, *tests = [open_table(one, settings(ReadOptions, arguments)) for one in (data, eval) if one is not None]
+    reader = ExampleReader(table, find_column(table, "text", text, besides=[label])).labelled(label)
+    check_output(out, inputs=[path for one in (table, *tests) for path in one.paths])
     examples = reader.sample(limit, run.state["settings"]["seed"] if run.result else seed)
-    identity = run_settings(arguments) | {"data": digest(examples)}
-    run.check(identity, resume=resume or samples_more, ignore=_WRITING + (_SAMPLING if run.result else ()))
-    draw = Draw(run, Path(out), {name: identity[name] for name in _WRITING + _SAMPLING})
-    if (written := draw.earlier_result()) is not None:
-        return _report(run, written, reader.skipped, table.name, str(out))
+    wanted = quotas(examples, per_row, balance, seed)
 
+    from tunefork.augmentation.generator import usual_steps
+
+    for name, usual in usual_steps(len(examples), batch_size).items():
+        if arguments[name] is None:
+            arguments[name] = run.state["settings"][name] if run.started else usual
+    identity = run_settings(arguments) | {"data": digest(examples)}
+    free = (*_WRITING, *(_SAMPLING if run.result else ()), *(["judge_model"] if classifier is not None else []))
+    run.check(identity, resume=resume or samples_more, ignore=free)
+    draw = Draw(run, Path(out), {name: identity[name] for name in _WRITING + _SAMPLING})
+    written, tester = draw.earlier_result(), None
+    if tests:
+        from tunefork.api.augment_trial import Tester
+
+        tester = Tester(tests[0], reader, examples, arguments)
+    if written is None:
+        drop_stale_judge(run, identity)
+        written = _tune_and_write(arguments, identity, run, reader, examples, wanted, draw)
+    trial = tester(read_new_rows(Path(out), str(reader.text))) if tester else None
+    return _report(run, written | {"skipped": reader.skipped, "out": str(out), "eval": trial}, table.name)
+
+
+def _tune_and_write(
+    arguments: dict[str, Any],
+    identity: dict[str, Any],
+    run: RunFolder,
+    reader: ExampleReader,
+    examples: list[Example],
+    quotas: dict[int, int],
+    draw: Draw,
+) -> dict[str, Any]:
+    from tunefork.api.augment_judge import JUDGE_FOLDER, train_judge
     from tunefork.augmentation.generator import Recipe
     from tunefork.augmentation.job import Job
     from tunefork.augmentation.row_format import RowFormat
     from tunefork.augmentation.selection import Wanted
+    from tunefork.classification.labelled import check_labels
     from tunefork.generation.distribution import Sampling
-    from tunefork.generation.label_matching import make_judge
+    from tunefork.generation.judging import make_judge
+    from tunefork.generation.rewards import Judge
     from tunefork.generation.tuning import check_samples
     from tunefork.models.classifier import load_classifier
+    from tunefork.models.language_fit import warn_of_misfit
     from tunefork.models.loading import load
     from tunefork.runtime.devices import choose_compute
     from tunefork.training.loop import Schedule
     from tunefork.training.weights import default_lr, make_trainable
 
-    check_samples(samples)
-    compute = choose_compute(device, precision, model)
-    loaded = load(model, "causal", compute.device, tokenizer, to_train=run.result is None)
-    judge = make_judge(load_classifier(classifier, compute, [e.text for e in examples[:2]]), examples, label_map)
-    rows = RowFormat(loaded, reader, examples, judge, template, (max_prompt_tokens, max_new_tokens))
+    check_samples(arguments["samples"])
+    model, lora, seed, texts = arguments["model"], arguments["lora"], arguments["seed"], [e.text for e in examples]
+    compute = choose_compute(arguments["device"], arguments["precision"], model)
+    loaded = load(model, "causal", compute.device, arguments["tokenizer"], to_train=run.result is None)
+    warn_of_misfit(loaded, texts, "generator")
+    own_judge = None
+    if arguments["classifier"] is None and run.result is None:
+        check_labels(examples, str(reader.label), reader.table.name)
+        run.begin(identity, run_options(arguments))
+        own_judge = train_judge(examples, str(reader.label), run.path, arguments)
+    given = arguments["classifier"] is not None
+    classifier = load_classifier(arguments["classifier"] if given else run.path / JUDGE_FOLDER, compute, texts[:2])
+    judge = make_judge(classifier, examples, arguments["label_map"]) if given else Judge.by_name(classifier)
+    lengths = (arguments["max_prompt_tokens"], arguments["max_new_tokens"])
+    rows = RowFormat(loaded, reader, examples, judge, arguments["template"], lengths)
     note(f"{loaded.name} on {compute}: {len(examples):,} rows, new ones of up to {rows.new_tokens} tokens")
     job = Job(reader, examples, judge, rows, settings(Sampling, arguments), compute)
     if run.result is None:
-        trainable = make_trainable(loaded, lora=lora, embeddings=train_embeddings, seed=seed)
-        schedule = settings(Schedule, arguments, lr=lr or default_lr(DEFAULT_LR, lora))
+        trainable = make_trainable(loaded, lora=lora, embeddings=arguments["train_embeddings"], seed=seed)
+        schedule = settings(Schedule, arguments, lr=arguments["lr"] or default_lr(DEFAULT_LR, lora))
         run.begin(identity, run_options(arguments))
-        sampler, fluency = job.tune(trainable, Recipe(schedule, warm_steps, kl, samples), run)
+        run.update(judge=own_judge)
+        sampler, fluency = job.tune(trainable, settings(Recipe, arguments, schedule=schedule), run)
     else:
         sampler, fluency = job.reuse(loaded, run)
-    written = job.write(sampler, fluency, settings(Wanted, arguments), draw, seed, with_input)
-    return _report(run, written, reader.skipped, table.name, str(out))
+    return job.write(sampler, fluency, settings(Wanted, arguments, quotas=quotas), draw, seed, arguments["with_input"])
 
 
 def _left_unsaid(arguments: dict[str, Any], run: RunFolder) -> dict[str, Any]:
@@ -177,17 +233,19 @@ def _left_unsaid(arguments: dict[str, Any], run: RunFolder) -> dict[str, Any]:
         name: value
         for name, value in run.options().items()
         if name in parameters
-        and name not in (*_WRITING, "data", "out", "device", "precision")
+        and name not in (*_WRITING, "balance", "data", "eval", "out", "device", "precision")
         and arguments[name] == parameters[name].default != value
     }
 
 
-def _report(run: RunFolder, written: dict[str, Any], skipped: int, source: str, out: str) -> Augmented:
+def _report(run: RunFolder, written: dict[str, Any], source: str) -> Augmented:
+    from tunefork.api.augment_judge import JUDGE_FOLDER, OwnJudge
     from tunefork.generation.measures import Measures
     from tunefork.report.augmentation import write_report
     from tunefork.training.metrics import read_metrics
 
-    values = run.state["result"] | written | {"skipped": skipped, "out": out, "work_dir": str(run.path)}
+    judge = run.state.get("judge") and OwnJudge(**run.state["judge"], folder=str(run.path / JUDGE_FOLDER))
+    values = run.state["result"] | written | {"judge": judge, "work_dir": str(run.path)}
     measures = {name: values[name] and Measures(**values[name]) for name in ("before", "after", "real", "new")}
     result = settings(Augmented, values | measures, report=str(run.path / REPORT_FILE))
     history = read_metrics(run.path, run.state["settings"]["steps"])

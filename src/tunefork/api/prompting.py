@@ -23,11 +23,8 @@ class PromptColumns:
 
     @classmethod
     def find(cls, table: Table, arguments: Mapping[str, Any], *, needs_label: bool) -> "PromptColumns":
-        pattern, named_text, named_ids = arguments["template"], arguments["text"], arguments["ids"]
-        text = None if named_ids else find_column(table, "text", named_text, required=False)
-        ids = None if text else find_column(table, "ids", named_ids, required=False)
-        if not text and not ids:
-            text = find_column(table, "text")  # fails, and says why
+        found = ExampleReader.find(table, arguments["text"], arguments["ids"])
+        pattern, text, ids = arguments["template"], found.text, found.ids
         if ids and pattern:
             raise TuneforkError(f"--template cannot change the token ids in {ids!r}", "Give text, or leave it out.")
         label = None

@@ -7,7 +7,7 @@ from typing import Any
 
 from tunefork.runtime.user_code import describe, names_a_function
 
-_SOURCES = ("model", "tokenizer", "classifier", "reward")
+_SOURCES = ("model", "tokenizer", "classifier", "judge_model", "reward")
 _FILES = ("data", "eval", "out")
 # These may differ when a run is resumed. The data is compared by its rows, not by its name or how it is read.
 _NOT_OF_THE_RUN = (

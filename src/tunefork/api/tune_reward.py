@@ -94,7 +94,7 @@ def tune_reward(
     from tunefork.data.examples import digest
     from tunefork.generation import tuning
     from tunefork.generation.distribution import Sampling
-    from tunefork.generation.label_matching import make_judge
+    from tunefork.generation.judging import make_judge
     from tunefork.generation.measures import MOST_PROMPTS, Fluency, Measures
     from tunefork.generation.objective import RewardObjective
     from tunefork.generation.prompts import Codec, fit_lengths, report_cuts, usual_length

@@ -28,9 +28,9 @@ class Draw:
         if not self.draws or not self.out.exists():
             return None
         stored = self.draws[self.number] if self.number < len(self.draws) else None
-        if stored and stored["settings"] == self.settings:
+        changes = [f"{self.run.path} did not write it."]
+        if stored and not (changes := differences({"balance": False} | stored["settings"], self.settings)):
             return stored["result"]
-        changes = differences(stored["settings"], self.settings) if stored else [f"{self.run.path} did not write it."]
         raise TuneforkError(
             f"{self.out} would be overwritten with other rows", *changes, "Name another --out, or delete it."
         )

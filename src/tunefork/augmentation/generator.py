@@ -1,11 +1,13 @@
 """Making a generator of rows: a supervised warm-up that teaches the format, then reward tuning."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tunefork.augmentation.quotas import evenly
 from tunefork.augmentation.row_format import RowFormat, first_line
 from tunefork.augmentation.row_reward import RowReward
 from tunefork.data.examples import Example, spread
@@ -21,6 +23,8 @@ from tunefork.training.weights import frozen_twin
 
 WARM_UP_FOLDER = "warm-up"
 WARM_UP_BATCH_FACTOR, WARM_UP_LR_FACTOR = 2, 2.0
+WARM_UP_EPOCHS, MOST_WARM_STEPS = 3, 50
+LEAST_STEPS, MOST_STEPS = 20, 100
 SHOWN_SAMPLES = 8
 
 
@@ -30,6 +34,13 @@ class Recipe:
     warm_steps: int
     kl: float
     samples: int
+    balance: bool
+
+
+def usual_steps(rows: int, batch_size: int) -> dict[str, int]:
+    """Few rows get few steps: warmed up for long, the generator learns them by heart and writes copies."""
+    warm_steps = math.ceil(WARM_UP_EPOCHS * rows / (WARM_UP_BATCH_FACTOR * batch_size))
+    return {"warm_steps": min(MOST_WARM_STEPS, warm_steps), "steps": min(MOST_STEPS, max(LEAST_STEPS, rows // 6))}
 
 
 def tune_generator(
@@ -51,7 +62,7 @@ def tune_generator(
 
     reference = CausalModel(frozen_twin(policy.module, policy.compute.dtype), policy.compute) if recipe.kl else None
     objective = RewardObjective(
-        rows.prompts(training),
+        rows.prompts(evenly(training) if recipe.balance else training),
         sampler,
         rows.codec,
         RowReward(judge),

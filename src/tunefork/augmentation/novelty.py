@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
 
-from tunefork.generation.wording import words
+from tunefork.data.wording import words
 
 NEAR = 0.7
 

@@ -4,11 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from operator import itemgetter
+from pathlib import Path
 from typing import Any
 
 from tunefork.augmentation.selection import NewRow, Selection
 from tunefork.data.examples import Example, ExampleReader, make_room, spread
+from tunefork.data.options import ReadOptions
+from tunefork.data.reading import open_table
+from tunefork.data.values import text_of
 from tunefork.generation.measures import measure_texts
+from tunefork.runtime.errors import TuneforkError
 
 ADDED_COLUMNS = ("source_row", "confidence")
 COMPARED_ROWS, SHOWN_ROWS = 1000, 24
@@ -24,6 +29,16 @@ def output_rows(new_rows: Sequence[NewRow], reader: ExampleReader, real: Sequenc
     for row in new_rows:
         added = dict(zip(ADDED_COLUMNS, (row.source.number, round(row.confidence, 4)), strict=True))
         yield blank | {names[text]: row.text, names[label]: row.source.row[label]} | added
+
+
+def read_new_rows(path: Path, text_column: str) -> list[tuple[int, str]]:
+    """The source row number and the text of each new row in a file of `output_rows`."""
+    table = open_table(path, ReadOptions())
+    text = make_room([text_column], ADDED_COLUMNS)[text_column]
+    if not {text, "source_row"} <= set(table.columns):
+        problem = f"{path} lacks the columns {text!r} and 'source_row', so its rows cannot be tried on --eval"
+        raise TuneforkError(problem, "Write the new rows to a format with columns, such as CSV.")
+    return [(int(float(row["source_row"])), text_of(row[text])) for row in table.rows() if row["source_row"]]
 
 
 def summarise(selection: Selection, examples: Sequence[Example]) -> dict[str, Any]:

@@ -7,9 +7,9 @@ import numpy as np
 
 from tunefork.augmentation.novelty import is_near, word_pairs
 from tunefork.augmentation.row_format import first_line
+from tunefork.data.wording import words
 from tunefork.generation.prompts import Completion
 from tunefork.generation.rewards import Judge, Scores
-from tunefork.generation.wording import words
 
 LENGTH_WEIGHT = 0.5
 UNFINISHED_COST = 0.25

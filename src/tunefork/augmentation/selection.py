@@ -1,7 +1,7 @@
 """Sampling until every row has its new rows, and keeping the best of those that pass."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -9,15 +9,16 @@ from tunefork.augmentation.novelty import KnownTexts, Pair, word_pairs
 from tunefork.augmentation.row_format import first_line
 from tunefork.augmentation.row_reward import length_gap
 from tunefork.data.examples import Example
+from tunefork.data.wording import words
 from tunefork.generation.measures import Fluency
 from tunefork.generation.prompts import Prompt
 from tunefork.generation.rewards import Judge
 from tunefork.generation.sampler import Sampler
-from tunefork.generation.wording import words
 from tunefork.runtime.progress import progress
 
 WRITING_STREAM = 3
 CHOICES = 4  # samples for each row that is wanted, in one round
+MOST_COPIES = 64  # of one prompt, in one round
 NOVELTY_WEIGHT, LENGTH_WEIGHT = 3.0, 1.5  # against fluency, in nats a token
 
 
@@ -30,7 +31,7 @@ class NewRow:
 
 @dataclass(frozen=True)
 class Wanted:
-    per_row: int
+    quotas: Mapping[int, int]  # new rows by source row
     min_confidence: float
     effort: int  # the most samples for each row that is wanted
 
@@ -52,10 +53,10 @@ class Selection:
         spent: Counter[int] = Counter()
 
         def copies(prompt: Prompt) -> int:
-            allowed = self.wanted.effort * self.wanted.per_row - spent[prompt.example.number]
-            return min(allowed, CHOICES * self.lacking(prompt.example))
+            allowed = self.wanted.effort * self.wanted.quotas[prompt.example.number] - spent[prompt.example.number]
+            return min(allowed, CHOICES * self.lacking(prompt.example), MOST_COPIES)
 
-        with progress("Writing", len(prompts) * self.wanted.per_row) as advance:
+        with progress("Writing", sum(self.wanted.quotas.values())) as advance:
             while waiting := [prompt for prompt in prompts if copies(prompt)]:
                 waiting.sort(key=lambda prompt: (copies(prompt), len(prompt.ids)))
                 for count, group in [(count, list(group)) for count, group in groupby(waiting, copies)]:
@@ -70,7 +71,7 @@ class Selection:
         self.rows.sort(key=lambda row: row.source.number)
 
     def lacking(self, source: Example) -> int:
-        return self.wanted.per_row - self._found[source.number]
+        return self.wanted.quotas[source.number] - self._found[source.number]
 
     def _candidates(self, prompts: Sequence[Prompt], copies: int, seeds: Sequence[Sequence[int]]) -> list[NewRow]:
         samples = self.sampler.sample([prompt.ids for prompt in prompts], copies, seeds)

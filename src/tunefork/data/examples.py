@@ -4,9 +4,10 @@ import hashlib
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from tunefork.data.columns import find_column
 from tunefork.data.labels import label_key
 from tunefork.data.table import Table
 from tunefork.data.token_ids import id_row
@@ -37,8 +38,26 @@ class ExampleReader:
     decode: Callable[[Sequence[int]], str] | None = None
     skipped: int = 0
 
+    @classmethod
+    def find(cls, table: Table, named_text: str | None, named_ids: str | None) -> "ExampleReader":
+        """A reader of the table's text or, where it has none, of its token ids."""
+        text = None if named_ids else find_column(table, "text", named_text, required=False)
+        ids = None if text else find_column(table, "ids", named_ids, required=False)
+        return cls(table, text if text or ids else find_column(table, "text"), ids=ids)  # the last fails, and says why
+
+    def labelled(self, named: str | None) -> "ExampleReader":
+        return replace(self, label=find_column(self.table, "label", named, besides=[self.text, self.ids]))
+
     def __iter__(self) -> Iterator[Example]:
         self.skipped = 0
+        for example in self.every_row():
+            if (example.ids or example.text.strip()) and (example.label or not self.label):
+                yield example
+            else:
+                self.skipped += 1
+        self.skipped += self.table.skipped
+
+    def every_row(self) -> Iterator[Example]:
         for number, row in enumerate(self.table.rows(), 1):
             label = label_key(row[self.label]) if self.label else ""
             if self.text and isinstance(cell := row[self.text], list) and any(isinstance(i, dict) for i in cell):
@@ -48,11 +67,7 @@ class ExampleReader:
             if self.ids and self.decode and row[self.ids] not in (None, ""):
                 ids = id_row(row, self.ids, self.place(number)).ids
                 text = self.decode(ids)
-            if (ids or text.strip()) and (label or not self.label):
-                yield Example(number, row, text, label, ids)
-            else:
-                self.skipped += 1
-        self.skipped += self.table.skipped
+            yield Example(number, row, text, label, ids)
 
     def place(self, number: int) -> str:
         return f"{self.table.name}, row {number}"

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tunefork.runtime.capabilities import supports
+
 _DROPPED_BITS, _BINS = 18, 4096  # the leading bits of a float in [0, 1] number these bins in order of size
 
 
@@ -39,10 +41,12 @@ class Sampling:
             floor = _floor_by_sorting(best, self.top_p * best.sum(1, keepdim=True)) if self.top_p < 1 else best[:, -1:]
         elif self.top_p == 1:
             return probabilities
-        elif logits.device.type == "cpu":
+        elif logits.is_cpu:
             floor = _floor_by_histogram(probabilities, self.top_p)
         else:
             floor = _floor_by_sorting(probabilities, self.top_p)
+        if not logits.is_cpu:
+            return probabilities.masked_fill_(probabilities < floor, 0)
         return probabilities.mul_(torch.ge(probabilities, floor, out=torch.empty_like(probabilities)))
 
 
@@ -50,17 +54,21 @@ def draw(weights: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
     """The token that each row's number in [0, 1) falls on, and its log-probability."""
     running = weights.cumsum(1)
     total = running[:, -1:]
-    tokens = torch.searchsorted(running, uniforms[:, None] * (1 - 2**-22) * total, right=True)
-    tokens = tokens.clamp_(max=weights.shape[1] - 1)
-    # A parallel sum on an accelerator can step up, by rounding, at a token of no weight.
-    tokens = (
-        tokens.where(weights.gather(1, tokens) > 0, weights.argmax(1, keepdim=True)) if not weights.is_cpu else tokens
-    )
+    target, last = uniforms[:, None] * (1 - 2**-22) * total, weights.shape[1] - 1
+    if weights.is_cpu:
+        tokens = torch.searchsorted(running, target, right=True).clamp_(max=last)
+    else:
+        tokens = (running <= target).sum(1, keepdim=True).clamp_(max=last)  # not every accelerator can search
+        # A parallel sum can step up, by rounding, at a token of no weight.
+        tokens = tokens.where(weights.gather(1, tokens) > 0, weights.argmax(1, keepdim=True))
     return tokens.squeeze(1), (weights.gather(1, tokens) / total).log().squeeze(1)
 
 
 def pack_kept(weights: Tensor) -> Tensor:
     """The kept set as one bit a token: [rows, vocabulary / 8] bytes."""
+    if not supports(weights.device, "raw_memory"):
+        bits = F.pad((weights > 0).float(), (0, -weights.shape[1] % 8)).unflatten(1, (-1, 8))
+        return (bits * (2.0 ** torch.arange(8)).to(bits.device)).sum(2).to(torch.uint8)
     flags = F.pad(weights.bool(), (0, -weights.shape[1] % 8))
     return (flags.view(torch.int64) * 0x0102040810204080 >> 56).to(torch.uint8)  # the product lines 8 flags up
 

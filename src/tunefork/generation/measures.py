@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tunefork.data.wording import distinct_2, words
 from tunefork.generation.prompts import Codec, Completion, Prompt
 from tunefork.generation.rewards import Reward, usable_rewards
 from tunefork.generation.sampler import Sampler
-from tunefork.generation.wording import distinct_2, words
 from tunefork.models.causal import CausalModel
 from tunefork.models.dense import unpacked
 from tunefork.runtime.progress import progress

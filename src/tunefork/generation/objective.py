@@ -89,7 +89,7 @@ def sample_loss(
             return loss
         divergence = _Divergence.apply(logits, reference_logits)
         divergences[part] = divergence.detach()
-        return loss + kl * (divergence * counted[part]).sum()
+        return loss + kl * divergence.where(counted[part], 0).sum()
 
     total = summed_loss(policy.head, policy.states(batch, at), loss_of, frozen)
     scored = torch.zeros(len(samples), device=device).index_add_(0, episodes, logprobs)

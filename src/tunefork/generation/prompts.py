@@ -1,6 +1,5 @@
 """From rows to prompts that fit the model, and from sampled tokens back to text."""
 
-import re
 import string
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,14 +9,13 @@ from typing import Any
 
 from tunefork.data.examples import Example, ExampleReader
 from tunefork.data.values import text_of
+from tunefork.data.wording import join_words
 from tunefork.generation.sampler import Sample
-from tunefork.generation.wording import UNSPACED
 from tunefork.models.loading import Loaded
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
 from tunefork.runtime.progress import note, warn
 
 PERCENTILE = 0.99
-_SPACE_BY_UNSPACED = re.compile(f"(?<=[{UNSPACED}]) +| +(?=[{UNSPACED}])")
 
 
 @dataclass(frozen=True)
@@ -88,7 +86,7 @@ class Codec:
         known = [token for token in ids if 0 <= token < self.size]  # an embedding may have spare rows
         text = self.tokenizer.decode(known, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         text = text.rstrip("\ufffd")  # a cut may fall inside a character
-        return _SPACE_BY_UNSPACED.sub("", text) if self.spaces_characters else text
+        return join_words([text]) if self.spaces_characters else text
 
     def completions(self, prompts: Sequence[Prompt], samples: Sequence[Sequence[Sample]]) -> list[Completion]:
         return [

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tunefork.data.labels import label_key
 from tunefork.generation.prompts import Completion
 from tunefork.models.classifier import Classifier
 from tunefork.runtime.errors import TuneforkError
@@ -36,6 +37,11 @@ class Judge:
 
     classifier: Classifier
     outputs: Mapping[str, int]
+
+    @classmethod
+    def by_name(cls, classifier: Classifier) -> "Judge":
+        """For a classifier that was trained on the data."""
+        return cls(classifier, {label_key(name): number for number, name in enumerate(classifier.labels)})
 
     def __call__(self, texts: Sequence[str], labels: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Each text's probability of its label, and whether that is the first choice. An empty text has neither."""

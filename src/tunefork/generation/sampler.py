@@ -87,14 +87,14 @@ class Sampler:
         decoding = self.model.start(prompts, copies, self.max_new_tokens)
         for step in range(self.max_new_tokens):
             for block, logits in zip(live.split(block_rows), decoding.logits.split(block_rows), strict=True):
-                history = torch.cat([stems[block], tokens[block, :step]], dim=1) if penalises else None
+                history = torch.cat([stems[block], tokens[block]], 1)[:, : stems.shape[1] + step] if penalises else None
                 weights = self.sampling.weights(logits, history)
                 tokens[block, step], logprobs[block, step] = draw(weights, uniforms[block, step])
                 if kept is not None:
                     kept[block, step] = pack_kept(weights)
             finished[live] |= is_stop[tokens[live, step]]
             if (compute.on_cpu or step % DEVICE_TOKENS_BETWEEN_CHECKS == 0) and finished[live].any():
-                order = _without(finished[live])
+                order = _without(finished[live].cpu()).to(compute.device)
                 if not len(order):
                     break
                 decoding.keep(order)
@@ -123,6 +123,6 @@ class Sampler:
 def _without(finished: Tensor) -> Tensor:
     """The rows that go on, with the last ones moved into the gaps, so that few rows of the cache have to move."""
     going = (~finished).nonzero().squeeze(1)
-    order = torch.arange(len(going), device=going.device)
+    order = torch.arange(len(going))
     order[finished[: len(going)]] = going[going >= len(going)]
     return order

@@ -1,13 +1,12 @@
 """Minimal pairs: how often a model finds the acceptable sentence likelier than its twin."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
 from tunefork.data.chunks import Row
 from tunefork.data.columns import named_column, text_of
+from tunefork.data.intervals import wilson
 from tunefork.data.names import name_key
 from tunefork.data.table import Table
 from tunefork.language_modeling.corpus import Corpus
@@ -93,10 +92,7 @@ class Accuracy:
 
     @property
     def interval(self) -> Interval:
-        """Wilson's, at 95 %."""
-        share, spread = self.overall, NormalDist().inv_cdf(0.975) ** 2 / self.pairs
-        middle, half = share + spread / 2, math.sqrt(spread * (share * (1 - share) + spread / 4))
-        return max(0.0, (middle - half) / (1 + spread)), min(1.0, (middle + half) / (1 + spread))
+        return wilson(self.overall, self.pairs)
 
     @property
     def groups(self) -> Sequence[Group]:

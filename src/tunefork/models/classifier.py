@@ -1,8 +1,8 @@
 """A frozen classifier: texts in, label probabilities out."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 from tunefork.models.dense import NoFastPath, unpacked
 from tunefork.models.encoder import Encoder
 from tunefork.models.loading import Loaded, load
-from tunefork.models.packing import Packed, batches_by_length, pack
+from tunefork.models.packing import Ids, Packed, as_index, batches_by_length, pack
 from tunefork.models.plain import run_padded, without_wrapper
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
@@ -27,13 +27,16 @@ class Classifier(Protocol):
         """Probabilities [texts, labels]."""
 
 
-def load_classifier(source: Any, compute: Compute, examples: Sequence[str]) -> Classifier:
-    """From a model, a (model, tokenizer) pair, a function or FILE.py:NAME. A function is tried on `examples`."""
+def load_classifier(source: Any, compute: Compute, examples: Sequence[str], *, packs: bool = False) -> Classifier:
+    """From a model, a (model, tokenizer) pair, a function or FILE.py:NAME. A function is tried on `examples`.
+
+    Packed weights are faster and take more memory, which a judge shares with the model that it trains.
+    """
     if names_a_function(source):
         return FunctionClassifier(load_function(source), source, examples)
     model, tokenizer = source if isinstance(source, tuple) else (source, None)
     if isinstance(model, str | os.PathLike) or (isinstance(model, torch.nn.Module) and hasattr(model, "config")):
-        classifier = ModelClassifier(load(model, "classifier", compute.device, tokenizer), compute)
+        classifier = ModelClassifier(load(model, "classifier", compute.device, tokenizer), compute, packs=packs)
         if classifier.encoder is not None and compute.dtype != torch.float32 and isinstance(model, str | os.PathLike):
             _shrink(classifier.model, compute.dtype)
         return classifier
@@ -41,36 +44,55 @@ def load_classifier(source: Any, compute: Compute, examples: Sequence[str]) -> C
 
 
 class ModelClassifier:
-    def __init__(self, loaded: Loaded, compute: Compute) -> None:
+    def __init__(self, loaded: Loaded, compute: Compute, *, packs: bool = True) -> None:
         self.name, self.tokenizer, self.limits, self.compute = loaded.name, loaded.tokenizer, loaded.limits, compute
         self.model = without_wrapper(loaded.model)
         config = self.model.config
         self.labels = [str(config.id2label[number]) for number in range(config.num_labels)]
         if config.num_labels == 1:
             self.labels = ["0", "1"]  # one logit: the probability of the second
+        self.longest: int = min(self.limits.length, self.tokenizer.model_max_length)
+        self.cut, self.packs = 0, packs
         self.encoder: Encoder | None = None
         if type(self.model).__module__.startswith("transformers."):
             with suppress(NoFastPath):
                 self.encoder = Encoder(self.model, compute.dtype)
 
-    @torch.no_grad()
-    @unpacked()  # a judge shares memory with the model that it trains
     def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        probabilities = np.empty((len(texts), len(self.labels)))
-        if not texts:
-            return probabilities
-        longest = min(self.limits.length, self.tokenizer.model_max_length)
-        rows = self.tokenizer(list(texts), truncation=True, max_length=longest)["input_ids"]
+        return self.probabilities(self.encode(texts))
+
+    @torch.no_grad()
+    def probabilities(self, rows: Sequence[Ids]) -> np.ndarray:
+        if not rows:
+            return np.empty((0, len(self.labels)))
+        with nullcontext() if self.packs else unpacked():
+            logits = self.logits(rows).cpu().double()
+        if logits.shape[1] == 1:
+            logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
+        return logits.softmax(-1).numpy()
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Ids, cut to what the model holds. `cut` counts the texts that lost their end."""
+        longest = self.longest
+        rows = self.tokenizer(list(texts), truncation=True, max_length=longest)["input_ids"] if texts else []
+        if full := [text for text, row in zip(texts, rows, strict=True) if len(row) == longest]:
+            longer = self.tokenizer(full, truncation=True, max_length=longest + 1)["input_ids"]
+            self.cut += sum(len(row) > longest for row in longer)
         rows = [row or [self.tokenizer.unk_token_id or 0] for row in rows]
         for text, row in zip(texts, rows, strict=True):
             self.limits.check_ids(row, f"{self.name} reading {text[:40]!r}")
+        return rows
+
+    def logits(self, rows: Sequence[Ids]) -> Tensor:
+        """[rows, outputs] in fp32, with gradients where they are on."""
+        batches = list(self.batches(rows))
+        parts = [self._logits(pack([rows[n] for n in numbers], self.compute.device)).float() for numbers in batches]
+        order = np.argsort([number for numbers in batches for number in numbers])
+        return torch.cat(parts).index_select(0, as_index(order, self.compute.device))
+
+    def batches(self, rows: Sequence[Ids]) -> Iterator[list[int]]:
         can_pad = self.encoder is not None or getattr(self.model.config, "pad_token_id", None) is not None
-        for numbers in batches_by_length([len(row) for row in rows], self.compute.batch_tokens if can_pad else 0):
-            logits = self._logits(pack([rows[number] for number in numbers], self.compute.device)).cpu().double()
-            if logits.shape[1] == 1:
-                logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
-            probabilities[numbers] = logits.softmax(-1).numpy()
-        return probabilities
+        return batches_by_length([len(row) for row in rows], self.compute.batch_tokens if can_pad else 0)
 
     def _logits(self, batch: Packed) -> Tensor:
         model = self.model
@@ -78,8 +100,8 @@ class ModelClassifier:
             return run_padded(model, batch, self.compute).logits
         first = self.encoder.states(batch, at=batch.starts)[:, None]  # [rows, 1, width]
         if model.config.model_type == "distilbert":
-            return model.classifier(model.pre_classifier(first[:, 0]).relu())
-        return model.classifier(model.bert.pooler(first) if model.config.model_type == "bert" else first)
+            return model.classifier(model.dropout(model.pre_classifier(first[:, 0]).relu()))
+        return model.classifier(model.dropout(model.bert.pooler(first)) if model.config.model_type == "bert" else first)
 
 
 class FunctionClassifier:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tunefork.augmentation.trial import ARMS, CLASSIFIERS
 from tunefork.report.curves import curve
 from tunefork.report.page import write_page
 from tunefork.training.metrics import Metrics
@@ -27,4 +28,5 @@ def write_report(
     path: Path, source: str, outcome: Mapping[str, Any], settings: Mapping[str, Any], history: Sequence[Metrics]
 ) -> None:
     curves = [drawn for name, title in _CURVES.items() if (drawn := curve(title, history, name))]
-    write_page(path, "augment.html", source=source, settings=settings, curves=curves, reasons=_REASONS, **outcome)
+    names = {"reasons": _REASONS, "arms": ARMS, "classifiers": CLASSIFIERS}
+    write_page(path, "augment.html", source=source, settings=settings, curves=curves, **names, **outcome)

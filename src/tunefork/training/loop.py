@@ -16,8 +16,11 @@ import torch
 from torch import nn
 
 from tunefork.models.dense import forget_copies
+from tunefork.runtime.backends import label
+from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.interrupts import interrupt_deferred
+from tunefork.runtime.placement import adamw, random_state_kept
 from tunefork.runtime.progress import note, progress
 from tunefork.training.checkpoint import Checkpoint
 from tunefork.training.metrics import Metrics, MetricsLog
@@ -99,7 +102,7 @@ def train(
     """
     parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     device = next(iter(parameters.values())).device
-    optimizer = _optimizer(parameters, lr_factors or {}, device)
+    optimizer = _optimizer(parameters, lr_factors or {})
     checkpoint = Checkpoint(folder, parameters, optimizer)
     done = checkpoint.restore()
     if 0 < done < schedule.steps:
@@ -111,16 +114,18 @@ def train(
     with (
         progress(title, schedule.steps, done) as advance,
         interrupt_deferred() as interrupted,
-        torch.random.fork_rng(devices=[device] if device.type == "cuda" else []),
+        random_state_kept(device),
         torch.enable_grad(),
     ):
         for step in range(done + 1, schedule.steps + 1):
             try:
                 with _dropout(model) if schedule.dropout else nullcontext():
                     metrics = _step(objective, optimizer, schedule, step)
-            except torch.cuda.OutOfMemoryError as error:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 advice = "Go on with --resume and a higher --accumulate, which needs less memory for the same steps."
-                raise TuneforkError(f"{device} ran out of memory at step {step}", advice) from error
+                raise TuneforkError(f"{label(device)} ran out of memory at step {step}", advice) from error
             if keeper and (step % keeper.validation.every == 0 or step == schedule.steps):
                 metrics["eval"] = keeper.measure(step)
                 note(f"{title}: step {step}, {keeper.validation.name} {metrics['eval']:.4g}")
@@ -141,14 +146,11 @@ def train(
     return Trained(log.history, best)
 
 
-def _optimizer(
-    parameters: Mapping[str, nn.Parameter], lr_factors: Mapping[str, float], device: torch.device
-) -> torch.optim.Optimizer:
+def _optimizer(parameters: Mapping[str, nn.Parameter], lr_factors: Mapping[str, float]) -> torch.optim.Optimizer:
     groups: dict[float, list[nn.Parameter]] = defaultdict(list)
     for name, parameter in parameters.items():
         groups[next((lr_factors[start] for start in lr_factors if name.startswith(start)), 1.0)].append(parameter)
-    listed = [{"params": group, "lr_factor": factor} for factor, group in groups.items()]
-    return torch.optim.AdamW(listed, weight_decay=0.0, fused=device.type in ("cpu", "cuda") or None)
+    return adamw([{"params": group, "lr_factor": factor} for factor, group in groups.items()])
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from tunefork.models.dense import is_linear
 from tunefork.models.loading import Loaded, language_model_kind, quietly
 from tunefork.runtime.atomic import atomic_files
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.placement import saveable
 from tunefork.runtime.progress import note
 
 LORA_LR_FACTOR = 10  # adapters start at zero and want larger steps than whole weights
@@ -75,10 +76,10 @@ def frozen_twin(model: Any, dtype: torch.dtype) -> Any:
 
 def save_model(loaded: Loaded, folder: Path) -> None:
     """Write a `transformers` folder, or PEFT adapters where their base model can be loaded again by name."""
-    model, options = loaded.model, {}
+    model, options = saveable(loaded.model), {}
     if hasattr(model, "peft_config"):
         if loaded.origin is None:
-            note("the base model has no name to load it by, so the adapters are saved merged into it")
+            note("the adapters are saved merged into the base model, which no name would load again as it is")
             model = copy.deepcopy(model).merge_and_unload()
         else:
             options["save_embedding_layers"] = False  # left to decide, PEFT would ask the Hub

@@ -3,31 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tunefork.data.examples import Example, spread
 from tunefork.data.labels import label_key
-from tunefork.generation.rewards import Judge
 from tunefork.models.classifier import Classifier
 from tunefork.runtime.errors import TuneforkError, listing
-from tunefork.runtime.progress import note, warn
-
-CHECKED_ROWS = 128
-
-
-def make_judge(classifier: Classifier, examples: Sequence[Example], label_map: str | Mapping[Any, Any] | None) -> Judge:
-    """Match the labels, say how, and warn if the classifier then disagrees with the real rows."""
-    labels = sorted({example.label for example in examples})
-    outputs, how = match_labels(labels, classifier, label_map)
-    pairs = ", ".join(f"{label} = {classifier.labels[outputs[label]]}" for label in labels[:8])
-    note(f"labels matched {how}: {pairs}{', ...' * (len(labels) > 8)}")
-    judge = Judge(classifier, outputs)
-    checked = spread(examples, CHECKED_ROWS, lambda example: example.label)
-    agreement = judge([example.text for example in checked], [example.label for example in checked])[1].mean()
-    if agreement < 1 / len(classifier.labels) + 0.1:
-        warn(
-            f"{classifier.name} agrees with only {agreement:.0%} of the real rows; "
-            "check that it suits them, and how the labels are matched (--label-map)"
-        )
-    return judge
 
 
 def match_labels(
@@ -55,6 +33,11 @@ def match_labels(
         known,
         f"Pair them, as in --label-map '{lacking[0]}={classifier.labels[0]},...', or use another classifier.",
     )
+
+
+def describe_match(outputs: Mapping[str, int], classifier: Classifier, how: str) -> str:
+    pairs = [f"{label} = {classifier.labels[output]}" for label, output in outputs.items()]
+    return f"labels matched {how}: {', '.join(pairs[:8])}{', ...' * (len(pairs) > 8)}"
 
 
 def _parse(label_map: str | Mapping[Any, Any]) -> dict[str, str]:

@@ -6,11 +6,22 @@ from itertools import pairwise
 
 UNSPACED = "\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uff65"  # Thai, Japanese, Chinese
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+_SPACE_BY_UNSPACED = re.compile(f"(?<=[{UNSPACED}]) +| +(?=[{UNSPACED}])")
+
+
+def split_words(text: str) -> list[str]:
+    """What lies between spaces. In an unspaced script each character counts as a word."""
+    return _WORD.findall(text)
+
+
+def join_words(parts: Iterable[str]) -> str:
+    """With spaces between them, except beside a character of an unspaced script."""
+    return _SPACE_BY_UNSPACED.sub("", " ".join(parts))
 
 
 def words(text: str) -> list[str]:
-    """What lies between spaces, in lower case. In an unspaced script each character counts as a word."""
-    return _WORD.findall(text.casefold())
+    """`split_words`, in lower case."""
+    return split_words(text.casefold())
 
 
 def distinct_2(texts: Iterable[str]) -> float:

@@ -1,0 +1,105 @@
+"""The classifier that training starts from: an encoder under a new head that has been fitted to its frozen vectors."""
+
+import copy
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor, nn
+
+from tunefork.classification.averaging import add_averaging
+from tunefork.classification.labelled import Labels
+from tunefork.classification.linear import Problem
+from tunefork.data.examples import spread
+from tunefork.data.labels import label_key
+from tunefork.models.classifier import ModelClassifier
+from tunefork.models.loading import Loaded, load, load_config, quietly
+from tunefork.models.packing import Ids
+from tunefork.models.sentence_encoder import load_sentence_encoder
+from tunefork.runtime.devices import Compute
+from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.progress import note, progress
+
+CENTRING_ROWS, ROWS_AT_ONCE = 128, 512
+
+
+@dataclass(frozen=True)
+class Start:
+    loaded: Loaded
+    labels: Labels  # in the order of the model's outputs
+    has_trained_head: bool
+    first_token: bool = False  # whether the encoder was trained to be read there
+
+    @classmethod
+    def of(cls, source: Any, tokenizer: Any, labels: Labels, compute: Compute, seed: int) -> "Start":
+        """A classifier of these very labels keeps its head. Any other model gets a new one."""
+        config = None if "SentenceTransformer" in type(source).__name__ else load_config(source)
+        saved_as = [type(source).__name__, *(getattr(config, "architectures", None) or [])]
+        if config and any("SequenceClassification" in name for name in saved_as):
+            names = [str(config.id2label[number]) for number in range(config.num_labels)]
+            if sorted(map(label_key, names)) == sorted(labels.numbers):
+                loaded = load(source, "classifier", compute.device, tokenizer, to_train=True)
+                own = Labels({label_key(name): number for number, name in enumerate(names)}, names)
+                return cls(dataclasses.replace(loaded, origin=None), own, has_trained_head=True)
+            note(f"the model's head is for other labels ({listing(names)}), so it gets a new one")
+        encoder = load_sentence_encoder(source, compute, tokenizer, to_train=True)
+        loaded = _under_head(encoder.loaded, labels, seed)
+        loaded.tokenizer.model_max_length = encoder.length
+        return cls(loaded, labels, has_trained_head=False, first_token=encoder.settings.modes == ("first",))
+
+    def shape_head(self, rows: Sequence[Ids], compute: Compute) -> list[nn.Module]:
+        """Returns the modules that need no training."""
+        sample = spread(rows, CENTRING_ROWS, lambda row: "")
+        return add_averaging(self.loaded.model, sample, compute, first_token=self.first_token)
+
+
+@torch.no_grad()
+def fit_head(
+    classifier: ModelClassifier, rows: Sequence[Ids], targets: Tensor, weights: Tensor, seed: int
+) -> np.ndarray:
+    """Solve for the last linear layer. Returns each row's label as a head fitted without that row predicts it."""
+    model, labels = classifier.model, len(classifier.labels)
+    name, last = [(name, part) for name, part in model.named_modules() if isinstance(part, nn.Linear)][-1]
+    owner, _, attribute = name.rpartition(".")
+    setattr(model.get_submodule(owner), attribute, nn.Identity())  # the model now gives what that layer would get
+    parts = []
+    with progress("Encoding", len(rows)) as advance:
+        for first in range(0, len(rows), ROWS_AT_ONCE):
+            parts.append(classifier.logits(rows[first : first + ROWS_AT_ONCE]).cpu())
+            advance(len(parts[-1]))
+    setattr(model.get_submodule(owner), attribute, last)
+    copies: dict[tuple[int, ...], int] = {}
+    groups = np.array([copies.setdefault(tuple(row), len(copies)) for row in rows])
+    problem = Problem(torch.cat(parts), targets, labels, weights, has_bias=last.bias is not None)
+    choice = problem.choose(seed, groups)
+    solved = problem.fit(choice)
+    last.weight.copy_(solved.weight.t())
+    if last.bias is not None:
+        last.bias.copy_(solved.bias)
+    return choice.predictions
+
+
+def _under_head(encoder: Loaded, labels: Labels, seed: int) -> Loaded:
+    config, tokenizer = copy.deepcopy(encoder.model.config), copy.deepcopy(encoder.tokenizer)
+    config.id2label = dict(enumerate(labels.names))
+    config.label2id = {name: number for number, name in enumerate(labels.names)}
+    config.problem_type = "single_label_classification"
+    if hasattr(config, "classifier_pooling"):
+        config.classifier_pooling = "mean"
+    if getattr(config, "pad_token_id", None) is None and (tokenizer.pad_token or tokenizer.eos_token):
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # a causal classifier finds rows' ends by it
+        config.pad_token_id = tokenizer.pad_token_id
+    with quietly(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        try:
+            model = transformers.AutoModelForSequenceClassification.from_config(config, trust_remote_code=False)
+        except ValueError as error:
+            problem = f"`transformers` has no classifier for {encoder.name}, a {config.model_type} model"
+            raise TuneforkError(problem, "Use an encoder, such as intfloat/e5-small-v2.") from error
+    model.float().base_model.load_state_dict(encoder.model.state_dict(), strict=False)  # poolers come and go
+    model.to(next(encoder.model.parameters()).device).eval()
+    return dataclasses.replace(encoder, model=model, tokenizer=tokenizer, origin=None)

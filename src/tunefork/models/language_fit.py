@@ -1,0 +1,48 @@
+"""Whether a tokenizer knows the language of some texts."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tunefork.data.wording import UNSPACED
+from tunefork.models.loading import Loaded
+from tunefork.runtime.progress import warn
+
+CHECKED_TEXTS, CHECKED_CHARACTERS = 256, 500
+MOST_UNKNOWN_SHARE = 0.1
+MOST_TOKENS_A_CHARACTER = 1.35  # of Chinese or Japanese: a vocabulary without them spells each in two or three bytes
+LEAST_LETTERS_A_TOKEN = 3.4  # in longer words: 3.9 or more in a tokenizer's own language, 3.2 or less in a foreign one
+LEAST_EVIDENCE = 100  # characters
+
+_UNSPACED_RUN = re.compile(rf"(?:(?=\w)[{UNSPACED}])+")
+_LONGER_WORD = re.compile(rf"[^\W\d_{UNSPACED}]{{4,20}}")
+_ADVICE = {
+    "encoder": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2 knows 50 languages",
+    "generator": "use one that was trained on it, or make one with `tunefork tune causal`",
+}
+
+
+def warn_of_misfit(loaded: Loaded, texts: Sequence[str], role: str) -> None:
+    if misfit := language_misfit(loaded.tokenizer, texts):
+        warn(f"the tokenizer of {loaded.name} does not suit the rows' language: {misfit}; {_ADVICE[role]}")
+
+
+def language_misfit(tokenizer: Any, texts: Sequence[str]) -> str | None:
+    """How the tokenizer fails the texts, as a clause, or None if it suits them."""
+    sample = " ".join(text[:CHECKED_CHARACTERS] for text in texts[:: -(-len(texts) // CHECKED_TEXTS) or 1])
+    unspaced, spaced = _UNSPACED_RUN.findall(sample), _LONGER_WORD.findall(sample)
+    is_unspaced = 3 * sum(map(len, unspaced)) > sum(map(len, spaced))  # a character says as much as three letters
+    pieces = unspaced if is_unspaced else [f" {word.lower()}" for word in spaced]
+    characters = sum(len(piece.strip()) for piece in pieces)
+    if characters < LEAST_EVIDENCE:
+        return None
+    ids = [token for row in tokenizer(pieces, add_special_tokens=False, verbose=False)["input_ids"] for token in row]
+    if not ids:
+        return "it drops their words"
+    if (unknown := ids.count(tokenizer.unk_token_id) / len(ids)) > MOST_UNKNOWN_SHARE:
+        return f"{unknown:.0%} of their tokens are unknown to it"
+    if is_unspaced and len(ids) / characters > MOST_TOKENS_A_CHARACTER:
+        return f"it spells them in bytes, {len(ids) / characters:.1f} tokens a character"
+    if not is_unspaced and characters / len(ids) < LEAST_LETTERS_A_TOKEN:
+        return f"it breaks their words into pieces of {characters / len(ids):.1f} letters"
+    return None
