@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint peers
+.PHONY: install demo test lint peers test-directml-versions
 
 install: .venv/installed
 
@@ -32,4 +32,16 @@ peers: .venv-peers/installed
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python $(PIP) torch==2.13.0
 	.venv-peers/bin/python $(PIP) --editable ".[dev]" --requirement benchmarks/peers.txt
+	touch $@
+
+# The tests on the CPU, with the older libraries that torch-directml forces. Needs Python 3.11 or 3.12.
+test-directml-versions: .venv-directml/installed
+	.venv-directml/bin/pytest $(TESTS)
+
+# A package's pin comes from the first of the two files that has one.
+.venv-directml/installed: pyproject.toml constraints-directml.txt constraints.txt
+	$(PYTHON) -m venv .venv-directml
+	awk -F== '!seen[$$1]++' constraints-directml.txt constraints.txt > .venv-directml/constraints.txt
+	.venv-directml/bin/python -m pip install --quiet --constraint .venv-directml/constraints.txt \
+		--editable ".[dev]" torchvision
 	touch $@

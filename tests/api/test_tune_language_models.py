@@ -111,6 +111,25 @@ def test_added_tokens_get_rows_that_train_even_where_the_others_are_frozen(tmp_p
     assert tomllib.loads((tmp_path / "end" / "config.toml").read_text())["add_tokens"] == ["<spk>", "</spk>"]
 
 
+@pytest.mark.parametrize("family", ["roberta", "modernbert"])
+def test_a_grown_model_is_saved_as_it_was_measured(tmp_path, family):
+    pair, rows = models.masked(family, cls_token_id=2, sep_token_id=3), [f"<spk> {text}" for text in TEXTS]
+    result = tunefork.tune_mlm(rows, **pair, add_tokens=["<spk>"], lora=2, eval=rows * 8, out=tmp_path, **QUICK)
+    assert result.eval_after < result.eval_before
+    assert result.eval_after == pytest.approx(
+        tunefork.score(rows, model=tmp_path, method="masked").perplexity, rel=1e-4
+    )
+
+
+def test_a_start_token_that_also_pads_gets_a_row_that_trains(tmp_path):
+    tokenizer = tiny.byte_tokenizer()
+    tokenizer.pad_token = tokenizer.bos_token
+    tunefork.tune_causal(
+        FEW, model=bare(tmp_path / "bare", "llama"), tokenizer=tokenizer, out=tmp_path / "out", steps=1
+    )
+    assert reopened("causal", tmp_path / "out")["model"].get_input_embeddings().weight[tokenizer.bos_token_id].all()
+
+
 def test_a_tokenizer_that_has_grown_resizes_a_copy_of_the_model_and_a_new_word_starts_as_its_pieces(tmp_path, capsys):
     pair = models.masked()
     old = pair["model"].get_input_embeddings().weight.detach().clone()

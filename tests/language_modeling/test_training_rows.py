@@ -94,13 +94,14 @@ def test_a_tokenizer_that_does_not_know_the_text_gets_a_warning(capsys):
 
 
 def test_no_copy_of_a_held_out_row_is_trained_on():
-    training, held = hold_out(token_rows([[1, number % 200] for number in range(600)]), seed=0)
+    training, held = hold_out(token_rows([[1, number % 200] for number in range(600)]), visits=10_000, seed=0)
     assert (len(training), len(held)) == (570, 10)
     assert not {tuple(row) for row in training} & {tuple(row) for row in held}
 
 
 def test_the_rows_to_measure_on_are_bounded_in_number_and_in_tokens():
-    assert len(sample(token_rows([[1, 2]] * 2000), seed=0)) == 1024
+    rows = token_rows([[1, number] for number in range(30_000)])
+    assert [len(hold_out(rows, visits, seed=0)[1]) for visits in (100, 4000, 90_000)] == [64, 200, 1024]
     assert np.sum(sample(token_rows([[1] * 512] * 200), seed=0).lengths) == 65_536
 
 

@@ -1,20 +1,59 @@
+import sys
+
 import pytest
 import torch
 
 import tunefork
-from tunefork.runtime import devices
+from tunefork.runtime import backends, devices
+
+
+@pytest.fixture(autouse=True)
+def choosing_anew():
+    devices.best_device.cache_clear()
+    yield
+    devices.best_device.cache_clear()
 
 
 def pretend(monkeypatch, counts, working=()):
-    monkeypatch.setattr(devices, "_count", lambda kind: counts.get(kind, 0))
-    monkeypatch.setattr(devices, "_works", lambda kind: kind in working)
+    def offer(kind, real=backends.offer):
+        if kind == "directml":
+            return real(kind)
+        found = tuple(torch.device(kind, index) for index in range(counts.get(kind, 0)))
+        return backends.Offer(found, torch.device(kind) if found else None, f"no {kind}")
+
+    monkeypatch.setattr(backends, "offer", offer)
+    monkeypatch.setattr(devices, "known_problem", lambda device: "" if str(device) in working else "wrong values")
 
 
-def test_auto_takes_the_best_device_that_works(monkeypatch):
-    pretend(monkeypatch, {"cuda": 1, "mps": 1}, working=["mps"])
-    assert tunefork.device() == torch.device("mps")
+@pytest.mark.parametrize(
+    ("working", "expected"), [(["mps", "cuda"], "cuda"), (["mps", "cuda:1"], "cuda:1"), (["mps"], "mps"), ([], "cpu")]
+)
+def test_auto_takes_the_best_device_that_works(monkeypatch, working, expected):
+    pretend(monkeypatch, {"cuda": 2, "mps": 1}, working)
+    assert tunefork.device() == torch.device(expected)
+
+
+@pytest.mark.parametrize(
+    ("source", "why"),
+    [
+        (None, "torch-directml is not installed"),
+        ("raise OSError('libd3d12.so: cannot open')", "OSError: libd3d12.so: cannot open"),
+        ("raise ImportError('DLL load failed')", "ImportError: DLL load failed"),
+        ("def device_count(): raise RuntimeError('Unknown error -242938384')", "RuntimeError: Unknown error"),
+        ("def device_count(): return 0", "finds no DirectX 12 card"),
+    ],
+)
+def test_without_a_working_directml_auto_takes_the_cpu_and_says_why_once(monkeypatch, tmp_path, capsys, source, why):
     pretend(monkeypatch, {})
-    assert tunefork.device() == torch.device("cpu")
+    monkeypatch.setitem(sys.modules, "torch_directml", None)
+    if source:
+        del sys.modules["torch_directml"]
+        (tmp_path / "torch_directml.py").write_text(source)
+        monkeypatch.syspath_prepend(tmp_path)
+    assert tunefork.device() == tunefork.device() == torch.device("cpu")
+    assert capsys.readouterr().err.count(why) == 1
+    with pytest.raises(tunefork.TuneforkError, match=why):
+        tunefork.device("directml")
 
 
 @pytest.mark.parametrize(("name", "message"), [("cuda:1", "1 cuda device"), ("xpu", "no xpu"), ("gpu", "unknown")])

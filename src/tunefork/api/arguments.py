@@ -31,13 +31,19 @@ Tokenizer: TypeAlias = Location | LoadedTokenizer
 Classifier: TypeAlias = Model | tuple[Model, Tokenizer] | Callable[[list[str]], Any]
 Reward: TypeAlias = str | Callable[..., Any]
 LabelMap: TypeAlias = str | Mapping[Any, Any]
+Inputs: TypeAlias = Any
+"""Example inputs of a model: a tensor, a tuple or a dict of arguments, or shapes such as `2x16:int64`."""
+TagWeights: TypeAlias = str | Mapping[str, float]
+Documents: TypeAlias = Location | Iterable[str]
 Words: TypeAlias = Sequence[str]
 Precision: TypeAlias = Literal["auto", "fp32", "bf16"]
 
 AS_TYPED: dict[str, Any] = {
     **dict.fromkeys(["Location", "Data", "Model", "Tokenizer", "Classifier", "Reward", "LabelMap"], str),
     "ModelConfig": str,
+    **dict.fromkeys(["TagWeights", "Documents"], str),
     "Words": list[str],
+    "Inputs": list[str],
     "Precision": Precision,
 }
 """What each type narrows to on the command line and in a config file."""

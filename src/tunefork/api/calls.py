@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from tunefork.api.arguments import AS_TYPED
+from tunefork.runtime.device_errors import device_errors_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
 
 P = ParamSpec("P")
@@ -27,8 +28,9 @@ _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
             lambda value: value >= 1,
             "at least 1",
         ),
-        ("steps warm_steps top_k kl", lambda value: value >= 0, "0 or more"),
-        ("eval_every", lambda value: value >= 1, "at least 1"),
+        ("steps warm_steps reinforce_steps top_k kl", lambda value: value >= 0, "0 or more"),
+        ("eval_every max_length", lambda value: value >= 1, "at least 1"),
+        ("depth", lambda value: value >= 1, "at least 1"),
         ("epochs", lambda value: value > 0, "above 0"),
         ("lr temperature repetition_penalty", lambda value: value > 0, "above 0"),
         ("top_p", lambda value: 0 < value <= 1, "above 0 and at most 1"),
@@ -68,7 +70,7 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
                 _check(flag(name), name, given[name], hints[name], also_text=False)
                 if hints[name] in (int, float):
                     given[name] = hints[name](given[name])  # it may be NumPy's
-        with _modes_kept(given.values()):
+        with _modes_kept(given.values()), device_errors_explained():
             return typing.cast(Callable[..., T], function)(**given)
 
     return call
@@ -123,7 +125,7 @@ def _read_config(path: Path, hints: Mapping[str, Any]) -> dict[str, Any]:
         if name not in known:
             advice = did_you_mean(name, known) or f"This command takes {listing(known, most=60)}."
             raise TuneforkError(f"unknown option {key!r} in {path}", advice)
-        if not (name == "label_map" and isinstance(value, dict)):
+        if not (name in ("label_map", "tag_weights") and isinstance(value, dict)):
             _check(f"{key} in {path}", name, value, hints[name], also_text=True)
         options[name] = value
     return options

@@ -66,7 +66,8 @@ def tune_language_model(kind: Kind, arguments: dict[str, Any]) -> Tuned:
     reader = RowReader(corpora[0], scorer)
     rows = reader.read(arguments["limit"])
     if arguments["eval"] is None:
-        rows, measured = held_out.hold_out(rows, seed)
+        planned = schedule_for(arguments, len(rows), default_lr, epochs=DEFAULT_EPOCHS)
+        rows, measured = held_out.hold_out(rows, planned.steps * planned.batch_size, seed)
     else:
         measured = held_out.sample(RowReader(corpora[1], scorer).read(), seed)
     digests = {"data": rows.digest(), "eval": "" if arguments["eval"] is None else measured.digest()}
@@ -85,6 +86,8 @@ def tune_language_model(kind: Kind, arguments: dict[str, Any]) -> Tuned:
             else MaskedObjective(scorer.model, rows, scorer)
         )
         measure, every = held_out.Perplexity(scorer, measured), steps_between_measurements(arguments, schedule)
+        if arguments["eval_every"] is None:  # so that measuring takes about a sixth of the time at most
+            every = max(every, 2 * len(measured) // schedule.batch_size)
         validation = Validation(measure.name, measure, every, lower_is_better=True)
         run.begin(identity, run_options(arguments))
         trained = train(objective, loaded.model, schedule, run.path, "Tuning", validation)

@@ -6,7 +6,7 @@ GROUPS: dict[str, dict[str, str]] = {
         "tokenizer": "A Hub name or a local folder, if the tokenizer is not with the model.",
         "classifier": "A Hub name, a folder, or FILE.py:NAME, a function from texts to label probabilities.",
         "label_map": "Pairs the data's labels with the classifier's, as in good=POSITIVE,bad=NEGATIVE.",
-        "device": "auto, cpu, cuda[:N], mps or xpu[:N].",
+        "device": "auto, cpu, cuda[:N], mps, xpu[:N] or directml[:N].",
         "precision": "auto is bf16 where the hardware has it, else fp32.",
     },
     "Sampling": {

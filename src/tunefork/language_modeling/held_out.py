@@ -13,18 +13,21 @@ from tunefork.models.dense import unpacked
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
 
-HELD_OUT_SHARE, MOST_ROWS, MOST_TOKENS = 0.05, 1024, 65_536
+HELD_OUT_SHARE, FEW_ROWS, MOST_ROWS, MOST_TOKENS = 0.05, 64, 1024, 65_536
 LEAST_TARGETS, MOST_REPEATS = 256, 64  # a few rows are masked several times
 
 
-def hold_out(rows: TokenRows, seed: int) -> tuple[TokenRows, TokenRows]:
-    """(rows to train on, rows to measure on). No copy of a held-out row is trained on."""
+def hold_out(rows: TokenRows, visits: int, seed: int) -> tuple[TokenRows, TokenRows]:
+    """(rows to train on, rows to measure on). No copy of a held-out row is trained on.
+
+    A short run on a large file makes few `visits` to rows, and should not spend its time on measuring.
+    """
     keys = rows.keys
     distinct = rows.select(np.unique(keys, return_index=True)[1])
     if not (count := int(HELD_OUT_SHARE * len(distinct))):
         warn("there are too few different rows to hold any out, so perplexity is measured on training rows")
         return rows, sample(distinct, seed)
-    held = sample(distinct, seed, min(count, MOST_ROWS))
+    held = sample(distinct, seed, min(count, max(FEW_ROWS, int(HELD_OUT_SHARE * visits)), MOST_ROWS))
     return rows.select(~np.isin(keys, held.keys)), held
 
 

@@ -8,6 +8,7 @@ from tunefork.models.packing import Packed
 
 # In bf16 on a CPU, two plain products beat the fused kernel on many short rows; each new shape has to be compiled.
 SHORT_ROW, MANY_TOKENS = 128, 256
+MOST_PADDED = 4  # times the real tokens; one long row among many short ones must not fill the memory
 
 
 def attention_dtype(like: Tensor) -> torch.dtype:
@@ -20,7 +21,8 @@ def attend(batch: Packed, query: Tensor, key: Tensor, value: Tensor, *, causal: 
     if (repeats := query.shape[1] // key.shape[1]) > 1:
         key, value = key.repeat_interleave(repeats, dim=1), value.repeat_interleave(repeats, dim=1)
     # A call for each length wastes no work, which suits a CPU. An accelerator prefers one padded call.
-    way = attend_by_length if query.is_cpu or len(batch.runs) == 1 else attend_padded
+    is_ragged = len(batch.lengths) * max(batch.lengths) > MOST_PADDED * sum(batch.lengths)
+    way = attend_by_length if query.is_cpu or len(batch.runs) == 1 or is_ragged else attend_padded
     return way(batch, [query, key, value], causal, dropout)
 
 

@@ -15,6 +15,7 @@ from tunefork.models.head import DEVICE_CHUNK_LOGITS, GivenLogits, Head, LinearH
 from tunefork.models.limits import first_position
 from tunefork.models.packing import Ids, Packed, batches_by_length, pack, pack_continuations
 from tunefork.models.plain import run_padded, without_wrapper
+from tunefork.runtime.capabilities import supports
 from tunefork.runtime.devices import Compute
 
 
@@ -45,7 +46,7 @@ class CausalModel:
         """Begin to decode `copies` rows for each prompt. Call it, and the result, without gradients."""
         if self.decoder is not None:
             return CachedDecoding(self.decoder, self.head, pack(prompts, self.compute.device), copies, new_tokens)
-        if PaddedDecoding.suits(self.inner):
+        if PaddedDecoding.suits(self.inner) and supports(self.compute.device, "empty_tensors"):
             return PaddedDecoding(self.inner, self.compute, prompts, copies, first_position(self.inner))
         return UncachedDecoding(self.states, self.compute, prompts, copies)
 

@@ -61,7 +61,8 @@ class CachedDecoding:
         moved = (rows != torch.arange(len(rows), device=rows.device)).nonzero().squeeze(1)
         for layer in self.cache:
             for number, store in enumerate(layer):
-                store[moved, :, : self.filled] = store[rows[moved], :, : self.filled]
+                if len(moved):
+                    store[moved, :, : self.filled] = store[rows[moved], :, : self.filled]
                 layer[number] = store[: len(rows)]
         self.mask, self.positions = self.mask[rows], self.positions[rows]
 

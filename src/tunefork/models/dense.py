@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tunefork.models import onednn
+from tunefork.runtime.capabilities import supports
 
 ACTIVATION_NAMES = {
     "gelu": "gelu",
@@ -55,7 +56,8 @@ def derived(parameter: Tensor, purpose: object, make: Callable[[], Tensor]) -> T
     Models that share a parameter share its copies, which live as long as it does.
     """
     copies = _COPIES.setdefault(parameter, {})
-    stamp = (0 if parameter.is_inference() else parameter._version, parameter.data_ptr())
+    address = parameter.data_ptr() if supports(parameter.device, "raw_memory") else None
+    stamp = (0 if parameter.is_inference() else parameter._version, address)
     if purpose not in copies or copies[purpose][0] != stamp:
         copies.pop(purpose, None)  # free the stale copy first
         with torch.inference_mode(False), torch.no_grad():
@@ -128,7 +130,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, values: Tensor) -> Tensor:
         ctx.save_for_backward(x if weight.requires_grad else None, values)
-        if x.dtype == torch.float32 and len(x) and onednn.usable(x):
+        if onednn.pays_in_training(x):
             return onednn.linear(x, values, bias)
         return F.linear(x, values.to(x.dtype), bias)
 

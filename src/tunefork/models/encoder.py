@@ -74,6 +74,8 @@ class Encoder:
         """Masked copies of a row embed to almost the same vectors. Gives a place of each, and which each token has."""
         if not batch.ids.is_cpu or torch.is_grad_enabled() or self.embeddings.training or batch.types is not None:
             return None
+        if batch.added is not None:
+            return None
         keys = batch.ids * self.embeddings.position_embeddings.num_embeddings + self._positions(batch)
         _, places, which = np.unique(keys.numpy(), return_index=True, return_inverse=True)
         return (batch.index(places), batch.index(which)) if 2 * len(places) < len(keys) else None
@@ -81,6 +83,8 @@ class Encoder:
     def _embed(self, batch: Packed) -> Tensor:
         tables = self.embeddings
         x = tables.word_embeddings(batch.ids)
+        if batch.added is not None:
+            x = x + batch.added
         if hasattr(tables, "token_type_embeddings"):
             x = x + tables.token_type_embeddings(batch.ids.new_zeros(1) if batch.types is None else batch.types)
         return tables.dropout(tables.LayerNorm(x + tables.position_embeddings(self._positions(batch))))

@@ -27,6 +27,12 @@ def usable(x: Tensor) -> bool:
     return x.device.type == "cpu" and bool(torch.backends.mkldnn.enabled) and _gives_right_answers(x.dtype)
 
 
+def pays_in_training(x: Tensor) -> bool:
+    """Each step has new shapes, and so kernels to compile. Without AVX-512 they are then slower than MKL's."""
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and x.dtype == torch.float32 and x.numel() > 0 and usable(x)
+
+
 def pack(weight: Tensor) -> Tensor:
     """`weight` [out, in] in the layout that the kernels read fastest. Only `linear` can use the result."""
     return torch.ops.mkldnn._reorder_linear_weight(weight, 64)
@@ -40,7 +46,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: st
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     """`a @ b` outside autograd, by the faster library. PyTorch already gives bf16 to oneDNN."""
-    return linear(a, b.t()) if a.dtype == torch.float32 and a.numel() and usable(a) else a @ b
+    return linear(a, b.t()) if pays_in_training(a) else a @ b
 
 
 @functools.cache

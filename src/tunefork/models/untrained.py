@@ -54,6 +54,8 @@ def build(config: Any, kind: Kind, tokenizer: Any, seed: int, source: Any) -> An
     text.vocab_size, text.pad_token_id = len(tokenizer), tokenizer.pad_token_id
     text.bos_token_id = tokenizer.cls_token_id if start is None else start
     text.eos_token_id = tokenizer.sep_token_id if end is None else end
+    if kind == "causal" and text.pad_token_id in (text.bos_token_id, text.eos_token_id):
+        text.pad_token_id = None  # the padding id's row of the embedding is zero, and gets no gradient
     for name in ("cls_token_id", "sep_token_id"):
         if hasattr(text, name):
             setattr(text, name, getattr(tokenizer, name))

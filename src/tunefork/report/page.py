@@ -9,6 +9,10 @@ from tunefork.runtime.atomic import write_text
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
+    write_text(path, render(template, **values))
+
+
+def render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tunefork.report"),
         autoescape=True,
@@ -17,7 +21,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         lstrip_blocks=True,
     )
     environment.filters["number"] = _number
-    write_text(path, environment.get_template(template).render(**values))
+    return environment.get_template(template).render(**values)
 
 
 def _number(value: float | None, style: str = ",") -> str:

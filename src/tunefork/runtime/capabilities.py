@@ -17,6 +17,7 @@ Feature = Literal[
     "fused_attention",  # without it, every head's whole matrix of scores is held in memory
     "fused_recurrent",  # the kernels behind nn.LSTM, nn.GRU and their cells
     "fused_optimizer",  # AdamW(fused=True)
+    "empty_tensors",  # as parts to join, which is how the caches of `transformers` start
     "raw_memory",  # a tensor's storage and address, and a view of its bytes as another type
 ]
 

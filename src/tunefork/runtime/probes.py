@@ -64,7 +64,7 @@ PROBES: dict[str, Probe] = {
     "rows by index": lambda x, y, ids: x.index_select(0, ids),
     "sum by index": lambda x, y, ids: torch.zeros_like(x).index_add(0, ids, y),
     "join and split": lambda x, y, ids: torch.stack(torch.cat([x, y], 1).unflatten(1, (2, -1)).unbind(1)),
-    "maximum": lambda x, y, ids: x.amax(1) + y.clamp(min=0).sum(1),
+    "maximum": lambda x, y, ids: x.max(1).values + y.clamp(min=0).sum(1),
     "sort and running sum": lambda x, y, ids: x.detach().sort(descending=True).values.cumsum(1),
     "top-k": lambda x, y, ids: torch.cat([x.topk(3).indices, y.argmax(1, keepdim=True)], 1),
     "index arithmetic": lambda x, y, ids: (ids.cumsum(0) * 70_001 * (ids > 1))[ids].repeat_interleave(2),

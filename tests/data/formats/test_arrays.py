@@ -30,7 +30,7 @@ OBJECTS = {
     "tensor": torch.tensor(IDS),
     "views of one tensor": list(torch.tensor(IDS, dtype=torch.int32)),
     "transposed tensor": torch.tensor(IDS).T.contiguous().T,
-    "unsigned tensor": torch.tensor(IDS).to(torch.uint16),
+    "unsigned tensor": torch.tensor(IDS).to(torch.uint16 if torch.__version__ >= "2.5" else torch.int16),
     "dicts of tensors": [{"input_ids": torch.tensor(ids)} for ids in IDS],
 }
 

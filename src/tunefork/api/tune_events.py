@@ -1,0 +1,163 @@
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tunefork.api.arguments import Location, Model, Precision, TagWeights, Tokenizer
+from tunefork.api.calls import command
+from tunefork.api.runs import run_options, run_settings
+from tunefork.api.tuning import Tuned, check_length, schedule_for, steps_between_measurements
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note, warn
+
+if TYPE_CHECKING:
+    from tunefork.events.coverage import Coverage
+    from tunefork.events.documents import Document
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+REINFORCED_SHARE = 0.08
+
+
+@dataclass(frozen=True)
+class EventsTuned(Tuned):
+    """`steps`, `seconds_per_step` and `loss` are those of pretraining, `rows` its sentences, `skipped` documents."""
+
+    reinforce_steps: int
+    pretrained_f1: float  # the best of each phase on the held-out documents; the better one is saved
+    reinforced_f1: float | None
+    documents: int
+    held_out: int
+    coverage: Coverage
+
+
+@command
+def tune_events(
+    data: Location,
+    *,
+    out: Location,
+    model: Model = DEFAULT_ENCODER,
+    tokenizer: Tokenizer | None = None,
+    steps: int | None = None,
+    epochs: float | None = None,
+    reinforce_steps: int | None = None,
+    samples: int = 4,
+    tag_weights: TagWeights | None = None,
+    lr: float | None = None,
+    batch_size: int = 12,
+    accumulate: int = 1,
+    lora: int | None = None,
+    eval: Location | None = None,
+    eval_every: int | None = None,
+    save_every: int = 200,
+    resume: bool = False,
+    limit: int | None = None,
+    device: str = "auto",
+    precision: Precision = "auto",
+    seed: int = 0,
+    config: Location | None = None,
+) -> EventsTuned:
+    """Train an event extractor on annotated documents.
+
+    Args:
+        data: A folder or an archive of .txt files, each with BioNLP's .a1 and .a2 or with brat's .ann.
+        out: The folder for the model, its metrics and its checkpoints. Required.
+        model: The encoder: a Hub name or a local folder, or gru or lstm to learn one from DATA alone.
+        steps: Steps of pretraining.
+        epochs: Passes of pretraining, instead of --steps. By default, more for a small corpus than for a large one.
+        reinforce_steps: Steps of reinforcement. By default, 8 for every 100 of pretraining.
+        samples: Episodes for each sentence in reinforcement.
+        tag_weights: Changes to the weights of the tag classes in the loss, as in O=0.2,Tri_B=1.5.
+        lr: Peak learning rate of the encoder. By default it follows the encoder's width: 2e-4 at 384, 5e-5 at 768.
+        batch_size: Sentences in a step.
+        eval: Documents on which to pick the best weights. By default, a tenth of DATA, and at most 60.
+        limit: Use at most this many documents.
+    """
+    arguments = dict(locals())
+    check_length(arguments)
+    cell = model if model in ("gru", "lstm") else None
+    if cell and (lora or tokenizer):
+        raise TuneforkError(f"--model {cell} takes no --lora and no --tokenizer", "They are for a pretrained encoder.")
+    if samples < 2:
+        raise TuneforkError(
+            f"--samples is {samples}", "It must be at least 2: each sample is judged against the others."
+        )
+
+    from tunefork.events.tags import class_weights
+
+    weights = class_weights(tag_weights)
+    documents, skipped = _annotated(data, limit, seed)
+    measured = None if eval is None else _annotated(eval, None, seed)[0]
+
+    from tunefork.events import tuning
+    from tunefork.events.actions import annotate, learn_schema
+    from tunefork.events.coverage import Coverage, coverage
+    from tunefork.events.extractor import Extractor
+    from tunefork.events.inputs import learn_lexicon, most_words
+    from tunefork.events.store import save_extractor
+    from tunefork.models.loading import load
+    from tunefork.runtime.devices import choose_compute
+    from tunefork.training.run_folder import RunFolder
+    from tunefork.training.weights import make_trainable
+
+    run = RunFolder(Path(out), "tune events")
+    identity = run_settings(arguments) | {"data": tuning.digest(documents), "eval": tuning.digest(measured or [])}
+    run.check(identity, resume=resume)
+    if run.result is None:
+        compute = choose_compute(device, precision, model)
+        encoder = None
+        if not cell:
+            encoder = load(model, "encoder", compute.device, tokenizer, to_train=True)
+            encoder = make_trainable(encoder, lora=lora, embeddings=False, seed=seed)
+        training, held_out = (documents, measured) if measured else tuning.hold_out(documents, seed)
+        rows = annotate(training, most_words(encoder))
+        schema = learn_schema(rows)
+        if not schema.event_types:
+            raise TuneforkError(f"no event of {data} lies within one sentence", "Only such events can be learned.")
+        lexicon = learn_lexicon(row.sentence for row in rows)
+        extractor = Extractor(schema, lexicon, encoder, "gru" if cell == "gru" else "lstm", compute, seed)
+        schedule = schedule_for(
+            arguments, len(rows), tuning.default_lr(encoder), epochs=tuning.default_epochs(len(rows), encoder)
+        )
+        plan = tuning.Plan(
+            schedule,
+            math.ceil(REINFORCED_SHARE * schedule.steps) if reinforce_steps is None else reinforce_steps,
+            samples,
+            weights,
+            steps_between_measurements(arguments, schedule),
+            head_lr_factor=1.0 if encoder is None else max(1.0, tuning.HEAD_LR / schedule.lr),
+        )
+        covered = coverage(training, rows, schema)
+        note(
+            f"{encoder.name if encoder else cell} on {compute}: {len(rows):,} sentences of {len(training):,} documents"
+        )
+        note(f"{len(schema.event_types)} event types; {covered}")
+        run.begin(identity, run_options(arguments))
+        result = tuning.tune(extractor, training, rows, held_out, plan, run.path)
+        save_extractor(extractor, run)
+        sizes = {"rows": len(rows), "documents": len(training), "held_out": len(held_out)}
+        run.finish(result | sizes | {"coverage": dataclasses.asdict(covered)})
+    stored = run.state["result"]
+    return EventsTuned(**stored | {"coverage": Coverage(**stored["coverage"])}, skipped=skipped, out=str(out))
+
+
+def _annotated(source: Location, limit: int | None, seed: int) -> tuple[list[Document], int]:
+    """The documents that have a file of events, and how many have none."""
+    import random
+
+    from tunefork.events.corpus import read_corpus
+
+    found = read_corpus(Path(source))
+    documents = [dataclasses.replace(one, entities=one.entities or []) for one in found if one.events is not None]
+    skipped = len(found) - len(documents)
+    if limit is not None and limit < len(documents):
+        documents = random.Random(seed).sample(documents, limit)
+    if not any(document.events for document in documents):
+        raise TuneforkError(
+            f"the documents of {source} hold no events", "Each .txt needs an .a2 or an .ann file, and some an E line."
+        )
+    if skipped:
+        warn(f"{skipped:,} of the documents of {source} have no .a2 or .ann file, and are left out")
+    return documents, skipped

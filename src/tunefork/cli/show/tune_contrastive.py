@@ -1,0 +1,1 @@
+from tunefork.cli.show.tuned import show as show

@@ -1,0 +1,126 @@
+"""The tensors that gradients can reach, and what became of each. A set of them is an int, with one bit for each."""
+
+import re
+import weakref
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor, nn
+
+from tunefork.diagnosis.gradients.sites import Site, here
+
+Node = Any  # of the autograd graph
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The operation that made a value or a gradient go wrong."""
+
+    operation: str
+    site: Site | None
+    module: str
+    how: str = ""
+
+
+@dataclass(eq=False)
+class Leaf:
+    tensor: Callable[[], Tensor | None]  # a weak reference
+    bit: int
+    is_parameter: bool
+    made: Site | None
+    path: str = ""  # in its model
+    model: int | None = None  # the id of the outermost module that holds it now
+    training: bool = True  # that module's mode
+    trainable: bool = False  # it required a gradient at some backward pass
+
+    reached: bool = False  # by a gradient, ever
+    accumulated: bool = False  # in its `grad`
+    nonzero: bool = False
+    finite: bool = False
+    broken_by: Origin | None = None
+    zeroed_by: Origin | None = None
+    waits: bool = False  # its gradient was zero only because another parameter starts at zero
+
+    fresh: bool = False  # it has had a gradient since its optimizer last stepped
+    wiped_at: Site | None = None  # where a fresh gradient was first erased
+    applied: bool = False  # an optimizer stepped while it had a gradient
+    updated: bool = False  # it was changed in place after a gradient, by an optimizer or by hand
+    read: bool = False  # the user's code looked at its `grad`
+
+    @property
+    def name(self) -> str:
+        if self.path:
+            return self.path
+        assigned = re.match(r"([\w.]+)\s*=[^=]", self.made.code) if self.made else None
+        return assigned[1] if assigned else f"the tensor from {self.made}" if self.made else "an unnamed tensor"
+
+
+def node_of(tensor: Tensor) -> Node:
+    try:
+        return tensor.grad_fn
+    except RuntimeError:  # a view from a no_grad block whose base has changed since
+        return None
+
+
+def is_leaf(tensor: Tensor) -> bool:
+    """A view made under `no_grad` claims to require a gradient, but can get none."""
+    if not tensor.requires_grad or node_of(tensor) is not None:
+        return False
+    return tensor._base is None or not tensor._base.requires_grad
+
+
+def bits_of(leaves: Iterable[Leaf]) -> int:
+    return sum(leaf.bit for leaf in leaves)
+
+
+class Leaves:
+    """Which leaves a value descends from is read off autograd's own graph, and so cannot differ from it."""
+
+    def __init__(self) -> None:
+        self.all: list[Leaf] = []
+        self.alive: dict[int, Leaf] = {}  # by the tensor's id
+        self._key = object()  # in the metadata of nodes
+
+    def of(self, tensor: Tensor) -> Leaf:
+        key, alive = id(tensor), self.alive
+        if key not in alive:
+            reference = weakref.ref(tensor, lambda _: alive.pop(key, None))
+            alive[key] = Leaf(reference, 1 << len(self.all), isinstance(tensor, nn.Parameter), here())
+            self.all.append(alive[key])
+        return alive[key]
+
+    def living(self) -> list[tuple[Leaf, Tensor]]:
+        return [(leaf, tensor) for leaf in list(self.alive.values()) if (tensor := leaf.tensor()) is not None]
+
+    def among(self, bits: int) -> list[Leaf]:
+        return [leaf for leaf, bit in zip(self.all, reversed(f"{bits:b}"), strict=False) if bit == "1"]
+
+    def under(self, tensor: Tensor) -> int:
+        """The leaves that a gradient from this tensor would reach."""
+        if not tensor.requires_grad:
+            return 0
+        return self.of(tensor).bit if is_leaf(tensor) else self.below(node_of(tensor))
+
+    def below(self, top: Node) -> int:
+        if top is None:
+            return 0
+        pending = [top]  # a graph can be deeper than Python's stack
+        while pending:
+            node = pending[-1]
+            if self._key in node.metadata:
+                pending.pop()
+                continue
+            children = [child for child, _ in node.next_functions if child is not None]
+            if unknown := [child for child in children if self._key not in child.metadata]:
+                pending += unknown
+                continue
+            bits = self.of(node.variable).bit if hasattr(node, "variable") else 0
+            for child in children:
+                bits |= child.metadata[self._key]
+            node.metadata[self._key] = bits
+        return top.metadata[self._key]
+
+    def add_below(self, node: Node, bits: int) -> None:
+        """For leaves that a node reaches without an edge, as a reentrant checkpoint does."""
+        node.metadata[self._key] = self.below(node) | bits

@@ -1,0 +1,142 @@
+"""What is known about a run so far. `tracer` feeds it, and `verdict` reads it."""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from tunefork.diagnosis.findings import LineFinding
+from tunefork.diagnosis.gradients import misuse
+from tunefork.diagnosis.gradients.backward import Pass, Watch
+from tunefork.diagnosis.gradients.leaves import Leaf, Leaves, bits_of, is_leaf, node_of
+from tunefork.diagnosis.gradients.lineage import Lineage
+from tunefork.diagnosis.gradients.modules import Modules
+from tunefork.diagnosis.gradients.operations import magnitude
+from tunefork.diagnosis.gradients.sites import Site, called_by_user, here
+
+
+@dataclass
+class Held:
+    """An optimizer, and the leaves that it holds."""
+
+    optimizer: Callable[[], Optimizer | None]  # a weak reference
+    made: Site | None
+    leaves: int = 0
+    trainable: int = 0  # at a backward pass or a step
+    steps: int = 0
+    stepped_at: Site | None = None
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.leaves = Leaves()
+        self.modules = Modules(self.leaves)
+        self.lineage = Lineage(self.leaves, self.modules)
+        self.given: int | None = None  # the leaves that the user asked about
+        self.optimizers: list[Held] = []
+        self.passes: dict[Any, Pass] = {}  # the first of each kind
+        self.pass_count = 0
+        self.steps_by_hand = 0
+        self.scales_loss = False  # then gradients overflow now and then by design, and steps are skipped
+        self.noticed: dict[Any, LineFinding] = {}  # by what each is about, so that a loop gives it once
+        self.moved = 0  # leaves that the program has lost hold of
+        self.explained: set[str] = set()  # errors that a finding accounts for
+        self._gradients: dict[int, Leaf] = {}  # by the id of the leaf's `grad`
+
+    @property
+    def steps(self) -> int:
+        return max((held.steps for held in self.optimizers), default=self.steps_by_hand)
+
+    def notice(self, finding: LineFinding) -> None:
+        self.noticed.setdefault((finding.file, finding.line, finding.fix), finding)
+
+    @contextmanager
+    def backward(self, losses: Sequence[Tensor], inputs: Sequence[Tensor], accumulates: bool) -> Iterator[None]:
+        with torch._C.DisableTorchFunction():
+            self.modules.survey()
+            self._look_for_moved_parameters()
+            for held in self.optimizers:
+                self._update(held)
+            asked = bits_of({self.leaves.of(tensor) for tensor in inputs if is_leaf(tensor)}) if inputs else None
+            watch = Watch(self.lineage, losses, asked, accumulates)
+            hooks = watch.hooked()
+        done = watch.result
+        try:
+            with hooks:
+                yield
+        except Exception as error:
+            done.raised = True
+            if not done.has_graph:
+                self.explained.add(str(error))
+            raise
+        finally:
+            with torch._C.DisableTorchFunction():
+                watch.conclude()
+                living = self.leaves.living()
+                self._gradients = {id(t.grad): leaf for leaf, t in living if leaf.accumulated and t.grad is not None}
+            lasting = done.reached & bits_of(leaf for leaf, _ in living if leaf.is_parameter)
+            self.passes.setdefault((done.site, lasting, done.raised, bool(done.stale_copies), *done.trail), done)
+            self.pass_count += 1
+
+    def hold(self, optimizer: Optimizer) -> Held:
+        held = next((held for held in self.optimizers if held.optimizer() is optimizer), None)
+        if held is None:
+            self.optimizers.append(held := Held(weakref.ref(optimizer), here()))
+        return held
+
+    def step(self, optimizer: Optimizer) -> None:
+        """Call this when the gradients are those that the step will use."""
+        held = self.hold(optimizer)
+        self.modules.survey()
+        for leaf, tensor in self._update(held):
+            size = magnitude(tensor.grad)
+            wiped = leaf.fresh and (tensor.grad is None or size == 0)
+            leaf.applied |= tensor.grad is not None and not wiped
+            leaf.wiped_at = leaf.wiped_at or (here() if wiped else None)
+            leaf.fresh = False
+        held.steps, held.stepped_at = held.steps + 1, here()
+        self.lineage.step += 1
+
+    def wipe(self, tensors: Sequence[Tensor]) -> None:
+        """Each is a leaf whose gradient is dropped, or a gradient that is filled with zeros."""
+        for tensor in tensors:
+            leaf = self.leaves.alive.get(id(tensor)) or self._gradients.get(id(tensor))
+            if leaf and leaf.fresh and not leaf.wiped_at:
+                leaf.wiped_at = here()
+
+    def read_gradient(self, tensor: Tensor, gradient: Tensor | None) -> None:
+        if not tensor.requires_grad or not called_by_user():
+            return
+        if is_leaf(tensor):
+            self.leaves.of(tensor).read = True
+        elif gradient is None and not tensor.retains_grad:
+            self.not_a_leaf("A tensor whose .grad is read", tensor)
+
+    def not_a_leaf(self, subject: str, tensor: Tensor, *, always: bool = False) -> None:
+        """Report a tensor that is used as a parameter, but was computed from one that nothing else holds."""
+        node = node_of(tensor)
+        sources = self.leaves.among(self.leaves.below(node))
+        direct = node is not None and all(c is None or hasattr(c, "variable") for c, _ in node.next_functions)
+        held = any(held.leaves & source.bit for held in self.optimizers for source in sources)
+        lost = direct and len(sources) == 1 and not (held or sources[0].model or sources[0].read)
+        if always or (lost and not sources[0].path):
+            self.moved |= bits_of(sources)
+            self.notice(misuse.moved(subject, self.lineage.label(node) if node else None))
+
+    def _look_for_moved_parameters(self) -> None:
+        for name, tensor in self.modules.loose_tensors():
+            sources = self.leaves.among(self.leaves.under(tensor))
+            if not is_leaf(tensor) and all(source.is_parameter for source in sources):
+                self.not_a_leaf(name, tensor)
+
+    def _update(self, held: Held) -> list[tuple[Leaf, Tensor]]:
+        groups = getattr(held.optimizer(), "param_groups", ())
+        pairs = {self.leaves.of(tensor): tensor for group in groups for tensor in group["params"]}
+        held.leaves |= bits_of(pairs)
+        held.trainable |= bits_of(leaf for leaf, tensor in pairs.items() if tensor.requires_grad)
+        return list(pairs.items())

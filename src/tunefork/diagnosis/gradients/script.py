@@ -1,0 +1,102 @@
+"""Runs a script in this process as `python SCRIPT` would, traced, and ends it after a few steps."""
+
+import contextlib
+import linecache
+import os
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from tunefork.diagnosis.findings import LineFinding
+from tunefork.diagnosis.gradients.recording import Recording
+from tunefork.diagnosis.gradients.sites import Site, finding, is_users, is_users_file
+from tunefork.diagnosis.gradients.tracer import Tracer
+from tunefork.diagnosis.gradients.verdict import findings
+from tunefork.runtime.errors import TuneforkError
+
+STEPS_AHEAD = 10  # how many times more steps one optimizer may take while another waits, as a GAN's generator does
+PASSES_A_STEP = 100  # more gradient accumulation than that looks like a loop that never steps
+
+
+class _Enough(BaseException):
+    """Not an `Exception`, so that the script's own handlers let it through."""
+
+
+@dataclass(frozen=True)
+class Run:
+    findings: list[LineFinding]
+    steps: int
+    backward_passes: int
+    stopped: bool
+
+
+def run_script(script: Path, arguments: Sequence[str], steps: int) -> Run:
+    """With `steps` 0, the script runs to its end."""
+    recording, crash, stopped = Recording(), None, False
+
+    def pause() -> None:
+        nonlocal stopped
+        stopped = stopped or (steps > 0 and _has_enough(recording, steps))
+        if stopped:
+            raise _Enough
+
+    path = Path(os.path.abspath(script))  # noqa: PTH100 - a link keeps the name that the user knows
+    try:
+        with _as_main(path, arguments), Tracer(recording, pause).attached():
+            runpy.run_path(str(path), run_name="__main__")
+    except _Enough:
+        pass
+    except (Exception, SystemExit) as error:
+        if not stopped and not (isinstance(error, SystemExit) and not error.code):
+            crash = describe_crash(error)
+            if not recording.lineage.used_parameter:
+                place = f"It happened at {crash.file}, line {crash.line}." if crash.file else ""
+                problem = f"{script} ended before it used a PyTorch parameter"
+                raise TuneforkError(problem, crash.message, place, "--debug shows the whole traceback.") from error
+            crash = None if str(error) in recording.explained else crash
+    if not recording.lineage.used_parameter:
+        raise TuneforkError(
+            f"{script} used no PyTorch parameter, so there is nothing to trace",
+            "Name the script that trains, with the arguments that make it do so.",
+            "Training in another process or thread is not seen: put tunefork.trace_gradients(model) around it there.",
+        )
+    return Run(findings(recording, crash), recording.steps, recording.pass_count, stopped)
+
+
+def describe_crash(error: BaseException) -> LineFinding:
+    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if is_users(frame)]
+    site = Site(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None
+    if isinstance(error, SystemExit):
+        return finding("fail", site, f"The code exited with {error.code!r}.", "See its own output for the reason.")
+    message = f"The code raised {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    return finding("fail", site, message, "Mend that, and trace again.")
+
+
+def _has_enough(recording: Recording, steps: int) -> bool:
+    counts = [held.steps for held in recording.optimizers if held.optimizer() is not None] or [recording.steps]
+    if recording.pass_count >= PASSES_A_STEP * steps:
+        return True
+    return min(counts) >= steps or recording.lineage.step >= STEPS_AHEAD * steps * len(counts)
+
+
+@contextlib.contextmanager
+def _as_main(script: Path, arguments: Sequence[str]) -> Iterator[None]:
+    """Give the script its arguments and its neighbours, and afterwards undo what a script is likely to change."""
+    kept = {name: getattr(sys, name) for name in ("argv", "path", "stdout", "stderr")}
+    imported, folder = set(sys.modules), script.resolve().parent
+    sys.argv, sys.path = [str(script), *arguments], [str(folder), *sys.path]
+    linecache.checkcache()
+    try:
+        with contextlib.chdir(Path.cwd()), torch.enable_grad():
+            yield
+    finally:
+        vars(sys).update(kept)
+        for name in set(sys.modules) - imported:  # a second trace must see the neighbours as they are then
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            if isinstance(file, str) and Path(file).is_relative_to(folder) and is_users_file(file, name):
+                del sys.modules[name]

@@ -1,0 +1,247 @@
+"""From a recording to findings.
+
+A cut is no fault in itself: teachers, targets and rewards are cut on purpose. It is one when a parameter that is meant
+to learn gets no gradient by any path. Optimizers say which are meant to.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from operator import or_
+from typing import TypeVar
+
+from tunefork.diagnosis.findings import Level, LineFinding, any_failed, counted
+from tunefork.diagnosis.gradients import operations
+from tunefork.diagnosis.gradients.backward import Pass
+from tunefork.diagnosis.gradients.blame import Blame, blame
+from tunefork.diagnosis.gradients.leaves import Leaf, Origin, bits_of
+from tunefork.diagnosis.gradients.recording import Recording
+from tunefork.diagnosis.gradients.sites import finding
+
+T = TypeVar("T")
+_NAMES_SHOWN = 3
+
+
+def findings(recording: Recording, crash: LineFinding | None = None) -> list[LineFinding]:
+    """Failures first. `crash` is the error that ended the run, if no other finding accounts for it."""
+    verdict = _Verdict(recording, crashed=crash is not None)
+    found = [*recording.noticed.values(), *verdict.all(), *filter(None, [crash])]
+    if not any_failed(found):
+        found.append(verdict.summary())
+    return sorted(dict.fromkeys(found), key=lambda each: ("fail", "warn", "pass").index(each.level))
+
+
+class _Verdict:
+    def __init__(self, recording: Recording, crashed: bool) -> None:
+        self.recording, self.leaves, self.crashed = recording, recording.leaves, crashed
+        # An error in the middle of a pass says nothing on where gradients would have gone.
+        self.passes = [p for p in recording.passes.values() if not p.raised or not p.has_graph or p.asked]
+        self.optimizers = [held for held in recording.optimizers if held.leaves]
+        self.held = _union(held.leaves for held in self.optimizers)
+        self.parameters = self._where(lambda leaf: leaf.is_parameter)
+        self.trained = self._where(lambda leaf: leaf.reached or leaf.applied)
+        used = self._where(lambda leaf: leaf.read or leaf.updated)
+        self.meant = self._meant_to_learn(used)
+        self.useful = self.meant | self.held | used | (0 if self.optimizers else self.parameters)
+        self.judged = self.meant if recording.given is not None else self.useful | self.parameters
+        self.blamed = 0
+
+    def all(self) -> Iterator[LineFinding]:
+        yield from self._cuts()
+        yield from self._empty_passes()
+        yield from self._broken()
+        yield from self._zeros()
+        yield from self._wiped()
+        yield from self._lacking()
+        yield from self._unused()
+        yield from self._stale_copies()
+        yield from self._constant_terms()
+
+    def summary(self) -> LineFinding:
+        if not self.recording.pass_count and not self.trained:
+            message = "No backward pass ran, so there were no gradients to check."
+            return finding("warn", None, message, "Trace code that calls backward().")
+        reached = self.leaves.among(self.trained & (self.judged or self.trained))
+        passes = counted(self.recording.pass_count, "backward pass", "backward passes")
+        steps = counted(self.recording.steps, "step")
+        return finding("pass", None, f"Gradients reach {counted(len(reached), 'parameter')} in {passes} and {steps}.")
+
+    def _meant_to_learn(self, used: int) -> int:
+        if self.recording.given is not None:
+            return self.recording.given
+        if stepped := [held for held in self.optimizers if held.steps]:  # the others may belong to a later stage
+            return _union(held.trainable for held in stepped)
+        if self.optimizers:
+            trainable = [held.trainable for held in self.optimizers]
+            return _union([bits for bits in trainable if bits & self.trained] or trainable)
+        models = {leaf.model for leaf in self.leaves.among(self.trained)} - {None}
+        return self._where(lambda leaf: leaf.model in models and leaf.trainable) | used
+
+    def _is_empty(self, done: Pass) -> bool:
+        return not done.reached & (self.useful | (done.asked or 0)) and (done.asked != 0 or not done.has_graph)
+
+    def _cuts(self) -> Iterator[LineFinding]:
+        groups: dict[tuple[Level, Blame], int] = defaultdict(int)
+        for done in self.passes:
+            suspects = self.meant & ~self.trained
+            if done.asked is not None:  # as for a gradient penalty, which is not after the parameters
+                suspects = done.asked & ~self.trained
+            elif self._is_empty(done):
+                suspects = self.meant
+            found = blame(done.trail, done.escapes, suspects & ~self.blamed)
+            levels: dict[Blame, Level] = dict.fromkeys(found, "fail")
+            if not self.optimizers and self.recording.given is None and done.asked is None:
+                # Nothing says what is meant to learn, so a model that is cut off whole may be a teacher.
+                empty = self._is_empty(done)
+                rest = self._where(lambda leaf: leaf.is_parameter or empty) & ~self.trained  # noqa: B023
+                for cause, bits in blame(done.trail, done.escapes, rest & ~suspects & ~self.blamed).items():
+                    levels.setdefault(cause, "fail" if empty or cause.samples else "warn")
+                    found[cause] = found.get(cause, 0) | bits
+            for cause, bits in found.items():
+                groups[levels[cause], cause] |= bits
+                self.blamed |= bits if levels[cause] == "fail" else 0
+        for (level, cause), bits in sorted(groups.items(), key=lambda group: not group[0][1].samples):
+            what, fix = cause.explain()
+            yield finding(level, cause.cut.site, f"No gradient reaches {self._names(bits)}: {what}", fix)
+
+    def _empty_passes(self) -> Iterator[LineFinding]:
+        """Losses that reach nothing worth reaching."""
+        for done in filter(self._is_empty, self.passes):
+            explained = bool(self.blamed) or bool(done.reached & self.parameters)
+            level: Level = "warn" if explained or (self.trained & self.useful and done.has_graph) else "fail"
+            if not done.has_graph and not explained:
+                message = "backward() raised: the loss does not descend from any trainable parameter."
+                fix = "Check that the model is not frozen whole, and that the loss is computed from its output."
+                yield finding("fail", done.site, message, fix)
+            elif done.is_leaf or (self.blamed and not done.reached & self.parameters):
+                for leaf in self.leaves.among(done.reached)[:1]:
+                    message = (
+                        "requires_grad is switched on here for a value that has no graph. That silences the error "
+                        "from backward() and trains nothing."
+                    )
+                    yield finding(level, leaf.made, message, "Remove it, and compute the loss from trainable parameters.")
+
+    def _broken(self) -> Iterator[LineFinding]:
+        scaled = self.recording.scales_loss
+        for origin, bits in self._grouped(lambda leaf: None if scaled and leaf.finite else leaf.broken_by).items():
+            overflow = scaled and origin.how.startswith("has a derivative")
+            message = f"The gradient is not finite for {self._names(bits)}: {_place(origin)} {origin.how or 'made it so'}."
+            fix = (
+                "GradScaler skips such steps while it lowers its scale. Trace more steps to see whether that ends."
+                if overflow
+                else "Check what goes into it. The usual causes are NaN in the data, log, sqrt or division at 0, a row "
+                "that is masked whole, fp16 overflow, and too high a learning rate."
+            )
+            yield finding("warn" if overflow else "fail", origin.site, message, fix)
+
+    def _zeros(self) -> Iterator[LineFinding]:
+        groups = self._grouped(lambda leaf: None if leaf.nonzero or leaf.waits else leaf.zeroed_by)
+        most = 2 * _union(groups.values()).bit_count() >= (self.trained & self.judged).bit_count()
+        for origin, bits in groups.items():
+            operation = origin.operation.strip("_")
+            fix = "Look for a factor, a mask or an input that is all zeros there."
+            if operation in operations.STEPS:
+                fix = "It is flat everywhere. Train without it, or pass the gradient through: x + (f(x) - x).detach()."
+            elif operation in operations.SAMPLES:
+                fix = "Write the draw as mean + std * noise, use rsample(), or use a policy gradient."
+            elif operation in operations.SATURATING:
+                fix = "All its inputs lie where it is flat. Check their scale, the initialisation and the learning rate."
+            flat = operation in operations.STEPS | operations.SAMPLES | operations.SATURATING
+            message = f"The gradient is all zero for {self._names(bits)}: {_place(origin)} passes only zeros back."
+            yield finding("fail" if flat or most else "warn", origin.site, message, fix)
+
+    def _wiped(self) -> Iterator[LineFinding]:
+        """Gradients that were computed and never used."""
+        waiting = self.meant & self.held & self._where(lambda leaf: leaf.accumulated and not leaf.applied)
+        if self.recording.scales_loss and not self.recording.steps:
+            return
+        for site, bits in self._grouped(lambda leaf: leaf.wiped_at if leaf.bit & waiting else None).items():
+            waiting &= ~bits
+            message = f"The gradient of {self._names(bits)} is erased here before the optimizer has used it."
+            yield finding("fail", site, message, "Call zero_grad(), then backward(), then step(), in that order.")
+        for held in self.optimizers:
+            if held.leaves & waiting and not held.steps and not self.crashed:
+                message = "The optimizer made here never stepped, so nothing was updated."
+                yield finding("warn", held.made, message, "Call its step() after backward().")
+
+    def _lacking(self) -> Iterator[LineFinding]:
+        if not self.optimizers:
+            return
+        left_out = self._where(lambda leaf: leaf.accumulated and not leaf.updated) & self.parameters & ~self.held
+        left_out &= self.judged & ~self.recording.moved
+        models = {leaf.model for leaf in self.leaves.among(self.held)}
+        # A model apart that is in evaluation mode is a judge that someone did not bother to freeze.
+        judges = self._where(lambda leaf: not leaf.training and leaf.model not in models)
+        if not self.trained & self.held and not self.blamed:
+            judges = 0
+        fix = (
+            "Make the optimizer after the model is complete, from all its parameters; layers in a plain list need an "
+            "nn.ModuleList. If these are meant to stay as they are, freeze them with requires_grad_(False)."
+        )
+        parts: dict[Level, int] = {"fail": left_out & ~judges, "warn": left_out & judges}
+        for level, bits in parts.items():
+            if bits:
+                message = f"Gradients reach {self._names(bits)}, which no optimizer holds, so they change nothing."
+                yield finding(level, self.optimizers[-1].made, message, fix)
+
+    def _unused(self) -> Iterator[LineFinding]:
+        idle = self.meant & ~self.trained & ~self.blamed & (self.parameters | self.held)
+        for held in (held for held in self.optimizers if held.steps):
+            nothing_learns = not held.leaves & (self.trained | self.blamed)
+            if nothing_learns and not self.recording.pass_count:
+                yield finding("fail", held.stepped_at, "step() runs without gradients.", "Call backward() before it.")
+            elif not held.trainable:
+                message = "Every parameter of this optimizer is frozen."
+                yield finding("fail", held.made, message, "Set requires_grad on those that should learn.")
+            elif stale := held.leaves & idle & (-1 if nothing_learns else self._where(lambda leaf: not leaf.model)):
+                message = f"The optimizer holds {self._names(stale)}, which the loss does not use."
+                fix = "If the model or a layer was replaced or copied, make the optimizer after that."
+                replaced = self.trained & self.parameters & ~self.held
+                yield finding("fail" if nothing_learns or replaced else "warn", held.made, message, fix)
+                idle &= ~stale
+        if idle and (succeeded := [done for done in self.passes if not done.raised and done.asked is None]):
+            level: Level = "warn" if self.meant & (self.trained | self.blamed) else "fail"
+            message = f"The loss does not depend on {self._names(idle)}."
+            fix = "That is harmless for a part that the task does not need, such as a pooler. Else use it in the loss."
+            yield finding(level, succeeded[0].site, message, fix)
+
+    def _stale_copies(self) -> Iterator[LineFinding]:
+        for label, bits in (copy for done in self.passes for copy in done.stale_copies):
+            if bits & self.held:
+                message = (
+                    f"The loss uses a copy of {self._names(bits)} that {operations.spelled(label.operation)} made "
+                    "once. The copy is not a leaf, and the optimizer's steps never reach it."
+                )
+                yield finding("fail", label.site, message, "Move the values first, and wrap them in nn.Parameter last.")
+
+    def _constant_terms(self) -> Iterator[LineFinding]:
+        for done in self.passes:
+            for label in done.constants:
+                for cause in list(blame(label.constant, done.escapes, self.meant & self.trained))[:1]:
+                    what, fix = cause.explain()
+                    message = f"A term that is added to the loss at {label.site} trains nothing: {what}"
+                    yield finding("warn", cause.cut.site, message, fix)
+
+    def _where(self, holds: Callable[[Leaf], object]) -> int:
+        return bits_of(filter(holds, self.leaves.all))
+
+    def _grouped(self, key: Callable[[Leaf], T | None]) -> dict[T, int]:
+        groups: dict[T, int] = defaultdict(int)
+        for leaf in self.leaves.among(self.judged):
+            if (value := key(leaf)) is not None:
+                groups[value] |= leaf.bit
+        return groups
+
+    def _names(self, bits: int) -> str:
+        names = list(dict.fromkeys(leaf.name for leaf in self.leaves.among(bits)))
+        if len(names) > _NAMES_SHOWN:
+            return f"{', '.join(names[: _NAMES_SHOWN - 1])} and {len(names) - _NAMES_SHOWN + 1:,} more parameters"
+        return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _place(origin: Origin) -> str:
+    return operations.spelled(origin.operation) + (f" in {origin.module}" if origin.module else "")
+
+
+def _union(sets: Iterable[int]) -> int:
+    return reduce(or_, sets, 0)

@@ -1,0 +1,110 @@
+"""A saved model, built again from its config alone on the meta device."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import torch
+import transformers
+from torch import Tensor, nn
+
+from tunefork.models.loading import adapter_base, quietly
+from tunefork.models.sentence_folder import SentenceSettings, read_settings
+from tunefork.models.untrained import read_config
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.user_code import describe
+
+_CLASS_FOR_TASK = {
+    "CAUSAL_LM": "AutoModelForCausalLM",
+    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
+    "SEQ_CLS": "AutoModelForSequenceClassification",
+    "TOKEN_CLS": "AutoModelForTokenClassification",
+    "QUESTION_ANS": "AutoModelForQuestionAnswering",
+    "FEATURE_EXTRACTION": "AutoModel",
+}
+
+
+def from_config(source: Any) -> nn.Module:
+    """`source` is a Hub name, a folder, a JSON file or a config."""
+    if isinstance(source, str) and (found := read_settings(source)):
+        return SentenceTransformer(transformer(found[0], "AutoModel"), found[1])
+    return transformer(source)
+
+
+def transformer(source: Any, class_name: str | None = None) -> Any:
+    """As the class that it was saved as, unless one is named. A folder of adapters gives them on their base."""
+    config = read_config(source)
+    try:
+        with quietly(), torch.device("meta"):
+            if isinstance(source, str) and adapter_base(source):
+                return _with_adapters(Path(source), config, class_name)
+            return _built(config, class_name)
+    except Exception as error:
+        raise TuneforkError(
+            f"cannot build a model from the config of {describe(source)}",
+            f"{type(error).__name__}: {' '.join(str(error).split())[:300]}",
+            "Correct the config, or load the model yourself and pass it to tunefork.inspect.",
+        ) from error
+
+
+def _built(config: Any, class_name: str | None) -> Any:
+    saved_as = class_name or next(iter(config.architectures or ()), "")
+    kind: Any = getattr(transformers, saved_as, transformers.AutoModel)
+    # The other implementations need kernels that may be missing, or copy all experts' weights at once.
+    options = {"dtype": torch.float32, "experts_implementation": "eager"}
+    if isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel):
+        return kind._from_config(config, **options)
+    kind = kind if class_name else transformers.AutoModel
+    return kind.from_config(config, trust_remote_code=False, **options)
+
+
+def _with_adapters(folder: Path, config: Any, class_name: str | None) -> Any:
+    import peft
+
+    settings = peft.PeftConfig.from_pretrained(str(folder))
+    settings.inference_mode = False  # so that the adapters show as what was trained
+    settings.init_lora_weights = False  # some ways to start them read the base's weights
+    saved = json.loads((folder / "adapter_config.json").read_text(encoding="utf-8"))
+    base_class = (saved.get("auto_mapping") or {}).get("base_model_class")
+    if labels := _labels(folder / "adapter_model.safetensors"):
+        config.num_labels = labels
+    base = _built(config, class_name or _CLASS_FOR_TASK.get(saved.get("task_type"), base_class))
+    return peft.get_peft_model(base, settings)
+
+
+def _labels(file: Path) -> int | None:
+    """Only the shape of a classifier's saved head says how many labels it has."""
+    if not file.is_file():
+        return None
+    with safetensors.safe_open(file, "pt") as tensors:
+        ends = (".classifier.weight", ".classifier.out_proj.weight", ".score.weight")
+        names = [name for name in tensors.keys() if name.endswith(ends)]  # noqa: SIM118 (it is no dict)
+        return tensors.get_slice(names[0]).get_shape()[0] if names else None
+
+
+class SentenceTransformer(nn.Module):
+    """The parts of a `sentence-transformers` folder as modules."""
+
+    main_input_name = "input_ids"
+
+    def __init__(self, body: Any, settings: SentenceSettings) -> None:
+        super().__init__()
+        self.config, self.kept_dimensions = body.config, settings.kept_dimensions
+        self.transformer, self.pooling, self.layers = body, Pooling(settings.modes), settings.layers
+
+    def forward(self, input_ids: Tensor, **options: Any) -> dict[str, Tensor]:
+        vectors = self.pooling(self.transformer(input_ids=input_ids, **options)[0])
+        return {"sentence_embedding": (self.layers(vectors) if self.layers else vectors)[:, : self.kept_dimensions]}
+
+
+class Pooling(nn.Module):
+    """Every mode gives the same shape, and without weights there are only shapes."""
+
+    def __init__(self, modes: Sequence[str]) -> None:
+        super().__init__()
+        self.modes, self.original_name = modes, f"Pooling ({', '.join(modes)})"
+
+    def forward(self, states: Tensor) -> Tensor:
+        return states.mean(1).repeat(1, len(self.modes))

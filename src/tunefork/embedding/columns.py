@@ -1,0 +1,115 @@
+"""Which columns hold a row's two texts, and the number that says how well they match."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tunefork.data.columns import find_column, named_column
+from tunefork.data.labels import label_key
+from tunefork.data.names import name_key
+from tunefork.data.table import Table
+from tunefork.data.values import NUMBER, text_of, well_formed
+from tunefork.runtime.errors import TuneforkError, listing
+
+# An earlier name wins.
+_FIRSTS = "sentence1 sentence_1 sentence_a text1 text_1 text_a question1 anchor premise query question doc docstring"
+_SECONDS = (
+    "sentence2 sentence_2 sentence_b text2 text_2 text_b question2 positive hypothesis document passage answer "
+    "code_tokens code"
+)
+_SCORES = "score similarity similarity_score relatedness_score label relevant relevance is_duplicate"
+_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
+
+
+@dataclass(frozen=True)
+class PairColumns:
+    table: Table
+    first: str
+    second: str
+    score: str | None
+
+    @classmethod
+    def find(
+        cls, table: Table, text: str | None, pair: str | None, label: str | None, besides: Sequence[str] = ()
+    ) -> "PairColumns":
+        """Those that were named, else those with usual names, else the table's only two columns of text."""
+        first = None if text is None else named_column(table, "text", str(text))
+        second = None if pair is None else named_column(table, "pair", str(pair))
+        score = None if label is None else named_column(table, "label", str(label))
+        if first is not None and first == second:
+            raise TuneforkError(f"--text and --pair are both {first!r}", "Name two different columns.")
+        taken = (first, second, score, *besides)
+        first, second = first or _usual(table, _FIRSTS, taken), second or _usual(table, _SECONDS, taken)
+        free = [column for column in table.columns if column not in (first, second, *taken)]
+        numeric = [column for column in free if _holds_numbers(table, column)]
+        worded = [column for column in free if column not in numeric]
+        if len(worded) == (first is None) + (second is None):
+            first, second = first or worded.pop(0), second or worded.pop(0)
+        if second is not None and first is None:
+            first = find_column(table, "text", besides=(second, *taken))
+        if first is None or second is None:
+            raise TuneforkError(
+                f"cannot tell which two columns of {table.name} hold the texts",
+                f"Its columns are {listing(table.columns)}.",
+                "Name them with --text and --pair, or give their positions from 1.",
+            )
+        if worded and (text is None or pair is None):
+            table.findings.note(
+                table.name, f"took {first!r} and {second!r} for the texts. --text and --pair pick others."
+            )
+        unnamed = numeric[0] if len(numeric) == 1 and numeric[0].startswith("column_") else None
+        return cls(table, first, second, score or _usual(table, _SCORES, set(table.columns) - set(numeric)) or unnamed)
+
+    @property
+    def is_graded(self) -> bool:
+        """Whether there are scores, and more than two different ones."""
+        return self.score is not None and len({label_key(row[self.score]) for row in self.table.head} - {""}) > 2
+
+    def rows(self) -> Iterator[tuple[str, str, float | None]]:
+        """The two texts and the score of every row. A missing text is empty."""
+        for number, row in enumerate(self.table.rows(), 1):
+            place = f"{self.table.name}, row {number}"
+            yield text_in(row[self.first]), text_in(row[self.second]), self.score_in(row, place)
+
+    def score_in(self, row: Any, place: str) -> float | None:
+        if self.score is None or not label_key(row[self.score]):
+            return None
+        if (score := _number(row[self.score])) is None:
+            raise TuneforkError(
+                f"{text_of(row[self.score])[:40]!r} in {self.score!r} is not a number ({place})",
+                "The column should say how well the two texts match. Mend the row, or name another with --label.",
+            )
+        return score
+
+
+def texts_of(table: Table, usual: str) -> Iterator[str]:
+    """The texts in the column `usual`, or where the table has none of that name, in its text column."""
+    column = usual if usual in table.columns else find_column(table, "text", required=False)
+    if column is None:
+        problem = f"cannot tell which column of {table.name} holds the texts"
+        raise TuneforkError(problem, f"Its columns are {listing(table.columns)}.", f"Call one {usual!r} or 'text'.")
+    return filter(None, (text_in(row[column]) for row in table.rows()))
+
+
+def text_in(cell: Any) -> str:
+    """A list of words, as in CodeSearchNet's `code_tokens`, is those words with spaces between."""
+    if isinstance(cell, list) and all(isinstance(word, str) for word in cell):
+        cell = " ".join(cell)
+    text = well_formed(text_of(cell))
+    return "" if text.isspace() else text
+
+
+def _usual(table: Table, names: str, besides: Collection[str | None]) -> str | None:
+    free = {name_key(column): column for column in table.columns if column not in besides}
+    return next((free[name] for name in names.split() if name in free), None)
+
+
+def _holds_numbers(table: Table, column: str) -> bool:
+    values = [row[column] for row in table.head if text_of(row[column]).strip()]
+    return 2 * sum(_number(value) is not None for value in values) >= len(values)
+
+
+def _number(cell: Any) -> float | None:
+    text = text_of(cell).strip().lower()
+    return float(text) if NUMBER.fullmatch(text) and math.isfinite(float(text)) else _TRUTHS.get(text)

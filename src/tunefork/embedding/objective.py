@@ -1,0 +1,120 @@
+"""The contrastive objective, on views that dropout makes or that the data gives."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import nn
+
+from tunefork.embedding.caching import CachedPass
+from tunefork.embedding.loss import Contrast, Kind
+from tunefork.embedding.rows import TrainingRows
+from tunefork.models.packing import as_index
+from tunefork.models.sentence_encoder import Input, SentenceEncoder
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note
+from tunefork.training.objective import Loss, Visit
+
+USUAL_DROPOUT = 0.1
+ANCHORS_AT_ONCE = 1024
+SMALLEST_CHUNK = 1024  # tokens
+# Activations that a step may hold, on a CPU and elsewhere, and about what one value of a layer's state costs.
+HELD_BYTES_ON_CPU, HELD_BYTES, BYTES_A_VALUE = 2 << 30, 8 << 30, 80
+
+
+@dataclass(frozen=True)
+class Views:
+    """One row. Without labels, `second` is `first` again."""
+
+    first: Input
+    second: Input
+    negatives: tuple[Input, ...] = ()
+
+
+def views_of(rows: TrainingRows, encoder: SentenceEncoder, prompts: tuple[str, str]) -> tuple[list[Views], int, int]:
+    """Each row's views, how many texts were cut to fit, and how many there are."""
+    firsts, cut = encoder.inputs([row[0] for row in rows.texts], prompts[0], rows.name)
+    others, also_cut = encoder.inputs([text for row in rows.texts for text in row[1:]], prompts[1], rows.name)
+    views, remaining = [], iter(others)
+    for first, row in zip(firsts, rows.texts, strict=True):
+        rest = list(islice(remaining, len(row) - 1))
+        views.append(Views(first, first if rows.pair is None else rest.pop(0), tuple(rest)))
+    return views, cut + also_cut, len(firsts) + len(others)
+
+
+@dataclass(frozen=True)
+class ContrastiveObjective:
+    """Takes a step's visits all at once, since each is a negative for the others. `parts` only bounds the memory."""
+
+    rows: Sequence[Views]
+    encoder: SentenceEncoder
+    kind: Kind
+    temperature: float
+    parts: int = 1
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def loss(self, visits: Sequence[Visit], step: int) -> Loss:
+        rows = [self.rows[visit.row] for visit in visits]
+        inputs = [row.first for row in rows] + [row.second for row in rows]
+        inputs += [negative for row in rows for negative in row.negatives]
+        numbers = {one: number for number, one in enumerate(inputs)}
+        texts = as_index([numbers[one] for one in inputs], self.encoder.compute.device)
+        contrast = Contrast(len(rows), texts, self.kind, self.temperature)
+
+        cached = CachedPass(self.encoder, inputs, *self._sizes(sum(len(one.ids) for one in inputs)))
+        total = found = cached.views.new_zeros(())
+        for start in range(0, contrast.anchors, ANCHORS_AT_ONCE):
+            losses, right = contrast.losses(cached.views, slice(start, start + ANCHORS_AT_ONCE))
+            losses.sum().backward()
+            total, found = total + losses.detach().sum(), found + right.float().sum()
+        cached.backward()
+        return Loss(total, contrast.anchors, {"accuracy": (found, contrast.anchors)})
+
+    def _sizes(self, tokens: int) -> tuple[int, int]:
+        """Tokens in a chunk, and tokens whose activations are held. On a CPU the chunks, and so the dropout masks, are
+        the same for any number of parts."""
+        compute, config = self.encoder.compute, self.encoder.body.inner.config.get_text_config()
+        a_token = BYTES_A_VALUE * config.hidden_size * config.num_hidden_layers
+        held = min(math.ceil(tokens / self.parts), (HELD_BYTES_ON_CPU if compute.on_cpu else HELD_BYTES) // a_token)
+        return min(compute.batch_tokens, max(held, SMALLEST_CHUNK)), held
+
+
+def set_dropout(encoder: SentenceEncoder, rate: float) -> None:
+    """For this run only: the saved config keeps the model's own rates."""
+    for module in encoder.loaded.model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = rate
+        elif isinstance(getattr(module, "attention_dropout", None), float):
+            module.attention_dropout = rate
+
+
+def ensure_views_differ(encoder: SentenceEncoder, sample: Input, *, may_add_dropout: bool) -> None:
+    """Without dropout the two views of a text are one vector, and the loss teaches nothing about what is alike."""
+    if _views_differ(encoder, sample):
+        return
+    if may_add_dropout:
+        set_dropout(encoder, USUAL_DROPOUT)
+        if _views_differ(encoder, sample):
+            note(f"{encoder.loaded.name} has no dropout, so a rate of {USUAL_DROPOUT} is used to make two views differ")
+            return
+    raise TuneforkError(
+        f"{encoder.loaded.name} gives the same vector for both views of a text",
+        "Without --pair, only dropout makes them differ, and "
+        + ("the model has none." if may_add_dropout else "--dropout adds none."),
+        "Give pairs with --pair, or a model with dropout and a rate above 0.",
+    )
+
+
+@torch.no_grad()
+def _views_differ(encoder: SentenceEncoder, sample: Input) -> bool:
+    encoder.module.train()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            first, second = (encoder.forward([sample]).cpu() for _ in range(2))
+    finally:
+        encoder.module.eval()
+    return not torch.allclose(first, second, rtol=1e-5, atol=1e-6)

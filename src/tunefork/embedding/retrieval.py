@@ -1,0 +1,105 @@
+"""How high each query ranks its own documents among all of them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tunefork.embedding.columns import PairColumns
+from tunefork.embedding.similarity import POWERS
+from tunefork.models.sentence_encoder import SentenceEncoder
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note
+
+SCORES_AT_ONCE = 1 << 24
+
+
+@dataclass(frozen=True)
+class Searches:
+    """Equal texts are one query, or one document."""
+
+    answers: dict[str, list[str]]  # by query
+    documents: list[str]
+    name: str
+
+    @property
+    def content(self) -> object:
+        return [self.answers, self.documents]
+
+    @classmethod
+    def read(cls, columns: PairColumns, corpus: Iterable[str], limit: int | None) -> "Searches":
+        """A row without a query, or with a score of 0 or less, gives only a document. `limit` counts queries."""
+        answers: dict[str, dict[str, None]] = {}
+        documents: dict[str, None] = {}
+        name, unmatched = columns.table.name, 0
+        for query, document, score in columns.rows():
+            if document:
+                documents[document] = None
+            if not (query and document and (columns.score is None or (score or 0) > 0)):
+                unmatched += 1
+            elif query in answers or limit is None or len(answers) < limit:
+                answers.setdefault(query, {})[document] = None
+        why = "lack a text" + (f", or a value above 0 in {columns.score!r}" if columns.score else "")
+        if not answers:
+            problem = f"{name} has no query in {columns.first!r} with a document in {columns.second!r}"
+            raise TuneforkError(problem, f"All its rows {why}.", "Check the file, --text, --pair and --label.")
+        if unmatched:
+            note(f"{name}: rows that {why}, and so give at most a document: {unmatched:,}")
+        documents |= dict.fromkeys(corpus)
+        if len(documents) < 2:
+            raise TuneforkError(f"{name} has only one document, so there is nothing to rank", "Add some with --corpus.")
+        return cls({query: list(found) for query, found in answers.items()}, list(documents), name)
+
+
+class Retrieval:
+    metric = "mrr"
+
+    def __init__(
+        self, searches: Searches, encoder: SentenceEncoder, prompt: str | None, pair_prompt: str | None
+    ) -> None:
+        self.encoder = encoder
+        prompts = encoder.prompts(prompt, pair_prompt, searching=True)
+        self.queries, cut = encoder.inputs(list(searches.answers), prompts[0], searches.name)
+        self.documents, also_cut = encoder.inputs(searches.documents, prompts[1], searches.name)
+        numbers = {document: number for number, document in enumerate(searches.documents)}
+        self.answers = [[numbers[document] for document in found] for found in searches.answers.values()]
+        self.inputs, self.truncated = len(self.queries) + len(self.documents), cut + also_cut
+
+    def ranks(self, advance: Callable[[int], None] = lambda count: None) -> list[np.ndarray]:
+        """For each query, the ranks of its documents from 1, best first."""
+        kind = self.encoder.settings.similarity
+        numbers = {one: number for number, one in enumerate(dict.fromkeys(self.documents))}
+        advance(len(self.documents) - len(numbers))
+        queries, documents = (self.encoder.vectors(side, advance) for side in (self.queries, list(numbers)))
+        if kind == "cosine":
+            queries, documents = F.normalize(queries), F.normalize(documents, out=documents)
+        columns = torch.tensor([numbers[one] for one in self.documents])  # documents with equal tokens tie exactly
+        blocks = queries.split(max(1, SCORES_AT_ONCE // len(columns)))
+        scores = (row for block in blocks for row in _scores(block, documents, kind)[:, columns].numpy())
+        return [ranks_of(answers, row) for answers, row in zip(self.answers, scores, strict=True)]
+
+    def measure(self) -> float:
+        return float(reciprocal_ranks(self.ranks()).mean())
+
+
+def ranks_of(answers: list[int], scores: np.ndarray) -> np.ndarray:
+    """A wrong document that ties with a right one goes first, so a model that gives all one vector earns nothing."""
+    wrong = np.delete(scores, answers)
+    ahead = [len(wrong) - np.count_nonzero(wrong < score) for score in np.sort(scores[answers])[::-1]]
+    return np.array(ahead) + np.arange(1, len(answers) + 1)
+
+
+def reciprocal_ranks(ranks: list[np.ndarray]) -> np.ndarray:
+    return 1 / np.array([found[0] for found in ranks])
+
+
+def recall(ranks: list[np.ndarray], k: int) -> float:
+    """The mean share of a query's documents that are among its first `k`."""
+    return float(np.mean([(found <= k).mean() for found in ranks]))
+
+
+def _scores(queries: Tensor, documents: Tensor, kind: str) -> Tensor:
+    return -torch.cdist(queries, documents, POWERS[kind]) if kind in POWERS else queries @ documents.t()

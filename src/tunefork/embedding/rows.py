@@ -1,0 +1,82 @@
+"""The rows that contrastive training reads: a text, perhaps its partner, and any hard negatives."""
+
+import dataclasses
+import hashlib
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tunefork.data.columns import find_column, named_column
+from tunefork.data.table import Table
+from tunefork.data.values import as_json
+from tunefork.embedding.columns import PairColumns, text_in
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note, warn
+
+
+@dataclass(frozen=True)
+class TrainingRows:
+    texts: list[tuple[str, ...]]  # each: the text, its partner if there is a `pair`, then its negatives
+    name: str
+    text: str
+    pair: str | None
+    label: str | None
+    skipped: int
+
+    @classmethod
+    def read(
+        cls,
+        table: Table,
+        text: str | None,
+        pair: str | None,
+        negatives: Sequence[str],
+        label: str | None,
+        limit: int | None,
+        seed: int,
+    ) -> "TrainingRows":
+        """All usable rows, or a seeded sample of `limit`."""
+        wrong = [named_column(table, "negatives", column) for column in negatives]
+        columns = None if pair is None else PairColumns.find(table, text, pair, label, besides=wrong)
+        needed = [columns.first, columns.second] if columns else [find_column(table, "text", text, besides=wrong) or ""]
+        if both := set(wrong) & set(needed):
+            raise TuneforkError(f"{both.pop()!r} holds texts to train on, and is also in --negatives", "Name another.")
+        if columns and columns.score and label is None:
+            warn(f"{table.name}: every row is taken for a true pair; --label {columns.score} leaves out those with 0")
+            columns = dataclasses.replace(columns, score=None)
+
+        texts: list[tuple[str, ...]] = []
+        chance, number, usable = random.Random(seed), 0, 0
+        for number, row in enumerate(table.rows(), 1):
+            found = [text_in(row[column]) for column in needed]
+            is_false = columns and columns.score and (columns.score_in(row, f"{table.name}, row {number}") or 0) <= 0
+            if is_false or not all(found):
+                continue
+            found += [negative for column in wrong for negative in _texts_in(row[column]) if negative]
+            usable += 1
+            if limit is None or len(texts) < limit:
+                texts.append(tuple(found))
+            elif (slot := chance.randrange(usable)) < limit:
+                texts[slot] = tuple(found)
+
+        lacking = f"nothing in {' or '.join(map(repr, needed))}" + (f", or 0 in {label!r}" if label else "")
+        if len({row[0] for row in texts}) < 2 and not any(len(row) > len(needed) for row in texts):
+            raise TuneforkError(
+                f"{table.name} has {'only one distinct text' if texts else 'no usable rows'} to train on",
+                "Each text needs others as its negatives." if texts else f"Every row has {lacking}.",
+                "Check the file, its columns and --limit.",
+            )
+        if number > usable:
+            note(f"{table.name}: rows skipped for having {lacking}: {number - usable:,}")
+        second, score = (columns.second, columns.score) if columns else (None, None)
+        return cls(texts, table.name, needed[0], second, score, number - usable + table.skipped)
+
+
+def digest(content: object) -> str:
+    """Changes when any value does."""
+    return hashlib.sha256(as_json(content).encode(errors="replace")).hexdigest()[:16]
+
+
+def _texts_in(cell: Any) -> list[str]:
+    """A cell of negatives may list several."""
+    return [text_in(item) for item in (cell if isinstance(cell, list) else [cell])]

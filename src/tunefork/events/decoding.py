@@ -1,0 +1,157 @@
+"""From the actions of both policies, or their chances, to events."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, islice, product
+from typing import NamedTuple
+
+import numpy as np
+
+from tunefork.events import grouping
+from tunefork.events.actions import Trigger
+from tunefork.events.documents import Event, Span, inner_first
+from tunefork.events.schema import EVENT, Schema
+from tunefork.events.sentences import Sentence
+from tunefork.events.tags import ENTITY, TEXT, TRI_B, TRI_I, TRIGGER
+
+MOST_ARGUMENTS, MOST_EVENTS, MOST_DEPTH = 14, 48, 10  # for one trigger
+
+
+class Link(NamedTuple):
+    """From a trigger to one of its arguments."""
+
+    chance: float
+    role: str
+    words: range
+    target: Span | int  # a number is another trigger's
+
+
+def decode_actions(sentence: Sentence, triggers: Sequence[Trigger], tags: np.ndarray, schema: Schema) -> list[Event]:
+    """`tags` is [triggers, words]."""
+    chances = np.eye(len(schema.tags), dtype=np.float32)[tags]
+    return Reading(sentence, triggers, chances, np.ones(len(triggers)), schema).events(0.5, 0.5)
+
+
+class Reading:
+    """All that the policies make of one sentence: `chances` of tags [triggers, words, tags], `beliefs` [triggers]."""
+
+    def __init__(
+        self, sentence: Sentence, triggers: Sequence[Trigger], chances: np.ndarray, beliefs: np.ndarray, schema: Schema
+    ) -> None:
+        self.sentence, self.triggers, self.beliefs, self.schema = sentence, triggers, beliefs.tolist(), schema
+        likeliest, arguments = chances.argmax(-1), schema.tags.of_arguments(chances)
+        self.spans = [sentence.span(kind, _own_words(likeliest[n], word)) for n, (word, kind) in enumerate(triggers)]
+        self.links = [
+            [
+                *self._to_entities(kind, arguments[number, :, :, ENTITY]),
+                *self._to_triggers(number, arguments[number, :, :, TRIGGER].sum(-1)),
+                *self._to_text(kind, likeliest[number], chances[number]),
+            ]
+            for number, (_, kind) in enumerate(triggers)
+        ]
+
+    def events(self, least_trigger: float, least_argument: float) -> list[Event]:
+        """The events of the triggers and arguments that have at least these chances."""
+        kept = self._without_cycles(least_trigger, least_argument)
+        built: dict[int, list[Event]] = {}
+
+        def build(number: int, depth: int = 0) -> list[Event]:
+            if number not in built:
+                built[number] = []
+                if self.beliefs[number] >= least_trigger and depth < MOST_DEPTH:
+                    options = [build(to, depth + 1) if isinstance(to, int) else [to] for *_, to in kept[number]]
+                    links = [(link, found) for link, found in zip(kept[number], options, strict=True) if found]
+                    built[number] = list(islice(self._grouped(number, links[:MOST_ARGUMENTS]), MOST_EVENTS))
+            return built[number]
+
+        return inner_first(event for number in range(len(self.triggers)) for event in build(number))
+
+    def _to_entities(self, kind: str, chances: np.ndarray) -> Iterator[Link]:
+        """`chances` is [words, roles, 2]. Of entities that overlap, the tags must begin and end with the right one."""
+        for span in self.sentence.entities:
+            words = self.sentence.cover(span)
+            chance = np.minimum(chances[words.start, :, 0], 1 - chances[words.stop, :, 1])
+            if len(words) > 1:
+                chance = np.minimum(chance, chances[words.start + 1 : words.stop, :, 1].mean(0))
+            yield from self._best_role(kind, span.type, chance, words, span)
+
+    def _to_triggers(self, number: int, chances: np.ndarray) -> Iterator[Link]:
+        """`chances` is [words, roles]. Of the triggers at one word, the first takes the next as its argument."""
+        head, kind = self.triggers[number]
+        for other, (word, _) in enumerate(self.triggers):
+            is_first = other == 0 or self.triggers[other - 1].word != word
+            if other == number + 1 if word == head else is_first:
+                yield from self._best_role(kind, EVENT, chances[word], range(word, word + 1), other)
+
+    def _to_text(self, kind: str, tags: np.ndarray, chances: np.ndarray) -> Iterator[Link]:
+        for role, text_type in self.schema.text_types[kind].items():
+            begin = self.schema.tags.begin(role, TEXT)
+            for first in np.flatnonzero(tags[1:-1] == begin) + 1:
+                words = range(
+                    first, next((at for at in range(first + 1, len(tags)) if tags[at] != begin + 1), first + 1)
+                )
+                yield Link(float(chances[first, begin]), role, words, self.sentence.span(text_type, words))
+
+    def _best_role(self, kind: str, of: str, chances: np.ndarray, words: range, target: Span | int) -> Iterator[Link]:
+        roles = [role for role, types in self.schema.takes[kind].items() if of in types]
+        chance, role = max(((float(chances[self.schema.roles.index(role)]), role) for role in roles), default=(0, ""))
+        if chance > 0:
+            yield Link(chance, role, words, target)
+
+    def _without_cycles(self, least_trigger: float, least_argument: float) -> list[list[Link]]:
+        """Each trigger's links, likeliest first. Of those that would form a cycle, the least likely goes."""
+        kept: list[list[Link]] = [[] for _ in self.triggers]
+        below = [{number} for number in range(len(kept))]
+        links = [
+            (number, link)
+            for number, belief in enumerate(self.beliefs)
+            for link in self.links[number]
+            if belief >= least_trigger and link.chance >= least_argument
+        ]
+        for number, link in sorted(links, key=lambda pair: -pair[1].chance):
+            if isinstance(link.target, int):
+                if number in below[link.target]:
+                    continue
+                for reached in below:
+                    if number in reached:
+                        reached |= below[link.target]
+            kept[number].append(link)
+        return kept
+
+    def _grouped(self, number: int, links: Sequence[tuple[Link, Sequence[Span | Event]]]) -> Iterator[Event]:
+        """Each link comes with what it may stand for: a span, or any event of another trigger."""
+        head, kind = self.triggers[number]
+        shapes, words = self.schema.shapes[kind], self.sentence.words
+
+        def together(first: int, second: int) -> bool:
+            one, other = links[first][0], links[second][0]
+            if one.role != other.role:
+                return True
+            cues = grouping.cues(words, head, kind, one.role, one.words, other.words)
+            return grouping.go_together(self.schema.together, cues)
+
+        def seen_parts(group: list[int]) -> list[tuple[int, ...]]:
+            """The group if its shape was seen in training, else its largest parts whose shapes were."""
+            for size in range(min(len(group), max(map(len, shapes))), -1, -1):
+                parts = [part for part in combinations(group, size) if sorted(links[n][0].role for n in part) in shapes]
+                if parts:
+                    return parts
+            return []
+
+        parts = {part: None for group in grouping.groups(len(links), together) for part in seen_parts(group)}
+        for part in islice(parts, MOST_EVENTS):
+            if not any(set(part) < set(other) for other in parts):
+                order = sorted(
+                    part, key=lambda n: (links[n][0].role != "Theme", links[n][0].role, links[n][0].words[0])
+                )
+                for targets in product(*(links[n][1] for n in order)):
+                    yield Event(self.spans[number], tuple(zip((links[n][0].role for n in order), targets, strict=True)))
+
+
+def _own_words(tags: np.ndarray, head: int) -> range:
+    """The words around `head` that are tagged as this trigger."""
+    first, stop = head, head + 1
+    while first > 1 and tags[first] == TRI_I and tags[first - 1] in (TRI_B, TRI_I):
+        first -= 1
+    while stop < len(tags) - 1 and tags[stop] == TRI_I:
+        stop += 1
+    return range(first, stop)

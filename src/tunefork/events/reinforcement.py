@@ -1,0 +1,124 @@
+"""The second phase: both policies sample their actions, and learn from what those earn.
+
+All samples of a sentence share one pass of the encoder, and a trigger that several of them pick shares one pass of
+the lower policy. Sample k of the upper policy goes on with sample k of the lower one.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tunefork.events.actions import Annotated, Trigger, lower_actions, triggers_of
+from tunefork.events.decoding import decode_actions
+from tunefork.events.extractor import Extractor, cut
+from tunefork.events.scoring import Scorer
+from tunefork.events.tags import PLAIN
+from tunefork.models.packing import as_index
+from tunefork.training.objective import Loss, Visit
+from tunefork.training.policy_gradient import policy_gradient_loss
+
+RIGHT_TAG = {"_B": 0.5, "_I": 0.2}  # any other right tag earns nothing
+WRONG_TAG, RIGHT_EVENT, WRONG_EVENT = -0.5, 1.0, -1.0
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """What was sampled for one sentence."""
+
+    labels: np.ndarray  # [samples, words]
+    triggers: list[Trigger]  # those that any sample picked
+    tags: np.ndarray  # [triggers, samples, words]
+    upper_returns: np.ndarray  # [samples]
+    lower_returns: np.ndarray  # [triggers, samples]
+
+
+class Reinforcement:
+    def __init__(
+        self,
+        extractor: Extractor,
+        rows: Sequence[Annotated],
+        scorers: Sequence[Scorer],
+        weights: Mapping[str, float],
+        samples: int,
+        seed: int,
+    ) -> None:
+        """`scorers` has one for each document of `rows`."""
+        self.extractor, self.schema, self.scorers = extractor, extractor.schema, scorers
+        self.samples, self.seed = samples, seed
+        self.rows = [row for row in rows if row.sentence.entities or not self.schema.needs_entities]
+        self.weights = np.array(self.schema.tags.weights(weights), dtype=np.float32)
+        self.right_tag = np.array([RIGHT_TAG.get(name[-2:], 0.0) for name in self.schema.tags.classes])
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def loss(self, visits: Sequence[Visit], step: int) -> Loss:
+        total, played = self.play(visits)
+        reward = sum(float(episodes.upper_returns.mean()) for episodes in played)
+        return Loss(total, len(visits), {"reward": (reward, len(visits))})
+
+    def play(self, visits: Sequence[Visit]) -> tuple[Tensor, list[Episodes]]:
+        """The loss, summed over sentences and triggers, and the episodes that it comes from."""
+        inputs, policy = self.extractor.inputs, self.extractor.policy
+        rows = [self.rows[visit.row] for visit in visits]
+        chances = [np.random.default_rng([self.seed, visit.serial]) for visit in visits]
+        prepared = [inputs.prepare(row.sentence) for row in rows]
+        words = inputs.words(prepared)
+        states = policy.encoder(words)
+
+        upper = policy.upper(states).log_softmax(1)  # [words, labels]
+        labels = self._sample(upper, words.lengths, chances)
+        triggers = [list(dict.fromkeys(t for one in drawn for t in triggers_of(one, self.schema))) for drawn in labels]
+
+        pairs = inputs.pairs(prepared, triggers)
+        lower = upper.new_zeros(0, 1) if pairs is None else policy.lower(states, words.marks, pairs).log_softmax(1)
+        tags = self._sample(lower, [len(found) * n for found, n in zip(triggers, words.lengths, strict=True)], chances)
+
+        played = [self._episodes(*parts) for parts in zip(rows, labels, triggers, tags, strict=True)]
+        actions = np.concatenate(labels, axis=1)
+        returns = np.stack([episodes.upper_returns for episodes in played])
+        total = _estimate(upper, actions, np.ones_like(actions, dtype=np.float32), returns, words.lengths)
+        if pairs is not None:
+            actions = np.concatenate(tags, axis=1)
+            returns = np.concatenate([episodes.lower_returns for episodes in played])
+            total = total + _estimate(lower, actions, self.weights[actions], returns, pairs.lengths)
+        return total, played
+
+    def _sample(self, logprobs: Tensor, sizes: list[int], chances: Sequence[np.random.Generator]) -> list[np.ndarray]:
+        """For each sentence [samples, its size], drawn by that sentence's own generator."""
+        cumulative = cut(logprobs.detach().exp().cpu().numpy().cumsum(1), sizes)
+        return [
+            (chance.random((self.samples, len(sums), 1)) * sums[:, -1:] > sums).sum(2)
+            for sums, chance in zip(cumulative, chances, strict=True)
+        ]
+
+    def _episodes(self, row: Annotated, labels: np.ndarray, triggers: list[Trigger], flat: np.ndarray) -> Episodes:
+        size = len(row.sentence)
+        tags = flat.reshape(self.samples, len(triggers), size).swapaxes(0, 1)
+        gold = np.array([lower_actions(row, trigger, self.schema) for trigger in triggers]).reshape(-1, 1, size)
+        steps = np.where(tags == gold, self.right_tag[tags], WRONG_TAG)
+        is_right = ((tags == gold) | ((tags < len(PLAIN)) & (gold < len(PLAIN)))).all(2)  # in every argument
+        scores = []
+        for sample, actions in enumerate(labels):
+            picked = triggers_of(actions, self.schema)
+            own = tags[[triggers.index(trigger) for trigger in picked], sample]
+            counts = self.scorers[row.document].total(
+                decode_actions(row.sentence, picked, own, self.schema), row.events
+            )
+            scores.append(counts.f1 if counts.gold or counts.answer else 1.0)
+        lower_returns = steps.mean(2) + np.where(is_right, RIGHT_EVENT, WRONG_EVENT)
+        return Episodes(labels, triggers, tags, np.array(scores), lower_returns)
+
+
+def _estimate(
+    logprobs: Tensor, actions: np.ndarray, weights: np.ndarray, returns: np.ndarray, lengths: Sequence[int]
+) -> Tensor:
+    """`actions` and `weights` are [samples, places], `returns` [groups, samples]; `lengths` cut places into groups."""
+    device, (groups, samples) = logprobs.device, returns.shape
+    weighted = logprobs.gather(1, as_index(actions.T.copy(), device)) * torch.from_numpy(weights.T.copy()).to(device)
+    episodes = np.repeat(np.arange(groups), lengths)[:, None] * samples + np.arange(samples)
+    rewards = torch.from_numpy(returns).float()
+    return groups * policy_gradient_loss(weighted.flatten(), rewards, episodes=as_index(episodes.ravel(), device))

@@ -1,0 +1,36 @@
+"""What a corpus shows of its events: the types, roles and shapes that the model may use."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from tunefork.events.tags import Tags
+
+EVENT = "an event"  # among the types that a role takes; no type has a space
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Every field is plain JSON."""
+
+    entity_types: list[str]
+    labels: list[list[str]]  # the upper policy's actions: [] for none, and two types where one word triggers both
+    roles: list[str]
+    takes: dict[str, dict[str, list[str]]]  # event type, role: the entity types that it takes, and perhaps EVENT
+    text_types: dict[str, dict[str, str]]  # event type, role: the type of an argument that is other text
+    shapes: dict[str, list[list[str]]]  # event type: the sorted roles of each kind of event seen
+    together: dict[str, float]  # the weights of `grouping`
+
+    @cached_property
+    def event_types(self) -> list[str]:
+        return sorted({kind for label in self.labels for kind in label})
+
+    @cached_property
+    def tags(self) -> Tags:
+        return Tags(self.roles)
+
+    @cached_property
+    def needs_entities(self) -> bool:
+        """Whether every event seen rests on an entity, so that a sentence without one holds no event."""
+        return not any(
+            all(role in self.text_types[kind] for role in shape) for kind in self.shapes for shape in self.shapes[kind]
+        )

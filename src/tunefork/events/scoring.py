@@ -1,0 +1,157 @@
+"""The event score of the BioNLP shared tasks."""
+
+import functools
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tunefork.events.documents import Document, Event, Span, inner_first
+
+TASK1_ROLES = ("Theme", "Cause")
+_WORD_ENDS = frozenset(" .!?,\"'")
+
+
+@dataclass(frozen=True)
+class Counts:
+    gold: int = 0
+    gold_match: int = 0
+    answer: int = 0
+    answer_match: int = 0
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*(mine + theirs for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    @property
+    def recall(self) -> float:
+        return self.gold_match / (self.gold or 1)
+
+    @property
+    def precision(self) -> float:
+        return self.answer_match / (self.answer or 1)
+
+    @property
+    def f1(self) -> float:
+        return 2 * self.recall * self.precision / (self.recall + self.precision or 1)
+
+
+class _Distinct(NamedTuple):
+    """An event as far as it counts. An argument that is an event is given by its place in the list of them."""
+
+    trigger: Span
+    arguments: tuple[tuple[str, Span | int], ...]
+
+
+class Scorer:
+    """Scores events against those of one gold document."""
+
+    def __init__(self, gold: Document, *, approximate: bool = True, task1: bool = False) -> None:
+        self.gold, self.approximate, self.task1 = gold, approximate, task1
+        self.first_of = {span: group[0] for group in gold.equivalents for span in group}
+        self.entities = set(gold.entities or ())
+        self.annotated = bytearray(len(gold.text))
+        for span in (*self.entities, *gold.others):
+            self.annotated[span.start : span.end] = b"\1" * (span.end - span.start)
+
+    def total(self, predicted: Iterable[Event], gold: Iterable[Event] | None = None) -> Counts:
+        return sum(self.by_type(predicted, gold).values(), Counts())
+
+    def by_type(self, predicted: Iterable[Event], gold: Iterable[Event] | None = None) -> dict[str, Counts]:
+        """`gold` narrows the gold side to some of the document's events."""
+        answers = self._distinct(predicted)
+        golds = self._distinct((self.gold.events or ()) if gold is None else gold)
+
+        @functools.cache
+        def matches(answer: int, right: int, *, nested: bool) -> bool:
+            if not self._fits(answers[answer].trigger, golds[right].trigger):
+                return False
+            ours, theirs = (
+                [pair for pair in event.arguments if pair[0] == "Theme" or not (nested and self.approximate)]
+                for event in (answers[answer], golds[right])
+            )
+            return len(ours) == len(theirs) and _all_pair_up(len(ours), lambda a, b: same(ours[a], theirs[b]))
+
+        def same(answer: tuple[str, Span | int], right: tuple[str, Span | int]) -> bool:
+            (role, ours), (gold_role, theirs) = answer, right
+            if role == gold_role and isinstance(ours, int) and isinstance(theirs, int):
+                return matches(ours, theirs, nested=True)
+            if role == gold_role and isinstance(ours, Span) and isinstance(theirs, Span):
+                return ours == theirs or (theirs not in self.entities and self._fits(ours, theirs))
+            return False
+
+        by_start = sorted((event.trigger.start, number) for number, event in enumerate(answers))
+        pairs = []
+        for right, event in enumerate(golds):
+            start, end = self._reach(event.trigger)
+            near = by_start[bisect_left(by_start, (start, 0)) : bisect_left(by_start, (end, 0))]
+            pairs += [(answer, right) for _, answer in near if matches(answer, right, nested=False)]
+        return _counted(golds, answers, pairs)
+
+    def _distinct(self, events: Iterable[Event]) -> list[_Distinct]:
+        places: dict[_Distinct, int] = {}
+        place_of: dict[Event, int] = {}
+        for event in inner_first(events):
+            arguments = [
+                (role, place_of[target] if isinstance(target, Event) else self.first_of.get(target, target))
+                for role, target in event.arguments
+                if role in TASK1_ROLES or not self.task1
+            ]
+            place_of[event] = places.setdefault(
+                _Distinct(event.trigger, tuple(sorted(arguments, key=_order))), len(places)
+            )
+        return list(places)
+
+    def _fits(self, answer: Span, gold: Span) -> bool:
+        if answer == gold or not self.approximate or answer.type != gold.type:
+            return answer == gold
+        start, end = self._reach(gold)
+        return start <= answer.start and answer.end <= end
+
+    def _reach(self, span: Span) -> tuple[int, int]:
+        """The span, widened by about a word on each side if the score is approximate."""
+        if not self.approximate:
+            return span.start, span.end
+        text, start, end = self.gold.text, span.start - 1, span.end + 1
+        while start > 0 and text[start - 1] not in _WORD_ENDS and not self.annotated[start - 1]:
+            start -= 1
+        while end < len(text) and text[end] not in _WORD_ENDS and not self.annotated[end]:
+            end += 1
+        return start, end
+
+
+def _order(argument: tuple[str, Span | int]) -> tuple[str, int, int, str]:
+    role, target = argument
+    return (role, -1, target, "") if isinstance(target, int) else (role, target.start, target.end, target.type)
+
+
+def _all_pair_up(size: int, fit: Callable[[int, int], bool]) -> bool:
+    """Whether each of `size` things on one side can have its own partner on the other (augmenting paths)."""
+    taken: dict[int, int] = {}
+
+    def place(left: int, tried: set[int]) -> bool:
+        for right in sorted(range(size), key=taken.__contains__):
+            if right not in tried and fit(left, right):
+                tried.add(right)
+                if right not in taken or place(taken[right], tried):
+                    taken[right] = left
+                    return True
+        return False
+
+    return all(place(left, set()) for left in range(size))
+
+
+def _counted(
+    golds: Sequence[_Distinct], answers: Sequence[_Distinct], pairs: list[tuple[int, int]]
+) -> dict[str, Counts]:
+    tallies: dict[str, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+    sides = ((golds, {right for _, right in pairs}), (answers, {answer for answer, _ in pairs}))
+    for column, (events, matched) in zip((0, 2), sides, strict=True):
+        for number, event in enumerate(events):
+            tallies[event.trigger.type][column] += 1
+            tallies[event.trigger.type][column + 1] += number in matched
+    counts = {}
+    for kind, (gold, gold_match, answer, answer_match) in tallies.items():
+        excess = max(0, answer_match - gold_match)  # several answers for one gold event earn nothing more
+        counts[kind] = Counts(gold, gold_match, answer - excess, answer_match - excess)
+    return counts

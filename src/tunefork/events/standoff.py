@@ -1,0 +1,160 @@
+"""The lines of BioNLP's `.a1` and `.a2` files and of brat's `.ann` files."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tunefork.events.documents import Document, Event, Span, inner_first
+from tunefork.runtime.errors import TuneforkError
+
+MOST_DEPTH = 50
+
+_SPAN = re.compile(r"(T\S*)\s+(\S+) (\d{1,12} \d{1,12}(?:;\d{1,12} \d{1,12})*)(?:\s(.*))?", re.ASCII)
+_EVENT = re.compile(r"(E\S*)((?:\s+\S+:[^\s:]+)+)\s*")
+_SHAPES = {
+    "T": "A span is written as in 'T1<tab>Protein 0 4<tab>IL-2'.",
+    "E": "An event is written as in 'E1<tab>Binding:T3 Theme:T1 Theme2:T2'.",
+}
+
+
+@dataclass
+class Lines:
+    """What the annotation files of one document say. Each entry comes with its place: 'a.a2, line 3'."""
+
+    text: str
+    spans: dict[str, Span] = field(default_factory=dict)
+    given: list[Span] | None = None  # those of the `.a1` file
+    events: dict[str, tuple[str, list[tuple[str, str]]]] = field(default_factory=dict)
+    equivalents: list[tuple[str, list[str]]] = field(default_factory=list)
+    passed_over: Counter[str] = field(default_factory=Counter)
+
+    def read(self, file: str, content: str) -> None:
+        for number, line in enumerate(re.split(r"\r\n|\r|\n", content.removeprefix("\ufeff")), 1):
+            if line.strip():
+                self._read_line(line, f"{file}, line {number}")
+
+    def event_types(self) -> set[str]:
+        return {parts[0][0] for _, parts in self.events.values()}
+
+    def document(self, name: str, *, annotated: bool, brat: bool, event_types: Collection[str]) -> Document:
+        """brat keeps entities and triggers in one file. A span there is a trigger if its type is an event's."""
+        built: dict[str, tuple[Event, int]] = {}
+        events = [self._event(key, built, ())[0] for key in self.events]
+        entities = self.given
+        if brat:
+            triggers = {event.trigger.id for event in events}
+            entities = [
+                span for span in self.spans.values() if span.type not in event_types and span.id not in triggers
+            ]
+        known = {span.id for span in entities or ()}
+        return Document(
+            name,
+            self.text,
+            entities,
+            events if annotated else None,
+            [span for span in self.spans.values() if span.id not in known],
+            [[self._span(key, place) for key in keys] for place, keys in self.equivalents],
+            self.passed_over,
+            brat,
+        )
+
+    def _read_line(self, line: str, place: str) -> None:
+        letter, words = line[0], line.split()
+        if letter in "RAMN#" or (letter == "*" and (words[1:2] != ["Equiv"] or len(words) < 3)):
+            self.passed_over[letter] += 1
+        elif letter == "*":
+            self.equivalents.append((place, words[2:]))
+        elif words[0] in self.spans or words[0] in self.events:
+            raise TuneforkError(f"the id {words[0]!r} is used twice ({place})", "Give each line its own id.")
+        elif span := _SPAN.fullmatch(line):
+            self.spans[span[1]] = self._checked(span[1], span[2], span[3], span[4], place)
+        elif _EVENT.fullmatch(line):
+            self.events[words[0]] = place, [word.rpartition(":")[::2] for word in words[1:]]
+        else:
+            advice = _SHAPES.get(letter, "A standoff line starts with T, E, R, A, M, N, * or #.")
+            raise TuneforkError(f"cannot read {line[:80]!r} ({place})", advice)
+
+    def _checked(self, key: str, kind: str, offsets: str, quoted: str | None, place: str) -> Span:
+        parts = [(int(start), int(end)) for start, end in map(str.split, offsets.split(";"))]
+        if not all(start < end <= len(self.text) for start, end in parts):
+            raise TuneforkError(
+                f"the offsets {offsets[:80]} are not a span of the text ({place})",
+                f"The text has {len(self.text):,} characters. Offsets count from 0, and the end is excluded.",
+            )
+        found = " ".join(self.text[start:end] for start, end in parts)
+        if quoted and quoted.strip() and quoted.split() != found.split():
+            raise TuneforkError(
+                f"the text at {offsets[:80]} is {found[:80]!r}, not {quoted[:80]!r} ({place})",
+                "Offsets count the characters of the .txt file as it is, line ends included.",
+                "Check that the text was not edited or converted after it was annotated.",
+            )
+        return Span(kind, min(parts)[0], max(end for _, end in parts), key, offsets if len(parts) > 1 else "")
+
+    def _span(self, key: str, place: str) -> Span:
+        if key not in self.spans:
+            advice = "Define it, or put the .a1 file that does beside this one."
+            raise TuneforkError(f"no span has the id {key!r} ({place})", advice)
+        return self.spans[key]
+
+    def _event(self, key: str, built: dict[str, tuple[Event, int]], outer: tuple[str, ...]) -> tuple[Event, int]:
+        """The event and its depth."""
+        if key in built:
+            return built[key]
+        place, ((kind, trigger), *parts) = self.events[key]
+        if key in outer:
+            raise TuneforkError(f"the event {key!r} is an argument of itself ({place})", "Remove one of the links.")
+        arguments: list[tuple[str, Span | Event]] = []
+        depth = 1
+        for role, target in parts if len(outer) < MOST_DEPTH else ():
+            inner, below = (
+                self._event(target, built, (*outer, key)) if target in self.events else (self._span(target, place), 0)
+            )
+            arguments.append((role.rstrip("0123456789") or role, inner))
+            depth = max(depth, below + 1)
+        if len(outer) + depth > MOST_DEPTH:
+            raise TuneforkError(f"events are nested more than {MOST_DEPTH} deep ({place})", "Check their arguments.")
+        span = self._span(trigger, place)
+        built[key] = Event(Span(kind, span.start, span.end, span.id, span.offsets), tuple(arguments)), depth
+        return built[key]
+
+
+def numbered(document: Document) -> tuple[dict[Span, str], dict[Event, str]]:
+    """An id for every span and event. Given entities keep theirs."""
+    entities = document.entities or []
+    spans = {span: span.id for span in reversed(entities) if span.id}
+    events = {event: f"E{number}" for number, event in enumerate(inner_first(document.events or ()), 1)}
+    last = max((int(span.id[1:]) for span in entities if re.fullmatch(r"T[0-9]{1,18}", span.id)), default=0)
+    used = [part for event in events for part in (event.trigger, *(target for _, target in event.arguments))]
+    for span in (*entities, *used):
+        if isinstance(span, Span) and span not in spans:
+            spans[span] = f"T{(last := last + 1)}"
+    return spans, events
+
+
+def written(document: Document) -> tuple[str, str]:
+    """The content of the `.a1` and of the `.a2` file. One after the other, they are the `.ann` file."""
+    spans, events = numbered(document)
+    entities = dict.fromkeys(document.entities or ())
+    first = [_span_line(span.id or spans[span], span, document.text) for span in document.entities or ()]
+    second = [_span_line(key, span, document.text) for span, key in spans.items() if span not in entities]
+    for event, key in events.items():
+        parts = [f"{event.trigger.type}:{spans[event.trigger]}", *_roles(event.arguments, spans, events)]
+        second.append(f"{key}\t{' '.join(parts)}\n")
+    return "".join(first), "".join(second)
+
+
+def _span_line(key: str, span: Span, text: str) -> str:
+    offsets = span.offsets or f"{span.start} {span.end}"
+    quoted = " ".join(text[int(start) : int(end)] for start, end in map(str.split, offsets.split(";")))
+    return f"{key}\t{span.type} {offsets}\t{' '.join(quoted.splitlines())}\n"
+
+
+def _roles(
+    arguments: Sequence[tuple[str, Span | Event]], spans: Mapping[Span, str], events: Mapping[Event, str]
+) -> Iterator[str]:
+    seen: Counter[str] = Counter()
+    for role, target in arguments:
+        seen[role] += 1
+        key = events[target] if isinstance(target, Event) else spans[target]
+        yield f"{role}{seen[role] if seen[role] > 1 else ''}:{key}"

@@ -1,0 +1,73 @@
+"""An event model on disk: the encoder as a `transformers` folder, and the rest beside it."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+
+from tunefork.events.extractor import Extractor, Thresholds
+from tunefork.events.schema import Schema
+from tunefork.models.loading import load
+from tunefork.runtime.atomic import atomic_file
+from tunefork.runtime.devices import Compute
+from tunefork.runtime.errors import TuneforkError
+from tunefork.training.run_folder import STATE_FILE, RunFolder
+from tunefork.training.weights import save_model
+
+FORMAT_VERSION = 1
+WEIGHTS_FILE = "events.safetensors"
+PRETRAINED = "encoder.pretrained."
+
+
+def save_extractor(extractor: Extractor, run: RunFolder) -> None:
+    if extractor.encoder is not None:
+        save_model(extractor.encoder, run.path)
+    with atomic_file(run.path / WEIGHTS_FILE) as partial:
+        safetensors.torch.save_file({name: own.cpu() for name, own in _own_weights(extractor).items()}, partial)
+    run.update(
+        events={
+            "format_version": FORMAT_VERSION,
+            "pretrained": extractor.encoder is not None,
+            "cell": extractor.cell,
+            "thresholds": dataclasses.asdict(extractor.thresholds),
+            "schema": dataclasses.asdict(extractor.schema),
+            "lexicon": extractor.lexicon,
+        }
+    )
+
+
+def load_extractor(folder: Path, compute: Compute) -> Extractor:
+    try:
+        stored = _description(folder)
+        encoder = load(folder, "encoder", compute.device) if stored["pretrained"] else None
+        extractor = Extractor(Schema(**stored["schema"]), stored["lexicon"], encoder, stored["cell"], compute)
+        extractor.thresholds = Thresholds(**stored["thresholds"])
+        weights = safetensors.torch.load_file(folder / WEIGHTS_FILE)
+        for name, own in _own_weights(extractor).items():
+            if weights[name].shape != own.shape:
+                raise ValueError(f"{name} has the shape {list(weights[name].shape)}, not {list(own.shape)}")
+            own.copy_(weights[name])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+        problem = f"the event model in {folder} is damaged: {error!r}"
+        raise TuneforkError(problem, f"Restore {STATE_FILE} and {WEIGHTS_FILE}, or train it again.") from error
+    return extractor
+
+
+def _description(folder: Path) -> dict[str, Any]:
+    file = folder / STATE_FILE
+    state = json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
+    if "events" not in state:
+        if state.get("command") == "tune events":
+            raise TuneforkError(f"the run in {folder} has not finished", "Go on with `tunefork tune events --resume`.")
+        raise TuneforkError(f"{folder} holds no event model", "Name a folder that `tunefork tune events` wrote.")
+    if (version := state["events"]["format_version"]) != FORMAT_VERSION:
+        raise TuneforkError(f"{file} has format version {version}, not {FORMAT_VERSION}", "Upgrade tunefork.")
+    return state["events"]
+
+
+def _own_weights(extractor: Extractor) -> dict[str, torch.Tensor]:
+    return {name: own for name, own in extractor.policy.state_dict().items() if not name.startswith(PRETRAINED)}

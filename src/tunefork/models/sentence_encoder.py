@@ -1,0 +1,191 @@
+"""Texts to vectors: a model's body, its pooling, and whatever its `sentence-transformers` folder adds."""
+
+import copy
+import dataclasses
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tunefork.models.body import Body
+from tunefork.models.loading import Loaded, language_model_kind, load, quietly
+from tunefork.models.packing import Packed, pack
+from tunefork.models.pairs import PairLayout
+from tunefork.models.pooling import pool
+from tunefork.models.sentence_folder import SentenceSettings, read_settings
+from tunefork.models.special_tokens import Frame, encode
+from tunefork.runtime.devices import Compute
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.user_code import describe
+
+TEXTS_AT_ONCE = 256  # for the tokenizer, which holds a dozen values for each token before any is cut
+
+
+class Input(NamedTuple):
+    """One text or pair as the model takes it. Equal inputs have equal vectors."""
+
+    ids: tuple[int, ...]
+    types: tuple[int, ...] | None = None
+    unpooled: int = 0  # leading tokens, of a prompt
+
+
+class SentenceEncoder:
+    """`module` holds every weight. `inputs` tokenizes; `forward` gives vectors with gradients, `vectors` without."""
+
+    def __init__(self, loaded: Loaded, settings: SentenceSettings, compute: Compute) -> None:
+        self.loaded, self.settings, self.compute = loaded, settings, compute
+        self.body = Body(loaded.model, compute)
+        self.module = nn.ModuleDict({"body": loaded.model, "layers": settings.layers.to(compute.device)}).eval()
+        self.frame = Frame.of(loaded.tokenizer)
+        self.length = min(loaded.limits.length, settings.max_length or loaded.tokenizer.model_max_length)
+        if self.length <= len(self.frame):
+            problem = f"a limit of {self.length} tokens leaves no room for text beside the special tokens"
+            raise TuneforkError(problem, "Give a higher --max-length.")
+
+    def prompt(self, given: str | None, *usual_names: str) -> str:
+        """`given` is a prompt or the name of one of the model's. Without it: the first usual one, or the default."""
+        prompts = self.settings.prompts
+        if given is not None:
+            return prompts.get(given, given)
+        names = [name for name in (*usual_names, self.settings.default_prompt) if name is not None]
+        return next((prompts[name] for name in names if name in prompts), "")
+
+    def prompts(self, first: str | None, second: str | None, *, searching: bool) -> tuple[str, str]:
+        """For the two sides of pairs. In a search they are queries and documents, for which models have their own."""
+        if searching:
+            return self.prompt(first, "query"), self.prompt(second, "document", "passage", "corpus")
+        return self.prompt(first), self.prompt(first if second is None else second)
+
+    def inputs(self, texts: Sequence[str], prompt: str = "", place: str = "the data") -> tuple[list[Input], int]:
+        """Each text after the prompt, and how many were cut to fit."""
+        tokenizer, frame, room = self.loaded.tokenizer, self.frame, self.length - len(self.frame)
+        kept = slice(-room, None) if tokenizer.truncation_side == "left" else slice(room)
+        unpooled, inputs, cut = self._unpooled(prompt), [], 0
+        for ids in self._encoded(texts, prompt, place):
+            cut += len(ids) > room
+            # With no special tokens an empty text has no state to pool, so one token stands for it.
+            framed = (*frame.opening, *ids[kept], *frame.closing) or (tokenizer.eos_token_id or 0,)
+            inputs.append(Input(framed, None, unpooled))
+        return inputs, cut
+
+    def pair_layout(self, layout: str) -> PairLayout:
+        return PairLayout.of(dataclasses.replace(self.loaded.limits, length=self.length), layout, self.loaded.name)
+
+    def pair_inputs(
+        self, firsts: Sequence[str], seconds: Sequence[str], layout: PairLayout, prompt: str, place: str
+    ) -> tuple[list[Input], int]:
+        """Each two texts as one input, and how many were cut to fit. The longer text is cut first."""
+        unpooled, inputs, cut = self._unpooled(prompt), [], 0
+        for first, second in zip(self._encoded(firsts, prompt, place), self._encoded(seconds, "", place), strict=True):
+            cut += len(first) + len(second) > layout.room
+            ids, types = layout.join(first, second)
+            ids = ids or [self.loaded.tokenizer.eos_token_id or 0]
+            inputs.append(Input(tuple(ids), None if types is None else tuple(types), unpooled))
+        return inputs, cut
+
+    def batches(self, inputs: Sequence[Input], most_tokens: int | None = None) -> Iterator[list[int]]:
+        """The numbers of the inputs, in groups for `forward`."""
+        numbers = sorted(range(len(inputs)), key=lambda number: inputs[number].unpooled)
+        for _, alike in groupby(numbers, lambda number: inputs[number].unpooled):
+            group = list(alike)
+            for batch in self.body.batches([len(inputs[number].ids) for number in group], most_tokens):
+                yield [group[row] for row in batch]
+
+    def forward(self, inputs: Sequence[Input]) -> Tensor:
+        """fp32 [inputs, dimension], for one of the `batches`."""
+        pooled = pool(self.body, self._packed(inputs), self.settings.modes, inputs[0].unpooled)
+        try:
+            return self.settings.layers(pooled)[:, : self.settings.kept_dimensions]
+        except torch.cuda.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            problem = f"the layers after the pooling of {self.loaded.name} fail on vectors of {pooled.shape[1]} values"
+            raise TuneforkError(problem, str(error), "Check the folder, and leave --pooling out.") from error
+
+    @torch.no_grad()
+    def vectors(self, inputs: Sequence[Input], advance: Callable[[int], None] = lambda count: None) -> Tensor:
+        """fp32 [inputs, dimension] on the CPU, in order. Equal inputs run once."""
+        distinct = list(dict.fromkeys(inputs))
+        advance(len(inputs) - len(distinct))
+        parts, places = [], {}
+        for numbers in self.batches(distinct):
+            batch = [distinct[number] for number in numbers]
+            parts.append(self.forward(batch))
+            places |= {one: len(places) + row for row, one in enumerate(batch)}
+            advance(len(batch))
+        return torch.cat(parts).cpu()[[places[one] for one in inputs]]
+
+    @torch.no_grad()
+    def token_vectors(self, inputs: Sequence[Input]) -> list[Tensor]:
+        """For each input, the body's fp32 states [tokens, width] on the CPU."""
+        found: dict[int, Tensor] = {}
+        for numbers in self.batches(inputs):
+            batch = self._packed([inputs[number] for number in numbers])
+            found |= zip(numbers, self.body.states(batch).cpu().split(batch.lengths), strict=True)
+        return [found[number] for number in range(len(inputs))]
+
+    def _packed(self, inputs: Sequence[Input]) -> Packed:
+        types = [one.types or (0,) * len(one.ids) for one in inputs] if any(one.types for one in inputs) else None
+        return pack([one.ids for one in inputs], self.compute.device, types)
+
+    def _unpooled(self, prompt: str) -> int:
+        if self.settings.pools_prompt or not prompt:
+            return 0
+        return len(self.frame.opening) + len(encode(self.loaded.tokenizer, self._cased(prompt)))
+
+    def _cased(self, text: str) -> str:
+        return text.lower() if self.settings.lower_case else text
+
+    def _encoded(self, texts: Sequence[str], prompt: str, place: str) -> Iterator[list[int]]:
+        bare = dict.fromkeys(("add_special_tokens", "return_attention_mask", "return_token_type_ids", "verbose"), False)
+        for start in range(0, len(texts), TEXTS_AT_ONCE):
+            block = [self._cased(prompt + text) for text in texts[start : start + TEXTS_AT_ONCE]]
+            for text, ids in zip(block, self.loaded.tokenizer(block, **bare)["input_ids"], strict=True):
+                self.loaded.limits.check_ids(ids, f"{place}, the text {text[:40]!r}")
+                yield ids
+
+
+def load_sentence_encoder(
+    source: Any,
+    compute: Compute,
+    tokenizer: Any = None,
+    *,
+    pooling: str = "auto",
+    max_length: int | None = None,
+    to_train: bool = False,
+) -> SentenceEncoder:
+    """`pooling` and `max_length` override the model's own. Where it names none, a causal model pools its last token."""
+    if any(ancestor.__name__ == "SentenceTransformer" for ancestor in type(source).__mro__):
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, quietly():
+            source.save(folder, create_model_card=False)
+            saved = load_sentence_encoder(folder, compute, tokenizer, pooling=pooling, max_length=max_length)
+            own = copy.deepcopy(saved.loaded.model)  # its weights may be mapped from the files
+        return SentenceEncoder(
+            dataclasses.replace(saved.loaded, model=own, name=describe(source), origin=None), saved.settings, compute
+        )
+
+    in_memory = isinstance(source, nn.Module)
+    found = read_settings(getattr(source, "name_or_path", "") if in_memory else describe(source))
+    loaded = load(
+        source if in_memory or not found else found[0], "encoder", compute.device, tokenizer, to_train=to_train
+    )
+    config = loaded.model.config
+    if getattr(config, "is_encoder_decoder", False):
+        raise TuneforkError(
+            f"{loaded.name} is an encoder-decoder model ({config.model_type})",
+            "Use an encoder, such as sentence-transformers/all-MiniLM-L6-v2, or a causal model.",
+        )
+    looks_back = language_model_kind(config) == "causal" and getattr(config, "is_causal", True)
+    settings = found[1] if found else SentenceSettings(("last" if looks_back else "mean",))
+    if looks_back and pooling == "first":
+        problem = f"{loaded.name} is a causal model, whose first token sees none of the text after it"
+        raise TuneforkError(problem, "Give --pooling last or mean.")
+    if max_length is not None and max_length > loaded.limits.length:
+        problem = f"--max-length is {max_length:,}, but {loaded.name} holds {loaded.limits.length:,} tokens"
+        raise TuneforkError(problem, "Give a lower one, or leave it out.")
+    modes = settings.modes if pooling == "auto" else (pooling,)
+    settings = dataclasses.replace(settings, modes=modes, max_length=max_length or settings.max_length)
+    return SentenceEncoder(loaded, settings, compute)

@@ -1,0 +1,191 @@
+"""What a `sentence-transformers` folder says beside its transformer, read in every layout and written in the old one,
+which every version of that library opens."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import safetensors.torch
+import torch
+from torch import nn
+
+from tunefork.models.sentence_layers import LAYERS
+from tunefork.runtime.atomic import atomic_files
+from tunefork.runtime.errors import TuneforkError
+
+MODULES_FILE, MODEL_FILE = "modules.json", "config_sentence_transformers.json"
+SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
+
+_MODES = {  # ours: (its name today, its old switch), in the order in which the old layout joins them
+    "first": ("cls", "pooling_mode_cls_token"),
+    "max": ("max", "pooling_mode_max_tokens"),
+    "mean": ("mean", "pooling_mode_mean_tokens"),
+    "sqrt": ("mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"),
+    "weighted": ("weightedmean", "pooling_mode_weightedmean_tokens"),
+    "last": ("lasttoken", "pooling_mode_lasttoken"),
+}
+_FAMILIES = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")  # once in a file's name
+_PLAIN_TEXT = {"text": {"method": "forward", "method_output_name": "last_hidden_state"}}
+_USUAL = {
+    "transformer_task": "feature-extraction",
+    "module_output_name": "token_embeddings",
+    "modality_config": _PLAIN_TEXT,
+}
+_HARMLESS = ("max_seq_length", "do_lower_case", "unpad_inputs", "backend")
+
+
+@dataclass(frozen=True)
+class SentenceSettings:
+    modes: tuple[str, ...]  # of `pooling.pool`
+    layers: nn.Sequential = field(default_factory=nn.Sequential)
+    pools_prompt: bool = True
+    max_length: int | None = None
+    lower_case: bool = False
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    default_prompt: str | None = None  # a key of `prompts`
+    similarity: str = "cosine"
+    kept_dimensions: int | None = None
+
+
+def read_settings(name: str) -> tuple[str, SentenceSettings] | None:
+    """Where the transformer of a folder or Hub name is, and the settings. Other models give None."""
+    try:
+        if not name or _find(name, MODULES_FILE) is None:
+            return None
+    except (OSError, ValueError):  # no such model, which loading it will say
+        return None
+    try:
+        return _read(name)
+    except NotImplementedError as error:
+        raise TuneforkError(
+            f"{name} is a sentence-transformers model with {error}, which tunefork cannot run",
+            "Without it the vectors would not be the model's own.",
+            "Use a model made of a transformer, pooling, and Dense, LayerNorm or Normalize layers.",
+        ) from error
+    except Exception as error:  # JSON of any shape, and the many ways in which weights fail to load
+        raise TuneforkError(
+            f"cannot read the sentence-transformers settings of {name}",
+            f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}",
+            f"Check that {MODULES_FILE} and the folders that it lists are complete.",
+        ) from error
+
+
+def write_settings(settings: SentenceSettings, width: int, folder: Path) -> None:
+    """Make the `transformers` or PEFT folder `folder`, whose states are `width` wide, a sentence-transformers one."""
+    pooling: dict[str, Any] = {"word_embedding_dimension": width, "include_prompt": settings.pools_prompt}
+    if list(settings.modes) == [mode for mode in _MODES if mode in settings.modes]:
+        pooling |= {switch: mode in settings.modes for mode, (_, switch) in _MODES.items()}
+    else:
+        pooling["pooling_mode"] = [_MODES[mode][0] for mode in settings.modes]
+    kinds = ["Transformer", "Pooling", *(type(layer).__name__ for layer in settings.layers)]
+    paths = ["", *(f"{number}_{kind}" for number, kind in enumerate(kinds) if number)]
+    files: dict[str, Any] = {
+        MODULES_FILE: [
+            {"idx": number, "name": str(number), "path": path, "type": f"sentence_transformers.models.{kind}"}
+            for number, (path, kind) in enumerate(zip(paths, kinds, strict=True))
+        ],
+        MODEL_FILE: {
+            "prompts": dict(settings.prompts),
+            "default_prompt_name": settings.default_prompt,
+            "similarity_fn_name": settings.similarity,
+            "truncate_dim": settings.kept_dimensions,
+        },
+        "sentence_bert_config.json": {"max_seq_length": settings.max_length, "do_lower_case": settings.lower_case},
+        f"{paths[1]}/config.json": pooling,
+    }
+    layers = dict(zip(paths[2:], settings.layers, strict=True))
+    files |= {f"{path}/config.json": layer.options for path, layer in layers.items()}
+    with atomic_files(folder) as partial:
+        for file, content in files.items():
+            (partial / file).parent.mkdir(exist_ok=True)
+            (partial / file).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+        for path, layer in layers.items():
+            if weights := {key: value.cpu() for key, value in layer.state_dict().items()}:
+                safetensors.torch.save_file(weights, partial / path / "model.safetensors")
+
+
+def _read(name: str) -> tuple[str, SentenceSettings]:
+    modules, model = _json(name, MODULES_FILE), _json(name, MODEL_FILE)
+    kinds = [_kind(module["type"]) for module in modules]
+    paths = [module["path"] for module in modules]
+    if model.get("model_type", "SentenceTransformer") != "SentenceTransformer":
+        raise NotImplementedError(f"the type {model['model_type']}")
+    if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= set(LAYERS):
+        raise NotImplementedError(f"the modules {', '.join(kinds)}")
+    found = (_json(name, paths[0], f"sentence_{family}_config.json") for family in _FAMILIES)
+    transformer: dict[str, Any] = next(filter(None, found), {})
+    for key, value in transformer.items():
+        if value and key not in _HARMLESS and value != _USUAL.get(key):
+            raise NotImplementedError(f"the setting {key} = {value!r}")
+    if not (pooling := _json(name, paths[1], "config.json")):
+        raise FileNotFoundError(f"{paths[1]}/config.json is missing or empty")
+    settings = SentenceSettings(
+        modes=_modes(pooling),
+        layers=nn.Sequential(*(_layer(name, *module) for module in zip(paths[2:], kinds[2:], strict=True))).eval(),
+        pools_prompt=bool(pooling.get("include_prompt", True)),
+        max_length=int(transformer.get("max_seq_length") or 0) or None,
+        lower_case=bool(transformer.get("do_lower_case")),
+        prompts={key: str(text or "") for key, text in (model.get("prompts") or {}).items()},
+        default_prompt=model.get("default_prompt_name"),
+        similarity=model.get("similarity_fn_name") or "cosine",
+        kept_dimensions=int(model.get("truncate_dim") or 0) or None,
+    )
+    if settings.similarity not in SIMILARITIES:
+        raise NotImplementedError(f"the similarity {settings.similarity!r}")
+    if settings.default_prompt not in (None, *settings.prompts):
+        raise ValueError(f"the default prompt {settings.default_prompt!r} is not among the prompts")
+    if not paths[0]:
+        return name, settings
+    root = name if Path(name).is_dir() else huggingface_hub.snapshot_download(name, allow_patterns=f"{paths[0]}/*")
+    return str(Path(root, paths[0])), settings
+
+
+def _kind(class_path: str) -> str:
+    """The classes have moved between versions. One from elsewhere is somebody's own code, whatever its name."""
+    return class_path.rpartition(".")[2] if class_path.startswith("sentence_transformers.") else class_path
+
+
+def _modes(pooling: dict[str, Any]) -> tuple[str, ...]:
+    if not (named := pooling.get("pooling_mode")):
+        return tuple(mode for mode, (_, switch) in _MODES.items() if pooling.get(switch)) or ("mean",)
+    ours = {theirs: mode for mode, (theirs, _) in _MODES.items()}
+    names = [named] if isinstance(named, str) else named
+    if not set(names) <= set(ours):
+        raise NotImplementedError(f"the pooling {named!r}")
+    return tuple(ours[theirs] for theirs in names)
+
+
+def _layer(name: str, path: str, kind: str) -> nn.Module:
+    options = _json(name, path, "config.json")
+    if {options.pop(f"module_{end}_name", None) for end in ("input", "output")} - {None, "sentence_embedding"}:
+        raise NotImplementedError(f"a {kind} layer that is not on the pooled vector")
+    with torch.random.fork_rng(devices=[]):
+        layer = LAYERS[kind](options)
+    if not layer.state_dict():
+        return layer
+    if file := _find(name, path, "model.safetensors"):
+        layer.load_state_dict(safetensors.torch.load_file(file))
+    elif file := _find(name, path, "pytorch_model.bin"):
+        if torch.__version__ < "2.6":  # there even `weights_only` can run code
+            raise NotImplementedError(f"weights in {path}/pytorch_model.bin, unsafe to load below torch 2.6")
+        layer.load_state_dict(torch.load(file, map_location="cpu", weights_only=True))
+    else:
+        raise FileNotFoundError(f"{path} holds no weights")
+    return layer
+
+
+def _json(name: str, *parts: str) -> Any:
+    file = _find(name, *parts)
+    return {} if file is None else json.loads(file.read_text(encoding="utf-8"))
+
+
+def _find(name: str, *parts: str) -> Path | None:
+    if Path(name).exists():
+        return file if (file := Path(name, *parts)).is_file() else None
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, "/".join(filter(None, parts))))
+    except huggingface_hub.errors.EntryNotFoundError:
+        return None
