@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from tunefork.api.inspect import inspect as inspect
     from tunefork.api.peek import peek as peek
     from tunefork.api.score import score as score
+    from tunefork.api.trace import trace as trace
     from tunefork.api.tune_causal import tune_causal as tune_causal
     from tunefork.api.tune_contrastive import tune_contrastive as tune_contrastive
     from tunefork.api.tune_events import tune_events as tune_events
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from tunefork.data.reading import read_batches as read_batches
     from tunefork.data.tfrecord.dataset import RecordDataset as RecordDataset
     from tunefork.data.writing import write_rows as write_rows
+    from tunefork.diagnosis.gradients.block import trace_gradients as trace_gradients
     from tunefork.embedding.loss import nce_loss as nce_loss
     from tunefork.models.recurrent import BiRNN as BiRNN
     from tunefork.runtime.devices import device as device
@@ -68,6 +70,8 @@ _HOMES = {
     "policy_gradient_loss": "training.policy_gradient",
     "read_batches": "data.reading",
     "score": "api.score",
+    "trace": "api.trace",
+    "trace_gradients": "diagnosis.gradients.block",
     "tune_causal": "api.tune_causal",
     "tune_contrastive": "api.tune_contrastive",
     "tune_events": "api.tune_events",
