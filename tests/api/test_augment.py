@@ -3,8 +3,10 @@ import random
 import signal
 from collections import Counter
 from importlib import resources
+from pathlib import Path
 
 import pytest
+import transformers
 
 import tunefork
 from tests import tiny
@@ -166,6 +168,60 @@ def test_the_command_prints_rows_and_its_report_shows_users_text_as_text(
     assert "&lt;b&gt;[/x] " in page and "<b>" not in page
     assert page.count("<svg") == 4
     assert "http:" not in page and "https:" not in page and "src=" not in page
+
+
+@pytest.fixture(scope="module")
+def encoder(tmp_path_factory):
+    tokenizer = tiny.word_tokenizer()
+    model = tiny.build(transformers.AutoModel, "bert", len(tokenizer), initializer_range=0.05)
+    return tiny.save(tmp_path_factory.mktemp("encoder"), model, tokenizer)
+
+
+def test_without_a_classifier_a_judge_is_trained_and_kept_for_later(augment, encoder, tmp_path, capsys):
+    result = augment(classifier=None, judge_model=encoder, effort=8)
+    assert result.judge.trusted and result.judge.cross_validated and result.judge.accuracy > 0.75
+    assert f"the judge's accuracy is {result.judge.accuracy:.1%}" in capsys.readouterr().err
+    rows = read(result.out)
+    judged = tunefork.classify([row["content"] for row in rows], model=result.judge.folder).output
+    assert rows and [row["prediction"] for row in judged] == [row["label"] for row in rows]
+    more = tunefork.augment(ROWS, work_dir=result.work_dir, out=tmp_path / "more.csv", effort=8)
+    assert more.judge == result.judge and more.rows > 0
+
+
+def test_a_judge_that_cannot_tell_the_labels_is_warned_of(augment, encoder, capsys):
+    rows = [row | {"label": random.Random(number).choice("xy")} for number, row in enumerate(ROWS)]
+    result = augment(rows, classifier=None, judge_model=encoder, steps=0, warm_steps=0, effort=1)
+    assert not result.judge.trusted
+    assert "too weak to trust" in capsys.readouterr().err
+    assert "too weak to trust" in Path(result.report).read_text(encoding="utf-8")
+
+
+def test_balance_fills_the_rare_label_up_to_the_common_one(augment):
+    rows = [row for number, row in enumerate(ROWS) if row["label"] == "positive" or number < 30]
+    result = augment(rows, balance=True, effort=200, steps=1)
+    assert Counter(row["label"] for row in [*rows, *read(result.out)]) == {"positive": 24, "negative": 24}
+    with pytest.raises(tunefork.TuneforkError, match="nothing to fill"):
+        augment(balance=True, out="even.csv")
+
+
+def test_eval_gives_a_verdict_on_rows_that_the_data_lacks_also_after_the_run(augment, encoder):
+    options = {"judge_model": encoder, "steps": 0, "effort": 8}
+    first = augment(**options)
+    result = augment(eval=tiny.ROWS + ROWS[:5], resume=True, **options)
+    assert first.eval is None and result.rows == first.rows
+    assert (result.eval.metric, result.eval.rows, result.eval.seeds) == ("accuracy", 48, 5)
+    words = result.eval.classifiers["words"]
+    assert list(words.scores) == ["real", "repeated", "edited", "new"]
+    assert not words.helped  # the real rows already hold every telling word
+    assert "did not help" in Path(result.report).read_text(encoding="utf-8")
+    with pytest.raises(tunefork.TuneforkError, match="every row of --eval"):
+        augment(eval=ROWS, out="other.csv", **options)
+
+
+def test_a_generator_that_does_not_know_the_language_is_warned_of(augment, generators, capsys):
+    rows = [row | {"content": "饭菜很好吃"[number % 3 :]} for number, row in enumerate(ROWS)]
+    augment(rows, model=generators["bytes"], steps=0, warm_steps=0, effort=1)
+    assert "does not suit the rows' language" in capsys.readouterr().err
 
 
 def test_the_input_is_never_the_output(augment, tmp_path):

@@ -22,6 +22,7 @@ from tunefork.models.packing import Ids
 from tunefork.models.sentence_encoder import load_sentence_encoder
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.placement import move
 from tunefork.runtime.progress import note, progress
 
 CENTRING_ROWS, ROWS_AT_ONCE = 128, 512
@@ -101,5 +102,5 @@ def _under_head(encoder: Loaded, labels: Labels, seed: int) -> Loaded:
             problem = f"`transformers` has no classifier for {encoder.name}, a {config.model_type} model"
             raise TuneforkError(problem, "Use an encoder, such as intfloat/e5-small-v2.") from error
     model.float().base_model.load_state_dict(encoder.model.state_dict(), strict=False)  # poolers come and go
-    model.to(next(encoder.model.parameters()).device).eval()
+    move(model, next(encoder.model.parameters()).device).eval()
     return dataclasses.replace(encoder, model=model, tokenizer=tokenizer, origin=None)
