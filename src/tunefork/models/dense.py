@@ -108,7 +108,7 @@ class Dense:
         weight = parameter if isinstance(self.base, nn.Linear) else parameter.t()  # [out, in]
         if bias is not None:
             bias = bias.to(x.dtype)
-        if not torch.is_grad_enabled() and len(x) and onednn.usable(x):
+        if not torch.is_grad_enabled() and onednn.pays_in_inference(x):
             return onednn.linear(x, self._copy(weight, packed=self.packs and _PACKS.get()), bias, activation)
         return _ACTIVATIONS[activation](_Product.apply(x, weight, bias, self._for_training(weight)))
 

@@ -14,6 +14,7 @@ from torch import Tensor
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "24")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "24")
 
+MANY_ROWS = 256
 FUSED_ACTIVATIONS: dict[str | None, tuple[str, str]] = {
     None: ("none", ""),
     "gelu": ("gelu", "none"),
@@ -25,6 +26,12 @@ FUSED_ACTIVATIONS: dict[str | None, tuple[str, str]] = {
 
 def usable(x: Tensor) -> bool:
     return x.device.type == "cpu" and bool(torch.backends.mkldnn.enabled) and _gives_right_answers(x.dtype)
+
+
+def pays_in_inference(x: Tensor) -> bool:
+    """With AVX2 alone, packed weights pay only for few rows. On many, MKL is as fast and a separate GELU faster."""
+    is_mkls = torch.backends.cpu.get_cpu_capability() == "AVX2" and x.dtype == torch.float32 and len(x) >= MANY_ROWS
+    return len(x) > 0 and not is_mkls and usable(x)
 
 
 def pays_in_training(x: Tensor) -> bool:
