@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
+import torch
 import transformers
 
 import tunefork
@@ -120,6 +121,16 @@ def test_an_old_folders_layers_length_and_case_are_honoured(folder, tmp_path):
     result = tunefork.embed(["THE Film was good"], model=tmp_path)
     close(result.output, [expected / np.linalg.norm(expected)])
     assert result.truncated == 1
+
+
+def test_a_layers_pickled_weights_are_read_but_never_run(folder, tmp_path):
+    sentence_folder(tmp_path, {"pooling_mode": "cls"}, [("Dense", {"in_features": 32, "out_features": 2})])
+    file = tmp_path / "2_Dense/pytorch_model.bin"
+    torch.save({"linear.weight": torch.eye(2, 32), "linear.bias": torch.ones(2)}, file)
+    close(tunefork.embed(["good"], model=tmp_path).output[0], np.tanh(states(folder, "good")[0, :2] + 1))
+    torch.save({"linear.weight": print}, file)
+    with pytest.raises(TuneforkError, match="would run code"):
+        tunefork.embed(["good"], model=tmp_path)
 
 
 @pytest.mark.parametrize(

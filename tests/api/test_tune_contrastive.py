@@ -8,9 +8,10 @@ import tunefork
 from tests import tiny
 from tests.embedding.folders import plain_folder, sentence_folder, states
 from tunefork import TuneforkError
+from tunefork.embedding.objective import ContrastiveObjective
 
 TEXTS = [row["content"] for row in tiny.ROWS]
-PAIRS = [{"query": TEXTS[3 * n], "code": TEXTS[(7 * n + 25) % 48]} for n in range(8)]
+PAIRS = [{"query": TEXTS[3 * n], "code": TEXTS[24 + (7 * n + 1) % 24]} for n in range(8)]
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +91,30 @@ def test_what_the_starting_folder_says_is_saved_with_the_model(tmp_path):
     before, after = (tunefork.embed(TEXTS, model=folder).output for folder in (start, tmp_path / "run"))
     assert after.shape == (48, 40)
     np.testing.assert_array_equal(after, before)
+
+
+def test_the_prompts_and_the_cosine_that_it_was_trained_with_are_saved_with_the_model(folder, tmp_path):
+    start = sentence_folder(tmp_path / "start", {"pooling_mode": "mean"}, model={"similarity_fn_name": "dot"})
+    prompts = {"prompt": "end : ", "pair_prompt": "cast : "}
+    tunefork.tune_contrastive(PAIRS, model=start, out=tmp_path / "pairs", pair="code", steps=0, **prompts)
+    expected = tunefork.evaluate_retrieval(PAIRS, model=folder, **prompts)
+    assert tunefork.evaluate_retrieval(PAIRS, model=tmp_path / "pairs") == expected
+    assert tunefork.evaluate_retrieval(PAIRS, model=folder) != expected
+
+    tunefork.tune_contrastive(TEXTS, model=start, out=tmp_path / "texts", steps=0, prompt="end : ")
+    found = tunefork.embed(["good"], model=tmp_path / "texts").output[0]
+    np.testing.assert_allclose(found, states(folder, "end : good").mean(0), atol=1e-4)
+
+
+def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(folder, tmp_path, monkeypatch):
+    options = {"model": folder, "steps": 4, "batch_size": 8, "lr": 1e-2, "save_every": 2}
+    tunefork.tune_contrastive(TEXTS, out=tmp_path / "whole", **options)
+    loss = ContrastiveObjective.loss
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(ContrastiveObjective, "loss", lambda self, rows, n: loss(self, rows, n) if n < 4 else 1 / 0)
+        tunefork.tune_contrastive(TEXTS, out=tmp_path / "broken", **options)
+    tunefork.tune_contrastive(TEXTS, out=tmp_path / "broken", resume=True, **options)
+    np.testing.assert_array_equal(*(states(tmp_path / run, TEXTS[0]) for run in ("whole", "broken")))
 
 
 @pytest.mark.parametrize(

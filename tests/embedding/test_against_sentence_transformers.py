@@ -51,10 +51,20 @@ def test_a_hub_model_gives_the_peers_vectors(peer, name):
     assert_same_vectors(peer, f"sentence-transformers/{name}", [*TEXTS, "", " Ça va ? 很好吃 \n", "long text " * 200])
 
 
-@pytest.mark.parametrize("start", ["plain", "lora", "elaborate"])
-def test_an_overfitted_model_opens_in_the_peer_with_the_same_vectors(peer, elaborate, tmp_path, start):
-    model = elaborate if start == "elaborate" else tmp_path / "plain"
+@pytest.mark.parametrize("start", ["plain", "lora", "elaborate", "causal"])
+def test_an_overfitted_model_opens_in_the_peer_with_the_same_vectors(
+    peer, elaborate, generator_folder, tmp_path, start
+):
+    model = {"elaborate": elaborate, "causal": generator_folder}.get(start, tmp_path / "plain")
     options = {"pair": "code", "dropout": 0, "steps": 40, "lr": 5e-3, "lora": 4 if start == "lora" else None}
     result = tunefork.tune_contrastive(PAIRS, model=model, out=tmp_path / "run", **options)
     assert result.loss < 0.05
     assert_same_vectors(peer, tmp_path / "run")
+
+
+def test_the_n_by_n_loss_is_the_peers_ranking_loss(peer):
+    from sentence_transformers.sentence_transformer import losses
+
+    views = torch.randn(3, 6, 8, generator=torch.Generator().manual_seed(0))
+    expected = losses.MultipleNegativesRankingLoss(None).compute_loss_from_embeddings(list(views), None)
+    torch.testing.assert_close(tunefork.nce_loss(views[:2].flatten(0, 1), kind="nxn", negatives=views[2]), expected)

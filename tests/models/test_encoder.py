@@ -53,3 +53,13 @@ def test_copies_of_a_row_that_share_their_first_projections_give_the_states_of_t
         expected = model(torch.tensor(rows)).last_hidden_state.flatten(0, 1)
         found = Encoder(model, torch.float32).states(pack(rows, torch.device("cpu")))
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("capability", ["AVX2", "AVX512"])
+def test_many_tokens_give_the_states_of_transformers_by_either_library(capability, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    model = tiny.build(transformers.AutoModel, "bert", 20)
+    rows = torch.randint(20, (10, 40), generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        found = Encoder(model, torch.float32).states(pack(rows.tolist(), torch.device("cpu")))
+        torch.testing.assert_close(found, model(rows).last_hidden_state.flatten(0, 1), rtol=1e-4, atol=1e-4)

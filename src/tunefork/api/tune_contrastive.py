@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import copy
 import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from tunefork.embedding.retrieval import Searches
     from tunefork.embedding.rows import TrainingRows
     from tunefork.embedding.similarity import ScoredPairs
+    from tunefork.models.sentence_encoder import SentenceEncoder
+    from tunefork.models.sentence_folder import SentenceSettings
     from tunefork.training.run_folder import RunFolder
 
 DEFAULT_LR = 5e-5
@@ -84,10 +87,10 @@ def tune_contrastive(
         train_embeddings: Train the token embeddings too.
         eval: Scored pairs, or queries and their documents, to measure on. The best weights are kept.
         eval_task: auto is similarity where --eval has graded scores, else retrieval.
-        prompt: Text to put before each text, or the name of one of the model's prompts.
-        pair_prompt: The same for partners and negatives, if theirs differs.
+        prompt: Text to put before each text, or the name of one of the model's prompts. It is saved with the model.
+        pair_prompt: The same for partners and negatives. By default, the model's own for documents.
         pooling: auto is the model's own, else mean (last for a causal model).
-        max_length: Where texts are cut, in tokens. By default, the model's own limit.
+        max_length: Where texts are cut, in tokens, also by the saved model. By default, the model's own limit.
     """
     arguments = dict(locals()) | {"negatives": words("negatives", negatives)}
     _check_options(arguments)
@@ -120,7 +123,6 @@ def _tune(
     from tunefork.embedding.retrieval import Retrieval, Searches
     from tunefork.embedding.similarity import Similarity
     from tunefork.models.sentence_encoder import SentenceEncoder
-    from tunefork.models.sentence_folder import write_settings
     from tunefork.training import weights
     from tunefork.training.loop import train
     from tunefork.training.validation import Validation
@@ -128,8 +130,8 @@ def _tune(
     start = open_encoder(arguments, to_train=True)
     lora, embeddings, seed = (arguments[name] for name in ("lora", "train_embeddings", "seed"))
     loaded = weights.make_trainable(start.loaded, lora=lora, embeddings=embeddings, seed=seed)
-    encoder = SentenceEncoder(loaded, dataclasses.replace(start.settings, max_length=start.length), start.compute)
-    prompts = encoder.prompts(arguments["prompt"], arguments["pair_prompt"], searching=rows.pair is not None)
+    prompts = start.prompts(arguments["prompt"], arguments["pair_prompt"], searching=rows.pair is not None)
+    encoder = SentenceEncoder(loaded, _tuned_settings(start, arguments, prompts), start.compute)
     views, cut, inputs = objective.views_of(rows, encoder, prompts)
     report_truncated(cut, inputs, encoder, rows.name)
     if arguments["dropout"] is not None:
@@ -142,12 +144,7 @@ def _tune(
     )
     validation = None
     if held_out is not None:
-        given = arguments["prompt"], arguments["pair_prompt"]
-        task = (
-            Retrieval(held_out, encoder, *given)
-            if isinstance(held_out, Searches)
-            else Similarity(held_out, encoder, *given)
-        )
+        task = Retrieval(held_out, encoder) if isinstance(held_out, Searches) else Similarity(held_out, encoder)
         report_truncated(task.truncated, task.inputs, encoder, held_out.name)
         validation = Validation(task.metric, task.measure, steps_between_measurements(arguments, schedule))
     contrastive = objective.ContrastiveObjective(
@@ -157,9 +154,31 @@ def _tune(
     trained = train(
         contrastive, encoder.module, dataclasses.replace(schedule, accumulate=1), run.path, "Tuning", validation
     )
-    weights.save_model(loaded, run.path)
-    write_settings(encoder.settings, encoder.token_vectors([views[0].first])[0].shape[1], run.path)
+    _save(encoder, run.path)
     run.finish(trained.summary())
+
+
+def _tuned_settings(start: SentenceEncoder, arguments: dict[str, Any], prompts: tuple[str, str]) -> SentenceSettings:
+    """The model is measured and saved as it is trained: with this length limit, these prompts, and the cosine."""
+    tuned = dataclasses.replace(start.settings, max_length=start.length, similarity="cosine")
+    if arguments["prompt"] is None and arguments["pair_prompt"] is None:
+        return tuned
+    named = {**tuned.prompts, "query": prompts[0], "document": prompts[1]}
+    return dataclasses.replace(
+        tuned, prompts=named, default_prompt="query" if prompts[0] == prompts[1] else tuned.default_prompt
+    )
+
+
+def _save(encoder: SentenceEncoder, folder: Path) -> None:
+    from tunefork.models.sentence_folder import write_settings
+    from tunefork.training.weights import save_model
+
+    tokenizer = encoder.loaded.tokenizer
+    if tokenizer.pad_token is None:  # as in GPT-2. sentence-transformers cannot make a batch without one.
+        tokenizer = copy.deepcopy(tokenizer)
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+    save_model(dataclasses.replace(encoder.loaded, tokenizer=tokenizer), folder)
+    write_settings(encoder.settings, encoder.token_vectors(encoder.inputs([""])[0])[0].shape[1], folder)
 
 
 def _read_eval(table: Table, rows: TrainingRows, task: str) -> ScoredPairs | Searches:

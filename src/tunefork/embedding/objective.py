@@ -14,6 +14,7 @@ from tunefork.embedding.rows import TrainingRows
 from tunefork.models.packing import as_index
 from tunefork.models.sentence_encoder import Input, SentenceEncoder
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.placement import random_state_kept
 from tunefork.runtime.progress import note
 from tunefork.training.objective import Loss, Visit
 
@@ -65,7 +66,7 @@ class ContrastiveObjective:
         texts = as_index([numbers[one] for one in inputs], self.encoder.compute.device)
         contrast = Contrast(len(rows), texts, self.kind, self.temperature)
 
-        cached = CachedPass(self.encoder, inputs, *self._sizes(sum(len(one.ids) for one in inputs)))
+        cached = CachedPass(self.encoder, inputs, *self._sizes([len(one.ids) for one in inputs]))
         total = found = cached.views.new_zeros(())
         for start in range(0, contrast.anchors, ANCHORS_AT_ONCE):
             losses, right = contrast.losses(cached.views, slice(start, start + ANCHORS_AT_ONCE))
@@ -74,13 +75,15 @@ class ContrastiveObjective:
         cached.backward()
         return Loss(total, contrast.anchors, {"accuracy": (found, contrast.anchors)})
 
-    def _sizes(self, tokens: int) -> tuple[int, int]:
+    def _sizes(self, lengths: Sequence[int]) -> tuple[int, int]:
         """Tokens in a chunk, and tokens whose activations are held. On a CPU the chunks, and so the dropout masks, are
         the same for any number of parts."""
         compute, config = self.encoder.compute, self.encoder.body.inner.config.get_text_config()
-        a_token = BYTES_A_VALUE * config.hidden_size * config.num_hidden_layers
+        tokens, a_token = sum(lengths), BYTES_A_VALUE * config.hidden_size * config.num_hidden_layers
         held = min(math.ceil(tokens / self.parts), (HELD_BYTES_ON_CPU if compute.on_cpu else HELD_BYTES) // a_token)
-        return min(compute.batch_tokens, max(held, SMALLEST_CHUNK)), held
+        # Even chunks, since a small remainder would cost a whole pass over the weights and their gradients.
+        chunks = max(1, round(tokens / min(compute.batch_tokens, max(held, SMALLEST_CHUNK))))
+        return tokens // chunks + max(lengths), held
 
 
 def set_dropout(encoder: SentenceEncoder, rate: float) -> None:
@@ -113,7 +116,7 @@ def ensure_views_differ(encoder: SentenceEncoder, sample: Input, *, may_add_drop
 def _views_differ(encoder: SentenceEncoder, sample: Input) -> bool:
     encoder.module.train()
     try:
-        with torch.random.fork_rng(devices=[]):
+        with random_state_kept(encoder.compute.device):
             first, second = (encoder.forward([sample]).cpu() for _ in range(2))
     finally:
         encoder.module.eval()

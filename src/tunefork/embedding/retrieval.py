@@ -58,7 +58,7 @@ class Retrieval:
     metric = "mrr"
 
     def __init__(
-        self, searches: Searches, encoder: SentenceEncoder, prompt: str | None, pair_prompt: str | None
+        self, searches: Searches, encoder: SentenceEncoder, prompt: str | None = None, pair_prompt: str | None = None
     ) -> None:
         self.encoder = encoder
         prompts = encoder.prompts(prompt, pair_prompt, searching=True)

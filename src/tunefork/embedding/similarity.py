@@ -54,7 +54,7 @@ class Similarity:
     metric = "spearman"
 
     def __init__(
-        self, pairs: ScoredPairs, encoder: SentenceEncoder, prompt: str | None, pair_prompt: str | None
+        self, pairs: ScoredPairs, encoder: SentenceEncoder, prompt: str | None = None, pair_prompt: str | None = None
     ) -> None:
         self.pairs, self.encoder = pairs, encoder
         prompts = encoder.prompts(prompt, pair_prompt, searching=False)

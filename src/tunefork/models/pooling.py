@@ -32,9 +32,8 @@ def pool(body: Body, batch: Packed, modes: Sequence[str], skip: int = 0) -> Tens
         if mode in single:
             pooled.append(states.index_select(0, batch.index(single[mode])))
         elif mode == "max":
-            pooled.append(
-                torch.stack([row[n:].amax(0) for row, n in zip(states.split(batch.lengths), skipped, strict=True)])
-            )
+            kept = (row[n:] for row, n in zip(states.split(batch.lengths), skipped, strict=True))
+            pooled.append(torch.stack([row.max(0).values for row in kept]))  # `amax` has no gradient on DirectML
         else:
             rise, power = _AVERAGES[mode]
             weights = (places + 1.0) ** rise * (places >= skipped[rows])

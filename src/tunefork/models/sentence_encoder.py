@@ -17,6 +17,7 @@ from tunefork.models.pairs import PairLayout
 from tunefork.models.pooling import pool
 from tunefork.models.sentence_folder import SentenceSettings, read_settings
 from tunefork.models.special_tokens import Frame, encode
+from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.user_code import describe
@@ -99,9 +100,9 @@ class SentenceEncoder:
         pooled = pool(self.body, self._packed(inputs), self.settings.modes, inputs[0].unpooled)
         try:
             return self.settings.layers(pooled)[:, : self.settings.kept_dimensions]
-        except torch.cuda.OutOfMemoryError:
-            raise
         except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             problem = f"the layers after the pooling of {self.loaded.name} fail on vectors of {pooled.shape[1]} values"
             raise TuneforkError(problem, str(error), "Check the folder, and leave --pooling out.") from error
 

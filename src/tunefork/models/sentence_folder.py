@@ -1,5 +1,5 @@
 """What a `sentence-transformers` folder says beside its transformer, read in every layout and written in the old one,
-which every version of that library opens."""
+which old and new versions of that library open."""
 
 import json
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from tunefork.models.pickled_weights import read_pickled_weights
 from tunefork.models.sentence_layers import LAYERS
 from tunefork.runtime.atomic import atomic_files
 from tunefork.runtime.errors import TuneforkError
@@ -59,6 +60,8 @@ def read_settings(name: str) -> tuple[str, SentenceSettings] | None:
         return None
     try:
         return _read(name)
+    except TuneforkError:
+        raise
     except NotImplementedError as error:
         raise TuneforkError(
             f"{name} is a sentence-transformers model with {error}, which tunefork cannot run",
@@ -169,9 +172,7 @@ def _layer(name: str, path: str, kind: str) -> nn.Module:
     if file := _find(name, path, "model.safetensors"):
         layer.load_state_dict(safetensors.torch.load_file(file))
     elif file := _find(name, path, "pytorch_model.bin"):
-        if torch.__version__ < "2.6":  # there even `weights_only` can run code
-            raise NotImplementedError(f"weights in {path}/pytorch_model.bin, unsafe to load below torch 2.6")
-        layer.load_state_dict(torch.load(file, map_location="cpu", weights_only=True))
+        layer.load_state_dict(read_pickled_weights(file))
     else:
         raise FileNotFoundError(f"{path} holds no weights")
     return layer
