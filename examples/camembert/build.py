@@ -81,6 +81,10 @@ def save_rows(folder, rows):
         "too-long": [*rows[:4], [*rows[4][:-1], *rows[4][-2:]], *rows[5:]],
         "bad-type": [{"input_ids": row, "token_type_ids": [0] * 64 + [int(n == 8)] * 64} for n, row in enumerate(rows)],
     }
+    files["all-faults"] = [dict(row) for row in files["bad-type"]]
+    files["all-faults"][4] = {"input_ids": files["too-long"][4], "token_type_ids": [0] * (ROW + 1)}
+    files["all-faults"][16]["input_ids"] = bad_id[16]
+    files["all-faults"][29] = files["all-faults"][0]
     for name, content in files.items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(content))
 
@@ -93,6 +97,8 @@ def build(folder, steps):
     save_model(folder / "model", tokenizer, train, ROW, steps)
     save_model(folder / "half", tokenizer, train, ROW // 2, steps)
     save_rows(folder, tokenizer(test, truncation=True, max_length=ROW)["input_ids"])
+    tokenizer.add_tokens(["<spk>", "</spk>"])
+    tokenizer.save_pretrained(folder / "grown-tokenizer")
 
 
 if __name__ == "__main__":

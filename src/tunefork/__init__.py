@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tunefork.api.convert import convert as convert
     from tunefork.api.demo import demo as demo
     from tunefork.api.devices import devices as devices
+    from tunefork.api.doctor import doctor as doctor
     from tunefork.api.embed import embed as embed
     from tunefork.api.evaluate_classifier import evaluate_classifier as evaluate_classifier
     from tunefork.api.evaluate_events import evaluate_events as evaluate_events
@@ -55,6 +56,7 @@ _HOMES = {
     "demo": "api.demo",
     "device": "runtime.devices",
     "devices": "api.devices",
+    "doctor": "api.doctor",
     "embed": "api.embed",
     "evaluate_classifier": "api.evaluate_classifier",
     "evaluate_events": "api.evaluate_events",

@@ -8,6 +8,7 @@ from tunefork.api.calls import command
 from tunefork.api.scoring import words
 from tunefork.diagnosis.findings import LineFinding, any_failed
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,12 @@ def trace(script: Location, args: Words = (), *, steps: int = 3, config: Locatio
     if not path.is_file():
         raise TuneforkError(f"there is no file {script}", "Name a Python script, as in `tunefork trace train.py`.")
     if path.suffix == ".ipynb":
-        raise TuneforkError(f"{script} is a notebook", "In a cell, put `with tunefork.trace_gradients(model):` around a step.")
+        raise TuneforkError(
+            f"{script} is a notebook", "In a cell, put `with tunefork.trace_gradients(model):` around a step."
+        )
     arguments = words("args", args)
+    if "--json" in arguments:
+        note("--json comes after SCRIPT, so the script gets it. The options of tunefork go before SCRIPT.")
 
     from tunefork.diagnosis.gradients.script import run_script
 

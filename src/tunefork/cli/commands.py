@@ -24,6 +24,7 @@ COMMANDS = (
     "peek",
     "convert",
     "inspect",
+    "doctor",
     "trace",
     "devices",
 )

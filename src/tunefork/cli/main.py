@@ -2,32 +2,35 @@
 
 import contextlib
 import dataclasses
+import functools
 import io
 import json
 import math
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
 from cyclopts import CycloptsError
 
 import tunefork
-from tunefork.cli.parser import build_app
+from tunefork.cli.parser import build_app, split_at_script
 from tunefork.runtime.errors import TuneforkError
 
 DONE, CHECK_FAILED, WRONG_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = list(sys.argv[1:] if argv is None else argv)
+    words, passed_on = split_at_script(list(sys.argv[1:] if argv is None else argv))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end a run
     try:
-        return build_app(words, _run)(words, exit_on_error=False, print_error=False) or DONE
+        return (
+            build_app(words, functools.partial(_run, passed_on))(words, exit_on_error=False, print_error=False) or DONE
+        )
     except CycloptsError as error:
         error.verbose = False
         return _fail(f"error: {error}\n  Add --help to see what is accepted.", WRONG_INPUT, words)
@@ -40,10 +43,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     return DONE
 
 
-def _run(name: str, arguments: dict[str, Any]) -> int:
+def _run(passed_on: list[str], name: str, arguments: dict[str, Any]) -> int:
     as_json = arguments.pop("json", False)
     arguments.pop("debug", None)
-    with contextlib.redirect_stdout(sys.stderr):  # a user's reward function may print
+    if passed_on:
+        arguments["args"] = passed_on
+    # A user's reward function may print. A traced script keeps its own output, unless that would spoil the JSON.
+    with _script_output(as_json) if name == "trace" else contextlib.redirect_stdout(sys.stderr):
         result = getattr(tunefork, name)(**arguments)
     if as_json:
         print(json.dumps(_plain(result), allow_nan=False))
@@ -53,6 +59,24 @@ def _run(name: str, arguments: dict[str, Any]) -> int:
         console = Console(markup=False, emoji=False, highlight=False)
         import_module(f"tunefork.cli.show.{name}").show(result, console)
     return CHECK_FAILED if getattr(result, "failed", False) else DONE
+
+
+@contextlib.contextmanager
+def _script_output(to_stderr: bool) -> Iterator[None]:
+    """That includes what the script's C libraries write, and the programs that it starts."""
+    if not to_stderr:
+        yield
+        return
+    sys.stdout.flush()
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # one of the two is closed
+            kept = os.dup(1)
+            stack.callback(os.close, kept)
+            os.dup2(2, 1)
+            stack.callback(os.dup2, kept, 1)
+        stack.callback(sys.stdout.flush)
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+        yield
 
 
 def _plain(value: Any) -> Any:

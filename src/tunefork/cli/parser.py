@@ -41,6 +41,16 @@ def build_app(words: Sequence[str], run: Run) -> App:
     return app
 
 
+def split_at_script(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Our own words, and those after the SCRIPT of `trace`, which are the script's even if they look like ours."""
+    at = 1
+    while words[:1] == ["trace"] and at < len(words):
+        if not words[at].startswith("-"):
+            return list(words[: at + 1]), list(words[at + 1 :])
+        at += 2 if words[at] in ("--steps", "--config") else 1
+    return list(words), []
+
+
 def _entry(name: str, run: Run, dash: bool) -> Callable[..., int]:
     function = getattr(tunefork, name)
     hints = typed_hints(function) | {switch.name: bool for switch in _SWITCHES}

@@ -60,7 +60,7 @@ class Passages:
 
     def from_ids(self, row: IdRow, place: str) -> Passage:
         self.limits.check_ids(row.ids, place)
-        real = slice(None) if row.had_mask else _between_padding(row.ids, self.tokenizer.pad_token_id)
+        real = slice(None) if row.had_mask else between_padding(row.ids, self.tokenizer.pad_token_id)
         ids, types = row.ids[real], row.types and row.types[real]
         if not self.any_length:
             self.limits.check_length(len(ids), place)
@@ -122,7 +122,7 @@ class Passages:
         return text.removeprefix(opening).removesuffix(closing)
 
 
-def _between_padding(ids: Sequence[int], padding: int | None) -> slice:
+def between_padding(ids: Sequence[int], padding: int | None) -> slice:
     real = [position for position, token in enumerate(ids) if token != padding]
     return slice(real[0], real[-1] + 1) if real else slice(0)
 

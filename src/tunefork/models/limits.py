@@ -40,12 +40,14 @@ class Limits:
             raise TuneforkError(
                 problem, "Token ids are never negative; -100 marks labels to ignore.", "Give the inputs."
             )
-        known = len(self.tokenizer)
+        known = 0 if self.tokenizer is None else len(self.tokenizer)  # `doctor` goes on without one
         if value >= known:
             raise TuneforkError(
                 problem,
                 f"The model's embedding has {self.vocabulary:,} rows, for ids 0 to {self.vocabulary - 1}.",
-                f"The tokenizer, with {known:,} tokens, does not know this id either, so another one made it.",
+                f"The tokenizer, with {known:,} tokens, does not know this id either, so another one made it."
+                if known
+                else "",
                 "Make the ids again with the tokenizer that the model was trained with.",
             )
         added = [token for token, number in self.tokenizer.get_added_vocab().items() if number >= self.vocabulary]

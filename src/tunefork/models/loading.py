@@ -4,7 +4,7 @@ import copy
 import functools
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -83,6 +83,38 @@ def load(
     if kind == "masked":
         _check_mask_and_padding(name, limits, without_wrapper(model).config)
     return Loaded(model.eval(), tokenizer, limits, name, origin)
+
+
+def load_as_saved(name: str) -> tuple[Any, Kind, dict[str, Any]]:
+    """A checkpoint with the head that it was saved with, however unfit, and the report on its keys."""
+    base, config = adapter_base(name), load_config(name)
+    kind = saved_kind(config, config.architectures) if base is None else _trained_as(name, base)
+    with _loading("model", base or name):
+        auto_class = getattr(transformers, _KINDS[kind][0])
+        model, report = from_pretrained(auto_class, base or name, config, ignore_mismatched_sizes=True)
+    if base is not None:
+        import peft
+
+        if kind == "classifier":  # its head comes with the adapters
+            report["missing_keys"] = [key for key in report["missing_keys"] if key.startswith(model.base_model_prefix)]
+        with _loading("adapter", name), safe_adapter(name) as folder:
+            model = peft.PeftModel.from_pretrained(model, folder, is_trainable=True)
+    return model, kind, report
+
+
+def saved_kind(config: Any, classes: Sequence[str] | None) -> Kind:
+    """By the names of the model's classes. Old configs have none, and are those of language models."""
+    if any("SequenceClassification" in name for name in classes or ()):
+        return "classifier"
+    predicts = not classes or any("LM" in name.rpartition("For")[2] or "PreTraining" in name for name in classes)
+    bare = modeling_auto.MODEL_MAPPING_NAMES.get(config.model_type) in (classes or ())  # as in XLMRobertaModel
+    return (language_model_kind(config) if predicts and not bare else None) or "encoder"
+
+
+def from_config(name: str, config: Any, kind: Kind) -> Any:
+    """A model with random weights."""
+    with _loading("model", name):
+        return getattr(transformers, _KINDS[kind][0]).from_config(config, dtype=torch.float32, trust_remote_code=False)
 
 
 def load_tokenizer(source: Any, config: Any = None) -> Any:

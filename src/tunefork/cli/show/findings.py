@@ -13,7 +13,7 @@ from tunefork.diagnosis.findings import Finding, counted
 _STYLES = {"pass": "green", "warn": "bold yellow", "fail": "bold red"}
 
 
-def show_finding(finding: Finding, console: Console, heading: Sequence[str] = ()) -> None:
+def show_finding(finding: Finding, console: Console, heading: Sequence[str] = (), topic: str = "") -> None:
     """The `heading` is never wrapped, so that an editor or a terminal can follow a path in it."""
     level = Text(finding.level, _STYLES[finding.level])
     for line in heading:
@@ -22,10 +22,13 @@ def show_finding(finding: Finding, console: Console, heading: Sequence[str] = ()
     grid = Table.grid(padding=(0, 2))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
-    grid.add_row(level, Text(visible(finding.message)))
+    grid.add_row(Text.assemble(level, f"  {topic}" if topic else ""), Text(visible(finding.message)))
     if finding.fix:
         grid.add_row("", Text.assemble(("Fix: ", "cyan"), visible(finding.fix)))
-    console.print(grid)
+    for line in console.render_lines(grid, pad=False):  # a table would fill each line up with spaces
+        text = Text.assemble(*((part.text, part.style or "") for part in line))
+        text.rstrip()
+        console.print(text)
 
 
 def tally(findings: Sequence[Finding]) -> str:

@@ -124,7 +124,9 @@ class Watch:
             earlier = self.sizes.get(leaf, 0.0)
             self.sizes[leaf] = earlier + (1.0 if size is None else size)
 
-    def _passes(self, node: Node, label: Label, passed: Sequence[Tensor | None], given: Sequence[Tensor | None]) -> None:
+    def _passes(
+        self, node: Node, label: Label, passed: Sequence[Tensor | None], given: Sequence[Tensor | None]
+    ) -> None:
         edges = [
             (gradient, magnitude(gradient), self.leaves.below(child))
             for gradient, (child, _) in zip(passed, node.next_functions, strict=False)

@@ -82,6 +82,8 @@ class Blame(NamedTuple):
             text += f" Without that, it would still be cut at {cut.then.site}, where "
             text += later.format(operation=spelled(cut.then.operation)) + "."
             fix = f"{later_fix} It needs a forward pass that keeps its graph."
+        elif cut.kind == "detach" and self.medium:  # removing it alone would only move the cut
+            fix = _WORDING["escape"][1]
         if self.medium:
             medium = f"{self.medium} or text" if cut.kind == "generate" or self.samples else self.medium
             where = f" from {self.escape} to {self.entry}" if self.escape != self.entry else ""
@@ -92,22 +94,25 @@ class Blame(NamedTuple):
 def blame(trail: Trail, escapes: Sequence[Escape], suspects: int) -> dict[Blame, int]:
     """The suspects that the value with this trail descends from, each under its likeliest cut."""
     blamed: dict[Blame, int] = {}
-    for candidate, bits in _candidates(trail, escapes):
-        if not suspects:
-            break
+    for candidate, bits in candidates(trail, escapes, suspects):
         if bits & suspects:
             blamed[candidate] = blamed.get(candidate, 0) | bits & suspects
             suspects &= ~bits
+        if not suspects:
+            break
     return blamed
 
 
-def _candidates(trail: Trail, escapes: Sequence[Escape]) -> Iterator[tuple[Blame, int]]:
-    """What is certain first, then what lies one inferred link away, and so on. Among equals, the latest escape."""
+def candidates(trail: Trail, escapes: Sequence[Escape], suspects: int) -> Iterator[tuple[Blame, int]]:
+    """Every cut of the suspects: the certain ones first, then those one inferred link away, and so on.
+
+    Among equals, the latest escape comes first.
+    """
     flow, seen = None, 0
     pending: deque[tuple[Trail, Escape | None, Stack]] = deque([(trail, None, ())])
-    while pending:
+    while pending and suspects:
         current, via, entered = pending.popleft()
-        cuts = [(step, bits) for step, bits in current.items() if isinstance(step, Cut)]
+        cuts = [(step, bits) for step, bits in current.items() if isinstance(step, Cut) and bits & suspects]
         for cut, bits in sorted(cuts, key=lambda item: get_args(Kind).index(item[0].kind)):
             if via is None:
                 yield Blame(cut), bits

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from tunefork.diagnosis.findings import LineFinding, any_failed
 from tunefork.diagnosis.gradients.leaves import bits_of, is_leaf
+from tunefork.diagnosis.gradients.misuse import describe_crash
 from tunefork.diagnosis.gradients.recording import Recording
-from tunefork.diagnosis.gradients.script import describe_crash
 from tunefork.diagnosis.gradients.tracer import Tracer
 from tunefork.diagnosis.gradients.verdict import findings
 from tunefork.runtime.errors import TuneforkError
@@ -43,6 +43,18 @@ def trace_gradients(model: nn.Module | Tensor | Iterable[nn.Module | Tensor]) ->
     `model` may also be a list of modules and tensors. The findings go to standard error when the block ends, and
     into the object that it yields. An exception in the block is raised as usual, after them.
     """
+    trace = None
+    try:
+        with traced(model) as trace:
+            yield trace
+    finally:
+        if trace is not None:
+            note(str(trace))
+
+
+@contextmanager
+def traced(model: nn.Module | Tensor | Iterable[nn.Module | Tensor]) -> Iterator[GradientTrace]:
+    """`trace_gradients` without the printing."""
     recording, trace, crash = _recording_of(model), GradientTrace(), None
     try:
         with Tracer(recording).attached():
@@ -52,7 +64,6 @@ def trace_gradients(model: nn.Module | Tensor | Iterable[nn.Module | Tensor]) ->
         raise
     finally:
         trace.findings = findings(recording, crash)
-        note(str(trace))
 
 
 def _recording_of(model: Any) -> Recording:

@@ -38,7 +38,7 @@ class Label(NamedTuple):
 @dataclass(slots=True)
 class Note:
     tensor: weakref.ref[Tensor]
-    trail: Trail = NO_TRAIL
+    trail: Trail
     provisional: bool = False
     spoiled: tuple[Label, str] | None = None  # where its NaN or infinity came from, and how
     alias: Leaf | None = None  # if it is a leaf's `.data`
@@ -125,7 +125,7 @@ class Lineage:
     def _note(self, tensor: Tensor) -> Note:
         key, notes = id(tensor), self._notes
         if key not in notes:
-            notes[key] = Note(weakref.ref(tensor, lambda _: notes.pop(key, None)))
+            notes[key] = Note(weakref.ref(tensor, lambda _: notes.pop(key, None)), NO_TRAIL)
         return notes[key]
 
     def _entry(self) -> Trail:
@@ -177,7 +177,11 @@ class Lineage:
             opened = self.switched_off or ()
             site = sites.within(opened, sites.user_stack()) if opened else sites.here()
             return Cut("no_grad", "no_grad", site, opened[0] if opened else None)
-        by_type: Kind = "comparison" if output.dtype == torch.bool else "other" if output.is_floating_point() else "cast"
+        if name in operations.SAMPLES and (site := sites.known_calls().get("sample")):
+            return Cut("sample", "sample", site)
+        by_type: Kind = (
+            "comparison" if output.dtype == torch.bool else "other" if output.is_floating_point() else "cast"
+        )
         return Cut(next((kind for names, kind in _KINDS if name in names), by_type), name, sites.here())
 
     def _settle(self, note: Note, node: Node) -> None:

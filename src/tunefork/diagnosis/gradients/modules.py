@@ -46,7 +46,9 @@ class Modules:
         known = list(self._known.values())
         inner = {id(child) for module in known for child in module.modules() if child is not module}
         # Reading a function's locals would keep them alive.
-        variables = {id(value): name for f in frames() if is_users(f) for name, value in list(f.f_globals.items())[::-1]}
+        variables = {
+            id(value): name for f in frames() if is_users(f) for name, value in list(f.f_globals.items())[::-1]
+        }
         for leaf, _ in self._leaves.living():
             leaf.model = None
             if not leaf.path:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 
@@ -25,6 +24,7 @@ CHOICES = _names("argmax argmin argsort max min topk sort kthvalue median mode")
 SUMS = _names("add add_ sub sub_ rsub __add__ __radd__ __iadd__ __sub__ __rsub__ __isub__")
 STEPS = _names("round floor ceil trunc sign sgn")
 SATURATING = _names("relu relu6 threshold clamp clip clamp_min clamp_max hardtanh sigmoid tanh")
+FLAT = STEPS | SAMPLES | SATURATING
 
 _TAKE_NUMBERS = SUMS | COPIES
 _TAKE_NUMBERS |= _names("mul mul_ div div_ __mul__ __rmul__ __imul__ __truediv__ __rtruediv__ __rdiv__ __itruediv__")
@@ -38,6 +38,7 @@ _ONLY_FIRST = _names("to type_as expand_as view_as reshape_as")
 _LONGEST_MIXED_LIST = 64
 _SPELLED = {"data": ".data", "data=": ".data =", "Parameter": "nn.Parameter()", "Variable": "Variable()"}
 _SPELLED |= {"__array__": "np.array()", "__format__": "formatting", "__repr__": "str()", "__setitem__": "assignment"}
+_SPELLED |= {"gt": "'>'", "ge": "'>='", "lt": "'<'", "le": "'<='", "eq": "'=='", "__eq__": "'=='", "ne": "'!='"}
 _SPELLED |= {name: f"torch.{name}()" for name in ("tensor", "as_tensor", "asarray")}
 
 
@@ -87,9 +88,9 @@ def magnitude(tensor: Tensor | None) -> float | None:
     try:
         values = tensor.detach()
         values = values.coalesce().values() if values.is_sparse else values
-        low, high = torch.aminmax(values.abs() if values.is_complex() else values)
-        top = float(high)
-        return top if math.isnan(top) else max(top, -float(low))
+        values = values.abs() if values.is_complex() else values
+        top = float(values.max())
+        return top if math.isnan(top) else max(top, -float(values.min()))
     except (RuntimeError, IndexError):  # empty, nested, on the meta device
         return None
 
@@ -99,4 +100,6 @@ def is_broken(size: float | None) -> bool:
 
 
 def _is_long_and_plain(values: list[Any] | tuple[Any, ...]) -> bool:
-    return len(values) > _LONGEST_MIXED_LIST and isinstance(values[0], int | float) and isinstance(values[-1], int | float)
+    return (
+        len(values) > _LONGEST_MIXED_LIST and isinstance(values[0], int | float) and isinstance(values[-1], int | float)
+    )

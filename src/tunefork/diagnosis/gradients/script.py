@@ -5,7 +5,6 @@ import linecache
 import os
 import runpy
 import sys
-import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,9 @@ from pathlib import Path
 import torch
 
 from tunefork.diagnosis.findings import LineFinding
+from tunefork.diagnosis.gradients.misuse import describe_crash
 from tunefork.diagnosis.gradients.recording import Recording
-from tunefork.diagnosis.gradients.sites import Site, finding, is_users, is_users_file
+from tunefork.diagnosis.gradients.sites import is_users_file
 from tunefork.diagnosis.gradients.tracer import Tracer
 from tunefork.diagnosis.gradients.verdict import findings
 from tunefork.runtime.errors import TuneforkError
@@ -66,15 +66,6 @@ def run_script(script: Path, arguments: Sequence[str], steps: int) -> Run:
             "Training in another process or thread is not seen: put tunefork.trace_gradients(model) around it there.",
         )
     return Run(findings(recording, crash), recording.steps, recording.pass_count, stopped)
-
-
-def describe_crash(error: BaseException) -> LineFinding:
-    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if is_users(frame)]
-    site = Site(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None
-    if isinstance(error, SystemExit):
-        return finding("fail", site, f"The code exited with {error.code!r}.", "See its own output for the reason.")
-    message = f"The code raised {type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-    return finding("fail", site, message, "Mend that, and trace again.")
 
 
 def _has_enough(recording: Recording, steps: int) -> bool:

@@ -10,16 +10,15 @@ from functools import reduce
 from operator import or_
 from typing import TypeVar
 
-from tunefork.diagnosis.findings import Level, LineFinding, any_failed, counted
+from tunefork.diagnosis.findings import Level, LineFinding, any_failed, counted, named
 from tunefork.diagnosis.gradients import operations
 from tunefork.diagnosis.gradients.backward import Pass
-from tunefork.diagnosis.gradients.blame import Blame, blame
+from tunefork.diagnosis.gradients.blame import Blame, blame, candidates
 from tunefork.diagnosis.gradients.leaves import Leaf, Origin, bits_of
 from tunefork.diagnosis.gradients.recording import Recording
-from tunefork.diagnosis.gradients.sites import finding
+from tunefork.diagnosis.gradients.sites import Site, finding
 
 T = TypeVar("T")
-_NAMES_SHOWN = 3
 
 
 def findings(recording: Recording, crash: LineFinding | None = None) -> list[LineFinding]:
@@ -45,6 +44,7 @@ class _Verdict:
         self.useful = self.meant | self.held | used | (0 if self.optimizers else self.parameters)
         self.judged = self.meant if recording.given is not None else self.useful | self.parameters
         self.blamed = 0
+        self.cut_at: set[Site | None] = set()
 
     def all(self) -> Iterator[LineFinding]:
         yield from self._cuts()
@@ -102,6 +102,7 @@ class _Verdict:
                 self.blamed |= bits if levels[cause] == "fail" else 0
         for (level, cause), bits in sorted(groups.items(), key=lambda group: not group[0][1].samples):
             what, fix = cause.explain()
+            self.cut_at.add(cause.cut.site)
             yield finding(level, cause.cut.site, f"No gradient reaches {self._names(bits)}: {what}", fix)
 
     def _empty_passes(self) -> Iterator[LineFinding]:
@@ -119,13 +120,17 @@ class _Verdict:
                         "requires_grad is switched on here for a value that has no graph. That silences the error "
                         "from backward() and trains nothing."
                     )
-                    yield finding(level, leaf.made, message, "Remove it, and compute the loss from trainable parameters.")
+                    yield finding(
+                        level, leaf.made, message, "Remove it, and compute the loss from trainable parameters."
+                    )
 
     def _broken(self) -> Iterator[LineFinding]:
         scaled = self.recording.scales_loss
         for origin, bits in self._grouped(lambda leaf: None if scaled and leaf.finite else leaf.broken_by).items():
             overflow = scaled and origin.how.startswith("has a derivative")
-            message = f"The gradient is not finite for {self._names(bits)}: {_place(origin)} {origin.how or 'made it so'}."
+            message = (
+                f"The gradient is not finite for {self._names(bits)}: {_place(origin)} {origin.how or 'made it so'}."
+            )
             fix = (
                 "GradScaler skips such steps while it lowers its scale. Trace more steps to see whether that ends."
                 if overflow
@@ -145,10 +150,22 @@ class _Verdict:
             elif operation in operations.SAMPLES:
                 fix = "Write the draw as mean + std * noise, use rsample(), or use a policy gradient."
             elif operation in operations.SATURATING:
-                fix = "All its inputs lie where it is flat. Check their scale, the initialisation and the learning rate."
-            flat = operation in operations.STEPS | operations.SAMPLES | operations.SATURATING
+                fix = (
+                    "All its inputs lie where it is flat. Check their scale, the initialisation and the learning rate."
+                )
+            is_hinge = operation in operations.SATURATING and not origin.module  # a penalty that is met, perhaps
+            fails = most or (operation in operations.FLAT and not is_hinge)
+            if operation not in operations.FLAT and self._is_policy(bits):
+                fails = False
+                fix = (
+                    "A policy gradient is zero while all rewards equal their baseline. Check them, or trace more steps."
+                )
             message = f"The gradient is all zero for {self._names(bits)}: {_place(origin)} passes only zeros back."
-            yield finding("fail" if flat or most else "warn", origin.site, message, fix)
+            yield finding("fail" if fails else "warn", origin.site, message, fix)
+
+    def _is_policy(self, bits: int) -> bool:
+        """Whether a loss depends on samples that these leaves drew."""
+        return any(cause.samples for done in self.passes for cause, _ in candidates(done.trail, done.escapes, bits))
 
     def _wiped(self) -> Iterator[LineFinding]:
         """Gradients that were computed and never used."""
@@ -168,7 +185,8 @@ class _Verdict:
         if not self.optimizers:
             return
         left_out = self._where(lambda leaf: leaf.accumulated and not leaf.updated) & self.parameters & ~self.held
-        left_out &= self.judged & ~self.recording.moved
+        wrapped_outputs = self._where(lambda leaf: leaf.made is not None and leaf.made in self.cut_at)
+        left_out &= self.judged & ~self.recording.moved & ~wrapped_outputs
         models = {leaf.model for leaf in self.leaves.among(self.held)}
         # A model apart that is in evaluation mode is a judge that someone did not bother to freeze.
         judges = self._where(lambda leaf: not leaf.training and leaf.model not in models)
@@ -194,7 +212,9 @@ class _Verdict:
                 message = "Every parameter of this optimizer is frozen."
                 yield finding("fail", held.made, message, "Set requires_grad on those that should learn.")
             elif stale := held.leaves & idle & (-1 if nothing_learns else self._where(lambda leaf: not leaf.model)):
-                message = f"The optimizer holds {self._names(stale)}, which the loss does not use."
+                in_use = {leaf.name for leaf in self.leaves.among(self.trained)}
+                older = "older copies of " if all(leaf.name in in_use for leaf in self.leaves.among(stale)) else ""
+                message = f"The optimizer holds {older}{self._names(stale)}, which the loss does not use."
                 fix = "If the model or a layer was replaced or copied, make the optimizer after that."
                 replaced = self.trained & self.parameters & ~self.held
                 yield finding("fail" if nothing_learns or replaced else "warn", held.made, message, fix)
@@ -234,9 +254,7 @@ class _Verdict:
 
     def _names(self, bits: int) -> str:
         names = list(dict.fromkeys(leaf.name for leaf in self.leaves.among(bits)))
-        if len(names) > _NAMES_SHOWN:
-            return f"{', '.join(names[: _NAMES_SHOWN - 1])} and {len(names) - _NAMES_SHOWN + 1:,} more parameters"
-        return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+        return named(names, among={leaf.name for leaf in self.leaves.all if leaf.trainable})
 
 
 def _place(origin: Origin) -> str:
