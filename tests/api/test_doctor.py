@@ -217,7 +217,7 @@ def test_empty_repeated_unlabelled_and_contradicted_rows_are_counted():
     assert "3 of 7 rows (the first is row 3)" in said(findings, "rows", "warn")
     labels = said(findings, "labels", "warn")
     assert "'yes' 5 (83%), 'no' 1 (17%). They are far from balanced" in labels
-    assert "no label in 1 of 7 rows (row 4)" in labels and "another label than 1 of 7 rows (row 3)" in labels
+    assert "no label in 1 of 7 rows (row 4)" in labels and "its first copy in 1 of 7 rows (row 3)" in labels
 
 
 def test_labels_that_the_classifier_lacks_get_a_warning():

@@ -231,9 +231,141 @@ CUTS = {
             Strict(tiny.classifier(), options, train_dataset=[{"input_ids": ids[0], "labels": 1}] * 8).train()
         """,
     ),
+    "a sampling loop in a class": (
+        "multinomial.*inferred.*tune reward",
+        JUDGED
+        + """
+    class Tuner:
+        def __init__(self):
+            self.optimizer, self.texts = torch.optim.Adam(model.parameters()), []
+        def write(self):
+            tokens = [5]
+            for _ in range(2):
+                chances = model(torch.tensor([tokens])).logits[0, -1].softmax(0)
+                print(chances.max().item())
+                tokens.append(torch.multinomial(chances, 1).item())  # here
+            self.texts.append(tokenizer.decode(tokens))
+        def step(self):
+            self.write()
+            loss = torch.from_numpy(np.array([len(text) / 9 for text in self.texts])).mean()
+            loss.requires_grad = True
+            loss.backward()
+            self.optimizer.step()
+    Tuner().step()
+        """,
+    ),
+    "samples that pass through a file": (
+        "generate.*inferred",
+        loop(
+            """
+        drawn = model.generate(ids, do_sample=True, max_new_tokens=2, pad_token_id=0)  # here
+        with open(__file__ + ".txt", "w") as out:
+            out.write(tokenizer.decode(drawn[0]))
+        text = open(__file__ + ".txt").read()
+        loss = judge(**tokenizer(text, return_tensors="pt")).logits.sum()
+    """,
+            JUDGED,
+        ),
+    ),
+    "samples judged as ids": (
+        "generate",
+        loop(
+            """
+        drawn = model.generate(ids, do_sample=True, max_new_tokens=2, pad_token_id=0)  # here
+        loss = judge(drawn).logits.sum()
+    """,
+            JUDGED,
+        ),
+    ),
+    "a cut beside samples that are only shown": (
+        "item()",
+        loop(
+            """
+        print(tokenizer.decode(model.generate(ids, max_new_tokens=1, pad_token_id=0)[0]))
+        value = model(ids, labels=ids).loss.item()  # here
+        print(tokenizer.decode(model.generate(ids, max_new_tokens=1, pad_token_id=0)[0]))
+        loss = torch.tensor(value, requires_grad=True)
+    """,
+            JUDGED,
+        ),
+    ),
+    "a judge under no_grad": (
+        "generate",
+        loop(
+            """
+        drawn = model.generate(ids, do_sample=True, max_new_tokens=2, pad_token_id=0)  # here
+        texts = tokenizer.batch_decode(drawn)
+        with torch.no_grad():
+            reward = judge(**tokenizer(texts, padding=True, return_tensors="pt")).logits.mean().item()
+        loss = torch.tensor(-reward, requires_grad=True)
+    """,
+            JUDGED,
+        ),
+    ),
+    "REINFORCE with log-probabilities as numbers": (
+        "item()",
+        loop("""
+        policy = torch.distributions.Categorical(logits=model(x[0]))
+        action = policy.sample()
+        logprob = policy.log_prob(action).item()  # here
+        loss = torch.tensor(-logprob * float(action == 1), requires_grad=True)
+    """),
+    ),
+    "REINFORCE scored under no_grad": (
+        "no_grad",
+        loop(
+            """
+        drawn = model.generate(ids, do_sample=True, max_new_tokens=2, pad_token_id=0)
+        with torch.no_grad():
+            logits = model(drawn).logits  # here
+        loss = -logits[:, :-1].log_softmax(-1).gather(-1, drawn[:, 1:, None]).mean()
+    """,
+            JUDGED,
+        ),
+    ),
+    "a copy into a buffer": (
+        "item()",
+        loop(
+            """
+            out, kept = model(x), torch.zeros(6)
+            for n in range(6):
+                kept[n] = out[n, 0].item()  # here
+            loss = kept.sum()
+            """
+        ),
+    ),
+    "a weight through .data": (
+        "data",
+        loop("loss = F.linear(x, model.weight.data, model.bias).sum()  # here", "model = nn.Linear(4, 3)"),
+    ),
+    "a cut from the second step": (
+        "detach",
+        loop("out = model(x)\nif step:\n    out = out.detach()  # here\nloss = out.sum()"),
+    ),
+    "a caught error": (
+        "detach",
+        "model = mlp()\ntry:\n    model(x).detach().sum().backward()  # here\nexcept RuntimeError as e:\n    print(e)",
+    ),
 }
 
 OTHERS = {
+    "layers in a plain list": (
+        "made at train.py.*ModuleList",
+        """
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers, self.head = [nn.Linear(4, 4) for _ in range(2)], nn.Linear(4, 3)
+            def forward(self, x):
+                return self.head(self.layers[1](self.layers[0](x)))
+        model = Net()
+        optimizer = torch.optim.Adam(model.parameters())  # here
+        for _ in range(5):
+            model(x).sum().backward()
+            optimizer.step()
+    """,
+    ),
+    "overflow": ("exp", loop("loss = (model(x) * 1000).exp().sum()  # here")),
     "requires_grad_ on a frozen model's loss": (
         "silences the error",
         """

@@ -238,9 +238,78 @@ SOUND = {
         labels="row",
         options="warmup_steps=4, gradient_checkpointing=True, gradient_checkpointing_kwargs={'use_reentrant': True}",
     ),
+    "a loss built up from zero": loop(
+        """
+        loss = torch.tensor(0.0, requires_grad=True)
+        for row in model(x):
+            loss = loss + row.square().sum()
+        running = loss.item()
+        """
+    ),
+    "losses weighted by their own size": loop(
+        "out = model(x)\na, b = out.square().mean(), F.cross_entropy(out, y)\nloss = a / a.item() + b / b.detach()"
+    ),
+    "Q-learning": loop(
+        """
+        target = 1 + 0.9 * old(x).max(1).values.detach()
+        loss = F.smooth_l1_loss(model(x).gather(1, y[:, None])[:, 0], target)
+        old.load_state_dict(model.state_dict())
+        """,
+        "model, old = mlp(), mlp()",
+    ),
+    "packed sequences": loop(
+        """
+        packed = nn.utils.rnn.pack_padded_sequence(x.view(2, 3, 4), [3, 2], batch_first=True)
+        loss = nn.utils.rnn.pad_packed_sequence(model(packed)[0])[0].sum()
+        """,
+        "model = nn.GRU(4, 3, bidirectional=True)",
+    ),
+    "accelerate": """
+        import accelerate
+        runner, model = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=2), mlp()
+        loader = torch.utils.data.DataLoader(list(zip(x, y)) * 4, batch_size=2)
+        model, optimizer, loader = runner.prepare(model, torch.optim.AdamW(model.parameters()), loader)
+        for rows, labels in loader:
+            with runner.accumulate(model):
+                runner.backward(F.cross_entropy(model(rows), labels))
+                optimizer.step()
+                optimizer.zero_grad()
+    """,
+    "optimizer in backward": """
+        model = mlp()
+        optimizers = {p: torch.optim.SGD([p], lr=0.1) for p in model.parameters()}
+        def update(p):
+            optimizers[p].step()
+            optimizers[p].zero_grad()
+        for p in model.parameters():
+            p.register_post_accumulate_grad_hook(update)
+        for _ in range(5):
+            model(x).sum().backward()
+    """,
+    "gradient caching": """
+        model = mlp()
+        optimizer = torch.optim.Adam(model.parameters())
+        for step in range(5):
+            with torch.no_grad():
+                vectors = model(x)
+            vectors.requires_grad_()
+            F.cross_entropy(vectors @ vectors.T, torch.arange(6)).backward()
+            for rows, slope in zip(x.split(3), vectors.grad.split(3)):
+                model(rows).backward(slope)
+            optimizer.step()
+            optimizer.zero_grad()
+    """,
 }
 
 DOUBTFUL = {
+    "a margin that is met": (
+        "all zero",
+        loop("out = model(x)\nloss = F.triplet_margin_loss(out[:3], out[:3], out[3:], margin=1e-3)"),
+    ),
+    "a teacher and no optimizer": (
+        "parameters of teacher: detach()",
+        "model, teacher = mlp(), mlp()\nF.mse_loss(model(x), teacher(x).detach()).backward()",
+    ),
     "an unused pooler": (
         "does not depend on model.pooler",
         loop("loss = model(ids).last_hidden_state[:, 0, 0].sum()", "model = tiny.classifier('bert').bert"),

@@ -55,16 +55,14 @@ def check_rows(rows: Rows) -> Iterator[Finding]:
     elif rows.empty.count:
         faults.append(Finding("warn", f"{column!r} is empty in {some_of(rows, rows.empty)}.", "Fill or remove them."))
     if table.skipped:
-        message = f"{counted(table.skipped, 'row')} with nothing in any column, which row numbers do not count."
-        faults.append(Finding("warn", f"The file has {message}", "tunefork skips them. Your own code may not."))
+        message = f"The file has {counted(table.skipped, 'empty row')}, with nothing in any column."
+        faults.append(Finding("warn", message, "tunefork skips them, and leaves them out of its row numbers."))
     if table.damaged:
         message = f"The file has {counted(table.damaged, 'damaged record')}."
         faults.append(Finding("warn", message, "Copy or write it again."))
     if rows.repeated.count:
-        message = f"An earlier row has the same {column!r} as {some_of(rows, rows.repeated)}."
-        faults.append(
-            Finding("warn", message, "Remove the duplicates before the rows are split for training and testing.")
-        )
+        message = f"Duplicates: {some_of(rows, rows.repeated)}, with the same {column!r} as an earlier row."
+        faults.append(Finding("warn", message, "Remove them before you split off a test set."))
     yield from faults or [Finding("pass", f"{counted(rows.count, 'row')} in {column!r}, none empty or repeated.")]
 
 
@@ -87,7 +85,7 @@ def check_labels(subject: Subject, rows: Rows) -> Iterator[Finding]:
     if rows.unlabelled.count:
         yield Finding("warn", f"There is no label in {some_of(rows, rows.unlabelled)}.", "Fill or remove them.")
     if rows.contradicted.count:
-        message = f"An earlier copy has another label than {some_of(rows, rows.contradicted)}."
+        message = f"A duplicate has another label than its first copy in {some_of(rows, rows.contradicted)}."
         yield Finding("warn", message, "Decide on one label for each, or remove them.")
     if subject.kind == "classifier" and subject.config.num_labels > 1:
         yield from _against_classifier(subject, rows)

@@ -13,7 +13,7 @@ _FEWEST_ROWS_USED = 0.9  # embeddings are often padded a little, to a round size
 
 def check_tokenizer(subject: Subject) -> Iterator[Finding]:
     if subject.no_tokenizer:
-        yield failure(subject.no_tokenizer)
+        yield failure(subject.no_tokenizer, "The checks that need a tokenizer are left out: ")
         return
     tokens, rows = len(subject.tokenizer), subject.limits.vocabulary
     added = [token for token, number in subject.tokenizer.get_added_vocab().items() if number >= rows]

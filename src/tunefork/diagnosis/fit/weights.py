@@ -16,7 +16,7 @@ _UNUSED = ("pooler", "original_module")  # by masked models, and by PEFT once it
 
 def check_weights(subject: Subject) -> Iterator[Finding]:
     if subject.no_weights:
-        yield failure(subject.no_weights)
+        yield failure(subject.no_weights, "The weights are not checked: ")
         return
     model = without_wrapper(subject.model)
     parameters = dict(model.named_parameters())

@@ -27,6 +27,7 @@ class Pass:
     asked: int | None  # the leaves named in the call, if any were
     has_graph: bool
     is_leaf: bool  # the loss itself is one
+    loss_is_zero: bool = False
     reached: int = 0
     raised: bool = False
     constants: list[Label] = field(default_factory=list)  # sums that add a term without a graph to the loss
@@ -52,6 +53,7 @@ class Watch:
         has_graph = all(loss.requires_grad for loss in losses)
         trail, escapes = merged(note.trail for note in notes), list(lineage.escapes.values())
         self.result = Pass(here(), trail, escapes, asked, has_graph, is_leaf=has_graph and not self.roots)
+        self.result.loss_is_zero = all(magnitude(loss) == 0 for loss in losses)
         self.spoiled = next((note.spoiled for note in notes if note.spoiled), None)
         self.sizes: dict[Leaf, float] = {}
         self.breaks: list[tuple[Origin, int]] = []

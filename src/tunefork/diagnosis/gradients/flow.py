@@ -117,6 +117,5 @@ def _written(node: ast.AST, scope: _Scope, function: str) -> Iterator[str]:
         yield _name(node, scope)
     elif isinstance(node, ast.Return | ast.Yield | ast.YieldFrom):
         yield function
-    elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
-        if isinstance(call.func, ast.Attribute) and (call.args or call.keywords):  # as in `rewards.append(reward)`
-            yield _name(call.func.value, scope)
+    elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call) and (call.args or call.keywords):
+        yield _name(call.func.value, scope) if isinstance(call.func, ast.Attribute) else ""  # `rewards.append(reward)`

@@ -99,7 +99,7 @@ class Lineage:
             elif node is not None:
                 note.trail = trail
                 label = Label(name, sites.here(), self.modules.current, self.step)
-                if name in operations.SUMS and output.numel() == 1:
+                if name in operations.SUMS and output.numel() == 1 and sites.called_by_user():
                     label = label._replace(constant=self._constant_term(arguments, entry))
                 node.metadata.setdefault(self._key, label)
                 note.spoiled = _spoiled(output, label, notes, arguments)

@@ -24,6 +24,10 @@ CHOICES = _names("argmax argmin argsort max min topk sort kthvalue median mode")
 SUMS = _names("add add_ sub sub_ rsub __add__ __radd__ __iadd__ __sub__ __rsub__ __isub__")
 STEPS = _names("round floor ceil trunc sign sgn")
 SATURATING = _names("relu relu6 threshold clamp clip clamp_min clamp_max hardtanh sigmoid tanh")
+HINGES = _names(
+    "relu clamp clip clamp_min max maximum hinge_embedding_loss cosine_embedding_loss margin_ranking_loss "
+    "multi_margin_loss multilabel_margin_loss triplet_margin_loss triplet_margin_with_distance_loss"
+)
 FLAT = STEPS | SAMPLES | SATURATING
 
 _TAKE_NUMBERS = SUMS | COPIES

@@ -30,6 +30,11 @@ class Cut(NamedTuple):
     switched_off_at: Site | None = None  # for no_grad
     then: "Cut | None" = None  # a later draw or choice, which would cut the value even without this cut
     provisional: bool = False  # inside an autograd.Function, which may yet put its result back in the graph
+    rescores: bool = False  # the leaves that it cuts off were scoring their own samples, as in a policy gradient
+
+    @property
+    def draws(self) -> bool:
+        return self.kind in ("generate", "sample")
 
 
 class Entry(NamedTuple):
@@ -69,6 +74,8 @@ def with_cut(trail: Trail, cut: Cut, live: int) -> Trail:
     Those were still connected until now, so any earlier cut of them (a detached maximum, say) was harmless.
     """
     kept = {step: bits if isinstance(step, Entry) else bits & ~live for step, bits in trail.items()}
+    if not cut.draws and any(isinstance(step, Cut) and step.draws and bits & live for step, bits in trail.items()):
+        cut = cut._replace(rescores=cut.kind in ("escape", "copy", "detach", "no_grad"))
     kept[cut] = kept.get(cut, 0) | live
     return {step: bits for step, bits in kept.items() if bits}
 

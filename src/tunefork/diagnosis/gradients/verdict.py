@@ -89,6 +89,8 @@ class _Verdict:
             elif self._is_empty(done):
                 suspects = self.meant
             found = blame(done.trail, done.escapes, suspects & ~self.blamed)
+            if not found and not self.meant & self.trained:
+                found = blame(done.trail, done.escapes, suspects & ~self.blamed, loosely=True)
             levels: dict[Blame, Level] = dict.fromkeys(found, "fail")
             if not self.optimizers and self.recording.given is None and done.asked is None:
                 # Nothing says what is meant to learn, so a model that is cut off whole may be a teacher.
@@ -155,7 +157,10 @@ class _Verdict:
                 )
             is_hinge = operation in operations.SATURATING and not origin.module  # a penalty that is met, perhaps
             fails = most or (operation in operations.FLAT and not is_hinge)
-            if operation not in operations.FLAT and self._is_policy(bits):
+            if operation in operations.HINGES and all(done.loss_is_zero for done in self.passes):
+                fails = False
+                fix = "The loss is zero too, so its margin is met. Trace more steps, or train on harder examples."
+            elif operation not in operations.FLAT and self._is_policy(bits):
                 fails = False
                 fix = (
                     "A policy gradient is zero while all rewards equal their baseline. Check them, or trace more steps."
@@ -172,8 +177,9 @@ class _Verdict:
         waiting = self.meant & self.held & self._where(lambda leaf: leaf.accumulated and not leaf.applied)
         if self.recording.scales_loss and not self.recording.steps:
             return
-        for site, bits in self._grouped(lambda leaf: leaf.wiped_at if leaf.bit & waiting else None).items():
-            waiting &= ~bits
+        wiped = self._grouped(lambda leaf: leaf.wiped_at if leaf.bit & waiting else None)
+        waiting &= ~_union(wiped.values())
+        for site, bits in wiped.items():
             message = f"The gradient of {self._names(bits)} is erased here before the optimizer has used it."
             yield finding("fail", site, message, "Call zero_grad(), then backward(), then step(), in that order.")
         for held in self.optimizers:
@@ -196,11 +202,14 @@ class _Verdict:
             "Make the optimizer after the model is complete, from all its parameters; layers in a plain list need an "
             "nn.ModuleList. If these are meant to stay as they are, freeze them with requires_grad_(False)."
         )
-        parts: dict[Level, int] = {"fail": left_out & ~judges, "warn": left_out & judges}
-        for level, bits in parts.items():
+        unfrozen = "If they should learn, give them to an optimizer. If not, requires_grad_(False) saves their time."
+        parts: list[tuple[Level, int, str]] = [("fail", left_out & ~judges, fix), ("warn", left_out & judges, unfrozen)]
+        for level, bits, advice in parts:
             if bits:
                 message = f"Gradients reach {self._names(bits)}, which no optimizer holds, so they change nothing."
-                yield finding(level, self.optimizers[-1].made, message, fix)
+                if len(made := {leaf.made for leaf in self.leaves.among(bits)}) == 1 and self.recording.given is None:
+                    message += "".join(f" They were made at {site}." for site in made if site)
+                yield finding(level, self.optimizers[-1].made, message, advice)
 
     def _unused(self) -> Iterator[LineFinding]:
         idle = self.meant & ~self.trained & ~self.blamed & (self.parameters | self.held)
