@@ -59,8 +59,8 @@ def inspect(
     """Show a model's structure with shapes, as a tree or a drawing.
 
     Args:
-        model: A Hub name, a folder or a config.json, of which no weights are read. Or FILE.py:NAME: an nn.Module, its
-            class, or a function that returns it, alone or with example inputs.
+        model: A Hub name, a folder or a config.json. Or FILE.py:NAME: an nn.Module, its class, or a function that
+            returns it, alone or with example inputs.
         inputs: The shape of each example input, as in 1x3x224x224, 2x16:int64 or mask=2x16:bool. By default, 10 tokens
             for a language model.
         prompt: A text to use as the example input.

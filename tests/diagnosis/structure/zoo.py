@@ -112,7 +112,10 @@ ZOO = {
     "resnet": lambda: (resnet(), torch.ones(1, 3, 10, 10)),
     "unet": lambda: (UNet(), torch.ones(1, 2, 16, 16)),
     "heads": lambda: (Heads(), torch.ones(2, 8)),
-    "transformer": lambda: (nn.Transformer(8, 2, 3, 3, 16, batch_first=True), (torch.ones(1, 5, 8), torch.ones(1, 4, 8))),
+    "transformer": lambda: (
+        nn.Transformer(8, 2, 3, 3, 16, batch_first=True),
+        (torch.ones(1, 5, 8), torch.ones(1, 4, 8)),
+    ),
     "broken": lambda: (Stack([Block(8, 16), Block(8, 16), Block(9, 16), Block(8, 16)]), torch.ones(2, 8)),
     "no inputs": lambda: (resnet(), None),
     "one layer": lambda: (nn.Linear(8, 3), torch.ones(2, 8)),

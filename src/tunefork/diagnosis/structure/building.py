@@ -20,8 +20,12 @@ def model_of(source: Any) -> tuple[nn.Module, Any]:
         raise TuneforkError(
             f"the model is a {type(source).__name__}", "Give an nn.Module, a Hub name, a folder or FILE.py:NAME."
         )
-    from tunefork.diagnosis.structure.saved import from_config  # a plain module needs no `transformers`
+    # A plain module needs no `transformers`, which these import.
+    from tunefork.diagnosis.structure.event_model import event_model, is_event_model
+    from tunefork.diagnosis.structure.saved import from_config
 
+    if isinstance(source, str | os.PathLike) and is_event_model(Path(source)):
+        return event_model(Path(source))
     return from_config(os.fspath(source) if isinstance(source, os.PathLike) else source), None
 
 

@@ -16,7 +16,10 @@ from tunefork.runtime.errors import TuneforkError, did_you_mean
 LENGTH, DECODER_LENGTH = 10, 7  # tokens: unlike each other and the usual sizes, so that they stand out in a shape
 MOST_ELEMENTS, MOST_TOKENS = 2**26, 2**13
 _SHAPE = re.compile(r"(?:(?P<name>[^\W\d]\w*)=)?(?P<sizes>[0-9]{1,12}(?:[x×,][0-9]{1,12})*)(?::(?P<type>\w+))?")
-_TYPES = {name: getattr(torch, name) for name in "float32 float16 bfloat16 float64 int64 int32 uint8 bool".split()}
+_TYPES = {
+    name: getattr(torch, name)
+    for name in ["float32", "float16", "bfloat16", "float64", "int64", "int32", "uint8", "bool"]
+}
 _TYPES |= {"float": torch.float32, "int": torch.int64, "long": torch.int64}
 
 
@@ -57,12 +60,15 @@ def call_with_ids(model: nn.Module, ids: list[int]) -> Call:
 def _usual_call(model: Any) -> Call | None:
     name = _main_input(model)
     if name == "input_ids":
-        return _from_shapes(model, [f"1x{LENGTH}"])
-    if name == "pixel_values":
-        side = getattr(model.config, "image_size", 224)
-        height, width = (side, side) if isinstance(side, int) else side
-        return _from_shapes(model, [f"1x{getattr(model.config, 'num_channels', 3)}x{height}x{width}"])
-    return None
+        matches_images = {"pixel_values", "return_loss"} <= set(argument_names(model))  # as CLIP does
+        return _from_shapes(model, [f"1x{LENGTH}", *([_image(model.config.vision_config)] if matches_images else [])])
+    return _from_shapes(model, [_image(model.config)]) if name == "pixel_values" else None
+
+
+def _image(config: Any) -> str:
+    side = getattr(config, "image_size", 224)
+    height, width = (side, side) if isinstance(side, int) else side
+    return f"pixel_values=1x{getattr(config, 'num_channels', 3)}x{height}x{width}"
 
 
 def _from_shapes(model: nn.Module, words: Any) -> Call:
@@ -83,7 +89,8 @@ def _from_shapes(model: nn.Module, words: Any) -> Call:
             raise TuneforkError(f"{type(model).__name__} takes no argument {name!r}", advice)
         if main and not name:
             raise TuneforkError(f"{word} in --inputs needs a name", f"Write it as in attention_mask={word}.")
-        tensor = _filled(model, word, name or "", [int(size) for size in re.split("[x×,]", found["sizes"])], found["type"])
+        sizes = [int(size) for size in re.split("[x×,]", found["sizes"])]
+        tensor = _filled(model, word, name or "", sizes, found["type"])
         if name:
             kwargs[name] = tensor
         else:

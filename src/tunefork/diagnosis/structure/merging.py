@@ -4,14 +4,28 @@ from collections import defaultdict
 
 from tunefork.diagnosis.structure.steps import Step
 
+_PICKING = frozenset(["index", "index_select", "gather", "take_along_dim", "masked_fill"])
+
 
 def merge_operations(root: Step) -> None:
     """An operation joins the one step that reads it. One that nothing reads, such as a check of a mask, goes."""
+    _pass_through_picks(root)
     readers: dict[Step, set[Step]] = defaultdict(set)
     for step in root.walk():
         for source in step.sources:
             readers[source].add(step)
     _merge(root, readers, keep_unread=root.state == "failed")
+
+
+def _pass_through_picks(root: Step) -> None:
+    """Picking rows by a fixed index only rearranges them. So does picking by an input that has another arrow."""
+    picks = {step for step in root.walk() if step.state == "ran" and _PICKING.intersection(step.operations)}
+    shown = {source for step in root.walk() if step not in picks for source in step.sources if source.kind == "input"}
+    passed: dict[Step, Step] = {}
+    for step in root.walk():
+        step.sources = list(dict.fromkeys(passed.get(source, source) for source in step.sources))
+        if step in picks and step.sources and not step.weights and shown.issuperset(step.sources[1:]):
+            passed[step] = step.sources[0]
 
 
 def _merge(module: Step, readers: dict[Step, set[Step]], keep_unread: bool) -> None:

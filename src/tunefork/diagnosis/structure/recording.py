@@ -1,6 +1,7 @@
 """Follows each tensor of one forward pass from the step that made it to the steps that read it."""
 
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -14,10 +15,10 @@ from tunefork.diagnosis.structure.steps import Step, Weight, printable
 from tunefork.diagnosis.structure.tensors import parts_of, shapes_in, tensors_in
 
 # The same values in another shape, type or place. They get no step: an arrow passes through them.
-_REARRANGING = frozenset(
-    "T mT data bfloat16 bool chunk clone contiguous cpu cuda detach double expand expand_as flatten float get half "
-    "index int long movedim narrow permute repeat repeat_interleave reshape reshape_as select split squeeze swapaxes "
-    "t to transpose type type_as unbind unflatten unsqueeze view view_as".split()
+_REARRANGING = re.compile(
+    "T|mT|data|bfloat16|bool|chunk|clone|contiguous|cpu|cuda|detach|double|expand|expand_as|flatten|float|get|half|"
+    "index|int|long|movedim|narrow|permute|repeat|repeat_interleave|reshape|reshape_as|select|split|squeeze|swapaxes|"
+    "t|to|transpose|type|type_as|unbind|unflatten|unsqueeze|view|view_as"
 )
 _READING_THE_FIRST_ONLY = frozenset(["expand_as", "reshape_as", "to", "type_as", "view_as"])
 _SPELLINGS = {"getitem": "index", "setitem": "assign", "truediv": "div", "multiply": "mul", "concat": "cat"}
@@ -35,6 +36,7 @@ class Recorder(TorchFunctionMode):
         self.calls: dict[nn.Module, list[Step]] = defaultdict(list, {model: [self.root]})
         self.leaves: dict[Step, Step] = {}  # from an operation to the leaf module that ran it
         self.read: set[Weight] = set()
+        self.seen = 0  # operations that gave a tensor, whether or not they became a step
         self.failures: dict[BaseException, list[Step]] = defaultdict(list)  # innermost first
         self.origins: Any = WeakIdKeyDictionary({tensor: [weight] for tensor, weight in parts.weights.items()})
 
@@ -57,7 +59,9 @@ class Recorder(TorchFunctionMode):
                 step.state = "failed"
             return error
         self.root.outputs = shapes_in(result)
-        for name, value in (parts_of(result) or {"output": result}).items():
+        is_few = isinstance(result, tuple) and 1 < len(result) <= 4
+        unnamed = {f"output[{at}]": part for at, part in enumerate(result)} if is_few else {"output": result}
+        for name, value in (parts_of(result) or unnamed).items():
             if shapes := shapes_in(value):
                 self.root.steps.append(step := Step("output", printable(str(name)), outputs=shapes))
                 step.sources = self._sources(tensors_in(value))
@@ -75,13 +79,14 @@ class Recorder(TorchFunctionMode):
             self.failures[error].append(self._operation(name, list(tensors_in((args, kwargs)))))
             raise
         made = [args[0]] if name == "assign" else list(tensors_in(result))
+        self.seen += bool(made)
         if not made or name.endswith("_like") or name.startswith("new"):
             return result
         given = list(tensors_in(args[:1] if name in _READING_THE_FIRST_ONLY else (args, kwargs)))
         followed = [tensor for tensor in given if tensor in self.origins]
         if not followed:
             return result
-        if name in _REARRANGING and len(followed) == 1:
+        if _REARRANGING.fullmatch(name) and len(followed) == 1:
             self.origins.update(dict.fromkeys(made, self.origins[followed[0]]))
             return result
         if made[0] is given[0] and "dropout" in name and not kwargs.get("inplace"):
@@ -117,7 +122,7 @@ class Recorder(TorchFunctionMode):
             self.stack[-1].steps.append(step)
             self.stack.append(step)
             given, result = list(tensors_in((args, kwargs))), None
-            before = {id(tensor): self.origins.get(tensor) for tensor in given}
+            before, seen = {id(tensor): self.origins.get(tensor) for tensor in given}, self.seen
             try:
                 result = forward(*args, **kwargs)
             except Exception as error:
@@ -127,17 +132,17 @@ class Recorder(TorchFunctionMode):
                 self.stack.pop()
                 step.outputs = shapes_in(result)
                 if all(inner.kind == "operation" for inner in step.steps):
-                    result = self._close_leaf(step, given, before, result)
+                    result = self._close_leaf(step, before, result)
+                    if self.seen == seen and not step.sources:  # compiled code, whose operations cannot be seen
+                        step.sources = self._sources(given)
             return result
 
         return recorded
 
-    def _close_leaf(self, step: Step, given: list[Tensor], before: dict[int, Any], result: Any) -> Any:
+    def _close_leaf(self, step: Step, before: dict[int, Any], result: Any) -> Any:
         """A module that called no other is one step, whatever operations it ran."""
         made, inner = list(tensors_in(result)), set(step.steps)
         read = [source for operation in step.steps for source in operation.sources] + self._sources(made)
-        if not inner and not read:  # compiled code, whose operations cannot be seen
-            read = self._sources(given)
         step.sources = list(dict.fromkeys(source for source in read if source not in inner))
         self.leaves.update(dict.fromkeys(inner, step))
         step.steps = []

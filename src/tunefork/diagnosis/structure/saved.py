@@ -16,6 +16,7 @@ from tunefork.models.untrained import read_config
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.user_code import describe
 
+MOST_LAYERS = 1000
 _CLASS_FOR_TASK = {
     "CAUSAL_LM": "AutoModelForCausalLM",
     "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
@@ -36,6 +37,10 @@ def from_config(source: Any) -> nn.Module:
 def transformer(source: Any, class_name: str | None = None) -> Any:
     """As the class that it was saved as, unless one is named. A folder of adapters gives them on their base."""
     config = read_config(source)
+    if isinstance(layers := getattr(config, "num_hidden_layers", 0), int) and layers > MOST_LAYERS:
+        raise TuneforkError(
+            f"the config of {describe(source)} has {layers:,} layers", f"Use a copy with at most {MOST_LAYERS:,}."
+        )
     try:
         with quietly(), torch.device("meta"):
             if isinstance(source, str) and adapter_base(source):
@@ -54,7 +59,7 @@ def _built(config: Any, class_name: str | None) -> Any:
     kind: Any = getattr(transformers, saved_as, transformers.AutoModel)
     # The other implementations need kernels that may be missing, or copy all experts' weights at once.
     options = {"dtype": torch.float32, "experts_implementation": "eager"}
-    if isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel):
+    if hasattr(kind, "_from_config"):
         return kind._from_config(config, **options)
     kind = kind if class_name else transformers.AutoModel
     return kind.from_config(config, trust_remote_code=False, **options)

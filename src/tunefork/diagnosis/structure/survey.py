@@ -5,7 +5,7 @@ import itertools
 import traceback
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -51,7 +51,7 @@ def survey(model: nn.Module, call: Call | None) -> Survey:
 
 def _with_weights_made(model: nn.Module, call: Call) -> nn.Module:
     """Lazy layers get their weights in their first pass, so a copy takes that pass."""
-    lazy = [buffer for buffer in model.buffers() if is_lazy(buffer)]  # these cannot copy themselves
+    lazy: list[Any] = [buffer for buffer in model.buffers() if is_lazy(buffer)]  # these cannot copy themselves
     model = copy.deepcopy(model, {id(each): type(each)(device=each.device, dtype=each.dtype) for each in lazy}).eval()
     args, kwargs = call.copied()
     with torch.no_grad(), suppress(Exception):  # the recorded pass will meet the same error, and report it

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tunefork.diagnosis.structure.steps import Step
 
-BOXES_ON_A_PAGE, MOST_BOXES = 60, 300
+FEWEST_BOXES, BOXES_ON_A_PAGE, MOST_BOXES = 10, 80, 300
 
 
 @dataclass(eq=False)
@@ -24,9 +24,25 @@ class Node:
             yield from node.boxes()
 
 
-def diagram(root: Step, depth: int | None) -> Node:
-    """Without a `depth`, modules are closed until the rest fits a page."""
-    closed = _closed_to_fit(root) if depth is None else {step for step, level in _levels(root) if level >= depth}
+def diagrams(root: Step, depth: int | None) -> Iterator[Node]:
+    """The diagram down to `depth`. Without one, those that may fit a page, each with more modules closed."""
+    if depth is not None:
+        yield _diagram(root, {step for step, level in _levels(root) if level >= depth})
+        return
+    levels = dict(_levels(root))
+    failing = {step for step in levels if step.state == "failed"}
+    closed = _always_closed(root, failing) - failing
+    for level in range(max(levels.values(), default=0), 0, -1):
+        fewer = closed | {step for step in levels if levels[step] == level} - failing
+        if _count(root, fewer) < FEWEST_BOXES and _count(root, closed) <= MOST_BOXES:
+            break  # a long drawing is better than an empty one
+        if _count(root, fewer) < _count(root, closed) <= BOXES_ON_A_PAGE:
+            yield _diagram(root, closed)
+        closed = fewer
+    yield _diagram(root, closed)
+
+
+def _diagram(root: Step, closed: set[Step]) -> Node:
     top = Node(root, "", _nodes(root, "", closed, may_frame=True))
     if len(top.nodes) > MOST_BOXES:
         rest = [node.step for node in top.nodes[MOST_BOXES:]]
@@ -46,23 +62,12 @@ def _levels(module: Step, level: int = 1) -> Iterator[tuple[Step, int]]:
             yield from _levels(step, level + 1)
 
 
-def _closed_to_fit(root: Step) -> set[Step]:
-    levels = dict(_levels(root))
-    failing = {step for step in levels if step.state == "failed"}
-    closed = {step for step in levels if step.type.endswith("+ LoRA") or step.state == "not called"}
-    for module in [root, *levels]:  # of layers of one class, such as a first one that differs, show the commonest
-        for step in module.steps:
-            twins = [other for other in module.steps if other.type == step.type] if step.repeats > 1 else []
-            shown = max(twins, key=lambda twin: (twin in failing, twin.repeats), default=None)
-            closed |= {twin for twin in twins if twin is not shown and twin.type not in ("", "Sequential")}
-    closed -= failing
-    for level in range(max(levels.values(), default=0), 0, -1):
-        if _count(root, closed) <= BOXES_ON_A_PAGE:
-            break
-        deepest = {step for step in levels if levels[step] == level} - failing
-        if _count(root, closed | deepest) < BOXES_ON_A_PAGE / 6 and _count(root, closed) <= MOST_BOXES:
-            break  # a long drawing is better than an empty one
-        closed |= deepest
+def _always_closed(root: Step, failing: set[Step]) -> set[Step]:
+    closed = {step for step in root.walk() if step.type.endswith("+ LoRA") or step.state == "not called"} - {root}
+    for module in root.walk():  # of layers of one class, such as a first one that differs, show the commonest
+        for kind in {step.type for step in module.steps if step.repeats > 1} - {"", "Sequential"}:
+            twins = [step for step in module.steps if step.type == kind]
+            closed |= set(twins) - {max(twins, key=lambda twin: (twin in failing, twin.repeats))}
     return closed
 
 
@@ -71,8 +76,8 @@ def _count(step: Step, closed: set[Step]) -> int:
 
 
 def _nodes(module: Step, within: str, closed: set[Step], *, may_frame: bool) -> list[Node]:
-    """Repeated modules get a frame, and so does one level of modules around or inside them. The rest only lend names."""
-    stacks = [step for step in module.steps if step not in closed and any(_is_repeat(each) for each in step.walk())]
+    """Repeated modules get a frame, as does one level of modules around or inside them. The rest only lend names."""
+    stacks = [step for step in module.steps if _shows_repeat(step, closed)]
     nodes = []
     for step in module.steps:
         if step in closed or not step.steps:
@@ -87,5 +92,7 @@ def _nodes(module: Step, within: str, closed: set[Step], *, may_frame: bool) -> 
     return nodes
 
 
-def _is_repeat(step: Step) -> bool:
-    return step.repeats > 1 and bool(step.steps)
+def _shows_repeat(step: Step, closed: set[Step]) -> bool:
+    if step in closed or not step.steps:
+        return False
+    return step.repeats > 1 or any(_shows_repeat(inner, closed) for inner in step.steps)

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from tunefork.diagnosis.structure.steps import Step
 from tunefork.report.page import render
 from tunefork.report.structure import labels, layout
-from tunefork.report.structure.diagram import diagram
+from tunefork.report.structure.diagram import diagrams
 from tunefork.report.structure.geometry import Box, Line, Point
 
+PAGE_WIDTH, PAGE_HEIGHT = 960, 1300  # pixels; printed on A4, the smallest text is about 6 points
 _MARGIN, _CORNER, _HEAD = 12, 5, 5.5
 _CAPTION_LINE = 16
 
@@ -25,7 +26,10 @@ class _Placed:
 
 
 def draw(root: Step, depth: int | None, title: str, caption: list[str], problem: list[str]) -> str:
-    top = layout.lay_out(diagram(root, depth))
+    for diagram in diagrams(root, depth):
+        top = layout.lay_out(diagram)
+        if top.right - top.left <= PAGE_WIDTH and top.height <= PAGE_HEIGHT:
+            break
     width = max(top.right - top.left, labels.width(title, 15, bold=True), 420) + 2 * _MARGIN
     lines = [(part, line in problem) for line in caption + problem for part in _wrapped(line, width - 2 * _MARGIN)]
     top.x, top.y = (width - top.left - top.right) / 2, 34 + _CAPTION_LINE * len(lines)

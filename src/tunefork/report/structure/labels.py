@@ -42,10 +42,11 @@ class Label:
 def label(node: Node) -> Label:
     step = node.step
     if step.kind in ("input", "output"):
-        return Label("end", _cut(step.name), spelled(step.outputs, "×"))
-    if step.state == "ran" and len(step.operations) == 1 and len(node.sources) > 1 and not step.weights:
-        if sign := _SIGNS.get(step.operations[0]):
-            return Label("plain", step.operations[0], sign=sign)
+        many = len(step.outputs) > 2
+        return Label("end", _cut(step.name), f"{len(step.outputs)} tensors" if many else spelled(step.outputs, "×"))
+    joins = step.state == "ran" and len(step.operations) == 1 and len(node.sources) > 1 and not step.weights
+    if joins and (sign := _SIGNS.get(step.operations[0])):
+        return Label("plain", step.operations[0], sign=sign)
     name, kind, notes = node.name, step.type, step.notes()
     if step.kind == "operation":
         name = max(reversed(step.operations), key=lambda each: (_family(each) != "plain", "attention" in each))
@@ -59,8 +60,10 @@ def label(node: Node) -> Label:
         alike = copies > 1 and each * copies == step.parameters
         count = f"{rounded(each)} each" if alike else rounded(step.parameters)
     family = "failed" if step.state == "failed" else _family(kind or name)
+    if family == "plain" and any(_family(inner.type) == "attention" for inner in step.walk()):
+        family = "attention"
     badge = f"× {step.repeats}" * (step.repeats > 1)
-    return Label(family, _cut(name), _cut(kind), _shapes(step), count, badge, tuple(map(_cut, notes)))
+    return Label(family, _cut(_short(name)), _cut(kind), _shapes(step), count, badge, tuple(map(_cut, notes)))
 
 
 def width(text: str, size: float, *, bold: bool = False) -> float:
@@ -89,6 +92,12 @@ def _shapes(step: Step) -> str:
     if given == made and not step.weights and not step.steps and len(step.operations) < 2 and len(step.inputs) < 2:
         return ""  # an activation or a dropout needs one line only
     return made if given == made or not given or step.kind == "operation" else f"{given} → {made}"
+
+
+def _short(name: str) -> str:
+    """The end of a long path. The box's tooltip has all of it."""
+    *path, last = name.split(".")
+    return f"…{last}" if len(name) > 34 and len(path) > 1 and last.isidentifier() else name
 
 
 def _cut(text: str) -> str:

@@ -9,7 +9,7 @@ from tunefork.report.structure.geometry import Box, spread
 from tunefork.report.structure.labels import SMALL_SIZE, Label, label, width
 from tunefork.report.structure.routing import Router
 
-WIDEST_ROW, GAP, PADDING = 770, 14, 10
+WIDEST_ROW, GAP, PADDING = 800, 14, 10
 TITLE_HEIGHT, LINE_HEIGHT, CIRCLE = 20, 13, 18
 
 
@@ -45,7 +45,9 @@ def _frame(node: Node, readers: dict[Node, set[Node]], *, is_top: bool = False) 
     lines, height = router.route(top=0 if is_top else TITLE_HEIGHT)
     xs = [x for box in boxes for x in box.span] + [x for line in lines for x, _ in line.points]
     text = label(node)
-    frame = Box(node, text, min(xs, default=0) - PADDING, max(xs, default=0) + PADDING, height, boxes=boxes, lines=lines)
+    frame = Box(
+        node, text, min(xs, default=0) - PADDING, max(xs, default=0) + PADDING, height, boxes=boxes, lines=lines
+    )
     frame.entries, frame.exits = router.entries, router.exits
     if not is_top:  # the title goes on both sides of the arrows that come in
         first, last = min(frame.entries.values(), default=0), max(frame.entries.values(), default=0)
@@ -63,13 +65,13 @@ def _rows(boxes: list[Box], maker: dict[Node, Box]) -> list[list[Box]]:
     """Each box goes in the first row below its sources that has room."""
     rows: list[list[Box]] = []
     row_of: dict[Box, int] = {}
-    first_output = None
     for box in sorted(boxes, key=lambda box: (box.node.step.state == "not called", box.node.step.kind == "output")):
         at = max((row_of[maker[source]] + 1 for source in box.entries if source in maker), default=0)
-        if box.node.step.kind == "output":
-            at = first_output = first_output or len(rows)
-        elif box.node.step.state in ("not called", "not run"):
+        if box.node.step.state in ("not called", "not run"):
             at = len(rows)
+        elif box.node.step.kind == "output" and at < len(rows) and any(each.boxes for each in rows[at]):
+            rows.insert(at, [])  # above a frame, not on a long way around it
+            row_of = {each: number for number, row in enumerate(rows) for each in row}
         while at < len(rows) and not _fits(box, rows[at]):
             at += 1
         if at == len(rows):
@@ -107,13 +109,14 @@ def _even_out(column: list[Box]) -> None:
 
 
 def _place(row: list[Box], maker: dict[Node, Box], aside: set[Box]) -> None:
-    """Each box goes under its sources. Those with none go on both sides, and pull no later box off the axis."""
+    """Each box goes under its sources. Those with none here go on both sides, and pull no later box off the axis."""
 
     def wanted(box: Box) -> float:
         main = [source for source in box.entries if maker.get(source) not in aside] or box.entries
         return fmean([maker[source].x if source in maker else 0 for source in main] or [0])
 
-    fed = sorted([box for box in row if box.entries] or row, key=wanted)
+    from_above = [box for box in row if any(source in maker for source in box.entries)]
+    fed = sorted(from_above or [box for box in row if box.entries] or row, key=wanted)
     gaps = [one.right + GAP - other.left for one, other in itertools.pairwise(fed)]
     for box, x in zip(fed, spread([wanted(box) for box in fed], gaps), strict=True):
         box.x = x

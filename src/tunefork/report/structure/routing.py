@@ -49,7 +49,7 @@ class Router:
         for source in leaving:
             nets[source].end = len(rows)
         self.nets = [net for net in nets.values() if net.end > net.row]
-        self.taken = {at: [box.span for box in row] for at, row in enumerate(rows)} | {-1: []}
+        self.taken = {at: [box.span for box in row] for at, row in enumerate([[], *rows], -1)}
         self._choose_entries()
         for net in sorted(self.nets, key=lambda net: net.end - net.row):  # short ones get the inner lanes
             self._choose_lane(net)
@@ -136,7 +136,9 @@ class Router:
 
         levels: dict[_Net, int] = {}
         for net in sorted(spans, key=lambda net: sum(harm(net, other) - harm(other, net) for other in spans)):
-            near = [levels[other] for other in levels if spans[other][0] < spans[net][1] and spans[net][0] < spans[other][1]]
+            near = [
+                levels[other] for other in levels if spans[other][0] < spans[net][1] and spans[net][0] < spans[other][1]
+            ]
             levels[net] = max(near, default=0) + 1
             net.tracks[channel] = top + 1 + _TRACK * levels[net]
         return _CHANNEL + _TRACK * max(levels.values(), default=0) + 2 * bool(levels) - 4 * (channel == 0)
