@@ -230,7 +230,9 @@ def _register_backend(backend):
     library = ctypes.CDLL(str(Path(torch.__file__).with_name("lib") / "libc10.so"))
     slot = int(torch._C._autograd.DeviceType.PrivateUse1)
     guards = (ctypes.c_void_p * (slot + 1)).in_dll(library, "_ZN3c104impl26device_guard_impl_registryE")
-    methods = (ctypes.c_void_p * 32)(*(ctypes.c_void_p * 32).from_address(ctypes.c_void_p.from_address(guards[0]).value))
+    methods = (ctypes.c_void_p * 32)(
+        *(ctypes.c_void_p * 32).from_address(ctypes.c_void_p.from_address(guards[0]).value)
+    )
     methods[6] = methods[5]
     guard = ctypes.c_void_p(ctypes.addressof(methods))
     guards[slot] = ctypes.addressof(guard)

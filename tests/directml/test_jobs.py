@@ -4,6 +4,7 @@ import inspect
 from pathlib import Path
 
 import pytest
+import torch
 import transformers
 from safetensors.torch import load_file
 
@@ -11,12 +12,14 @@ import tunefork
 from tests import tiny
 from tests.directml.stand_in import DEVICE
 from tunefork.cli.commands import COMMANDS
+from tunefork.runtime.placement import move
 from tunefork.training import loop
 from tunefork.training.metrics import read_metrics
 
 ROWS = tiny.ROWS[::5]
 TEXTS = [row["content"] for row in ROWS]
 PAIRS = [{"query": text, "passage": f"{text} .", "score": number} for number, text in enumerate(TEXTS)]
+EVENTS = Path(__file__).resolve().parents[2] / "examples" / "events"
 STEPS = {"steps": 2, "batch_size": 4, "lr": 1e-3}
 FAMILIES = {
     "gpt2": transformers.AutoModelForCausalLM,
@@ -196,3 +199,50 @@ def test_training_with_dropout_follows_from_the_seed(card, folders, tmp_path):
         for run, seed in enumerate([0, 0, 1])
     ]
     assert card.calls["native_dropout"] and losses[0] == losses[1] != losses[2]
+
+
+@pytest.mark.parametrize(("family", "options"), [("bert", {"balance": True}), ("electra", {"lora": 2})])
+def test_tune_classifier(on_both, folders, tmp_path, family, options):
+    options |= STEPS | {"model": folders[family], "precision": "fp32"}
+    on_both(lambda device, out: tunefork.tune_classifier(tiny.ROWS, **options, out=out, device=device))
+    assert_same_training(tmp_path)
+
+
+def test_classify(on_both, classifier_folder):
+    found, expected = on_both(lambda device, _: tunefork.classify(ROWS, model=classifier_folder, device=device))
+    assert found.output == [pytest.approx(row, abs=1e-4) for row in expected.output]
+
+
+def test_evaluate_classifier(on_both, classifier_folder):
+    options = {"model": classifier_folder}
+    found, expected = on_both(lambda device, _: tunefork.evaluate_classifier(ROWS, **options, device=device))
+    assert found == expected
+
+
+@pytest.mark.parametrize("model", ["gru", "bert"])  # an LSTM follows the pretrained encoder
+def test_tune_events_and_extract(on_both, folders, tmp_path, monkeypatch, model):
+    monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, *args, **kwargs: x)
+    options = STEPS | {"model": folders.get(model, model), "reinforce_steps": 1, "limit": 3, "precision": "fp32"}
+    on_both(lambda device, out: tunefork.tune_events(EVENTS / "train", **options, out=out, device=device))
+    assert_same_training(tmp_path)
+
+    def extract(device, folder):
+        tunefork.extract(EVENTS / "dev", model=tmp_path / "directml", out=folder / "found", device=device)
+        return {file.name: file.read_bytes() for file in (folder / "found").glob("*.a2")}
+
+    found, expected = on_both(extract)
+    assert found == expected != {}
+
+
+def test_inspect_runs_a_model_where_it_is(card, folders):
+    model = transformers.AutoModelForCausalLM.from_pretrained(folders["gpt2"])
+    expected = tunefork.inspect(model)
+    found = tunefork.inspect(move(model, tunefork.device("directml")))
+    assert (found.failure, found.modules, found.svg) == (None, expected.modules, expected.svg)
+    assert card.calls["addmm.out"] and model.device == DEVICE
+
+
+@pytest.mark.parametrize("family", ["gpt2", "roberta"])
+def test_doctor(on_both, folders, family):
+    found, expected = on_both(lambda device, _: tunefork.doctor(TEXTS, model=folders[family], device=device))
+    assert found.findings == expected.findings

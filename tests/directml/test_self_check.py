@@ -75,6 +75,13 @@ def test_a_failure_is_remembered_until_devices_finds_it_mended(card, cli):
         assert max(check["difference"] for check in report["checks"]) < 1e-3
 
 
+def test_a_device_that_failed_its_check_runs_when_it_is_named_with_a_warning(card, capsys):
+    card.faults["gelu.out"] = torch.neg
+    assert auto_in_a_new_process() == CPU
+    assert choose_compute("directml", "auto").device == DEVICE
+    assert "directml:0 failed its last check: GELU gives wrong values" in capsys.readouterr().err
+
+
 def test_an_error_in_another_language_is_readable_and_is_not_remembered(card, capsys, monkeypatch):
     monkeypatch.setattr("locale.getencoding", lambda: "cp1251")
     card.faults["gelu.out"] = in_russian

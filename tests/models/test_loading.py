@@ -69,7 +69,7 @@ def test_a_checkpoint_that_would_run_code_is_refused(tmp_path):
 
     pair = models.masked()
     save_old(tmp_path, pair["model"], {"weight": Trap()})
-    with pytest.raises(TuneforkError, match="cannot load the model"):
+    with pytest.raises(TuneforkError, match="would run code"):
         load(tmp_path, "masked", CPU, pair["tokenizer"])
     assert not (tmp_path / "ran").exists()
 

@@ -71,6 +71,10 @@ def test_a_hub_model_with_only_pickled_weights_loads_with_its_generation_config(
     assert pickled_weights._pickles_of("someone/old-model") == []
 
 
+def test_no_kernels_are_taken_from_the_hub(generator_folder):
+    assert not load(generator_folder, "causal", torch.device("cpu")).model.use_kernels
+
+
 def test_pickled_adapters_load(tmp_path):
     tokenizer, ids = tiny.word_tokenizer(), torch.tensor([[2, 9, 4, 3]])
     base = tiny.save(tmp_path / "base", tiny.causal(vocabulary=len(tokenizer)), tokenizer)

@@ -30,6 +30,9 @@ _WHOLE, _INDEX = "pytorch_model.bin", "pytorch_model.bin.index.json"
 def from_pretrained(auto_class: Any, name: str, config: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
     """The model of a Hub name or a folder in fp32, and the report of `transformers` on its missing and unused keys."""
     options |= {"config": config, "dtype": torch.float32, "output_loading_info": True}
+    options["use_kernels"] = (
+        False  # or it downloads compiled code from the Hub, and refuses devices that it has none for
+    )
     files = _pickles_of(name)
     if not files or type(config) not in auto_class._model_mapping:
         return auto_class.from_pretrained(name, trust_remote_code=False, **options)

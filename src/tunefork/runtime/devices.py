@@ -14,7 +14,7 @@ from tunefork.runtime.backends import ACCELERATORS, label
 from tunefork.runtime.capabilities import DIRECTML, supports
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, warn
-from tunefork.runtime.self_check import known_problem
+from tunefork.runtime.self_check import known_problem, last_verdict
 
 INSTALL_DIRECTML = 'Install it with pip install ".[directml]" on Python 3.11 or 3.12, and update the graphics driver.'
 
@@ -90,6 +90,8 @@ def choose_compute(name: str, precision: str, *models: object) -> Compute:
     chosen = next(loaded[0].parameters()).device if loaded and name == "auto" else device(str(name))
     if chosen.type == DIRECTML:
         chosen = device(str(chosen))  # a caller who imported the plug-in needs our kernels too
+    if chosen.type in (*ACCELERATORS, DIRECTML) and (problem := last_verdict(chosen)):
+        warn(f"{label(chosen)} failed its last check: {problem}. Do not trust it until `tunefork devices` passes.")
     if not supports(chosen, "bf16"):
         if precision == "bf16":
             warn(f"{label(chosen)} has no bf16, so it runs in fp32")

@@ -55,12 +55,17 @@ def known_problem(device: torch.device) -> str:
         with torch.inference_mode(False):
             ones = torch.ones(2, 2, device=device)
             (ones @ ones).sum().item()
-        if (verdict := _read_verdicts().get(_key(device))) is not None:
+        if (verdict := last_verdict(device)) is not None:
             return verdict
     except (RuntimeError, UnicodeDecodeError) as error:
         return f"a small matrix product fails: {reason(error)}"
     note(f"checking {label(device)} against the CPU")
     return _first_problem(check_operators(device))
+
+
+def last_verdict(device: torch.device) -> str | None:
+    """What was wrong at its last check, which may be nothing. None if it has had none with these versions."""
+    return _read_verdicts().get(_key(device))
 
 
 def compare(name: str, expected: Outputs, run: Callable[[], Outputs]) -> Check:
