@@ -32,7 +32,7 @@ _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
         ("eval_every max_length", lambda value: value >= 1, "at least 1"),
         ("depth", lambda value: value >= 1, "at least 1"),
         ("epochs", lambda value: value > 0, "above 0"),
-        ("lr temperature repetition_penalty", lambda value: value > 0, "above 0"),
+        ("lr encoder_lr temperature repetition_penalty", lambda value: value > 0, "above 0"),
         ("top_p", lambda value: 0 < value <= 1, "above 0 and at most 1"),
         ("min_confidence", lambda value: 0 <= value <= 1, "from 0 to 1"),
         ("seed", lambda value: 0 <= value < 2**63, "from 0 to 2**63 - 1"),

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from tunefork.events.coverage import Coverage
     from tunefork.events.documents import Document
 
-DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-REINFORCED_SHARE = 0.08
+DEFAULT_ENCODER = "sentence-transformers/all-mpnet-base-v2"
+LORA_LR = 5e-4
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ def tune_events(
     reinforce_steps: int | None = None,
     samples: int = 4,
     tag_weights: TagWeights | None = None,
-    lr: float | None = None,
+    lr: float = 2e-3,
+    encoder_lr: float | None = None,
     batch_size: int = 12,
     accumulate: int = 1,
     lora: int | None = None,
@@ -70,7 +71,10 @@ def tune_events(
         reinforce_steps: Steps of reinforcement. By default, 8 for every 100 of pretraining.
         samples: Episodes for each sentence in reinforcement.
         tag_weights: Changes to the weights of the tag classes in the loss, as in O=0.2,Tri_B=1.5.
-        lr: Peak learning rate of the encoder. By default it follows the encoder's width: 2e-4 at 384, 5e-5 at 768.
+        lr: Peak learning rate of the policies.
+        encoder_lr: Train the pretrained encoder too, with this peak learning rate, such as 5e-5. It takes many times
+            as long. By default the encoder reads each sentence once and stays as it is.
+        lora: Train adapters of this rank in the encoder, by default with an --encoder-lr of 5e-4.
         batch_size: Sentences in a step.
         eval: Documents on which to pick the best weights. By default, a tenth of DATA, and at most 60.
         limit: Use at most this many documents.
@@ -78,8 +82,9 @@ def tune_events(
     arguments = dict(locals())
     check_length(arguments)
     cell = model if model in ("gru", "lstm") else None
-    if cell and (lora or tokenizer):
-        raise TuneforkError(f"--model {cell} takes no --lora and no --tokenizer", "They are for a pretrained encoder.")
+    if cell and (lora or tokenizer or encoder_lr):
+        problem = f"--model {cell} takes no --lora, --encoder-lr or --tokenizer"
+        raise TuneforkError(problem, "They are for a pretrained encoder.")
     if samples < 2:
         raise TuneforkError(
             f"--samples is {samples}", "It must be at least 2: each sample is judged against the others."
@@ -95,7 +100,9 @@ def tune_events(
     from tunefork.events.actions import annotate, learn_schema
     from tunefork.events.coverage import Coverage, coverage
     from tunefork.events.extractor import Extractor
-    from tunefork.events.inputs import learn_lexicon, most_words
+    from tunefork.events.inputs import learn_lexicon
+    from tunefork.events.pretrained import layers_to_read, most_words
+    from tunefork.events.pretraining import worth_visiting
     from tunefork.events.store import save_extractor
     from tunefork.models.loading import load
     from tunefork.runtime.devices import choose_compute
@@ -107,29 +114,32 @@ def tune_events(
     run.check(identity, resume=resume)
     if run.result is None:
         compute = choose_compute(device, precision, model)
-        encoder = None
+        encoder_lr = encoder_lr or (LORA_LR if lora else None)
+        encoder, layers = None, []
         if not cell:
             encoder = load(model, "encoder", compute.device, tokenizer, to_train=True)
+            layers = layers_to_read(encoder.model.config.num_hidden_layers, trains=bool(encoder_lr))
             encoder = make_trainable(encoder, lora=lora, embeddings=False, seed=seed)
+            if not encoder_lr:
+                encoder.model.requires_grad_(False)
         training, held_out = (documents, measured) if measured else tuning.hold_out(documents, seed)
         rows = annotate(training, most_words(encoder))
         schema = learn_schema(rows)
         if not schema.event_types:
             raise TuneforkError(f"no event of {data} lies within one sentence", "Only such events can be learned.")
+        covered = coverage(training, rows, schema)
+        rows = worth_visiting(rows, schema, seed)
         lexicon = learn_lexicon(row.sentence for row in rows)
-        extractor = Extractor(schema, lexicon, encoder, "gru" if cell == "gru" else "lstm", compute, seed)
-        schedule = schedule_for(
-            arguments, len(rows), tuning.default_lr(encoder), epochs=tuning.default_epochs(len(rows), encoder)
-        )
+        extractor = Extractor(schema, lexicon, encoder, layers, "gru" if cell == "gru" else "lstm", compute, seed)
+        schedule = schedule_for(arguments, len(rows), lr, epochs=tuning.default_epochs(len(rows)))
         plan = tuning.Plan(
             schedule,
-            math.ceil(REINFORCED_SHARE * schedule.steps) if reinforce_steps is None else reinforce_steps,
+            math.ceil(tuning.REINFORCED_SHARE * schedule.steps) if reinforce_steps is None else reinforce_steps,
             samples,
             weights,
             steps_between_measurements(arguments, schedule),
-            head_lr_factor=1.0 if encoder is None else max(1.0, tuning.HEAD_LR / schedule.lr),
+            encoder_lr,
         )
-        covered = coverage(training, rows, schema)
         note(
             f"{encoder.name if encoder else cell} on {compute}: {len(rows):,} sentences of {len(training):,} documents"
         )

@@ -94,8 +94,20 @@ def learn_schema(rows: Sequence[Annotated]) -> Schema:
         takes={kind: {role: sorted(types) for role, types in takes[kind].items()} for kind in shapes},
         text_types={kind: {role: types.most_common(1)[0][0] for role, types in texts[kind].items()} for kind in shapes},
         shapes={kind: sorted(map(list, seen)) for kind, seen in shapes.items()},
+        trimmed=_trimmed(rows),
         together=grouping.fit([pair for row in rows for pair in _pairs(row, repeated)]),
     )
+
+
+def _trimmed(rows: Sequence[Annotated]) -> dict[str, list[int]]:
+    """The words of which only a part is the trigger, most of the time: "angiogenic" in "antiangiogenic"."""
+    seen: dict[str, Counter[tuple[int, int]]] = defaultdict(Counter)
+    for row in rows:
+        for span in dict.fromkeys(event.trigger for event in row.events):
+            whole = row.sentence.span(span.type, row.sentence.cover(span))
+            word = row.sentence.text[whole.start : whole.end].lower()
+            seen[f"{span.type} {word}"][max(0, span.start - whole.start), max(0, whole.end - span.end)] += 1
+    return {word: list(cut) for word, cuts in seen.items() for cut, _ in cuts.most_common(1) if any(cut)}
 
 
 def _pairs(row: Annotated, repeated: set[tuple[str, str]]) -> Iterator[tuple[list[str], bool]]:

@@ -1,33 +1,24 @@
-"""The thresholds under which a model scores best on held-out documents."""
+"""The threshold under which a model scores best on held-out documents."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from tunefork.events.extractor import Extractor, Thresholds
+from tunefork.events.extractor import DEFAULT_THRESHOLD, Extractor
 from tunefork.events.scoring import Counts, Scorer
 
-TRIGGER_CHANCES = (0.05, 0.1, 0.2, 0.35, 0.5, 0.65)
-ARGUMENT_CHANCES = (0.1, 0.2, 0.35, 0.5, 0.65)
+THRESHOLDS = [0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5]
+SMOOTHING = [1, 2, 3, 2, 1]  # a few documents give a rough curve, so a point counts with its neighbours
 
 
 def calibrate(extractor: Extractor, scorers: Sequence[Scorer]) -> float:
-    """Set the extractor's thresholds, and give its F1 with them."""
-    documents = list(zip(scorers, extractor.read([scorer.gold for scorer in scorers]), strict=True))
-
-    def f1(trigger: float, argument: float) -> float:
-        counts = (
-            scorer.total(event for reading in readings for event in reading.events(trigger, argument))
-            for scorer, readings in documents
-        )
-        return sum(counts, Counts()).f1
-
-    scores = np.array([[f1(trigger, argument) for argument in ARGUMENT_CHANCES] for trigger in TRIGGER_CHANCES])
-    if not scores.any():
-        extractor.thresholds = Thresholds()
-        return 0.0
-    # A few documents give a rough surface, so a point counts with its neighbours.
-    around = np.lib.stride_tricks.sliding_window_view(np.pad(scores, 1, mode="edge"), (3, 3))
-    row, column = np.unravel_index((scores + 2 * around.mean((2, 3))).argmax(), scores.shape)
-    extractor.thresholds = Thresholds(TRIGGER_CHANCES[row], ARGUMENT_CHANCES[column])
-    return float(scores[row, column])
+    """Set the extractor's threshold, and give its F1 with it."""
+    counts = [Counts() for _ in THRESHOLDS]
+    for scorer, readings in zip(scorers, extractor.read([scorer.gold for scorer in scorers]), strict=True):
+        found = [pair for reading in readings for pair in reading.candidates().items()]
+        for place, least in enumerate(THRESHOLDS):
+            counts[place] += scorer.total(event for event, chance in found if chance >= least)
+    scores = np.array([count.f1 for count in counts])
+    best = np.convolve(np.pad(scores, len(SMOOTHING) // 2, mode="edge"), SMOOTHING, "valid").argmax()
+    extractor.threshold = THRESHOLDS[best] if scores.any() else DEFAULT_THRESHOLD
+    return float(scores[best])

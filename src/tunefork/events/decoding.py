@@ -1,5 +1,6 @@
 """From the actions of both policies, or their chances, to events."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations, islice, product
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from tunefork.events.schema import EVENT, Schema
 from tunefork.events.sentences import Sentence
 from tunefork.events.tags import ENTITY, TEXT, TRI_B, TRI_I, TRIGGER
 
+LEAST_ARGUMENT = 0.5  # the chance of a likely link
 MOST_ARGUMENTS, MOST_EVENTS, MOST_DEPTH = 14, 48, 10  # for one trigger
 
 
@@ -28,7 +30,7 @@ class Link(NamedTuple):
 def decode_actions(sentence: Sentence, triggers: Sequence[Trigger], tags: np.ndarray, schema: Schema) -> list[Event]:
     """`tags` is [triggers, words]."""
     chances = np.eye(len(schema.tags), dtype=np.float32)[tags]
-    return Reading(sentence, triggers, chances, np.ones(len(triggers)), schema).events(0.5, 0.5)
+    return Reading(sentence, triggers, chances, np.ones(len(triggers)), schema).events(0.5)
 
 
 class Reading:
@@ -39,7 +41,7 @@ class Reading:
     ) -> None:
         self.sentence, self.triggers, self.beliefs, self.schema = sentence, triggers, beliefs.tolist(), schema
         likeliest, arguments = chances.argmax(-1), schema.tags.of_arguments(chances)
-        self.spans = [sentence.span(kind, _own_words(likeliest[n], word)) for n, (word, kind) in enumerate(triggers)]
+        self.spans = [self._span(trigger, tags) for trigger, tags in zip(triggers, likeliest, strict=True)]
         self.links = [
             [
                 *self._to_entities(kind, arguments[number, :, :, ENTITY]),
@@ -49,21 +51,36 @@ class Reading:
             for number, (_, kind) in enumerate(triggers)
         ]
 
-    def events(self, least_trigger: float, least_argument: float) -> list[Event]:
-        """The events of the triggers and arguments that have at least these chances."""
-        kept = self._without_cycles(least_trigger, least_argument)
+    def events(self, least_chance: float) -> list[Event]:
+        return inner_first(event for event, chance in self.candidates().items() if chance >= least_chance)
+
+    def candidates(self) -> dict[Event, float]:
+        """Events with their chances: the product of those of the trigger, the links and the events below."""
+        kept = self._without_cycles()
         built: dict[int, list[Event]] = {}
+        chances: dict[Event, float] = {}
 
         def build(number: int, depth: int = 0) -> list[Event]:
             if number not in built:
                 built[number] = []
-                if self.beliefs[number] >= least_trigger and depth < MOST_DEPTH:
+                if depth < MOST_DEPTH:
                     options = [build(to, depth + 1) if isinstance(to, int) else [to] for *_, to in kept[number]]
                     links = [(link, found) for link, found in zip(kept[number], options, strict=True) if found]
-                    built[number] = list(islice(self._grouped(number, links[:MOST_ARGUMENTS]), MOST_EVENTS))
+                    for event, chance in islice(self._grouped(number, links[:MOST_ARGUMENTS]), MOST_EVENTS):
+                        below = math.prod(chances[to] for _, to in event.arguments if isinstance(to, Event))
+                        chances[event] = self.beliefs[number] * chance * below
+                        built[number].append(event)
             return built[number]
 
-        return inner_first(event for number in range(len(self.triggers)) for event in build(number))
+        for number in range(len(self.triggers)):
+            build(number)
+        return chances
+
+    def _span(self, trigger: Trigger, tags: np.ndarray) -> Span:
+        span = self.sentence.span(trigger.type, _own_words(tags, trigger.word))
+        text = self.sentence.text[span.start : span.end]
+        before, after = self.schema.trimmed.get(f"{span.type} {text.lower()}", (0, 0))
+        return Span(span.type, span.start + before, span.end - after) if before + after < len(text) else span
 
     def _to_entities(self, kind: str, chances: np.ndarray) -> Iterator[Link]:
         """`chances` is [words, roles, 2]. Of entities that overlap, the tags must begin and end with the right one."""
@@ -97,16 +114,19 @@ class Reading:
         if chance > 0:
             yield Link(chance, role, words, target)
 
-    def _without_cycles(self, least_trigger: float, least_argument: float) -> list[list[Link]]:
+    def _likely(self, number: int) -> list[Link]:
+        """Where the likely links make no event, the likeliest that would is taken too."""
+        shapes, links = self.schema.shapes[self.triggers[number].type], self.links[number]
+        likely = [link for link in links if link.chance >= LEAST_ARGUMENT]
+        if [] in shapes or any([link.role] in shapes for link in likely):
+            return likely
+        return likely + sorted((link for link in links if [link.role] in shapes), key=lambda link: -link.chance)[:1]
+
+    def _without_cycles(self) -> list[list[Link]]:
         """Each trigger's links, likeliest first. Of those that would form a cycle, the least likely goes."""
         kept: list[list[Link]] = [[] for _ in self.triggers]
         below = [{number} for number in range(len(kept))]
-        links = [
-            (number, link)
-            for number, belief in enumerate(self.beliefs)
-            for link in self.links[number]
-            if belief >= least_trigger and link.chance >= least_argument
-        ]
+        links = [(number, link) for number in range(len(kept)) for link in self._likely(number)]
         for number, link in sorted(links, key=lambda pair: -pair[1].chance):
             if isinstance(link.target, int):
                 if number in below[link.target]:
@@ -117,7 +137,9 @@ class Reading:
             kept[number].append(link)
         return kept
 
-    def _grouped(self, number: int, links: Sequence[tuple[Link, Sequence[Span | Event]]]) -> Iterator[Event]:
+    def _grouped(
+        self, number: int, links: Sequence[tuple[Link, Sequence[Span | Event]]]
+    ) -> Iterator[tuple[Event, float]]:
         """Each link comes with what it may stand for: a span, or any event of another trigger."""
         head, kind = self.triggers[number]
         shapes, words = self.schema.shapes[kind], self.sentence.words
@@ -143,8 +165,9 @@ class Reading:
                 order = sorted(
                     part, key=lambda n: (links[n][0].role != "Theme", links[n][0].role, links[n][0].words[0])
                 )
+                roles, chance = [links[n][0].role for n in order], math.prod(links[n][0].chance for n in order)
                 for targets in product(*(links[n][1] for n in order)):
-                    yield Event(self.spans[number], tuple(zip((links[n][0].role for n in order), targets, strict=True)))
+                    yield Event(self.spans[number], tuple(zip(roles, targets, strict=True))), chance
 
 
 def _own_words(tags: np.ndarray, head: int) -> range:

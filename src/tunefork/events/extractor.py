@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -11,45 +10,54 @@ import torch
 from tunefork.events.actions import Trigger
 from tunefork.events.decoding import Reading
 from tunefork.events.documents import Document, Span
-from tunefork.events.inputs import OUTSIDE, Inputs, Prepared, most_words
+from tunefork.events.inputs import OUTSIDE, Inputs, Prepared
 from tunefork.events.policy import Cell, EventPolicy
+from tunefork.events.pretrained import WordStates, most_words
 from tunefork.events.schema import Schema
 from tunefork.events.sentences import Sentence, split
+from tunefork.events.tags import WEIGHTS
 from tunefork.models.loading import Loaded
 from tunefork.models.packing import batches_by_length
 from tunefork.runtime.devices import Compute
 
 LEAST_CHANCE = 0.04  # the lower policy does not run for a trigger below it
 MOST_TRIGGERS = 40  # words in a sentence
-
-
-@dataclass(frozen=True)
-class Thresholds:
-    """The least chances of a trigger and of an argument."""
-
-    trigger: float = 0.25
-    argument: float = 0.4
+DEFAULT_THRESHOLD = 0.25
 
 
 class Extractor:
     def __init__(
-        self, schema: Schema, lexicon: list[str], encoder: Loaded | None, cell: Cell, compute: Compute, seed: int = 0
+        self,
+        schema: Schema,
+        lexicon: list[str],
+        encoder: Loaded | None,
+        layers: list[int],
+        cell: Cell,
+        compute: Compute,
+        seed: int = 0,
     ) -> None:
+        """`layers` are those of the encoder that are read."""
+        self.pretrained = None if encoder is None else WordStates(encoder.model, layers, compute)
         self.schema, self.lexicon, self.encoder, self.cell, self.compute = schema, lexicon, encoder, cell, compute
         self.inputs = Inputs(schema, lexicon, encoder, compute.device)
-        self.thresholds = Thresholds()
+        self.threshold = DEFAULT_THRESHOLD  # the least chance of an event that is given out
+        self.tag_weights = dict(WEIGHTS)  # of the loss that trained it
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.policy = EventPolicy(schema, len(lexicon), encoder and encoder.model, cell, compute)
+            self.policy = EventPolicy(schema, len(lexicon), self.pretrained, cell)
         self.policy.to(compute.device).eval()
 
     def extract(self, documents: Sequence[Document]) -> list[Document]:
         """The documents with the events found, and with the entities found where none were given."""
         documents = self._with_entities(documents)
-        least = self.thresholds.trigger, self.thresholds.argument
+        found = [
+            [event for one in readings for event in one.events(self.threshold)] for readings in self.read(documents)
+        ]
+        if self.pretrained is not None:
+            self.pretrained.remembered.clear()
         return [
-            Document(d.name, d.text, d.entities, [e for one in readings for e in one.events(*least)], brat=d.brat)
-            for d, readings in zip(documents, self.read(documents), strict=True)
+            Document(one.name, one.text, one.entities, events, brat=one.brat)
+            for one, events in zip(documents, found, strict=True)
         ]
 
     @torch.no_grad()
@@ -59,7 +67,7 @@ class Extractor:
             (number, sentence)
             for number, document in enumerate(documents)
             for sentence in split(document, most_words(self.encoder))
-            if sentence.entities or not self.schema.needs_entities
+            if self.schema.may_hold_event(sentence)
         ]
         sentences = [sentence for _, sentence in located]
         found: dict[int, Reading] = {}
@@ -72,13 +80,15 @@ class Extractor:
 
     def _read_batch(self, sentences: Sequence[Sentence], rows: Sequence[Prepared]) -> Iterator[Reading]:
         words = self.inputs.words(rows)
-        states = self.policy.encoder(words)
-        upper = cut(self.policy.upper(states).softmax(1).cpu().numpy(), words.lengths)
+        states = self.policy.read(words)
+        upper = cut(self.policy.upper(states.words).softmax(1).cpu().numpy(), words.lengths)
         beliefs = [self._likely_triggers(chances) for chances in upper]
         pairs = self.inputs.pairs(rows, [list(found) for found in beliefs])
         lower = np.zeros((0, len(self.schema.tags)), dtype=np.float32)
         if pairs is not None:
-            lower = self.policy.lower(states, words.marks, pairs).softmax(1).cpu().numpy()
+            # A weighted loss multiplies each tag's chance by its weight. Undone, the chances can be multiplied.
+            tilt = torch.tensor([weight or 1.0 for weight in self.schema.tags.weights(self.tag_weights)]).log()
+            lower = (self.policy.lower(states, pairs).cpu() - tilt).softmax(1).numpy()
         sizes = [len(found) * length for found, length in zip(beliefs, words.lengths, strict=True)]
         for sentence, found, chances in zip(sentences, beliefs, cut(lower, sizes), strict=True):
             chances = chances.reshape(len(found), len(sentence), lower.shape[1])
@@ -101,8 +111,10 @@ class Extractor:
         found: dict[int, list[Span]] = {n: [] for n, document in enumerate(documents) if document.entities is None}
         located = [(n, sentence) for n in found for sentence in split(documents[n], most_words(self.encoder))]
         for numbers, rows in self._batches([sentence for _, sentence in located]):
-            words = self.inputs.words([dataclasses.replace(row, hidden=True) for row in rows])
-            marks = self.policy.entities(self.policy.encoder(words)).argmax(1).cpu().numpy()
+            if self.pretrained is not None:  # for the second reading, with the entities
+                self.pretrained.remember([row.pieces for row in rows])
+            words = self.inputs.words(rows)
+            marks = self.policy.tagger(self.policy.embedder(words), words).argmax(1).cpu().numpy()
             for number, row_marks in zip(numbers, cut(marks, words.lengths), strict=True):
                 document, sentence = located[number]
                 found[document] += marked_spans(sentence, row_marks, self.schema.entity_types)
@@ -115,10 +127,10 @@ class Extractor:
 
     def _batches(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], list[Prepared]]]:
         rows = [self.inputs.prepare(sentence) for sentence in sentences]
-        if self.encoder is None:
+        if self.pretrained is None:
             batches = batches_by_length([len(sentence) for sentence in sentences], self.compute.batch_tokens)
         else:
-            batches = self.policy.encoder.body.batches([sum(map(len, row.pieces)) for row in rows])
+            batches = self.pretrained.body.batches([sum(map(len, row.pieces)) for row in rows])
         return ((numbers, [rows[number] for number in numbers]) for numbers in batches)
 
 

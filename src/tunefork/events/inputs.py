@@ -1,4 +1,8 @@
-"""Sentences as the tensors that the policies read."""
+"""Sentences as the tensors that the policies read.
+
+The policies act on words, but their recurrent layers read units: a whole entity is one unit, and so is any other
+word. "IL-2 receptor expression" and "p53 expression" then look alike.
+"""
 
 import functools
 import re
@@ -12,13 +16,12 @@ import torch
 from torch import Tensor
 
 from tunefork.events.actions import Trigger
+from tunefork.events.pretrained import Pieces, Splitter
 from tunefork.events.schema import Schema
-from tunefork.events.sentences import MOST_WORDS, Sentence
+from tunefork.events.sentences import Sentence
 from tunefork.models.loading import Loaded
-from tunefork.models.packing import Packed, as_index, pack
-from tunefork.models.special_tokens import Frame, encode
+from tunefork.models.packing import as_index
 
-MOST_PIECES = 6  # of one word
 OUTSIDE = 0  # the mark of a word in no entity; the others are 1 + 2 * type for its first word, and one more after it
 DISTANCES = np.array([1, 2, 3, 4, 5, 6, 8, 11, 15, 21, 30, 45])  # where each step of distance begins
 MOST_BETWEEN = 5
@@ -29,23 +32,28 @@ class Words(NamedTuple):
 
     features: Tensor  # [words, 4]: places in the lexicon
     marks: Tensor  # [words]: the entities
-    shown: Tensor  # [words]: 1 + `marks`, or 0 in a sentence whose entities are hidden from the encoder
-    lengths: list[int]  # [sentences]
-    pieces: Packed | None  # the tokens of a pretrained encoder
-    owners: Tensor | None  # [pieces]: the word of each
+    units: Tensor  # [words]: the unit of each
+    kinds: Tensor  # [units]: 1 + an entity's type, or 0
+    lengths: list[int]  # [sentences], in words
+    unit_lengths: list[int]  # [sentences]
+    pieces: list[Pieces]  # [sentences]
 
 
 class Pairs(NamedTuple):
-    """Each trigger of a batch with each word of its sentence, end to end."""
+    """Each trigger of a batch with each unit of its sentence (a pair), and with each word (a step), end to end."""
 
     heads: Tensor  # [triggers]: a place in the batch's words
     types: Tensor  # [triggers]
-    lengths: list[int]  # [triggers]
+    lengths: list[int]  # [triggers], in words
+    unit_lengths: list[int]  # [triggers]
     triggers: Tensor  # [pairs]
-    words: Tensor  # [pairs]
-    distances: Tensor  # [pairs]: in steps, signed, and shifted to start at 0
-    between: Tensor  # [pairs]: how many entities begin on the way, likewise
-    own: Tensor  # [pairs]: the pair of the trigger with its own word
+    units: Tensor  # [pairs]
+    distances: Tensor  # [pairs]: signed, coarser as they grow, and shifted to start at 0
+    between: Tensor  # [pairs]: how many entities lie on the way, likewise
+    own: Tensor  # [pairs]: the pair of the trigger with its own unit
+    step_words: Tensor  # [steps]
+    step_pairs: Tensor  # [steps]
+    step_places: Tensor  # [steps]: twice 0, 1 or 2 (outside, first or later in an entity), plus 1 at the trigger
 
 
 @dataclass(frozen=True)
@@ -54,8 +62,7 @@ class Prepared:
 
     features: np.ndarray  # [words, 4]
     marks: np.ndarray  # [words]
-    pieces: list[Sequence[int]]  # [words], or none without a pretrained encoder
-    hidden: bool = False
+    pieces: Pieces  # none without a pretrained encoder
 
 
 @functools.lru_cache(maxsize=2**16)
@@ -71,22 +78,12 @@ def learn_lexicon(sentences: Iterable[Sentence]) -> list[str]:
     return ["unknown", *sorted(feature for feature, count in seen.items() if count > 1)]
 
 
-def most_words(encoder: Loaded | None) -> int:
-    """In one sentence. Each word needs a token."""
-    return MOST_WORDS if encoder is None else max(1, min(MOST_WORDS, encoder.limits.length - 4))
-
-
 class Inputs:
     def __init__(self, schema: Schema, lexicon: Sequence[str], encoder: Loaded | None, device: torch.device) -> None:
-        self.schema, self.encoder, self.device = schema, encoder, device
+        self.schema, self.device = schema, device
         self.lexicon = {feature: number for number, feature in enumerate(lexicon)}
         self.first_marks = {kind: 1 + 2 * number for number, kind in enumerate(schema.entity_types)}
-        self.blank: list[int] = []  # the token that stands for a masked word
-        if encoder is not None:
-            tokenizer = encoder.tokenizer
-            self.frame = Frame.of(tokenizer)
-            self.blank = [next((n for n in (tokenizer.mask_token_id, tokenizer.unk_token_id) if n is not None), 0)]
-            self.tokens = functools.lru_cache(2**16)(lambda word: encode(tokenizer, word)[:MOST_PIECES] or self.blank)
+        self.splitter = None if encoder is None else Splitter(encoder)
 
     def prepare(self, sentence: Sentence) -> Prepared:
         words = sentence.words
@@ -97,50 +94,63 @@ class Inputs:
             if span.type in self.first_marks and marks[cover.start] == OUTSIDE:
                 marks[cover.start : cover.stop] = self.first_marks[span.type] + 1
                 marks[cover.start] -= 1
-        return Prepared(features, marks, [] if self.encoder is None else self._pieces(sentence, self.encoder))
-
-    def _pieces(self, sentence: Sentence, encoder: Loaded) -> list[Sequence[int]]:
-        places = zip(sentence.words[1:-1], sentence.starts[1:], sentence.ends, strict=False)
-        inner = [self.tokens(" " * (start > before) + word) for word, start, before in places]
-        most, room = MOST_PIECES, encoder.limits.length - 4
-        while most > 1 and sum(min(most, len(pieces)) for pieces in inner) > room:
-            most -= 1
-        ends = [list(tokens[:2]) or self.blank for tokens in (self.frame.opening, self.frame.closing)]
-        pieces: list[Sequence[int]] = [ends[0], *(tokens[:most] for tokens in inner), ends[1]]
-        encoder.limits.check_ids([token for tokens in pieces for token in tokens], "a sentence")
-        return pieces
+        return Prepared(features, marks, self.splitter.pieces(sentence) if self.splitter else ())
 
     def words(self, rows: Sequence[Prepared]) -> Words:
-        pieces = owners = None
-        if self.encoder is not None:
-            pieces = pack([[token for tokens in row.pieces for token in tokens] for row in rows], self.device)
-            counts = [len(tokens) for row in rows for tokens in row.pieces]
-            owners = as_index(np.repeat(np.arange(len(counts)), counts), self.device)
+        marks, units, kinds, unit_lengths = _units(rows)
+        index = functools.partial(as_index, device=self.device)
         return Words(
-            as_index(np.concatenate([row.features for row in rows]), self.device),
-            as_index(np.concatenate([row.marks for row in rows]), self.device),
-            as_index(np.concatenate([(row.marks + 1) * (not row.hidden) for row in rows]), self.device),
-            [len(row.marks) for row in rows],
-            pieces,
-            owners,
+            features=index(np.concatenate([row.features for row in rows])),
+            marks=index(marks),
+            units=index(units),
+            kinds=index(kinds),
+            lengths=[len(row.marks) for row in rows],
+            unit_lengths=unit_lengths.tolist(),
+            pieces=[row.pieces for row in rows],
         )
 
     def pairs(self, rows: Sequence[Prepared], triggers: Sequence[Sequence[Trigger]]) -> Pairs | None:
         """`triggers` holds those of each row."""
-        flat = [(row, trigger) for row, found in enumerate(triggers) for trigger in found]
+        flat = [trigger for found in triggers for trigger in found]
         if not flat:
             return None
-        sizes = np.array([len(row.marks) for row in rows])
-        row_of = np.array([row for row, _ in flat])
-        lengths, starts = sizes[row_of], (sizes.cumsum() - sizes)[row_of]
-        heads = starts + [trigger.word for _, trigger in flat]
-        owner = np.repeat(np.arange(len(flat)), lengths)
-        words = np.arange(len(owner)) - (lengths.cumsum() - lengths - starts)[owner]
-        offsets = words - heads[owner]
-        steps = np.sign(offsets) * np.searchsorted(DISTANCES, np.abs(offsets), side="right") + len(DISTANCES)
-        begun = (np.concatenate([row.marks for row in rows]) % 2).cumsum()
-        between = (begun[words] - begun[heads][owner]).clip(-MOST_BETWEEN, MOST_BETWEEN) + MOST_BETWEEN
-        types = [self.schema.event_types.index(trigger.type) for _, trigger in flat]
+        row_of = np.repeat(np.arange(len(rows)), [len(found) for found in triggers])
+        marks, unit_of, kinds, unit_lengths = _units(rows)
+        lengths = np.array([len(row.marks) for row in rows])
+        heads = (lengths.cumsum() - lengths)[row_of] + [trigger.word for trigger in flat]
+        owners, units = _repeated(unit_lengths, row_of)
+        step_owners, step_words = _repeated(lengths, row_of)
+        offsets = units - unit_of[heads][owners]
+        passed = (kinds > 0).cumsum()
+        between = passed[units] - passed[units - offsets] - ((offsets < 0) & (kinds[units] > 0))
+        edges = np.where(marks == OUTSIDE, 0, 2 - marks % 2)
         index = functools.partial(as_index, device=self.device)
-        by_pair = map(index, (owner, words, steps, between, np.arange(len(owner)) - offsets))
-        return Pairs(index(heads), index(types), lengths.tolist(), *by_pair)
+        return Pairs(
+            heads=index(heads),
+            types=index([self.schema.event_types.index(trigger.type) for trigger in flat]),
+            lengths=lengths[row_of].tolist(),
+            unit_lengths=unit_lengths[row_of].tolist(),
+            triggers=index(owners),
+            units=index(units),
+            distances=index(np.sign(offsets) * np.searchsorted(DISTANCES, abs(offsets), side="right") + len(DISTANCES)),
+            between=index(between.clip(-MOST_BETWEEN, MOST_BETWEEN) + MOST_BETWEEN),
+            own=index(np.arange(len(owners)) - offsets),
+            step_words=index(step_words),
+            step_pairs=index((np.flatnonzero(offsets == 0) - unit_of[heads])[step_owners] + unit_of[step_words]),
+            step_places=index(2 * edges[step_words] + (step_words == heads[step_owners])),
+        )
+
+
+def _units(rows: Sequence[Prepared]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The mark and the unit of each word, the kind of each unit, and how many units each row has."""
+    marks = np.concatenate([row.marks for row in rows])
+    begins = (marks == OUTSIDE) | (marks % 2 == 1)
+    counts = np.add.reduceat(begins.astype(np.int64), np.cumsum([0, *(len(row.marks) for row in rows[:-1])]))
+    return marks, begins.cumsum() - 1, (marks[begins] + 1) // 2, counts
+
+
+def _repeated(lengths: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of rows that lie end to end, every place of each of `rows`. Gives a place in `rows` and the place, for each."""
+    sizes, starts = lengths[rows], (lengths.cumsum() - lengths)[rows]
+    owners = np.repeat(np.arange(len(rows)), sizes)
+    return owners, np.arange(len(owners)) - (sizes.cumsum() - sizes - starts)[owners]

@@ -1,8 +1,8 @@
 """The first phase: the weighted negative log-probability of the gold actions."""
 
-import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,14 +10,22 @@ from torch import Tensor
 
 from tunefork.events.actions import Annotated, Trigger, lower_actions, upper_actions
 from tunefork.events.extractor import Extractor
-from tunefork.events.inputs import OUTSIDE, Prepared
+from tunefork.events.inputs import Pairs, Words
+from tunefork.events.policy import Logits
+from tunefork.events.schema import Schema
 from tunefork.models.packing import as_index
 from tunefork.training.objective import Loss, Visit
 
-HIDDEN_SHARE = 0.2  # of visits: the encoder is not shown the entities, and the tagger learns to find them
-MASKED_SHARE = 0.2  # of the words of entities that are shown, so that events do not hang on names
+BARREN_SHARE = 0.2  # of the sentences that cannot hold an event: they teach only the tagger
 FALSE_SHARE = 0.5  # of the words that look like triggers and are none: the lower policy learns to give them nothing
+TAGGER_WEIGHT = 0.3
 LOOKS_LIKE_TRIGGER = 0.05  # how often a word must be a trigger for that
+
+
+class Gold(NamedTuple):
+    labels: Tensor  # [words]
+    tags: Tensor | None  # [steps]
+    marks: Tensor  # [words]
 
 
 class Pretraining:
@@ -25,7 +33,7 @@ class Pretraining:
         self, extractor: Extractor, rows: Sequence[Annotated], weights: Mapping[str, float], seed: int
     ) -> None:
         self.extractor, self.rows, self.seed = extractor, rows, seed
-        self.prepared = [extractor.inputs.prepare(row.sentence) for row in rows]
+        self.prepared = [extractor.inputs.prepare(row.sentence) for row in self.rows]
         self.weights = torch.tensor(extractor.schema.tags.weights(weights), device=extractor.compute.device)
         self.usual_types = _usual_types(rows)
 
@@ -33,52 +41,48 @@ class Pretraining:
         return len(self.rows)
 
     def loss(self, visits: Sequence[Visit], step: int) -> Loss:
-        drawn = [found for found in map(self.draw, visits) if found is not None]
-        if not drawn:
-            return Loss(self.weights.new_zeros(()), 0)
-        drawn.sort(key=lambda found: sum(map(len, found[1].pieces)))  # attention is quickest on runs of one length
-        rows, prepared, triggers = zip(*drawn, strict=True)
-        return Loss(self.total(rows, prepared, triggers), len(rows))
+        words, pairs, gold = self.batch(visits)
+        return Loss(negative_logprob(self.extractor.policy(words, pairs), gold, self.weights), len(visits))
 
-    def draw(self, visit: Visit) -> tuple[Annotated, Prepared, list[Trigger]] | None:
-        """The sentence as this visit shows it, and its triggers. None where it would teach nothing."""
-        row, prepared = self.rows[visit.row], self.prepared[visit.row]
-        chance = np.random.default_rng([self.seed, visit.serial])
-        is_barren = self.extractor.schema.needs_entities and not row.sentence.entities
-        if chance.random() < HIDDEN_SHARE:
-            prepared = dataclasses.replace(prepared, hidden=True)
-        elif is_barren:
-            return None
-        else:
-            masked = (prepared.marks != OUTSIDE) & (chance.random(len(prepared.marks)) < MASKED_SHARE)
-            blank = self.extractor.inputs.blank
-            pieces = [blank if masked[word] else tokens for word, tokens in enumerate(prepared.pieces)]
-            prepared = Prepared(prepared.features * ~masked[:, None], prepared.marks, pieces)
+    def batch(self, visits: Sequence[Visit]) -> tuple[Words, Pairs | None, Gold]:
+        inputs, schema = self.extractor.inputs, self.extractor.schema
+        rows, prepared = [self.rows[visit.row] for visit in visits], [self.prepared[visit.row] for visit in visits]
+        triggers = [self.triggers(visit) for visit in visits]
+        words = inputs.words(prepared)
+        labels = np.concatenate([upper_actions(row, schema) for row in rows])
+        tags = [lower_actions(row, one, schema) for row, found in zip(rows, triggers, strict=True) for one in found]
+        flat = as_index(np.concatenate(tags), inputs.device) if tags else None
+        return words, inputs.pairs(prepared, triggers), Gold(as_index(labels, inputs.device), flat, words.marks)
+
+    def triggers(self, visit: Visit) -> list[Trigger]:
+        """The sentence's gold triggers, and the false ones of this visit."""
+        row, chance = self.rows[visit.row], np.random.default_rng([self.seed, visit.serial])
+        if not self.extractor.schema.may_hold_event(row.sentence):
+            return []
         taken = {trigger.word for trigger in row.triggers}
         false = [
             Trigger(place, self.usual_types[word])
             for place, word in enumerate(word.lower() for word in row.sentence.words)
-            if word in self.usual_types and place not in taken and not is_barren and chance.random() < FALSE_SHARE
+            if word in self.usual_types and place not in taken and chance.random() < FALSE_SHARE
         ]
-        return row, prepared, [*row.triggers, *false]
-
-    def total(
-        self, rows: Sequence[Annotated], prepared: Sequence[Prepared], triggers: Sequence[Sequence[Trigger]]
-    ) -> Tensor:
-        inputs, policy, schema = self.extractor.inputs, self.extractor.policy, self.extractor.schema
-        words, pairs = inputs.words(prepared), inputs.pairs(prepared, triggers)
-        states = policy.encoder(words)
-        labels = as_index(np.concatenate([upper_actions(row, schema) for row in rows]), inputs.device)
-        total = -logprobs_of(policy.upper(states), labels).sum()
-        total = total - logprobs_of(policy.entities(states), words.marks).masked_fill(words.shown > 0, 0).sum()
-        if pairs is None:
-            return total
-        gold = [lower_actions(row, one, schema) for row, found in zip(rows, triggers, strict=True) for one in found]
-        tags = as_index(np.concatenate(gold), inputs.device)
-        return total - (self.weights[tags] * logprobs_of(policy.lower(states, words.marks, pairs), tags)).sum()
+        return [*row.triggers, *false]
 
 
-def logprobs_of(logits: Tensor, actions: Tensor) -> Tensor:
+def negative_logprob(logits: Logits, gold: Gold, weights: Tensor) -> Tensor:
+    """Summed over the batch. `weights` has one for each tag."""
+    total = _logprobs(logits.triggers, gold.labels).sum() + TAGGER_WEIGHT * _logprobs(logits.entities, gold.marks).sum()
+    if logits.arguments is not None and gold.tags is not None:
+        total = total + (weights[gold.tags] * _logprobs(logits.arguments, gold.tags)).sum()
+    return -total
+
+
+def worth_visiting(rows: Sequence[Annotated], schema: Schema, seed: int) -> list[Annotated]:
+    draws = np.random.default_rng(seed).random(len(rows))
+    is_drawn = zip(rows, draws < BARREN_SHARE, strict=True)
+    return [row for row, drawn in is_drawn if drawn or schema.may_hold_event(row.sentence)]
+
+
+def _logprobs(logits: Tensor, actions: Tensor) -> Tensor:
     """[places, actions] and [places] to [places]."""
     return logits.log_softmax(1).gather(1, actions[:, None]).squeeze(1)
 

@@ -15,7 +15,7 @@ from tunefork.events.actions import Annotated, Trigger, lower_actions, triggers_
 from tunefork.events.decoding import decode_actions
 from tunefork.events.extractor import Extractor, cut
 from tunefork.events.scoring import Scorer
-from tunefork.events.tags import PLAIN
+from tunefork.events.tags import PLAIN, TRI_B, TRI_I
 from tunefork.models.packing import as_index
 from tunefork.training.objective import Loss, Visit
 from tunefork.training.policy_gradient import policy_gradient_loss
@@ -48,9 +48,11 @@ class Reinforcement:
         """`scorers` has one for each document of `rows`."""
         self.extractor, self.schema, self.scorers = extractor, extractor.schema, scorers
         self.samples, self.seed = samples, seed
-        self.rows = [row for row in rows if row.sentence.entities or not self.schema.needs_entities]
+        self.rows = [row for row in rows if self.schema.may_hold_event(row.sentence)]
+        self.prepared = [extractor.inputs.prepare(row.sentence) for row in self.rows]
         self.weights = np.array(self.schema.tags.weights(weights), dtype=np.float32)
         self.right_tag = np.array([RIGHT_TAG.get(name[-2:], 0.0) for name in self.schema.tags.classes])
+        self.is_of_event = np.array([tag >= len(PLAIN) or tag in (TRI_B, TRI_I) for tag in range(len(self.weights))])
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -65,27 +67,20 @@ class Reinforcement:
         inputs, policy = self.extractor.inputs, self.extractor.policy
         rows = [self.rows[visit.row] for visit in visits]
         chances = [np.random.default_rng([self.seed, visit.serial]) for visit in visits]
-        prepared = [inputs.prepare(row.sentence) for row in rows]
+        prepared = [self.prepared[visit.row] for visit in visits]
         words = inputs.words(prepared)
-        states = policy.encoder(words)
+        states = policy.read(words)
 
-        upper = policy.upper(states).log_softmax(1)  # [words, labels]
+        upper = policy.upper(states.words).log_softmax(1)  # [words, labels]
         labels = self._sample(upper, words.lengths, chances)
         triggers = [list(dict.fromkeys(t for one in drawn for t in triggers_of(one, self.schema))) for drawn in labels]
 
         pairs = inputs.pairs(prepared, triggers)
-        lower = upper.new_zeros(0, 1) if pairs is None else policy.lower(states, words.marks, pairs).log_softmax(1)
+        lower = upper.new_zeros(0, 1) if pairs is None else policy.lower(states, pairs).log_softmax(1)
         tags = self._sample(lower, [len(found) * n for found, n in zip(triggers, words.lengths, strict=True)], chances)
 
         played = [self._episodes(*parts) for parts in zip(rows, labels, triggers, tags, strict=True)]
-        actions = np.concatenate(labels, axis=1)
-        returns = np.stack([episodes.upper_returns for episodes in played])
-        total = _estimate(upper, actions, np.ones_like(actions, dtype=np.float32), returns, words.lengths)
-        if pairs is not None:
-            actions = np.concatenate(tags, axis=1)
-            returns = np.concatenate([episodes.lower_returns for episodes in played])
-            total = total + _estimate(lower, actions, self.weights[actions], returns, pairs.lengths)
-        return total, played
+        return estimate(upper, lower, played, self.weights), played
 
     def _sample(self, logprobs: Tensor, sizes: list[int], chances: Sequence[np.random.Generator]) -> list[np.ndarray]:
         """For each sentence [samples, its size], drawn by that sentence's own generator."""
@@ -98,9 +93,10 @@ class Reinforcement:
     def _episodes(self, row: Annotated, labels: np.ndarray, triggers: list[Trigger], flat: np.ndarray) -> Episodes:
         size = len(row.sentence)
         tags = flat.reshape(self.samples, len(triggers), size).swapaxes(0, 1)
-        gold = np.array([lower_actions(row, trigger, self.schema) for trigger in triggers]).reshape(-1, 1, size)
+        gold = np.array([lower_actions(row, trigger, self.schema) for trigger in triggers], dtype=np.int64)
+        gold = gold.reshape(-1, 1, size)
         steps = np.where(tags == gold, self.right_tag[tags], WRONG_TAG)
-        is_right = ((tags == gold) | ((tags < len(PLAIN)) & (gold < len(PLAIN)))).all(2)  # in every argument
+        is_right = ((tags == gold) | ~(self.is_of_event[tags] | self.is_of_event[gold])).all(2)
         scores = []
         for sample, actions in enumerate(labels):
             picked = triggers_of(actions, self.schema)
@@ -113,7 +109,19 @@ class Reinforcement:
         return Episodes(labels, triggers, tags, np.array(scores), lower_returns)
 
 
-def _estimate(
+def estimate(upper: Tensor, lower: Tensor, played: Sequence[Episodes], weights: np.ndarray) -> Tensor:
+    """The loss of the episodes, from the log-probabilities [words, labels] and [steps, tags]."""
+    labels = np.concatenate([episodes.labels for episodes in played], axis=1)
+    returns = np.stack([episodes.upper_returns for episodes in played])
+    lengths = [episodes.labels.shape[1] for episodes in played]
+    total = _of_policy(upper, labels, np.ones_like(labels, dtype=np.float32), returns, lengths)
+    if not (sampled := [tags for episodes in played for tags in episodes.tags]):
+        return total
+    tags, returns = np.concatenate(sampled, axis=1), np.concatenate([episodes.lower_returns for episodes in played])
+    return total + _of_policy(lower, tags, weights[tags], returns, [one.shape[1] for one in sampled])
+
+
+def _of_policy(
     logprobs: Tensor, actions: np.ndarray, weights: np.ndarray, returns: np.ndarray, lengths: Sequence[int]
 ) -> Tensor:
     """`actions` and `weights` are [samples, places], `returns` [groups, samples]; `lengths` cut places into groups."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from tunefork.events.sentences import Sentence
 from tunefork.events.tags import Tags
 
 EVENT = "an event"  # among the types that a role takes; no type has a space
@@ -18,6 +19,7 @@ class Schema:
     takes: dict[str, dict[str, list[str]]]  # event type, role: the entity types that it takes, and perhaps EVENT
     text_types: dict[str, dict[str, str]]  # event type, role: the type of an argument that is other text
     shapes: dict[str, list[list[str]]]  # event type: the sorted roles of each kind of event seen
+    trimmed: dict[str, list[int]]  # "type word": the letters before and after a trigger that is part of the word
     together: dict[str, float]  # the weights of `grouping`
 
     @cached_property
@@ -27,6 +29,9 @@ class Schema:
     @cached_property
     def tags(self) -> Tags:
         return Tags(self.roles)
+
+    def may_hold_event(self, sentence: Sentence) -> bool:
+        return bool(sentence.entities) or not self.needs_entities
 
     @cached_property
     def needs_entities(self) -> bool:

@@ -9,8 +9,9 @@ import safetensors
 import safetensors.torch
 import torch
 
-from tunefork.events.extractor import Extractor, Thresholds
+from tunefork.events.extractor import Extractor
 from tunefork.events.schema import Schema
+from tunefork.events.tags import class_weights
 from tunefork.models.loading import load
 from tunefork.runtime.atomic import atomic_file
 from tunefork.runtime.devices import Compute
@@ -20,7 +21,7 @@ from tunefork.training.weights import save_model
 
 FORMAT_VERSION = 1
 WEIGHTS_FILE = "events.safetensors"
-PRETRAINED = "encoder.pretrained."
+PRETRAINED = "embedder.pretrained."
 
 
 def save_extractor(extractor: Extractor, run: RunFolder) -> None:
@@ -31,9 +32,10 @@ def save_extractor(extractor: Extractor, run: RunFolder) -> None:
     run.update(
         events={
             "format_version": FORMAT_VERSION,
-            "pretrained": extractor.encoder is not None,
+            "layers": extractor.pretrained.layers if extractor.pretrained else [],
             "cell": extractor.cell,
-            "thresholds": dataclasses.asdict(extractor.thresholds),
+            "threshold": extractor.threshold,
+            "tag_weights": extractor.tag_weights,
             "schema": dataclasses.asdict(extractor.schema),
             "lexicon": extractor.lexicon,
         }
@@ -43,9 +45,11 @@ def save_extractor(extractor: Extractor, run: RunFolder) -> None:
 def load_extractor(folder: Path, compute: Compute) -> Extractor:
     try:
         stored = _description(folder)
-        encoder = load(folder, "encoder", compute.device) if stored["pretrained"] else None
-        extractor = Extractor(Schema(**stored["schema"]), stored["lexicon"], encoder, stored["cell"], compute)
-        extractor.thresholds = Thresholds(**stored["thresholds"])
+        encoder = load(folder, "encoder", compute.device) if stored["layers"] else None
+        schema = Schema(**stored["schema"])
+        extractor = Extractor(schema, stored["lexicon"], encoder, stored["layers"], stored["cell"], compute)
+        extractor.threshold = float(stored["threshold"])
+        extractor.tag_weights = class_weights(stored["tag_weights"])
         weights = safetensors.torch.load_file(folder / WEIGHTS_FILE)
         for name, own in _own_weights(extractor).items():
             if weights[name].shape != own.shape:

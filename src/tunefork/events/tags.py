@@ -1,5 +1,6 @@
 """The actions of the lower policy, and their weights in the loss."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -35,6 +36,15 @@ class Tags:
     def of_arguments(self, chances: np.ndarray) -> np.ndarray:
         """[..., tags] to [..., roles, kinds, 2], the last being `_B` and `_I`."""
         return chances[..., len(PLAIN) :].reshape(*chances.shape[:-1], len(self.roles), len(KINDS), 2)
+
+    def parts(self) -> np.ndarray:
+        """[parts, tags]: 1 where a tag has a part. Its parts are its role or none, what it covers, and the two."""
+        roles = ["none"] * len(PLAIN) + [f"role {role}" for role in self.roles for _ in range(2 * len(KINDS))]
+        covers = [re.sub("^(Arg|O)_", "", name).replace("O_", "text_") for name in self.classes]
+        own = [
+            {role, cover, f"{role} {re.sub('_[BI]$', '', cover)}"} for role, cover in zip(roles, covers, strict=True)
+        ]
+        return np.array([[part in found for found in own] for part in sorted(set().union(*own))], dtype=np.float32)
 
     def weights(self, by_class: Mapping[str, float]) -> list[float]:
         return [by_class[name] for name in self.classes]

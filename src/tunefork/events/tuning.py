@@ -12,22 +12,23 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from tunefork.events.actions import Annotated
+from tunefork.events.actions import Annotated, annotate
+from tunefork.events.batching import AlikeSchedule
 from tunefork.events.calibration import calibrate
 from tunefork.events.documents import Document
 from tunefork.events.extractor import Extractor
+from tunefork.events.pretrained import most_words
 from tunefork.events.pretraining import Pretraining
 from tunefork.events.reinforcement import Reinforcement
 from tunefork.events.scoring import Scorer
 from tunefork.events.standoff import written
 from tunefork.events.store import PRETRAINED
-from tunefork.models.loading import Loaded
-from tunefork.runtime.progress import warn
+from tunefork.runtime.progress import progress, warn
 from tunefork.training.loop import Schedule, train
 from tunefork.training.validation import Validation
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 60
-HEAD_LR, REINFORCEMENT_LR_SHARE = 2e-3, 0.05
+REINFORCED_SHARE, REINFORCEMENT_LR_SHARE = 0.08, 0.05  # of the steps and of the learning rate of pretraining
 
 
 @dataclass(frozen=True)
@@ -37,17 +38,12 @@ class Plan:
     samples: int
     weights: Mapping[str, float]
     eval_every: int
-    head_lr_factor: float  # for all that does not come pretrained
+    encoder_lr: float | None  # None where the pretrained encoder does not train
 
 
-def default_epochs(sentences: int, encoder: Loaded | None) -> float:
-    """A small corpus needs more passes: 14 over a thousand sentences, 5 over eight thousand."""
-    return min(60.0, (450 if encoder else 700) / math.sqrt(sentences))
-
-
-def default_lr(encoder: Loaded | None) -> float:
-    """Narrow encoders take larger steps: 2e-4 at a width of 384, 5e-5 at 768."""
-    return HEAD_LR if encoder is None else min(3e-4, 2e-4 * (384 / encoder.model.config.hidden_size) ** 2)
+def default_epochs(sentences: int) -> float:
+    """A small corpus needs more passes: 20 over 1,200 sentences, 9 over 6,000."""
+    return min(60.0, 700 / math.sqrt(sentences))
 
 
 def hold_out(documents: Sequence[Document], seed: int) -> tuple[list[Document], list[Document]]:
@@ -77,13 +73,19 @@ def tune(
 ) -> dict[str, Any]:
     """`rows` are the sentences of `documents`. Gives the fields of the result."""
     policy, schedule = extractor.policy, plan.schedule
-    _no_attention_dropout(policy)
+    extractor.tag_weights = dict(plan.weights)
     measure = functools.partial(calibrate, extractor, [Scorer(document) for document in held_out])
-    factors = {PRETRAINED: 1.0, "": plan.head_lr_factor}
-
     objective = Pretraining(extractor, rows, plan.weights, schedule.seed)
+    factors = {PRETRAINED: (plan.encoder_lr or 0) / schedule.lr}
+    if plan.encoder_lr is None:
+        _read_once(extractor, objective, held_out)
+    else:
+        _no_attention_dropout(policy)
+
     validation = Validation("held-out F1", measure, plan.eval_every)
-    result = train(objective, policy, schedule, folder, "pretraining", validation, factors).summary()
+    result = train(
+        objective, policy, _alike(schedule, objective.rows), folder, "pretraining", validation, factors
+    ).summary()
     result |= {"pretrained_f1": result["eval_after"], "reinforce_steps": plan.reinforce_steps, "reinforced_f1": None}
 
     if plan.reinforce_steps:
@@ -92,12 +94,27 @@ def tune(
         lr = REINFORCEMENT_LR_SHARE * schedule.lr
         second = dataclasses.replace(schedule, steps=plan.reinforce_steps, lr=lr, seed=schedule.seed + 1)
         validation = Validation("held-out F1", measure, min(plan.eval_every, math.ceil(second.steps / 2)))
-        trained = train(game, policy, second, folder / "reinforcement", "reinforcement", validation, factors)
+        trained = train(
+            game, policy, _alike(second, game.rows), folder / "reinforcement", "reinforcement", validation, factors
+        )
         result["reinforced_f1"] = max(metrics.get("eval", 0.0) for metrics in trained.history)
         if trained.best and trained.best.step:
             result |= {"eval_after": trained.best.after, "best_step": schedule.steps + trained.best.step}
-    measure()  # for the thresholds of the weights that were kept
+    measure()  # for the threshold of the weights that were kept
     return result
+
+
+def _alike(schedule: Schedule, rows: Sequence[Annotated]) -> Schedule:
+    return AlikeSchedule(**vars(schedule), lengths=tuple(len(row.sentence) for row in rows))
+
+
+def _read_once(extractor: Extractor, objective: Pretraining, held_out: Sequence[Document]) -> None:
+    if extractor.pretrained is None:
+        return
+    measured = [row.sentence for row in annotate(held_out, most_words(extractor.encoder))]
+    prepared = [*objective.prepared, *map(extractor.inputs.prepare, filter(extractor.schema.may_hold_event, measured))]
+    with progress("reading sentences", len(prepared)) as advance:
+        extractor.pretrained.remember([row.pieces for row in prepared], advance)
 
 
 def _no_attention_dropout(policy: nn.Module) -> None:

@@ -1,8 +1,8 @@
 """Any model's token states behind one interface, on the fast path where there is one."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from itertools import groupby
+from contextlib import contextmanager, suppress
+from itertools import groupby, islice
 from typing import Any
 
 from torch import Tensor
@@ -35,6 +35,14 @@ class Body:
         padded = run_padded(self.inner, batch, self.compute, **options)[0]  # [rows, longest, width]
         return padded.flatten(0, 1).index_select(0, batch.cells if at is None else batch.cells[at]).float()
 
+    def layer_states(self, batch: Packed, depth: int) -> list[Tensor]:
+        """[tokens, width] of the embeddings and of the first `depth` layers."""
+        if self.encoder is not None:
+            return list(islice(self.encoder.layer_states(batch), depth + 1))
+        with _first_layers(self.inner, depth):
+            padded = run_padded(self.inner, batch, self.compute, output_hidden_states=True).hidden_states
+        return [states.flatten(0, 1).index_select(0, batch.cells).float() for states in padded[: depth + 1]]
+
     def batches(self, lengths: Sequence[int], most_tokens: int | None = None) -> Iterator[list[int]]:
         """Row numbers, longest rows first, in batches in which no row's states depend on its neighbours."""
         for rows in batches_by_length(lengths, most_tokens or self.compute.batch_tokens):
@@ -44,3 +52,16 @@ class Body:
                 yield from (list(alike) for _, alike in groupby(rows, lambda row: lengths[row].bit_length()))
             else:
                 yield from (list(alike) for _, alike in groupby(rows, lengths.__getitem__))
+
+
+@contextmanager
+def _first_layers(model: Any, depth: int) -> Iterator[None]:
+    """Leave out the later layers of a model that is known to do without them."""
+    if model.config.model_type not in ("electra", "mpnet"):
+        yield
+        return
+    layers, model.encoder.layer = model.encoder.layer, model.encoder.layer[:depth]
+    try:
+        yield
+    finally:
+        model.encoder.layer = layers

@@ -1,5 +1,7 @@
 """The packed forward pass of the BERT family: BERT, RoBERTa, CamemBERT, XLM-R and DistilBERT."""
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +55,11 @@ class Encoder:
 
     def states(self, batch: Packed, at: Tensor | None = None) -> Tensor:
         """Final fp32 states [tokens, width], or only those of the positions `at`, which saves most of a layer."""
-        x = self._embed(batch)
+        return deque(self.layer_states(batch, at), maxlen=1)[0]
+
+    def layer_states(self, batch: Packed, at: Tensor | None = None) -> Iterator[Tensor]:
+        """The states of the embeddings, and then after each layer. A layer runs only when it is asked for."""
+        yield (x := self._embed(batch))
         for layer in self.layers:
             parts = self._project(layer, x, self._repeats(batch) if layer is self.layers[0] else None)
             dropout = layer.attention_dropout.p if layer.attention_dropout.training else 0.0
@@ -62,7 +68,7 @@ class Encoder:
                 x, mixed = x.index_select(0, at), mixed.index_select(0, at)
             x = layer.merge_norm(x + layer.merge_dropout(layer.merge(mixed)))
             x = layer.narrow_norm(x + layer.narrow_dropout(layer.narrow(layer.widen(x))))
-        return x
+            yield x
 
     def _project(self, layer: _Layer, x: Tensor, repeats: tuple[Tensor, Tensor] | None) -> list[Tensor]:
         """Queries, keys and values: [tokens, heads, size] each."""
@@ -74,8 +80,6 @@ class Encoder:
         """Masked copies of a row embed to almost the same vectors. Gives a place of each, and which each token has."""
         if not batch.ids.is_cpu or torch.is_grad_enabled() or self.embeddings.training or batch.types is not None:
             return None
-        if batch.added is not None:
-            return None
         keys = batch.ids * self.embeddings.position_embeddings.num_embeddings + self._positions(batch)
         _, places, which = np.unique(keys.numpy(), return_index=True, return_inverse=True)
         return (batch.index(places), batch.index(which)) if 2 * len(places) < len(keys) else None
@@ -83,8 +87,6 @@ class Encoder:
     def _embed(self, batch: Packed) -> Tensor:
         tables = self.embeddings
         x = tables.word_embeddings(batch.ids)
-        if batch.added is not None:
-            x = x + batch.added
         if hasattr(tables, "token_type_embeddings"):
             x = x + tables.token_type_embeddings(batch.ids.new_zeros(1) if batch.types is None else batch.types)
         return tables.dropout(tables.LayerNorm(x + tables.position_embeddings(self._positions(batch))))

@@ -21,7 +21,6 @@ class Packed:
     lengths: list[int]  # [rows]
     types: Tensor | None = None  # [tokens]
     shared: Tensor | None = None  # `grid`, where rows share tokens
-    added: Tensor | None = None  # [tokens, width], which `Body` adds to the token embeddings
 
     @cached_property
     def starts(self) -> Tensor:

@@ -14,12 +14,8 @@ def run_padded(model: Any, batch: Packed, compute: Compute, **options: Any) -> A
         ids = ids.masked_fill(~batch.real, padding)  # some classifiers find a row's end by this id, not by the mask
     if batch.types is not None:
         options["token_type_ids"] = batch.types[batch.grid]
-    if batch.added is None:
-        options["input_ids"] = ids
-    else:
-        options["inputs_embeds"] = model.get_input_embeddings()(ids) + batch.added[batch.grid]
     with compute.autocast():
-        return model(attention_mask=batch.real.long(), **options)
+        return model(input_ids=ids, attention_mask=batch.real.long(), **options)
 
 
 def without_wrapper(model: Any) -> Any:

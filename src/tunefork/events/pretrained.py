@@ -1,0 +1,92 @@
+"""What a pretrained encoder makes of each word."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tunefork.events.sentences import MOST_WORDS, Sentence
+from tunefork.models.body import Body
+from tunefork.models.loading import Loaded
+from tunefork.models.packing import as_index, pack
+from tunefork.models.special_tokens import Frame, encode
+from tunefork.runtime.devices import Compute
+
+MOST_PIECES = 6  # of one word
+FRAME = 4  # tokens, at most, around a sentence
+
+Pieces = tuple[tuple[int, ...], ...]  # the tokens of each word of a sentence
+
+
+def most_words(encoder: Loaded | None) -> int:
+    """In one sentence. Each word needs a token."""
+    return MOST_WORDS if encoder is None else max(1, min(MOST_WORDS, encoder.limits.length - FRAME))
+
+
+class Splitter:
+    """Words to tokens. Where a sentence would be too long for the encoder, its words lose their last tokens."""
+
+    def __init__(self, encoder: Loaded) -> None:
+        tokenizer, self.limits = encoder.tokenizer, encoder.limits
+        blank = (tokenizer.unk_token_id or 0,)
+        frame = Frame.of(tokenizer)
+        self.opening, self.closing = (tuple(ids[: FRAME // 2]) or blank for ids in (frame.opening, frame.closing))
+        self.tokens = functools.lru_cache(2**16)(lambda word: tuple(encode(tokenizer, word)[:MOST_PIECES]) or blank)
+
+    def pieces(self, sentence: Sentence) -> Pieces:
+        places = zip(sentence.words[1:-1], sentence.starts[1:], sentence.ends, strict=False)
+        inner = [self.tokens(" " * (start > before) + word) for word, start, before in places]
+        most = MOST_PIECES
+        while most > 1 and sum(min(most, len(tokens)) for tokens in inner) > self.limits.length - FRAME:
+            most -= 1
+        pieces = (self.opening, *(tokens[:most] for tokens in inner), self.closing)
+        self.limits.check_ids([token for tokens in pieces for token in tokens], "a sentence")
+        return pieces
+
+
+def layers_to_read(depth: int, *, trains: bool) -> list[int]:
+    """Counted from 1. Of an encoder that stays as it is, the middle layers say most about syntax: 4 to 9 of 12."""
+    return [depth] if trains else list(range(math.ceil(depth / 3), math.ceil(3 * depth / 4) + 1))
+
+
+class WordStates(nn.Module):
+    """The mean state of each word's tokens over `layers`."""
+
+    def __init__(self, model: Any, layers: list[int], compute: Compute) -> None:
+        super().__init__()
+        self.model, self.layers, self.device = model, layers, compute.device
+        self.body = Body(model, compute)
+        self.width: int = model.config.hidden_size
+        self.remembered: dict[Pieces, Tensor] = {}
+
+    def forward(self, rows: Sequence[Pieces]) -> Tensor:
+        """[words, width]."""
+        if all(row in self.remembered for row in rows):
+            return torch.cat([self.remembered[row] for row in rows]).float().to(self.device)
+        batch = pack([[token for tokens in row for token in tokens] for row in rows], self.device)
+        found = self.body.layer_states(batch, max(self.layers))
+        states = torch.stack([F.layer_norm(found[layer], (self.width,)) for layer in self.layers]).mean(0)
+        counts = [len(tokens) for row in rows for tokens in row]
+        return mean_of(states, as_index(np.repeat(np.arange(len(counts)), counts), self.device), len(counts))
+
+    @torch.no_grad()
+    def remember(self, rows: Sequence[Pieces], advance: Callable[[int], object] = int) -> None:
+        """For weights that will not change: read each sentence once, and keep its states in half precision."""
+        new = [row for row in dict.fromkeys(rows) if row not in self.remembered]
+        advance(len(rows) - len(new))
+        for numbers in self.body.batches([sum(map(len, row)) for row in new]):
+            batch = [new[number] for number in numbers]
+            states = self(batch).cpu().half().split([len(row) for row in batch])
+            self.remembered.update(zip(batch, states, strict=True))
+            advance(len(batch))
+
+
+def mean_of(x: Tensor, groups: Tensor, size: int) -> Tensor:
+    """[size, width]: the mean of the rows of `x` in each group. None is empty."""
+    sums = x.new_zeros(size, x.shape[1]).index_add(0, groups, x)
+    return sums / x.new_zeros(size, 1).index_add(0, groups, torch.ones_like(x[:, :1]))

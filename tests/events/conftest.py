@@ -1,0 +1,14 @@
+import pytest
+
+import tunefork
+from tests.events.samples import EXAMPLES
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A model that has learned the example's training documents by heart."""
+    train = EXAMPLES / "train"
+    out = tmp_path_factory.mktemp("events") / "model"
+    return tunefork.tune_events(
+        train, eval=train, model="lstm", steps=80, eval_every=40, reinforce_steps=2, lr=5e-3, out=out, device="cpu"
+    )

@@ -1,0 +1,70 @@
+"""The losses as plain loops over sentences, triggers and tokens, with the numbers of docs/events.md."""
+
+from tunefork.events.actions import lower_actions, upper_actions
+
+
+def weight(name):
+    if name in ("O", "NA_L", "NA_R"):
+        return 0.3
+    return 0.4 if name.startswith("O_") else 1.1 if name.endswith("_B") else 1.0
+
+
+def logits_alone(extractor, row, triggers):
+    """Of the upper policy, the tagger, and the lower policy for each trigger, with no neighbour in any batch."""
+    inputs, policy = extractor.inputs, extractor.policy
+    prepared = [inputs.prepare(row.sentence)]
+    words = inputs.words(prepared)
+    embedded = policy.embedder(words)
+    states = policy.reader(embedded, words)
+    lower = [policy.lower(states, inputs.pairs(prepared, [[trigger]])) for trigger in triggers]
+    return policy.upper(states.words), policy.tagger(embedded, words), lower
+
+
+def gold_of(extractor, row, triggers):
+    tags = [lower_actions(row, trigger, extractor.schema) for trigger in triggers]
+    return upper_actions(row, extractor.schema), extractor.inputs.prepare(row.sentence).marks, tags
+
+
+def pretraining_loss(logits, gold, classes):
+    """Of one sentence."""
+    (upper, tagger, lower), (labels, marks, tags) = logits, gold
+    total = 0
+    for token, (label, mark) in enumerate(zip(labels, marks, strict=True)):
+        total = total - upper[token].log_softmax(0)[label] - 0.3 * tagger[token].log_softmax(0)[mark]
+    for for_trigger, gold_tags in zip(lower, tags, strict=True):
+        for token, tag in enumerate(gold_tags):
+            total = total - weight(classes[tag]) * for_trigger[token].log_softmax(0)[tag]
+    return total
+
+
+def lower_return(tags, gold, classes):
+    steps, final = 0, 1
+    for name, right in ((classes[tag], classes[gold_tag]) for tag, gold_tag in zip(tags, gold, strict=True)):
+        if name == right:
+            steps += 0.5 if name.endswith("_B") else 0.2 if name.endswith("_I") else 0
+        else:
+            steps -= 0.5
+            if name.startswith(("Arg", "Tri")) or right.startswith(("Arg", "Tri")):
+                final = -1
+    return steps / len(tags) + final
+
+
+def advantage(returns, sample):
+    return returns[sample] - (sum(returns) - returns[sample]) / (len(returns) - 1)
+
+
+def reinforcement_loss(logits, gold, episodes, classes):
+    """Of one sentence, for the actions that were sampled."""
+    (upper, _, lower), samples = logits, len(episodes.labels)
+    total = 0
+    for sample, labels in enumerate(episodes.labels):
+        gain = advantage(episodes.upper_returns.tolist(), sample)
+        for token, label in enumerate(labels):
+            total = total - gain * upper[token].log_softmax(0)[label]
+    for for_trigger, gold_tags, sampled in zip(lower, gold[2], episodes.tags, strict=True):
+        returns = [lower_return(tags, gold_tags, classes) for tags in sampled]
+        for sample, tags in enumerate(sampled):
+            gain = advantage(returns, sample)
+            for token, tag in enumerate(tags):
+                total = total - weight(classes[tag]) * gain * for_trigger[token].log_softmax(0)[tag]
+    return total / samples

@@ -1,0 +1,175 @@
+import html
+import json
+import re
+import shutil
+import tomllib
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+import transformers
+
+import tunefork
+from tests import tiny
+from tests.events.samples import EXAMPLES, document, encoder, files, write
+from tunefork.events.corpus import read_corpus
+from tunefork.events.pretraining import Pretraining
+from tunefork.events.reinforcement import Reinforcement
+from tunefork.events.tuning import hold_out
+from tunefork.report.events import write_events_page
+from tunefork.runtime.errors import TuneforkError
+
+TRAIN = EXAMPLES / "train"
+SHORT = {"steps": 3, "reinforce_steps": 2, "batch_size": 3, "device": "cpu"}
+
+
+def weights(folder, file="events.safetensors"):
+    return safetensors.torch.load_file(Path(folder) / file)
+
+
+@pytest.fixture(scope="module")
+def encoder_folder(tmp_path_factory):
+    return tiny.save(tmp_path_factory.mktemp("encoder"), *encoder())
+
+
+@pytest.fixture
+def always_better(monkeypatch):
+    """Every measurement beats the last, so a run keeps its last weights."""
+    scores = iter(range(1000))
+    monkeypatch.setattr("tunefork.events.tuning.calibrate", lambda *_: next(scores))
+
+
+@pytest.mark.parametrize("format", ["a2", "ann"])
+def test_a_model_learns_its_documents_and_finds_their_events_again(trained, tmp_path, cli, format):
+    found = cli("extract", TRAIN, "--model", trained.out, "--out", tmp_path, "--format", format, "--json").json
+    score = cli("evaluate", "events", tmp_path, "--gold", TRAIN, "--json").json
+    assert score["f1"] == pytest.approx(trained.eval_after) and score["f1"] > 0.9
+    rows = [json.loads(line) for line in (tmp_path / "events.jsonl").read_text().splitlines()]
+    assert (found["documents"], found["entities"]) == (len(list(tmp_path.glob(f"*.{format}"))), 0) == (6, 0)
+    assert found["events"] == sum(len(row["events"]) for row in rows) == score["answer"]
+
+
+def test_raw_text_gets_entities_and_nested_events(trained):
+    text = "IL-2 induces phosphorylation of STAT5 in activated T cells."
+    result = tunefork.extract([text, ""], model=trained.out)
+    row, empty = result.output
+    assert [(span["type"], span["text"]) for span in row["entities"]] == [("Protein", "IL-2"), ("Protein", "STAT5")]
+    assert [(event["text"], [(to["role"], to["id"]) for to in event["arguments"]]) for event in row["events"]] == [
+        ("phosphorylation", [("Theme", "T2")]),
+        ("induces", [("Theme", "E1"), ("Cause", "T1")]),
+    ]
+    assert (result.entities, empty["events"]) == (2, [])
+
+
+def test_extract_sees_no_answer(trained, tmp_path):
+    for name in ("growth", "oxygen"):
+        text, entities, events = ((EXAMPLES / f"dev/{name}{suffix}").read_text() for suffix in (".txt", ".a1", ".a2"))
+        write(tmp_path / "bare", {".txt": text, ".a1": entities}, name)
+        write(tmp_path / "brat", {".txt": text, ".ann": entities + events}, name)
+        write(tmp_path / "damaged", {".txt": text, ".a1": entities, ".a2": "never read"}, name)
+    bare, brat, damaged = (
+        tunefork.extract(tmp_path / name, model=trained.out).output for name in ("bare", "brat", "damaged")
+    )
+    assert bare == brat == damaged and bare[0]["events"]
+
+
+def test_extract_does_not_write_over_annotations(trained, tmp_path):
+    gold = shutil.copytree(EXAMPLES / "dev", tmp_path / "gold")
+    with pytest.raises(TuneforkError, match="could be overwritten"):
+        tunefork.extract(TRAIN, model=trained.out, out=gold)
+    for format in ("a2", "ann"):
+        tunefork.extract(gold, model=trained.out, out=tmp_path / "found", format=format)
+    assert {file.suffix for file in (tmp_path / "found").iterdir()} == {".txt", ".ann", ".jsonl", ".html"}
+
+
+def test_entities_of_an_unknown_type_are_reported(trained, tmp_path, cli):
+    outcome = cli("extract", write(tmp_path, files("[Gene IL-2] binds [Gene STAT5].")), "--model", trained.out)
+    assert "'Gene' will be in no event" in outcome.err and "Found 0 events" in outcome.out
+
+
+def test_a_folder_without_a_whole_model_is_refused(trained, tmp_path):
+    with pytest.raises(TuneforkError, match="holds no event model"):
+        tunefork.extract(["text"], model=tmp_path)
+    copy = shutil.copytree(trained.out, tmp_path / "copy")
+    (copy / "events.safetensors").write_bytes(b"cut")
+    with pytest.raises(TuneforkError, match="is damaged"):
+        tunefork.extract(["text"], model=copy)
+
+
+@pytest.mark.parametrize("options", [{}, {"encoder_lr": 1e-3}, {"lora": 2}], ids=str)
+def test_a_pretrained_encoder_changes_only_if_asked_and_opens_without_tunefork(
+    encoder_folder, tmp_path, always_better, options
+):
+    tunefork.tune_events(TRAIN, model=encoder_folder, out=tmp_path, **SHORT, **options)
+    ids = torch.tensor([[2, 7, 8, 3]])
+    before, after = (transformers.AutoModel.from_pretrained(folder)(ids)[0] for folder in (encoder_folder, tmp_path))
+    assert torch.equal(before, after) == (not options)
+    assert tunefork.extract(EXAMPLES / "dev", model=tmp_path, find_entities=True).documents == 2
+
+
+@pytest.mark.parametrize("phase", [Pretraining, Reinforcement])
+def test_a_run_that_is_cut_off_goes_on_to_the_same_weights(encoder_folder, tmp_path, monkeypatch, always_better, phase):
+    options = SHORT | {"model": encoder_folder, "save_every": 1}
+    tunefork.tune_events(TRAIN, out=tmp_path / "whole", **options)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(
+            phase, "loss", lambda self, visits, step, loss=phase.loss: 1 / (step - 2) and loss(self, visits, step)
+        )
+        tunefork.tune_events(TRAIN, out=tmp_path / "cut", **options)
+    with pytest.raises(TuneforkError, match="has not finished"):
+        tunefork.extract(["text"], model=tmp_path / "cut")
+    tunefork.tune_events(TRAIN, out=tmp_path / "cut", resume=True, **options)
+    torch.testing.assert_close(weights(tmp_path / "cut"), weights(tmp_path / "whole"), rtol=0, atol=0)
+
+
+def test_reinforcement_that_does_not_help_is_not_kept(tmp_path, monkeypatch, cli):
+    for name, steps in (("with", 2), ("without", 0)):
+        scores = iter([0.0, 0.5, 0.5, 0.4, 0.3, 0.5])
+        monkeypatch.setattr("tunefork.events.tuning.calibrate", lambda *_, scores=scores: next(scores))
+        words = ("--model", "gru", "--steps", 1, "--reinforce-steps", steps, "--out", tmp_path / name)
+        assert ("0.400 after reinforcement (2 steps; no better" in cli("tune", "events", TRAIN, *words).out) == bool(
+            steps
+        )
+    torch.testing.assert_close(weights(tmp_path / "with"), weights(tmp_path / "without"))
+
+
+def test_a_config_file_changes_the_tag_weights_and_the_run_repeats(tmp_path, cli):
+    (tmp_path / "run.toml").write_text('model = "lstm"\nsteps = 1\nreinforce_steps = 0\n[tag_weights]\nO = 5\n')
+    changed = cli("tune", "events", TRAIN, "--config", tmp_path / "run.toml", "--out", tmp_path / "a", "--json").json
+    again = cli("tune", "events", "--config", tmp_path / "a/config.toml", "--out", tmp_path / "b", "--json").json
+    usual = tunefork.tune_events(TRAIN, model="lstm", steps=1, reinforce_steps=0, out=tmp_path / "c")
+    assert "tag_weights" in tomllib.loads((tmp_path / "a/config.toml").read_text())
+    assert changed["loss"] == pytest.approx(again["loss"]) and changed["loss"] > 2 * usual.loss
+    assert changed["steps"] == 1 and changed["seconds_per_step"] > 0
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ({".txt": "Raw text."}, {}, "hold no events"),
+        (files("[P A] fell. It {Up rose}.", "T2 Theme:T1"), {}, "lies within one sentence"),
+        ({}, {"samples": 1}, "at least 2"),
+        ({}, {"encoder_lr": 1e-4}, "takes no --lora, --encoder-lr"),
+    ],
+)
+def test_what_cannot_be_trained_is_refused_before_anything_is_written(tmp_path, content, options, message):
+    with pytest.raises(TuneforkError, match=message):
+        tunefork.tune_events(write(tmp_path / "data", content), model="lstm", out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_held_out_documents_are_not_trained_on():
+    documents = read_corpus(TRAIN)
+    training, held_out = hold_out(documents, seed=0)
+    assert sorted(one.name for one in training + held_out) == [one.name for one in documents]
+    assert len(held_out) == 1
+
+
+def test_the_page_draws_an_arc_for_each_argument_and_text_stays_text(tmp_path):
+    gold = document('[<b> <i>"] {Up drives} {Loss loss} of [P b] & <script>', "T3 Theme:T4", "T2 Theme:E1 Cause:T1")
+    write_events_page(tmp_path / "page.html", [gold])
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert sorted(re.findall(r'class="label role"[^>]*>(\w+)', page)) == ["Cause", "Theme", "Theme"]
+    assert not re.search("<(b|i|script)>", page)
+    assert html.unescape(re.sub("<.*?>", "", re.search("<p>(.*)</p>", page)[1])) == gold.text

@@ -1,0 +1,122 @@
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from tests import tiny
+from tests.events import loops
+from tests.events.samples import EXAMPLES, document, extractor_for
+from tunefork.events.actions import annotate, lower_actions, triggers_of, upper_actions
+from tunefork.events.batching import AlikeSchedule
+from tunefork.events.corpus import read_corpus
+from tunefork.events.pretraining import Pretraining
+from tunefork.events.reinforcement import Reinforcement
+from tunefork.events.scoring import Scorer
+from tunefork.events.store import load_extractor
+from tunefork.events.tags import WEIGHTS, class_weights
+from tunefork.runtime.errors import TuneforkError
+from tunefork.training.loop import Schedule
+from tunefork.training.objective import Visit
+
+DOCUMENTS = read_corpus(EXAMPLES / "train")
+VISITS = [Visit(row, serial) for serial, row in enumerate([5, 0, 1, 7, 3])]
+
+
+def assert_same(policy, batched, looped):
+    torch.testing.assert_close(batched, looped, rtol=1e-4, atol=1e-4)
+    ours, theirs = tiny.gradients(policy, batched), tiny.gradients(policy, looped)
+    assert all(ours[name].any() for name in ("upper.weight", "lower.of_pair.weight", "embedder.lexicon.weight"))
+    torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", ["lstm", "gru", "bert", "mpnet"])
+def test_the_batched_pretraining_loss_equals_the_loops(model):
+    extractor, rows = extractor_for(DOCUMENTS, model)
+    objective, looped = Pretraining(extractor, rows, WEIGHTS, seed=0), 0
+    for visit in VISITS:
+        parts = extractor, rows[visit.row], objective.triggers(visit)
+        looped += loops.pretraining_loss(
+            loops.logits_alone(*parts), loops.gold_of(*parts), extractor.schema.tags.classes
+        )
+    assert_same(extractor.policy, objective.loss(VISITS, 1).total, looped)
+
+
+@pytest.fixture
+def game(trained):
+    """The trained model, made unsure so that its samples differ."""
+    extractor = load_extractor(Path(trained.out), tiny.CPU)
+    with torch.no_grad():
+        for layer in (extractor.policy.upper, extractor.policy.lower.of_pair):
+            layer.weight *= 0.5
+    return Reinforcement(extractor, annotate(DOCUMENTS), [Scorer(one) for one in DOCUMENTS], WEIGHTS, samples=4, seed=0)
+
+
+def test_the_batched_reinforcement_loss_equals_the_loops(game):
+    (batched, played), looped = game.play(VISITS), 0
+    for visit, episodes in zip(VISITS, played, strict=True):
+        parts = game.extractor, game.rows[visit.row], episodes.triggers
+        looped += loops.reinforcement_loss(
+            loops.logits_alone(*parts), loops.gold_of(*parts), episodes, game.schema.tags.classes
+        )
+    returns = np.concatenate([episodes.lower_returns for episodes in played])
+    assert returns.max() > 1 and returns.min() < 0
+    assert_same(game.extractor.policy, batched, looped)
+
+
+def test_the_upper_reward_is_the_sentences_f_score(game):
+    row = next(row for row in game.rows if row.sentence.words[1:5] == ["IL", "-", "2", "induces"])
+    right = upper_actions(row, game.schema)
+    triggers = triggers_of(right, game.schema)
+    assert [trigger.type for trigger in triggers] == ["Positive_regulation", "Phosphorylation"]
+    labels = np.stack([right, right, right, 0 * right])
+    labels[1, triggers[0].word] = labels[2, triggers[1].word] = 0
+    tags = np.tile(np.concatenate([lower_actions(row, trigger, game.schema) for trigger in triggers]), (4, 1))
+    assert game._episodes(row, labels, triggers, tags).upper_returns.tolist() == pytest.approx([1, 2 / 3, 0, 0])
+
+
+def test_samples_follow_the_policys_chances(game):
+    game.samples, chances = 4000, torch.tensor([[0.7, 0.0, 0.3], [0.1, 0.5, 0.4]])
+    drawn = game._sample(chances.log(), [2], [np.random.default_rng(0)])[0]
+    np.testing.assert_allclose(np.eye(3)[drawn].mean(0), chances, atol=0.03)
+
+
+@pytest.mark.parametrize("model", ["lstm", "gru", "bert"])
+@pytest.mark.parametrize("marked", ["{Growth Growth}", "Nothing", "[Cell Cells] were washed."])
+def test_a_sentence_of_one_token_or_without_a_trigger_trains_with_dropout(model, marked):
+    documents = [document(marked, *["T1"] * ("{" in marked)), document("Some {Growth growth}", "T1")]
+    extractor, rows = extractor_for(documents, model)
+    extractor.policy.train()
+    scorers = [Scorer(one) for one in documents]
+    for objective in (Pretraining(extractor, rows, WEIGHTS, 0), Reinforcement(extractor, rows, scorers, WEIGHTS, 2, 0)):
+        gradients = tiny.gradients(extractor.policy, objective.loss([Visit(0, 0)], 1).total)
+        assert "upper.weight" in gradients and all(gradient.isfinite().all() for gradient in gradients.values())
+
+
+def test_changed_weights_reach_the_loss():
+    extractor, rows = extractor_for(DOCUMENTS)
+    losses = [
+        Pretraining(extractor, rows, class_weights(changes), 0).loss(VISITS, 1).total.item()
+        for changes in ("O=0", None, {"O": 0.6})
+    ]
+    assert losses[1] > losses[0] + 1
+    assert losses[2] - losses[1] == pytest.approx(losses[1] - losses[0], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [("Tri_b=1", "unknown tag class"), ("O=-1", "weight of O"), ("O=nan", "weight of O"), ("O", "weight of O")],
+)
+def test_bad_weights_are_refused(changes, message):
+    with pytest.raises(TuneforkError, match=message):
+        class_weights(changes)
+
+
+def test_steps_share_out_the_usual_visits_by_length():
+    lengths = tuple(np.random.default_rng(0).permutation(50).tolist())
+    plain, alike = Schedule(15, 1.0, 4), AlikeSchedule(15, 1.0, 4, lengths=lengths)
+    usual, sorted_out = ([schedule.visits(step, 50) for step in range(1, 16)] for schedule in (plain, alike))
+    assert Counter(v for step in usual for v in step) == Counter(v for step in sorted_out for v in step)
+    spreads = [sum(np.ptp([lengths[v.row] for v in step]) for step in steps) for steps in (usual, sorted_out)]
+    assert spreads[1] < spreads[0] / 2
