@@ -286,6 +286,17 @@ SOUND = {
         for _ in range(5):
             model(x).sum().backward()
     """,
+    "gradient caching in a library, from a hook": loop(
+        """
+        with torch.no_grad():
+            vectors = model(x)
+        loss = F.cross_entropy(vectors.requires_grad_() @ vectors.T, torch.arange(6))
+        loss.backward()
+        slope, loss = gradient_of(vectors), loss.detach().requires_grad_()
+        loss.register_hook(torch.enable_grad()(lambda _: model(x).backward(slope)))
+        """,
+        "model, gradient_of = mlp(), eval('lambda tensor: tensor.grad', {'__name__': 'library'})",
+    ),
     "gradient caching": """
         model = mlp()
         optimizer = torch.optim.Adam(model.parameters())

@@ -39,7 +39,8 @@ class Subject:
 def open_subject(source: Any, tokenizer: Any, device: torch.device) -> Subject:
     """A name that leads nowhere is an error. A folder with parts that are missing or damaged is what is checked."""
     name, config = describe(source), loading.load_config(source)
-    report, no_weights, no_tokenizer = {}, None, None
+    report: dict[str, Any] = {}
+    no_weights = no_tokenizer = None
     if isinstance(source, torch.nn.Module):
         model, kind = source, loading.saved_kind(config, [c.__name__ for c in type(without_wrapper(source)).__mro__])
         if next(model.parameters()).device != torch.empty(0, device=device).device:

@@ -141,7 +141,7 @@ class Watch:
             zeroed |= bits if size == 0 else 0
             others |= bits if size else 0
         if withheld and isinstance(node, BackwardCFunction) and self.result.asked is None:
-            cut = Cut("function", node.name().removesuffix("Backward"), label.site)
+            cut = Cut("function", type(node).__name__.removesuffix("Backward"), label.site)
             self.result.trail = merged([self.result.trail, {cut: withheld}])
         if broken or zeroed:
             sizes = [magnitude(gradient) for gradient in given]

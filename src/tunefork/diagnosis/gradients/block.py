@@ -68,7 +68,8 @@ def traced(model: nn.Module | Tensor | Iterable[nn.Module | Tensor]) -> Iterator
 
 def _recording_of(model: Any) -> Recording:
     several = isinstance(model, Iterable) and not isinstance(model, nn.Module | Tensor | str)
-    recording, tensors = Recording(), []
+    recording = Recording()
+    tensors: list[Tensor] = []
     for part in model if several else [model]:
         if isinstance(part, nn.Module):
             recording.modules.add(part)

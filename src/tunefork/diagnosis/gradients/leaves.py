@@ -46,7 +46,7 @@ class Leaf:
     wiped_at: Site | None = None  # where a fresh gradient was first erased
     applied: bool = False  # an optimizer stepped while it had a gradient
     updated: bool = False  # it was changed in place after a gradient, by an optimizer or by hand
-    read: bool = False  # the user's code looked at its `grad`
+    read: bool = False  # code other than an optimizer looked at its `grad`
 
     @property
     def name(self) -> str:

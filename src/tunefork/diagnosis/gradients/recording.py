@@ -110,11 +110,10 @@ class Recording:
                 leaf.wiped_at = here()
 
     def read_gradient(self, tensor: Tensor, gradient: Tensor | None) -> None:
-        if not tensor.requires_grad or not called_by_user():
-            return
-        if is_leaf(tensor):
-            self.leaves.of(tensor).read = True
-        elif gradient is None and not tensor.retains_grad:
+        if is_leaf(tensor):  # optimizers read those of parameters; gradient caching reads those of other leaves
+            leaf = self.leaves.of(tensor)
+            leaf.read = leaf.read or not leaf.is_parameter or called_by_user()
+        elif tensor.requires_grad and gradient is None and not tensor.retains_grad and called_by_user():
             self.not_a_leaf("A tensor whose .grad is read", tensor)
 
     def not_a_leaf(self, subject: str, tensor: Tensor, *, always: bool = False) -> None:

@@ -63,8 +63,8 @@ class Tracer(overrides.TorchFunctionMode):
         name = name_of(func)
         if name in ("backward", "grad") and func in _BACKWARD:
             return self._backward(func, args, kwargs)
-        if name == "_set_grad_enabled" and not args[0] and torch.is_grad_enabled():
-            self.lineage.switched_off = user_stack()
+        if name == "_set_grad_enabled" and args[0] != torch.is_grad_enabled():
+            self.lineage.switched_off = None if args[0] else user_stack()
         elif name == "detach_":
             self._unseen(self.lineage.detach_in_place)(args[0])
         elif name.startswith("embedding") and func in _LOOKUPS:

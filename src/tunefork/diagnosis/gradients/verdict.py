@@ -61,7 +61,8 @@ class _Verdict:
         if not self.recording.pass_count and not self.trained:
             message = "No backward pass ran, so there were no gradients to check."
             return finding("warn", None, message, "Trace code that calls backward().")
-        reached = self.leaves.among(self.trained & (self.judged or self.trained))
+        learning = self.trained & self.judged & (self.parameters | self.held)
+        reached = self.leaves.among(learning or self.trained)
         passes = counted(self.recording.pass_count, "backward pass", "backward passes")
         steps = counted(self.recording.steps, "step")
         return finding("pass", None, f"Gradients reach {counted(len(reached), 'parameter')} in {passes} and {steps}.")
