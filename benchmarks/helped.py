@@ -11,14 +11,14 @@ from pathlib import Path
 import tunefork
 from benchmarks.parts import DATA_SETS, draw
 
-NEW_ROWS_FOR_EACH = {20: 4, 100: 1}  # by real rows a label
+OPTIONS = {20: {"per_row": 4}, 100: {"per_row": 1, "steps": 20}}  # by real rows a label
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=["development", "final"], default="development")
     parser.add_argument("--data", nargs="+", choices=list(DATA_SETS), default=list(DATA_SETS))
-    parser.add_argument("--rows", nargs="+", type=int, choices=list(NEW_ROWS_FOR_EACH), default=list(NEW_ROWS_FOR_EACH))
+    parser.add_argument("--rows", nargs="+", type=int, choices=list(OPTIONS), default=list(OPTIONS))
     parser.add_argument("--config", type=Path, help="a TOML file of options for augment")
     parser.add_argument("--keep", type=Path, help="a folder for the new rows and the reports")
     options = parser.parse_args()
@@ -33,10 +33,10 @@ def main() -> None:
                 result = tunefork.augment(
                     draw(training, per_label, seed=int(is_final)),
                     out=(options.keep or Path(scratch)) / f"{name}-{per_label}.csv",
-                    per_row=NEW_ROWS_FOR_EACH[per_label],
                     eval=final if is_final else development,
                     config=options.config,
                     resume=True,
+                    **OPTIONS[per_label],
                 )
             for kind, verdict in result.eval.classifiers.items():
                 scores = " | ".join(f"{100 * score.value:.1f}" for score in verdict.scores.values())
