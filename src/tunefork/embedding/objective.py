@@ -88,7 +88,7 @@ class ContrastiveObjective:
 
 def set_dropout(encoder: SentenceEncoder, rate: float) -> None:
     """For this run only: the saved config keeps the model's own rates."""
-    for module in encoder.loaded.model.modules():
+    for module in encoder.module.modules():
         if isinstance(module, nn.Dropout):
             module.p = rate
         elif isinstance(getattr(module, "attention_dropout", None), float):

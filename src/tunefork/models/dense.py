@@ -35,6 +35,10 @@ _ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
 _COPIES = WeakIdKeyDictionary()
 _PACKS = ContextVar("packs", default=True)
 
+# glibc keeps freed memory up to twice the largest block, under 32 MB, that it has ever freed. Without this one it would
+# hand a layer's activations back to the system, and fault them in again for the next: a tenth of a small model's time.
+torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+
 
 class NoFastPath(Exception):
     """The model has a part that the fast paths do not know. It then runs through `transformers`."""
@@ -110,7 +114,10 @@ class Dense:
             bias = bias.to(x.dtype)
         if not torch.is_grad_enabled() and onednn.pays_in_inference(x):
             return onednn.linear(x, self._copy(weight, packed=self.packs and _PACKS.get()), bias, activation)
-        return _ACTIVATIONS[activation](_Product.apply(x, weight, bias, self._for_training(weight)))
+        y = _Product.apply(x, weight, bias, self._for_training(weight))
+        if activation == "gelu" and y.is_cpu and not y.requires_grad:
+            return torch.ops.aten.gelu_(y)  # a second matrix of this size would push the first out of the cache
+        return _ACTIVATIONS[activation](y)
 
     def _for_training(self, weight: Tensor) -> Tensor:
         # A layer that trains runs once a pass, so casting it each time costs little and holds no memory.
