@@ -30,7 +30,7 @@ from tunefork.events.scoring import Counts, Scorer
 from tunefork.events.sentences import split
 from tunefork.events.store import PRETRAINED
 from tunefork.events.tags import WEIGHTS
-from tunefork.training.loop import train
+from tunefork.training.loop import Schedule, train
 from tunefork.training.objective import Visit
 
 LOSS_TARGET, F1_TARGET = 20, 0.5
@@ -57,8 +57,8 @@ def leaf(logits):
     return logits.detach().requires_grad_()
 
 
-def loss():
-    """One default step: 12 sentences of MLEE, with the BiRNN encoder."""
+def loss(scratch):
+    """One default step: 12 sentences of MLEE, with the BiRNN encoder, once that samples triggers in a usual number."""
     documents = read_corpus(part("mlee", "train"))
     extractor, rows = extractor_for(documents)
     classes = extractor.schema.tags.classes
@@ -72,6 +72,7 @@ def loss():
         return [(leaf(upper), leaf(tagger), list(map(leaf, lower))) for upper, tagger, lower in logits]
 
     objective = Pretraining(extractor, rows, WEIGHTS, 0)
+    train(objective, extractor.policy, Schedule(100, 2e-3, 12), scratch, "warming up")
     triggers = [objective.triggers(visit) for visit in visits]
     words, pairs, gold = objective.batch(visits)
     logits, (each, golds) = Logits(*map(leaf, extractor.policy(words, pairs))), alone(triggers)
@@ -178,6 +179,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if options.part == "loss":
-            loss()
+            loss(Path(scratch))
         else:
             accuracy(options.part, options.model, options.out or Path(scratch))

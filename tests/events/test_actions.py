@@ -82,7 +82,7 @@ def test_an_events_chance_falls_with_each_doubt_and_a_needed_argument_is_taken_e
     chances[0, 3, schema.tags.begin("Theme", TRIGGER)], chances[0, 1, schema.tags.begin("Cause", ENTITY)] = 0.9, 0.3
     chances[1, 5, schema.tags.begin("Theme", ENTITY)], chances[..., 0] = 0.25, 0.5
     reading = Reading(row.sentence, [Trigger(2, "Up"), Trigger(3, "Loss")], chances, np.ones(2), schema)
-    found = {spelled([event], gold.text)[0]: chance for event, chance in reading.candidates().items()}
+    found = {spelled([event], gold.text)[0]: event.chance for event in reading.events(0)}
     assert found == pytest.approx({"loss(Theme=b)": 0.25, "drives(Theme=loss(Theme=b))": 0.9 * 0.25})
     assert [len(reading.events(least)) for least in (0.2, 0.24, 0.3)] == [2, 1, 0]
 

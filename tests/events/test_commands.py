@@ -59,6 +59,7 @@ def test_raw_text_gets_entities_and_nested_events(trained):
         ("phosphorylation", [("Theme", "T2")]),
         ("induces", [("Theme", "E1"), ("Cause", "T1")]),
     ]
+    assert 1 >= row["events"][0]["confidence"] >= row["events"][1]["confidence"] > 0.5
     assert (result.entities, empty["events"]) == (2, [])
 
 

@@ -15,9 +15,9 @@ def calibrate(extractor: Extractor, scorers: Sequence[Scorer]) -> float:
     """Set the extractor's threshold, and give its F1 with it."""
     counts = [Counts() for _ in THRESHOLDS]
     for scorer, readings in zip(scorers, extractor.read([scorer.gold for scorer in scorers]), strict=True):
-        found = [pair for reading in readings for pair in reading.candidates().items()]
+        found = [event for reading in readings for event in reading.events(THRESHOLDS[0])]
         for place, least in enumerate(THRESHOLDS):
-            counts[place] += scorer.total(event for event, chance in found if chance >= least)
+            counts[place] += scorer.total(event for event in found if event.chance >= least)
     scores = np.array([count.f1 for count in counts])
     best = np.convolve(np.pad(scores, len(SMOOTHING) // 2, mode="edge"), SMOOTHING, "valid").argmax()
     extractor.threshold = THRESHOLDS[best] if scores.any() else DEFAULT_THRESHOLD

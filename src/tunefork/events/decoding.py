@@ -52,13 +52,9 @@ class Reading:
         ]
 
     def events(self, least_chance: float) -> list[Event]:
-        return inner_first(event for event, chance in self.candidates().items() if chance >= least_chance)
-
-    def candidates(self) -> dict[Event, float]:
-        """Events with their chances: the product of those of the trigger, the links and the events below."""
+        """An event is no likelier than those nested in it, so these come with it."""
         kept = self._without_cycles()
         built: dict[int, list[Event]] = {}
-        chances: dict[Event, float] = {}
 
         def build(number: int, depth: int = 0) -> list[Event]:
             if number not in built:
@@ -66,15 +62,11 @@ class Reading:
                 if depth < MOST_DEPTH:
                     options = [build(to, depth + 1) if isinstance(to, int) else [to] for *_, to in kept[number]]
                     links = [(link, found) for link, found in zip(kept[number], options, strict=True) if found]
-                    for event, chance in islice(self._grouped(number, links[:MOST_ARGUMENTS]), MOST_EVENTS):
-                        below = math.prod(chances[to] for _, to in event.arguments if isinstance(to, Event))
-                        chances[event] = self.beliefs[number] * chance * below
-                        built[number].append(event)
+                    built[number] = list(islice(self._grouped(number, links[:MOST_ARGUMENTS]), MOST_EVENTS))
             return built[number]
 
-        for number in range(len(self.triggers)):
-            build(number)
-        return chances
+        found = (event for number in range(len(self.triggers)) for event in build(number))
+        return inner_first(event for event in found if event.chance >= least_chance)
 
     def _span(self, trigger: Trigger, tags: np.ndarray) -> Span:
         span = self.sentence.span(trigger.type, _own_words(tags, trigger.word))
@@ -137,9 +129,7 @@ class Reading:
             kept[number].append(link)
         return kept
 
-    def _grouped(
-        self, number: int, links: Sequence[tuple[Link, Sequence[Span | Event]]]
-    ) -> Iterator[tuple[Event, float]]:
+    def _grouped(self, number: int, links: Sequence[tuple[Link, Sequence[Span | Event]]]) -> Iterator[Event]:
         """Each link comes with what it may stand for: a span, or any event of another trigger."""
         head, kind = self.triggers[number]
         shapes, words = self.schema.shapes[kind], self.sentence.words
@@ -167,7 +157,9 @@ class Reading:
                 )
                 roles, chance = [links[n][0].role for n in order], math.prod(links[n][0].chance for n in order)
                 for targets in product(*(links[n][1] for n in order)):
-                    yield Event(self.spans[number], tuple(zip(roles, targets, strict=True))), chance
+                    below = math.prod(target.chance for target in targets if isinstance(target, Event))
+                    arguments = tuple(zip(roles, targets, strict=True))
+                    yield Event(self.spans[number], arguments, self.beliefs[number] * chance * below)
 
 
 def _own_words(tags: np.ndarray, head: int) -> range:

@@ -20,6 +20,7 @@ class Span:
 class Event:
     trigger: Span  # its type is the event's
     arguments: tuple[tuple[str, "Span | Event"], ...]  # each with its role: Theme, never Theme2
+    chance: float = 1.0  # as the model that found it sees it
 
 
 @dataclass(frozen=True)

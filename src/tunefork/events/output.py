@@ -57,7 +57,11 @@ def as_row(document: Document) -> dict[str, Any]:
         "document": document.name,
         "entities": [of_span(span) for span in document.entities or ()],
         "events": [
-            of_target(event) | {"arguments": [{"role": role, **of_target(target)} for role, target in event.arguments]}
+            {
+                **of_target(event),
+                "confidence": round(event.chance, 4),
+                "arguments": [{"role": role, **of_target(target)} for role, target in event.arguments],
+            }
             for event in events
         ],
     }
