@@ -218,6 +218,15 @@ def test_eval_gives_a_verdict_on_rows_that_the_data_lacks_also_after_the_run(aug
         augment(eval=ROWS, out="other.csv", **options)
 
 
+def test_eval_without_new_rows_is_a_warning_and_one_on_bare_texts_is_refused_early(augment, encoder, tmp_path, capsys):
+    options = {"judge_model": encoder, "eval": tiny.ROWS, "steps": 0, "warm_steps": 0, "effort": 1}
+    assert augment(min_confidence=1.0, **options).eval is None
+    assert "no new rows to try" in capsys.readouterr().err
+    with pytest.raises(tunefork.TuneforkError, match="holds only texts"):
+        augment(out="new.txt", **options)
+    assert not (tmp_path / "new.txt.work").exists()
+
+
 def test_a_generator_that_does_not_know_the_language_is_warned_of(augment, generators, capsys):
     rows = [row | {"content": "饭菜很好吃"[number % 3 :]} for number, row in enumerate(ROWS)]
     augment(rows, model=generators["bytes"], steps=0, warm_steps=0, effort=1)

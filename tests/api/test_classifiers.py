@@ -1,3 +1,4 @@
+import json
 import signal
 
 import numpy as np
@@ -8,6 +9,7 @@ from safetensors.torch import load_file
 
 import tunefork
 from tests import tiny
+from tunefork.classification import tuning
 from tunefork.classification.averaging import add_averaging
 from tunefork.classification.objective import LabelObjective
 
@@ -36,7 +38,7 @@ def in_transformers(folder, texts):
 @pytest.mark.parametrize(
     ("family", "options"),
     [
-        *((family, {}) for family in ["bert", "roberta", "distilbert", "mpnet"]),
+        *((family, {}) for family in ["bert", "roberta", "xlm-roberta", "camembert", "distilbert", "mpnet"]),
         ("bert", {"steps": 12, "lr": 1e-3}),
         ("distilbert", {"steps": 12, "lora": 2}),
         ("electra", {"steps": 40, "lr": 3e-3}),
@@ -96,6 +98,62 @@ def test_a_classifier_of_the_same_labels_keeps_its_head_and_any_other_gets_a_new
     things = [{"text": text, "label": text.split()[-3]} for text in TEXTS]
     other = tunefork.tune_classifier(things, model=classifier_folder, out=tmp_path / "other")
     assert other.labels == ["cast", "end", "film", "plot"]
+
+
+def test_a_model_in_memory_without_a_trained_head_gets_a_fitted_one(encoder, classifier_folder, tmp_path):
+    names = {0: "negative", 1: "positive"}
+    random_head = transformers.AutoModelForSequenceClassification.from_pretrained(encoder(), id2label=names)
+    before = {name: weight.clone() for name, weight in random_head.state_dict().items()}
+    for name, model in [("random", random_head), ("body", transformers.AutoModel.from_pretrained(classifier_folder))]:
+        assert tunefork.tune_classifier(tiny.ROWS, model=model, out=tmp_path / name).cross_validated
+    assert in_transformers(tmp_path / "random", TEXTS)[0] == LABELS
+    torch.testing.assert_close(random_head.state_dict(), before, atol=0, rtol=0)
+
+
+def test_a_label_of_one_row_leaves_the_others_confident(encoder, tmp_path):
+    rows = [*tiny.ROWS, {"content": "很好吃", "label": "rare"}]
+    tunefork.tune_classifier(rows, model=encoder(), out=tmp_path, balance=True)
+    assert in_transformers(tmp_path, TEXTS)[1].min() > 0.99
+
+
+@pytest.mark.parametrize(("balance", "share"), [(False, 0.02), (True, 0.5)])
+def test_a_head_fitted_to_a_sample_knows_a_rare_label_and_its_share(encoder, tmp_path, monkeypatch, balance, share):
+    monkeypatch.setattr(tuning, "MOST_HEAD_ROWS", 20)
+    rows = [{"text": text, "label": label} for text in TEXTS[:2] for label in ["rare", *["common"] * 49]]
+    options = {"steps": 1, "lr": 1e-9, "eval": rows, "balance": balance, "precision": "fp32"}
+    tunefork.tune_classifier(rows, model=encoder(), out=tmp_path, **options)
+    found = [row["p_rare"] for row in tunefork.classify(TEXTS[:2], model=tmp_path, probabilities=True).output]
+    odds = np.log(found) - np.log1p(-np.array(found))
+    # Calibration may sharpen the logits by a factor from a half on; a label that was never seen gets far lower odds.
+    assert odds == pytest.approx([np.log(share / (1 - share))] * 2, rel=0.55, abs=0.05)
+
+
+def test_rows_of_ids_are_classified_as_their_texts_however_they_are_framed_or_padded(classifier_folder):
+    texts, tokenizer = [*TEXTS[:2], "good " * 100], tiny.word_tokenizer()
+    expected = [row["confidence"] for row in tunefork.classify(texts, model=classifier_folder).output]
+    for options in [{}, {"add_special_tokens": False}, {"padding": True}]:
+        rows = [{"input_ids": ids} for ids in tokenizer(texts, **options)["input_ids"]]
+        found = tunefork.classify(rows, model=classifier_folder).output
+        assert [row["confidence"] for row in found] == pytest.approx(expected, abs=1e-5)
+
+
+def test_training_skips_empty_rows_of_ids_and_refuses_pairs(encoder, tmp_path):
+    tokenizer = tiny.word_tokenizer()
+    rows = [{**tokenizer(text), "label": label} for text, label in zip(TEXTS, LABELS, strict=True)]
+    empty = {name: [] for name in rows[0]} | {"label": "positive"}
+    assert tunefork.tune_classifier([*rows, empty], model=encoder(), out=tmp_path).skipped == 1
+    assert in_transformers(tmp_path, TEXTS)[0] == LABELS
+    with pytest.raises(tunefork.TuneforkError, match="marks a pair of texts"):
+        tunefork.classify([dict(tokenizer("good", "bad"))], model=tmp_path)
+
+
+def test_long_texts_are_counted_and_eval_rows_that_data_has_are_warned_of(encoder, tmp_path, capsys):
+    rows = [*tiny.ROWS, {"content": "good " * 100, "label": "positive"}]
+    tunefork.tune_classifier(rows, model=encoder(), out=tmp_path, eval=rows[-2:])
+    said = capsys.readouterr().err
+    assert "2 of 51 texts were cut to 64 tokens" in said and "2 of the 2 rows of --eval are also in DATA" in said
+    saved = json.loads((tmp_path / "tokenizer.json").read_text(encoding="utf-8"))["truncation"]
+    assert saved is None or saved["max_length"] == 64
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(encoder, tmp_path, monkeypatch):
@@ -159,9 +217,9 @@ def test_classify_keeps_every_row_in_order_also_those_without_text():
 def test_the_three_commands_print_their_results(cli, encoder, tmp_path):
     data, model = tmp_path / "rows.csv", tmp_path / "model"
     tunefork.write_rows(data, [row | {"label": f"[/{row['label']}]"} for row in tiny.ROWS])
-    tuning = ["tune", "classifier", data, "--model", encoder(), "--out", model]
-    assert {"steps", "seconds_per_step", "loss"} <= set(cli(*tuning, "--json").json)
-    assert "cross-validation" in cli(*tuning, "--resume").out
+    words = ["tune", "classifier", data, "--model", encoder(), "--out", model]
+    assert {"steps", "seconds_per_step", "loss"} <= set(cli(*words, "--json").json)
+    assert "cross-validation" in cli(*words, "--resume").out
     assert cli("classify", data, "--model", model, "--out", tmp_path / "out.csv", "--json").json["rows"] == 48
     assert "[/positive]" in cli("classify", data, "--model", model).out
     assert cli("evaluate", "classifier", data, "--model", model, "--json").json["accuracy"] == 1

@@ -121,6 +121,14 @@ def test_a_grown_model_is_saved_as_it_was_measured(tmp_path, family):
     )
 
 
+def test_generation_settings_that_transformers_refuses_to_save_do_not_cost_the_model(tmp_path):
+    pair = models.causal()
+    pair["model"].generation_config.temperature, pair["model"].generation_config.eos_token_id = 0.7, [3, 4]
+    tunefork.tune_causal(TEXTS, **pair, out=tmp_path, steps=1)
+    assert reopened("causal", tmp_path)["model"].generation_config.eos_token_id == [3, 4]
+    assert pair["model"].generation_config.temperature == 0.7
+
+
 def test_a_start_token_that_also_pads_gets_a_row_that_trains(tmp_path):
     tokenizer = tiny.byte_tokenizer()
     tokenizer.pad_token = tokenizer.bos_token

@@ -140,14 +140,15 @@ def augment(
     from tunefork.augmentation.quotas import quotas
     from tunefork.data.columns import find_column
     from tunefork.data.examples import ExampleReader, digest
+    from tunefork.data.formats.lines import PLAIN_TEXT
     from tunefork.data.reading import open_table
     from tunefork.data.writing import check_output
 
-    if classifier is None and label_map is not None:
-        raise TuneforkError("--label-map is for a --classifier", "Leave it out: the judge learns the rows' own labels.")
     table, *tests = [open_table(one, settings(ReadOptions, arguments)) for one in (data, eval) if one is not None]
     reader = ExampleReader(table, find_column(table, "text", text, besides=[label])).labelled(label)
-    check_output(out, inputs=[path for one in (table, *tests) for path in one.paths])
+    written_as = check_output(out, inputs=[path for one in (table, *tests) for path in one.paths])
+    if tests and written_as is PLAIN_TEXT:
+        raise TuneforkError(f"--eval needs the new rows' labels, and {out} holds only texts", "Write them as CSV.")
     examples = reader.sample(limit, run.state["settings"]["seed"] if run.result else seed)
     wanted = quotas(examples, per_row, balance, seed)
 
@@ -159,6 +160,8 @@ def augment(
     identity = run_settings(arguments) | {"data": digest(examples)}
     free = (*_WRITING, *(_SAMPLING if run.result else ()), *(["judge_model"] if classifier is not None else []))
     run.check(identity, resume=resume or samples_more, ignore=free)
+    if classifier is None and label_map is not None:
+        raise TuneforkError("--label-map is for a --classifier", "Leave it out: the judge learns the rows' own labels.")
     draw = Draw(run, Path(out), {name: identity[name] for name in _WRITING + _SAMPLING})
     written, tester = draw.earlier_result(), None
     if tests:
@@ -168,7 +171,7 @@ def augment(
     if written is None:
         drop_stale_judge(run, identity)
         written = _tune_and_write(arguments, identity, run, reader, examples, wanted, draw)
-    trial = tester(read_new_rows(Path(out), str(reader.text))) if tester else None
+    trial = tester(read_new_rows(Path(out), str(reader.text)) if written["rows"] else []) if tester else None
     return _report(run, written | {"skipped": reader.skipped, "out": str(out), "eval": trial}, table.name)
 
 

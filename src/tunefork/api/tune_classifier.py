@@ -9,7 +9,7 @@ from tunefork.api.runs import run_options, run_settings
 from tunefork.api.tuning import Tuned, check_length, schedule_for, steps_between_measurements
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError, flag
-from tunefork.runtime.progress import note
+from tunefork.runtime.progress import note, warn
 
 DEFAULT_ENCODER = "intfloat/e5-small-v2"
 DEFAULT_LR, DEFAULT_EPOCHS = 5e-5, 2.0
@@ -85,7 +85,7 @@ def tune_classifier(
     run = RunFolder(Path(out), "tune classifier")
     run.check(run_settings(arguments), resume=resume)
     for reader in readers:
-        reader.decode = str  # rows of ids need a text only to tell copies apart
+        reader.decode = lambda ids: " ".join(map(str, ids))  # rows of ids need a text only to tell copies apart
     examples = readers[0].sample(limit, seed)
     held_out = [] if eval is None else readers[1].sample(MOST_EVAL_ROWS, seed)
     identity = run_settings(arguments) | {"data": digest(examples), "eval": digest(held_out)}
@@ -100,6 +100,9 @@ def tune_classifier(
 
         labels = Labels.of(examples, str(readers[0].label), tables[0].name)
         labels.check(held_out, tables[-1].name)
+        known = {example.text for example in examples}
+        if shared := sum(example.text in known for example in held_out):
+            warn(f"{shared:,} of the {len(held_out):,} rows of --eval are also in DATA, which flatters the accuracy")
         compute = choose_compute(device, precision, model)
         start = Start.of(model, tokenizer, labels, compute, seed)
         if readers[0].text:

@@ -75,7 +75,7 @@ def run_trial(real: Rows, new: Rows, sources: Rows, test: Rows, embed: Features,
 
     kinds: dict[str, Callable[[Sequence[str]], Features]] = {"words": WordFeatures, "encoder": lambda _: embedded}
     predictions = {kind: np.empty((len(ARMS), SEEDS, len(test.texts)), dtype=np.int64) for kind in kinds}
-    copies = np.unique(real.texts, return_inverse=True)[1]
+    copies = np.unique(np.array(real.texts, dtype=object), return_inverse=True)[1]  # or each is as wide as the longest
     with progress("Training small classifiers", SEEDS * len(kinds)) as advance:
         for number in range(SEEDS):
             chance = random.Random(f"{seed} {number}")

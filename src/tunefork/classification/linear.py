@@ -45,6 +45,9 @@ class Problem:
         folds = _folds(self.targets.numpy(), rows.numpy() if groups is None else groups, seed)
         weights = self._weights()
         taught = weights[:, None] * (folds[:, None] != torch.arange(FOLDS)).float()  # [rows, folds]
+        # A row that is alone in its label cannot be predicted, and its great loss would flatten every probability.
+        known = torch.zeros(self.labels, FOLDS).index_add_(0, self.targets, taught)[self.targets, folds] > 0
+        weights = weights * known
         features, _, _ = self._standardised()
         scored, solution = [], None
         for penalty in PENALTIES:

@@ -5,23 +5,42 @@ from collections.abc import Sequence
 import numpy as np
 
 from tunefork.data.examples import Example
+from tunefork.data.token_ids import TYPES, between_padding, parse_ids
 from tunefork.models.classifier import Classifier, ModelClassifier
 from tunefork.models.packing import Ids
+from tunefork.models.special_tokens import Frame
+from tunefork.runtime.errors import TuneforkError
 
 ROWS_AT_ONCE = 1024
 
 
 def inputs_of(classifier: ModelClassifier, examples: Sequence[Example]) -> list[Ids]:
     rows: list[Ids] = []
+    frame = Frame.of(classifier.tokenizer) if any(example.ids is not None for example in examples) else Frame()
     for first in range(0, len(examples), ROWS_AT_ONCE):
         block = examples[first : first + ROWS_AT_ONCE]
         encoded = iter(classifier.encode([example.text for example in block if example.ids is None]))
-        rows += [next(encoded) if example.ids is None else example.ids for example in block]
-    for example in examples:
-        if example.ids is not None:
-            classifier.limits.check_ids(example.ids, f"row {example.number}")
-            classifier.limits.check_length(len(example.ids), f"row {example.number}")
+        rows += [next(encoded) if example.ids is None else _as_text(classifier, example, frame) for example in block]
     return rows
+
+
+def _as_text(classifier: ModelClassifier, example: Example, frame: Frame) -> Ids:
+    """A row of ids as its text would be encoded: without padding, between the start and end tokens, and cut to fit."""
+    ids, place = tuple(example.ids or ()), f"row {example.number}"
+    classifier.limits.check_ids(ids, place)
+    for column in example.row:
+        if column.lower() in TYPES and classifier.limits.types and any(parse_ids(example.row[column]) or ()):
+            raise TuneforkError(
+                f"{column!r} marks a pair of texts ({place})",
+                "A classifier is given one text a row, without token types.",
+                "Leave that column out to have each pair read as one text.",
+            )
+    ids = ids[between_padding(ids, classifier.tokenizer.pad_token_id)]
+    start = len(frame.opening) if ids[: len(frame.opening)] == frame.opening else 0
+    stop = -len(frame.closing) if ids[-len(frame.closing) :] == frame.closing else 0
+    own, room = ids[start : stop or None], classifier.longest - len(frame)
+    classifier.cut += len(own) > room
+    return [*frame.opening, *own[:room], *frame.closing] or [classifier.tokenizer.unk_token_id or 0]
 
 
 def probabilities(classifier: Classifier, examples: Sequence[Example]) -> np.ndarray:

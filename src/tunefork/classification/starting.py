@@ -19,6 +19,7 @@ from tunefork.data.labels import label_key
 from tunefork.models.classifier import ModelClassifier
 from tunefork.models.loading import Loaded, load, load_config, quietly
 from tunefork.models.packing import Ids
+from tunefork.models.plain import without_wrapper
 from tunefork.models.sentence_encoder import load_sentence_encoder
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, listing
@@ -39,8 +40,7 @@ class Start:
     def of(cls, source: Any, tokenizer: Any, labels: Labels, compute: Compute, seed: int) -> "Start":
         """A classifier of these very labels keeps its head. Any other model gets a new one."""
         config = None if "SentenceTransformer" in type(source).__name__ else load_config(source)
-        saved_as = [type(source).__name__, *(getattr(config, "architectures", None) or [])]
-        if config and any("SequenceClassification" in name for name in saved_as):
+        if config and _has_trained_head(source, config):
             names = [str(config.id2label[number]) for number in range(config.num_labels)]
             if sorted(map(label_key, names)) == sorted(labels.numbers):
                 loaded = load(source, "classifier", compute.device, tokenizer, to_train=True)
@@ -64,7 +64,9 @@ def fit_head(
 ) -> np.ndarray:
     """Solve for the last linear layer. Returns each row's label as a head fitted without that row predicts it."""
     model, labels = classifier.model, len(classifier.labels)
-    name, last = [(name, part) for name, part in model.named_modules() if isinstance(part, nn.Linear)][-1]
+    body = set(model.base_model.modules())  # which some classes list after their head
+    head = [(name, part) for name, part in model.named_modules() if isinstance(part, nn.Linear) and part not in body]
+    name, last = head[-1]
     owner, _, attribute = name.rpartition(".")
     setattr(model.get_submodule(owner), attribute, nn.Identity())  # the model now gives what that layer would get
     parts = []
@@ -82,6 +84,14 @@ def fit_head(
     if last.bias is not None:
         last.bias.copy_(solved.bias)
     return choice.predictions
+
+
+def _has_trained_head(source: Any, config: Any) -> bool:
+    """Not so for an encoder that was loaded as a classifier, under a random head, nor for a classifier's body."""
+    classes = [config.architectures] if config.architectures else []
+    if isinstance(source, nn.Module):
+        classes.append([ancestor.__name__ for ancestor in type(without_wrapper(source)).__mro__])
+    return bool(classes) and all(any("SequenceClassification" in name for name in names) for names in classes)
 
 
 def _under_head(encoder: Loaded, labels: Labels, seed: int) -> Loaded:

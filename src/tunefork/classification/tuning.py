@@ -1,6 +1,6 @@
 """Training a classifier: fit a linear head on the frozen encoder, then, given enough rows, tune the whole."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,10 +61,9 @@ def tune_classifier(
     scores, fixed = None, []
     if not start.has_trained_head:
         fixed = start.shape_head(rows, on)
-        most = max(MOST_HEAD_ROWS, LEAST_HEAD_ROWS_A_LABEL * len(labels)) if schedule.steps else len(rows)
-        some = spread(range(len(rows)), most, lambda row: training[row].label)
+        some, shares = _head_rows(training, targets, MOST_HEAD_ROWS if schedule.steps else len(rows))
         exact = ModelClassifier(loaded, Compute(on.device))  # the head is saved in fp32, and may be sensitive
-        predicted = fit_head(exact, [rows[row] for row in some], targets[some], weights[some], schedule.seed)
+        predicted = fit_head(exact, [rows[row] for row in some], targets[some], weights[some] * shares, schedule.seed)
         scores = scores_of(targets[some], predicted)
 
     trained = Trained([])
@@ -95,6 +94,20 @@ def tune_classifier(
         "measured_rows": scores.rows if scores else 0,
         "cross_validated": bool(scores and not held_out),
     }
+
+
+def _head_rows(training: Sequence[Example], targets: Tensor, most: int) -> tuple[list[int], Tensor]:
+    """About `most` rows, with enough of each rare label, and factors for their weights that keep the labels' shares."""
+    groups: dict[str, list[int]] = defaultdict(list)
+    for row, example in enumerate(training):
+        groups[example.label].append(row)
+    some = [
+        row
+        for _, group in sorted(groups.items())
+        for row in spread(group, max(LEAST_HEAD_ROWS_A_LABEL, most * len(group) // len(training)), lambda row: "")
+    ]
+    shares = (torch.bincount(targets) / len(targets)) / (torch.bincount(targets[some]) / len(some))
+    return some, shares[targets[some]]
 
 
 def _weights(targets: Tensor, balance: bool) -> Tensor:

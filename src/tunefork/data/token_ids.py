@@ -1,7 +1,7 @@
 """A row of token ids, from a list or from text, without its padding."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +41,11 @@ def id_row(row: Mapping[str, Any], column: str, place: str) -> IdRow:
             "Padding can only come before or after the tokens. Is this a mask of another kind?",
         )
     return IdRow(ids[kept], None if types is None else types[kept], had_mask=True)
+
+
+def between_padding(ids: Sequence[int], padding: int | None) -> slice:
+    real = [position for position, token in enumerate(ids) if token != padding]
+    return slice(real[0], real[-1] + 1) if real else slice(0)
 
 
 def parse_ids(value: Any) -> list[int] | None:

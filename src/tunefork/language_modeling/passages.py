@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tunefork.data.token_ids import IdRow
+from tunefork.data.token_ids import IdRow, between_padding
 from tunefork.data.values import well_formed
 from tunefork.language_modeling.pieces import pieces_of_ids, pieces_of_text, words_of_pieces
 from tunefork.models.limits import Limits
@@ -120,11 +120,6 @@ class Passages:
     def _unframed(self, text: str) -> str:
         opening, closing = (decode(self.tokenizer, part) for part in (self.frame.opening, self.frame.closing))
         return text.removeprefix(opening).removesuffix(closing)
-
-
-def between_padding(ids: Sequence[int], padding: int | None) -> slice:
-    real = [position for position, token in enumerate(ids) if token != padding]
-    return slice(real[0], real[-1] + 1) if real else slice(0)
 
 
 def _start_token(tokenizer: Any) -> int:

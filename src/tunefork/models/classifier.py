@@ -76,7 +76,7 @@ class ModelClassifier:
         longest = self.longest
         rows = self.tokenizer(list(texts), truncation=True, max_length=longest)["input_ids"] if texts else []
         if full := [text for text, row in zip(texts, rows, strict=True) if len(row) == longest]:
-            longer = self.tokenizer(full, truncation=True, max_length=longest + 1)["input_ids"]
+            longer = self.tokenizer(full, verbose=False)["input_ids"]
             self.cut += sum(len(row) > longest for row in longer)
         rows = [row or [self.tokenizer.unk_token_id or 0] for row in rows]
         for text, row in zip(texts, rows, strict=True):

@@ -12,10 +12,12 @@ CHECKED_TEXTS, CHECKED_CHARACTERS = 256, 500
 MOST_UNKNOWN_SHARE = 0.1
 MOST_TOKENS_A_CHARACTER = 1.35  # of Chinese or Japanese: a vocabulary without them spells each in two or three bytes
 LEAST_LETTERS_A_TOKEN = 3.4  # in longer words: 3.9 or more in a tokenizer's own language, 3.2 or less in a foreign one
+LEAST_DENSE_LETTERS_A_TOKEN = 1.5  # Hebrew, Arabic, Indic scripts, Korean: 1.7 or more where known, else about 1
 LEAST_EVIDENCE = 100  # characters
 
 _UNSPACED_RUN = re.compile(rf"(?:(?=\w)[{UNSPACED}])+")
-_LONGER_WORD = re.compile(rf"[^\W\d_{UNSPACED}]{{4,20}}")
+_LONGER_WORD = re.compile(rf"(?:[^\W\d_{UNSPACED}]|[\u0900-\u0963\u0970-\u0dff]){{4,20}}")  # Indic vowels are marks
+_DENSE_LETTER = re.compile("[\u0590-\u0dff\uac00-\ud7af]")
 _ADVICE = {
     "encoder": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2 knows 50 languages",
     "generator": "use one that was trained on it, or make one with `tunefork tune causal`",
@@ -43,6 +45,8 @@ def language_misfit(tokenizer: Any, texts: Sequence[str]) -> str | None:
         return f"{unknown:.0%} of their tokens are unknown to it"
     if is_unspaced and len(ids) / characters > MOST_TOKENS_A_CHARACTER:
         return f"it spells them in bytes, {len(ids) / characters:.1f} tokens a character"
-    if not is_unspaced and characters / len(ids) < LEAST_LETTERS_A_TOKEN:
+    is_dense = 2 * len(_DENSE_LETTER.findall("".join(pieces))) > characters
+    least = LEAST_DENSE_LETTERS_A_TOKEN if is_dense else LEAST_LETTERS_A_TOKEN
+    if not is_unspaced and characters / len(ids) < least:
         return f"it breaks their words into pieces of {characters / len(ids):.1f} letters"
     return None

@@ -9,6 +9,7 @@ import torch
 
 from tunefork.models.dense import is_linear
 from tunefork.models.loading import Loaded, language_model_kind, quietly
+from tunefork.models.plain import without_wrapper
 from tunefork.runtime.atomic import atomic_files
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.placement import saveable
@@ -83,7 +84,20 @@ def save_model(loaded: Loaded, folder: Path) -> None:
             model = copy.deepcopy(model).merge_and_unload()
         else:
             options["save_embedding_layers"] = False  # left to decide, PEFT would ask the Hub
+    _mend_generation_config(without_wrapper(model))
     with atomic_files(folder) as partial, quietly():
         model.save_pretrained(partial, **options)
         loaded.tokenizer.save_pretrained(partial)
         (partial / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
+
+
+def _mend_generation_config(model: Any) -> None:
+    """`transformers` generates with settings that it then refuses to save, such as a temperature without sampling."""
+    if (settings := getattr(model, "generation_config", None)) is None:
+        return
+    try:
+        settings.validate(strict=True)
+    except ValueError:
+        note("the model's generation settings contradict each other, so only their special tokens are saved")
+        tokens = {name: getattr(settings, name) for name in ("bos_token_id", "eos_token_id", "pad_token_id")}
+        model.generation_config = type(settings)(**{name: ids for name, ids in tokens.items() if ids != -1})

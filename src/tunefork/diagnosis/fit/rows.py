@@ -9,10 +9,10 @@ from typing import Any
 
 from tunefork.data.chunks import Row
 from tunefork.data.labels import label_key
-from tunefork.data.token_ids import IdRow, id_row
+from tunefork.data.token_ids import IdRow, between_padding, id_row
 from tunefork.data.values import well_formed
 from tunefork.language_modeling.corpus import Corpus, joined
-from tunefork.language_modeling.passages import Passages, between_padding
+from tunefork.language_modeling.passages import Passages
 from tunefork.models.limits import Limits
 from tunefork.models.special_tokens import Frame, special_ids
 from tunefork.runtime.errors import TuneforkError
@@ -125,7 +125,7 @@ class Rows:
     def _sample(self, text: str, ids: list[int]) -> None:
         if self._offered % self._stride == 0:
             self.texts.append(text[:500])
-            self.ids.append(ids[:128])
+            self.ids.append([*ids[:-1][:127], *ids[-1:]])  # with its end token
         self._offered += 1
         if len(self.ids) == 2 * _SAMPLED:
             self.texts, self.ids, self._stride = self.texts[::2], self.ids[::2], 2 * self._stride
