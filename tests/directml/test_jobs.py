@@ -12,6 +12,7 @@ import tunefork
 from tests import tiny
 from tests.directml.stand_in import DEVICE
 from tunefork.cli.commands import COMMANDS
+from tunefork.events.policy import LowerPolicy, Tagger
 from tunefork.runtime.placement import move
 from tunefork.training import loop
 from tunefork.training.metrics import read_metrics
@@ -226,12 +227,24 @@ def test_tune_events_and_extract(on_both, folders, tmp_path, monkeypatch, model)
     on_both(lambda device, out: tunefork.tune_events(EVENTS / "train", **options, out=out, device=device))
     assert_same_training(tmp_path)
 
-    def extract(device, folder):
-        tunefork.extract(EVENTS / "dev", model=tmp_path / "directml", out=folder / "found", device=device)
-        return {file.name: file.read_bytes() for file in (folder / "found").glob("*.a2")}
+    # After two steps it finds no events. So every word counts as a trigger, and the logits are compared.
+    monkeypatch.setattr("tunefork.events.extractor.LEAST_CHANCE", 0)
+
+    def extract(device, _):
+        logits = []
+
+        def keep(module, inputs, output):
+            if isinstance(module, LowerPolicy | Tagger):
+                logits.append(output.cpu().sum(0))  # in any order of the triggers
+
+        with torch.nn.modules.module.register_module_forward_hook(keep):
+            for find_entities in (False, True):
+                tunefork.extract(EVENTS / "dev", model=tmp_path / "cpu", find_entities=find_entities, device=device)
+        return logits
 
     found, expected = on_both(extract)
-    assert found == expected != {}
+    assert len(found) > 1
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
 
 
 def test_inspect_runs_a_model_where_it_is(card, folders):

@@ -101,6 +101,16 @@ def test_a_sum_in_place_is_a_residual_connection_too():
     assert Picture(*ZOO["resnet"](), depth=2).sources("add") == [{"0", "1.bn2"}, {"3.bn2", "3.shortcut"}]
 
 
+def test_a_few_sums_that_only_look_alike_are_not_drawn_as_a_loop():
+    class Mixes(nn.ModuleList):
+        def forward(self, x):
+            a, b, c = (layer(x) for layer in self)
+            return a + 0.3 * b, b + 0.3 * c, c + 0.3 * a
+
+    picture = Picture(Mixes([nn.Tanh(), nn.ReLU(), nn.GELU()]), "1x2")
+    assert sorted(map(sorted, picture.sources("add"))) == [["0", "mul"], ["1", "mul"], ["2", "mul"]]
+
+
 def test_an_input_that_only_picks_rows_keeps_its_arrow():
     class Picks(nn.Sequential):
         def forward(self, x, rows):

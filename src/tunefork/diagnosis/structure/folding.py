@@ -36,7 +36,7 @@ class _Folder:
         while start < len(steps):
             period, count = _longest_run(kinds, start)
             end = start + period * count
-            if count >= 3 or (count == 2 and any(step.steps for step in steps[start:end])):
+            if count >= _fewest_copies(steps[start : start + period]):
                 module.steps.append(self._one([steps[at : at + period] for at in range(start, end, period)]))
                 start = end
             else:
@@ -77,6 +77,13 @@ class _Folder:
         one.last = names[-1] if len(set(names)) > len(names) // len(copies) else ""
         self.kind_of.pop(one, None)
         return one
+
+
+def _fewest_copies(steps: list[Step]) -> int:
+    """A few like operations in a row are chance, not a loop."""
+    if any(step.steps for step in steps):
+        return 2
+    return 3 if any(step.kind == "module" for step in steps) else 6
 
 
 def _longest_run(kinds: list[int], start: int) -> tuple[int, int]:

@@ -11,7 +11,6 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-import tunefork
 from tunefork.diagnosis.structure.example_inputs import Call, argument_names
 from tunefork.diagnosis.structure.folding import fold
 from tunefork.diagnosis.structure.hollow import Weightless, hollow_out
@@ -63,7 +62,7 @@ def _failure(error: Exception, steps: list[Step]) -> Failure:
     """`steps` are those that the error passed through, from the innermost to the model."""
     module = next(step for step in steps if step.kind == "module")
     operation = steps[0] if steps[0].kind == "operation" else None
-    ours = [Path(package.__file__ or "").parent for package in (torch, tunefork)]
+    ours = [Path(torch.__file__).parent, Path(__file__).parents[2]]
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, ours))]
     return Failure(

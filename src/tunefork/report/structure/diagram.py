@@ -1,5 +1,6 @@
 """Chooses what a drawing shows: which modules are open frames, which are closed boxes, and which leave no trace."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -32,8 +33,12 @@ def diagrams(root: Step, depth: int | None) -> Iterator[Node]:
     levels = dict(_levels(root))
     failing = {step for step in levels if step.state == "failed"}
     closed = _always_closed(root, failing) - failing
-    for level in range(max(levels.values(), default=0), 0, -1):
-        fewer = closed | {step for step in levels if levels[step] == level} - failing
+    alike: dict[tuple[int, str], set[Step]] = defaultdict(set)
+    for step in levels.keys() - failing:
+        alike[levels[step], step.type].add(step)
+    # The deepest close first, and on one level the class that takes the most boxes.
+    for _, steps in sorted(alike.items(), key=lambda item: (-item[0][0], -_size(item[1]), item[0][1])):
+        fewer = closed | steps
         if _count(root, fewer) < FEWEST_BOXES and _count(root, closed) <= MOST_BOXES:
             break  # a long drawing is better than an empty one
         if _count(root, fewer) < _count(root, closed) <= BOXES_ON_A_PAGE:
@@ -69,6 +74,10 @@ def _always_closed(root: Step, failing: set[Step]) -> set[Step]:
             twins = [step for step in module.steps if step.type == kind]
             closed |= set(twins) - {max(twins, key=lambda twin: (twin in failing, twin.repeats))}
     return closed
+
+
+def _size(steps: set[Step]) -> int:
+    return sum(len(step.steps) for step in steps)
 
 
 def _count(step: Step, closed: set[Step]) -> int:

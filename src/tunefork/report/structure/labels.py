@@ -48,6 +48,7 @@ def label(node: Node) -> Label:
     if joins and (sign := _SIGNS.get(step.operations[0])):
         return Label("plain", step.operations[0], sign=sign)
     name, kind, notes = node.name, step.type, step.notes()
+    name = name or ", ".join(operation for inner in step.steps for operation in inner.operations)  # a loop of them
     if step.kind == "operation":
         name = max(reversed(step.operations), key=lambda each: (_family(each) != "plain", "attention" in each))
         others = [each for each in step.operations if each != name]

@@ -112,7 +112,8 @@ def _place(row: list[Box], maker: dict[Node, Box], aside: set[Box]) -> None:
     """Each box goes under its sources. Those with none here go on both sides, and pull no later box off the axis."""
 
     def wanted(box: Box) -> float:
-        main = [source for source in box.entries if maker.get(source) not in aside] or box.entries
+        main = [source for source in box.entries if maker.get(source) not in aside]
+        main = main or [source for source in box.entries if source.sources] or list(box.entries)
         return fmean([maker[source].x if source in maker else 0 for source in main] or [0])
 
     from_above = [box for box in row if any(source in maker for source in box.entries)]
