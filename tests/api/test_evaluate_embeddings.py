@@ -90,6 +90,7 @@ def test_both_results_are_shown_in_words(folder, tmp_path, cli):
         (TEXTS, "which two columns"),
         ([("the film", "the end"), ("a plot", "a cast")], "holds the scores"),
         ([("the film", "the end", 3), ("a plot", "a cast", 3)], "different scores"),
+        ([{"sentence1": "a b", "sentence2": "c d", "score": "3,5"}], "'3,5' in 'score' is not a number"),
         ([("a b", "c d", 3), ("e f", "g h", 2), ("i j", "k l", "high")], r"'high' .* not a number \(the data, row 3"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tunefork.data.columns import find_column, named_column
@@ -66,6 +66,13 @@ class PairColumns:
         """Whether there are scores, and more than two different ones."""
         return self.score is not None and len({label_key(row[self.score]) for row in self.table.head} - {""}) > 2
 
+    def scored(self) -> "PairColumns":
+        """Where scores are needed, a column with their usual name is taken whatever it holds, so its faults show."""
+        if (score := self.score or _usual(self.table, _SCORES, (self.first, self.second))) is None:
+            problem = f"cannot tell which column of {self.table.name} holds the scores"
+            raise TuneforkError(problem, f"Its columns are {listing(self.table.columns)}.", "Name it with --label.")
+        return replace(self, score=score)
+
     def rows(self) -> Iterator[tuple[str, str, float | None]]:
         """The two texts and the score of every row. A missing text is empty."""
         for number, row in enumerate(self.table.rows(), 1):
@@ -78,7 +85,8 @@ class PairColumns:
         if (score := _number(row[self.score])) is None:
             raise TuneforkError(
                 f"{text_of(row[self.score])[:40]!r} in {self.score!r} is not a number ({place})",
-                "The column should say how well the two texts match. Mend the row, or name another with --label.",
+                "The column should say how well the two texts match, with a decimal point, as in 3.5.",
+                "Mend the row, or name another column with --label.",
             )
         return score
 

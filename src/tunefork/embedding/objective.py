@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import nn
@@ -88,6 +89,7 @@ class ContrastiveObjective:
 
 def set_dropout(encoder: SentenceEncoder, rate: float) -> None:
     """For this run only: the saved config keeps the model's own rates."""
+    module: Any
     for module in encoder.module.modules():
         if isinstance(module, nn.Dropout):
             module.p = rate

@@ -12,7 +12,7 @@ from torch import Tensor
 from tunefork.embedding.columns import PairColumns
 from tunefork.embedding.intervals import bootstrap
 from tunefork.models.sentence_encoder import Input, SentenceEncoder
-from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
 
 PAIRS_AT_ONCE = 8192
@@ -33,10 +33,7 @@ class ScoredPairs:
 
     @classmethod
     def read(cls, columns: PairColumns, limit: int | None) -> "ScoredPairs":
-        table = columns.table
-        if columns.score is None:
-            problem = f"cannot tell which column of {table.name} holds the scores"
-            raise TuneforkError(problem, f"Its columns are {listing(table.columns)}.", "Name it with --label.")
+        table, columns = columns.table, columns.scored()
         rows = list(islice(columns.rows(), limit))
         whole = [(first, second, score) for first, second, score in rows if first and second and score is not None]
         if len({score for _, _, score in whole}) < 2:

@@ -111,7 +111,7 @@ class SentenceEncoder:
         """fp32 [inputs, dimension] on the CPU, in order. Equal inputs run once."""
         distinct = list(dict.fromkeys(inputs))
         advance(len(inputs) - len(distinct))
-        parts, places = [], {}
+        parts, places = list[Tensor](), dict[Input, int]()
         for numbers in self.batches(distinct):
             batch = [distinct[number] for number in numbers]
             parts.append(self.forward(batch))
