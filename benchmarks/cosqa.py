@@ -12,6 +12,11 @@ from pathlib import Path
 
 import tunefork
 
+RECIPES = {  # the model, where texts are cut, and the options that differ from the defaults
+    "distilbert": ("distilbert/distilbert-base-uncased", 64, {"steps": 10, "batch_size": 32, "lr": 1e-4}),
+    "minilm": ("sentence-transformers/all-MiniLM-L6-v2", 128, {}),
+}
+
 
 def split(folder: Path, held_out: int) -> tuple[list[dict[str, str]], list[dict[str, str]]]:
     rows = (row for file in folder.glob("*.json") for row in json.loads(file.read_text(encoding="utf-8")))
@@ -27,15 +32,16 @@ def split(folder: Path, held_out: int) -> tuple[list[dict[str, str]], list[dict[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
-    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
+    parser.add_argument("--recipe", choices=RECIPES, default="distilbert")
     parser.add_argument("--held-out", type=int, default=350, help="functions")
     options = parser.parse_args()
     training, held_out = split(options.data / "cosqa", options.held_out)
+    start, length, recipe = RECIPES[options.recipe]
     with tempfile.TemporaryDirectory() as folder:
-        tuned = tunefork.tune_contrastive(training, model=options.model, pair="code", max_length=128, out=folder)
-        print(f"{tuned.steps} steps of {tuned.seconds_per_step:.1f} s on {tuned.rows} pairs")
-        for name, model in (("before", options.model), ("after", folder)):
-            found = tunefork.evaluate_retrieval(held_out, model=model, max_length=128)
+        tuned = tunefork.tune_contrastive(training, model=start, pair="code", max_length=length, out=folder, **recipe)
+        print(f"{tuned.steps} steps of {tuned.seconds_per_step:.1f} s, drawn from {tuned.rows} pairs")
+        for name, model in (("before", start), ("after", folder)):
+            found = tunefork.evaluate_retrieval(held_out, model=model, max_length=length)
             print(
                 f"{name}: MRR {found.mrr:.3f} ({found.interval[0]:.3f} to {found.interval[1]:.3f}), "
                 f"recall at 1 {found.recall[1]:.3f}, at 10 {found.recall[10]:.3f}; "
