@@ -1,7 +1,10 @@
 """The command and the context manager. What they find is tested in tests/diagnosis/gradients."""
 
+import atexit
 import gc
+import io
 import json
+import os
 import sys
 import weakref
 from pathlib import Path
@@ -46,6 +49,26 @@ def test_with_json_all_that_the_script_writes_goes_to_standard_error(tmp_path, c
     out, err = capfd.readouterr()
     assert json.loads(out)["steps"] == 3
     assert "from below" in err and "step 2" in err
+
+
+def test_with_json_what_the_script_writes_at_exit_goes_to_standard_error_too(tmp_path, capfd, monkeypatch):
+    handlers = []
+    monkeypatch.setattr(atexit, "register", lambda *call: handlers.append(call))
+    script = write(tmp_path, "import atexit, os\natexit.register(os.write, 1, b'farewell')\n" + SOUND)
+    assert main(["trace", "--json", str(script)]) == 0
+    for function, *arguments in reversed(handlers):
+        if function is os.write or function.__module__.startswith("tunefork"):
+            function(*arguments)
+    out, err = capfd.readouterr()
+    assert json.loads(out)["steps"] == 3 and "farewell" in err
+
+
+@pytest.mark.parametrize("bytes_below", ["buffer", "detach()"])
+def test_a_script_may_wrap_standard_output_anew(tmp_path, monkeypatch, bytes_below):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), encoding="utf-8"))
+    opening = f"import io, sys\nsys.stdout = io.TextIOWrapper(sys.stdout.{bytes_below}, encoding='utf-8')\n"
+    assert main(["trace", str(write(tmp_path, opening + SOUND))]) == 0
+    assert written.getvalue().startswith(b"step 0") and b"0 failures" in written.getvalue()
 
 
 def test_everything_after_the_script_is_the_scripts(cli, tmp_path):

@@ -1,5 +1,6 @@
 """The entry point: runs one command and turns its outcome into output and an exit code."""
 
+import atexit
 import contextlib
 import dataclasses
 import functools
@@ -74,9 +75,19 @@ def _script_output(to_stderr: bool) -> Iterator[None]:
             stack.callback(os.close, kept)
             os.dup2(2, 1)
             stack.callback(os.dup2, kept, 1)
-        stack.callback(sys.stdout.flush)
-        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+        stack.callback(lambda: sys.stdout.flush())  # the script may have put another in its place
+        stack.callback(atexit.register, _end_output)  # registered last, it runs before the script's own handlers
+        if sys.stdout is not sys.__stdout__:
+            stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+        elif isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(line_buffering=True)  # as standard error is
         yield
+
+
+def _end_output() -> None:
+    with contextlib.suppress(OSError, ValueError):
+        sys.stdout.flush()
+        os.dup2(2, 1)
 
 
 def _plain(value: Any) -> Any:

@@ -342,6 +342,79 @@ CUTS = {
         "detach",
         loop("out = model(x)\nif step:\n    out = out.detach()  # here\nloss = out.sum()"),
     ),
+    "a cut before a log that is returned": (
+        "item()",
+        """
+        def epoch(model, optimizer):
+            spreads = []
+            for step in range(5):
+                out = model(x)
+                value = out.square().mean().item()  # here
+                spreads.append(out.std().item())
+                torch.tensor(value, requires_grad=True).backward()
+                optimizer.step()
+            return spreads
+        model = mlp()
+        history = epoch(model, torch.optim.Adam(model.parameters()))
+        """,
+    ),
+    "numbers that go through a constructor and a module": (
+        "tolist()",
+        loop(
+            """
+            rows = model(x).tolist()  # here
+            batch = Batch(2, rows=rows)
+            print(model(x).sum().item())
+            loss = Size()(batch.halved())
+            """,
+            """
+            class Batch:
+                def __init__(self, divisor, rows):
+                    self.divisor, self.content = divisor, rows
+                def halved(self):
+                    return np.array(self.content) / self.divisor
+            class Size(nn.Module):
+                def forward(self, values):
+                    return torch.tensor(values, requires_grad=True).sum()
+            model = mlp()
+            """,
+        ),
+    ),
+    "a list that a function fills, and a callback": (
+        "item()",
+        loop(
+            "sums = []\ncollect(model(x), sums)\nloss = torch.stack(list(map(wrap, sums))).sum()",
+            """
+            def collect(out, into):
+                into.append(out.sum().item())  # here
+            def wrap(value):
+                return torch.tensor(value)
+            model = mlp()
+            """,
+        ),
+    ),
+    "backward of a Python number": (
+        "the 4 parameters of model: item()",
+        loop("loss = F.cross_entropy(model(x), y).item()  # here\nprint(model(x).sum().item())"),
+    ),
+    "backward of a NumPy number, and no optimizer": (
+        "the 4 parameters of model: detach.*NumPy",
+        "model = mlp()\nout = model(x).detach().numpy()  # here\nloss = np.mean(out**2)\nloss.backward()",
+    ),
+    "an exponent as a number": (
+        "model.power: item()",
+        loop(
+            "power = model.power.item()  # here\nloss = (model(x).abs() ** power).sum()",
+            "model = mlp()\nmodel.power = nn.Parameter(torch.ones(()))",
+        ),
+    ),
+    "a parameter that is clamped as well as cut": (
+        "model.scale: detach()",
+        loop(
+            "model.scale.data = model.scale.data.clamp(0, 2)\nloss = model(x).sum() * model.scale.detach()  # here",
+            "model = mlp()\nmodel.scale = nn.Parameter(torch.ones(()))",
+        ),
+    ),
     "a caught error": (
         "detach",
         "model = mlp()\ntry:\n    model(x).detach().sum().backward()  # here\nexcept RuntimeError as e:\n    print(e)",
@@ -364,6 +437,39 @@ OTHERS = {
             model(x).sum().backward()
             optimizer.step()
     """,
+    ),
+    "a layer that is made anew in each step": (
+        "Linear.weight and Linear.bias, which no optimizer holds",
+        """
+        model = mlp()
+        optimizer = torch.optim.Adam(model.parameters())  # here
+        for _ in range(5):
+            loss = nn.Linear(3, 3)(model(x)).sum()
+            loss.backward()
+            optimizer.step()
+        """,
+    ),
+    "a weight that is replaced by its update": (
+        "sub() makes a new tensor.*in place",
+        """
+        weight = torch.randn(4, 3, requires_grad=True)
+        for _ in range(5):
+            (x @ weight).square().sum().backward()
+            weight = weight - 0.1 * weight.grad  # here
+        """,
+    ),
+    "an error in an object that makes up its attributes": (
+        "KeyError: 'rate'",
+        """
+        class Options(dict):
+            def __getattr__(self, name):
+                return self[name]  # here
+        torch.optim.SGD(mlp().parameters(), Options().rate)
+        """,
+    ),
+    "a row that is masked whole": (
+        "softmax() is given infinity",
+        loop("scores = model(x) + torch.full([6, 3], -torch.inf)\nloss = scores.softmax(1)[:, 0].sum()  # here"),
     ),
     "overflow": ("exp", loop("loss = (model(x) * 1000).exp().sum()  # here")),
     "requires_grad_ on a frozen model's loss": (

@@ -310,6 +310,56 @@ SOUND = {
             optimizer.step()
             optimizer.zero_grad()
     """,
+    "an epoch that returns its logged loss, and a progress bar": """
+        from tqdm import tqdm
+        def epoch(model, rows, optimizer, best):
+            total, bar = 0, tqdm(rows, disable=True)
+            for batch in bar:
+                loss = model(batch).sigmoid().mean() + 1e-8
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                total += loss.item()
+                bar.set_postfix(loss=loss.item())
+            return min(total, best)
+        model, best = mlp(), 9
+        optimizer = torch.optim.Adam(model.parameters())
+        for _ in range(3):
+            best = epoch(model, [x, x], optimizer, best)
+    """,
+    "a graph that is drawn or exported first": loop(
+        "loss = model(ids).sum()",
+        """
+        model = nn.Sequential(nn.Embedding(20, 4), mlp())
+        torch.jit.trace(model, ids)
+        torch.export.export(model, (ids,))
+        """,
+    ),
+    "a step that raises once": """
+        model = mlp()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(5):
+            optimizer.zero_grad()
+            try:
+                optimizer.step(lambda: (model(x).sum() * (1 / step)).backward())
+            except ZeroDivisionError:
+                pass
+    """,
+    "a trial before the optimizer is made": loop(
+        "loss = model(x).sum()",
+        "model = mlp()\nmodel(x).sum().backward()\nmodel[0].requires_grad_(False)",
+        "model[2].parameters()",
+    ),
+    "gradients that are handed over from a copy": """
+        model = mlp()
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(5):
+            learner = copy.deepcopy(model)
+            learner(x).square().sum().backward()
+            for ours, theirs in zip(model.parameters(), learner.parameters()):
+                ours.grad = theirs.grad.clone()
+            optimizer.step()
+    """,
 }
 
 DOUBTFUL = {
@@ -329,6 +379,25 @@ DOUBTFUL = {
         "no optimizer holds",
         loop("loss = judge(model(x)).mean()", "model, judge = mlp(), mlp(3, 1).eval()"),
     ),
+    "an input that is optimised through a model that is not frozen": (
+        "no optimizer holds",
+        loop("loss = model(rows).sum()", "model, rows = mlp(), x.requires_grad_()", "[rows]"),
+    ),
+    **{
+        f"a moving average inside the model, by {way}": (
+            "parameters of model.1, which this line sets",
+            loop(
+                f"""
+            with torch.no_grad():
+                for old, new in zip(model[1].parameters(), model[0].parameters()):
+                    {update}
+            loss = F.mse_loss(model[0](x), model[1](x).detach())
+            """,
+                "model = nn.ModuleList([mlp(), mlp()])",
+            ),
+        )
+        for way, update in [("lerp_", "old.lerp_(new, 0.1)"), (".data", "old.data.mul_(0.9).add_(0.1 * new.data)")]
+    },
     "a term without a graph": (
         "trains nothing: item()",
         loop("out = model(x)\npenalty = out.square().mean().item()\nloss = F.cross_entropy(out, y) + 0.1 * penalty"),

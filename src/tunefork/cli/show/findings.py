@@ -25,8 +25,8 @@ def show_finding(finding: Finding, console: Console, heading: Sequence[str] = ()
     grid.add_row(Text.assemble(level, f"  {topic}" if topic else ""), Text(visible(finding.message)))
     if finding.fix:
         grid.add_row("", Text.assemble(("Fix: ", "cyan"), visible(finding.fix)))
-    for line in console.render_lines(grid, pad=False):  # a table would fill each line up with spaces
-        text = Text.assemble(*((part.text, part.style or "") for part in line))
+    for segments in console.render_lines(grid, pad=False):  # a table would fill each line up with spaces
+        text = Text.assemble(*((part.text, part.style or "") for part in segments))
         text.rstrip()
         console.print(text)
 

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from tunefork.diagnosis.findings import LineFinding, any_failed
 from tunefork.diagnosis.gradients.leaves import bits_of, is_leaf
-from tunefork.diagnosis.gradients.misuse import describe_crash
 from tunefork.diagnosis.gradients.recording import Recording
 from tunefork.diagnosis.gradients.tracer import Tracer
 from tunefork.diagnosis.gradients.verdict import findings
@@ -60,7 +59,7 @@ def traced(model: nn.Module | Tensor | Iterable[nn.Module | Tensor]) -> Iterator
         with Tracer(recording).attached():
             yield trace
     except Exception as error:
-        crash = None if str(error) in recording.explained else describe_crash(error)
+        crash = recording.explain(error)
         raise
     finally:
         trace.findings = findings(recording, crash)

@@ -30,6 +30,7 @@ class Leaf:
     is_parameter: bool
     made: Site | None
     path: str = ""  # in its model
+    attribute: str = ""  # like "Linear.weight", for a layer that is gone before it could be named
     model: int | None = None  # the id of the outermost module that holds it now
     training: bool = True  # that module's mode
     trainable: bool = False  # it required a gradient at some backward pass
@@ -46,12 +47,13 @@ class Leaf:
     wiped_at: Site | None = None  # where a fresh gradient was first erased
     applied: bool = False  # an optimizer stepped while it had a gradient
     updated: bool = False  # it was changed in place after a gradient, by an optimizer or by hand
+    set_at: Site | None = None  # where it was set from other leaves during training, as a moving average is
     read: bool = False  # code other than an optimizer looked at its `grad`
 
     @property
     def name(self) -> str:
-        if self.path:
-            return self.path
+        if self.path or self.attribute:
+            return self.path or self.attribute
         assigned = re.match(r"([\w.]+)\s*=[^=]", self.made.code) if self.made else None
         return assigned[1] if assigned else f"the tensor from {self.made}" if self.made else "an unnamed tensor"
 

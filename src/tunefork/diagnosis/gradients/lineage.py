@@ -111,7 +111,7 @@ class Lineage:
                 if name in ("data", "detach") and is_leaf(inputs[0]):
                     note.alias = self.leaves.of(inputs[0])
             if in_place and note.alias:
-                self._written(note.alias)
+                self._written(note.alias, inputs, trail)
             if in_place and output._base is not None and not is_leaf(output._base):
                 base = self._note(output._base)
                 base.trail = merged([base.trail, note.trail])
@@ -143,16 +143,19 @@ class Lineage:
         self.used_parameter = True
         leaf, note = self.leaves.of(output), self._note(output)
         if in_place:
-            self._written(leaf)
+            self._written(leaf, inputs, trail)
         if leaf.is_parameter or in_place:  # initialised, loaded, stepped or averaged, all of which is meant
             computed = [tensor for tensor in inputs if node_of(tensor) is not None]
             note.trail = self._severed(name, output, computed, NO_TRAIL)
         else:
             note.trail = self._severed(name, output, inputs, trail)
 
-    def _written(self, leaf: Leaf) -> None:
+    def _written(self, leaf: Leaf, inputs: Sequence[Tensor], trail: Trail) -> None:
         leaf.updated |= leaf.reached
         self.updates += leaf.reached
+        if self.step and not leaf.reached and not leaf.set_at:
+            sources = [*map(self.leaves.under, inputs), *(b for step, b in trail.items() if isinstance(step, Cut))]
+            leaf.set_at = sites.here() if any(bits & ~leaf.bit for bits in sources) else None
 
     def _severed(self, name: str, output: Tensor, inputs: Sequence[Tensor], trail: Trail) -> Trail:
         """The trail of a result that has no graph."""
@@ -214,5 +217,5 @@ def _spoiled(output: Tensor, label: Label, notes: Sequence[Note], arguments: Seq
     if any(value is not None and math.isnan(value) for value in given):
         return label, "is given NaN, in its data or its weights"
     if math.isnan(size):
-        return label, "gives NaN"
+        return label, "is given infinity, and gives NaN" if any(map(is_broken, given)) else "gives NaN"
     return None if any(map(is_broken, given)) else (label, "gives infinity")  # masks are infinite on purpose

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from tunefork.diagnosis.findings import LineFinding
 from tunefork.diagnosis.gradients.lineage import Label
 from tunefork.diagnosis.gradients.operations import spelled
-from tunefork.diagnosis.gradients.sites import Site, finding, here, is_users
+from tunefork.diagnosis.gradients.sites import finding, here, stack_of
 
 _CUT_THE_ROW = "The row is longer than the model's positions. Cut it, as with truncation=True and a max_length."
 
@@ -42,8 +42,7 @@ def overrun(table: str, rows: int, value: int, position: list[int]) -> LineFindi
 
 
 def describe_crash(error: BaseException) -> LineFinding:
-    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if is_users(frame)]
-    site = Site(frames[-1][0].f_code.co_filename, frames[-1][1]) if frames else None
+    site = next(iter(stack_of(error)), None)
     if isinstance(error, SystemExit):
         return finding("fail", site, f"The code exited with {error.code!r}.", "See its own output for the reason.")
     if message := _too_many_positions(error):
@@ -57,8 +56,9 @@ def describe_crash(error: BaseException) -> LineFinding:
 def _too_many_positions(error: BaseException) -> str | None:
     """BERT and its kin fail on a long row in some operation beside the lookup, with a message about sizes."""
     for frame, _ in traceback.walk_tb(error.__traceback__):
-        table = getattr(frame.f_locals.get("self"), "_modules", {}).get("position_embeddings")
-        ids = frame.f_locals.get("input_ids")
+        owner, ids = frame.f_locals.get("self"), frame.f_locals.get("input_ids")
+        modules = vars(owner).get("_modules", {}) if issubclass(type(owner), nn.Module) else {}
+        table = modules.get("position_embeddings")
         if isinstance(table, nn.Embedding) and isinstance(ids, Tensor) and ids.ndim == 2:
             first = 0 if table.padding_idx is None else table.padding_idx + 1
             if first + ids.shape[1] > table.num_embeddings:
@@ -77,4 +77,14 @@ def moved(subject: str, made_by: Label | None) -> LineFinding:
         made_by.site if made_by else here(),
         f"{subject} is not a leaf: {operation} made it from a parameter, and the gradient goes to that original.",
         "Move or scale the values first and wrap them last, as in nn.Parameter(values.to(device)).",
+    )
+
+
+def without_grad(made_by: Label) -> LineFinding:
+    return finding(
+        "fail",
+        made_by.site,
+        f"{spelled(made_by.operation)} makes a new tensor that is not a leaf, so its .grad is None when it is used.",
+        "Update a weight in place and under no_grad, as in `w -= rate * w.grad`. To see the gradient of any other "
+        "tensor, call its retain_grad() before backward().",
     )

@@ -1,7 +1,8 @@
 """The modules that a program builds and runs, and the names of them and their parameters."""
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from types import FrameType
 
 from torch import Tensor, nn
 
@@ -20,6 +21,10 @@ class Modules:
 
     def add(self, module: nn.Module) -> None:
         self._known[id(module)] = module
+
+    def add_parameter(self, owner: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        self.add(owner)
+        self._leaves.of(parameter).attribute = f"{type(owner).__name__}.{name}"
 
     def enter(self, module: nn.Module) -> None:
         self.add(module)
@@ -41,14 +46,13 @@ class Modules:
         kind, path = type(module).__name__, self._paths.get(id(module))
         return kind if path in (None, kind) else f"{path} ({kind})"
 
-    def survey(self) -> None:
+    def survey(self, stack: Iterable[FrameType] | None = None) -> None:
         """Name each model after its global variable, or else its class, and tell each parameter where it belongs."""
         known = list(self._known.values())
         inner = {id(child) for module in known for child in module.modules() if child is not module}
         # Reading a function's locals would keep them alive.
-        variables = {
-            id(value): name for f in frames() if is_users(f) for name, value in list(f.f_globals.items())[::-1]
-        }
+        scopes = [frame.f_globals for frame in stack or frames() if is_users(frame)]
+        variables = {id(value): name for scope in scopes for name, value in list(scope.items())[::-1]}
         for leaf, _ in self._leaves.living():
             leaf.model = None
             if not leaf.path:

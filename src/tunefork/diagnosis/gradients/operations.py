@@ -32,7 +32,7 @@ FLAT = STEPS | SAMPLES | SATURATING
 
 _TAKE_NUMBERS = SUMS | COPIES
 _TAKE_NUMBERS |= _names("mul mul_ div div_ __mul__ __rmul__ __imul__ __truediv__ __rtruediv__ __rdiv__ __itruediv__")
-_TAKE_NUMBERS |= _names("full full_like new_full fill_ scalar_tensor __setitem__ __getitem__")
+_TAKE_NUMBERS |= _names("pow __pow__ __rpow__ full full_like new_full fill_ scalar_tensor __setitem__ __getitem__")
 _WRITES = _names("__setitem__ __iadd__ __isub__ __imul__ __itruediv__ __ipow__ __iand__ __ior__ data=")
 _IGNORE_FIRST = _names(  # they take a shape or a type from their first argument, or overwrite it
     "zeros_like ones_like empty_like full_like rand_like randn_like randint_like new new_zeros new_ones new_empty "

@@ -1,11 +1,13 @@
 """What is known about a run so far. `tracer` feeds it, and `verdict` reads it."""
 
+import traceback
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
@@ -14,10 +16,11 @@ from tunefork.diagnosis.findings import LineFinding
 from tunefork.diagnosis.gradients import misuse
 from tunefork.diagnosis.gradients.backward import Pass, Watch
 from tunefork.diagnosis.gradients.leaves import Leaf, Leaves, bits_of, is_leaf, node_of
-from tunefork.diagnosis.gradients.lineage import Lineage
+from tunefork.diagnosis.gradients.lineage import Label, Lineage
 from tunefork.diagnosis.gradients.modules import Modules
 from tunefork.diagnosis.gradients.operations import magnitude
-from tunefork.diagnosis.gradients.sites import Site, called_by_user, here
+from tunefork.diagnosis.gradients.sites import Site, called_by_user, here, stack_of
+from tunefork.diagnosis.gradients.trails import Entry, Trail
 
 
 @dataclass
@@ -41,12 +44,14 @@ class Recording:
         self.optimizers: list[Held] = []
         self.passes: dict[Any, Pass] = {}  # the first of each kind
         self.pass_count = 0
+        self.reached_since_optimizer = 0  # passes before the first one exists are trials, or measurements
         self.steps_by_hand = 0
         self.scales_loss = False  # then gradients overflow now and then by design, and steps are skipped
         self.noticed: dict[Any, LineFinding] = {}  # by what each is about, so that a loop gives it once
         self.moved = 0  # leaves that the program has lost hold of
         self.explained: set[str] = set()  # errors that a finding accounts for
         self._gradients: dict[int, Leaf] = {}  # by the id of the leaf's `grad`
+        self._without_grad: dict[Site | None, Label | None] = {}  # by where its `grad` was read
 
     @property
     def steps(self) -> int:
@@ -54,6 +59,31 @@ class Recording:
 
     def notice(self, finding: LineFinding) -> None:
         self.noticed.setdefault((finding.file, finding.line, finding.fix), finding)
+
+    def explain(self, error: BaseException) -> LineFinding | None:
+        """The finding on the error that ended the run, or None if others account for it."""
+        if str(error) in self.explained:
+            return None
+        stack = stack_of(error)
+        asks_for_backward = isinstance(error, AttributeError) and error.name == "backward"
+        if stack and asks_for_backward and isinstance(getattr(error, "obj", None), float | np.number | np.ndarray):
+            self._backward_of_a_number(error)
+            return None
+        if stack and "NoneType" in str(error) and (made_by := self._without_grad.get(stack[0])):
+            told = any(made_by.site == (file, line) for file, line, _ in self.noticed)
+            return None if told else misuse.without_grad(made_by)
+        return misuse.describe_crash(error)
+
+    def _backward_of_a_number(self, error: BaseException) -> None:
+        """PyTorch never saw the call, so it is recorded here, as that of a loss that came from outside."""
+        self.modules.survey([frame for frame, _ in traceback.walk_tb(error.__traceback__)])
+        for held in self.optimizers:
+            self._update(held)
+        for leaf, tensor in self.leaves.living():
+            leaf.trainable |= tensor.requires_grad
+        stack, escapes = stack_of(error), list(self.lineage.escapes.values())
+        trail: Trail = {Entry(stack): (1 << len(escapes)) - 1}
+        self.passes[stack] = Pass(stack[0], trail, escapes, asked=None, has_graph=False, is_leaf=False, raised=True)
 
     @contextmanager
     def backward(self, losses: Sequence[Tensor], inputs: Sequence[Tensor], accumulates: bool) -> Iterator[None]:
@@ -82,6 +112,7 @@ class Recording:
             lasting = done.reached & bits_of(leaf for leaf, _ in living if leaf.is_parameter)
             self.passes.setdefault((done.site, lasting, done.raised, bool(done.stale_copies), *done.trail), done)
             self.pass_count += 1
+            self.reached_since_optimizer |= done.reached if self.optimizers else 0
 
     def hold(self, optimizer: Optimizer) -> Held:
         held = next((held for held in self.optimizers if held.optimizer() is optimizer), None)
@@ -115,6 +146,8 @@ class Recording:
             leaf.read = leaf.read or not leaf.is_parameter or called_by_user()
         elif tensor.requires_grad and gradient is None and not tensor.retains_grad and called_by_user():
             self.not_a_leaf("A tensor whose .grad is read", tensor)
+            if (node := node_of(tensor)) is not None:
+                self._without_grad[here()] = self.lineage.label(node)
 
     def not_a_leaf(self, subject: str, tensor: Tensor, *, always: bool = False) -> None:
         """Report a tensor that is used as a parameter, but was computed from one that nothing else holds."""

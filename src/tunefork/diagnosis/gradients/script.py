@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -21,6 +22,8 @@ from tunefork.runtime.errors import TuneforkError
 
 STEPS_AHEAD = 10  # how many times more steps one optimizer may take while another waits, as a GAN's generator does
 PASSES_A_STEP = 100  # more gradient accumulation than that looks like a loop that never steps
+
+_streams: list[Any] = []  # that scripts have put in the place of standard output and error
 
 
 class _Enough(BaseException):
@@ -53,12 +56,12 @@ def run_script(script: Path, arguments: Sequence[str], steps: int) -> Run:
         pass
     except (Exception, SystemExit) as error:
         if not stopped and not (isinstance(error, SystemExit) and not error.code):
-            crash = describe_crash(error)
             if not recording.lineage.used_parameter:
+                crash = describe_crash(error)
                 place = f"It happened at {crash.file}, line {crash.line}." if crash.file else ""
                 problem = f"{script} ended before it used a PyTorch parameter"
                 raise TuneforkError(problem, crash.message, place, "--debug shows the whole traceback.") from error
-            crash = None if str(error) in recording.explained else crash
+            crash = recording.explain(error)
     if not recording.lineage.used_parameter:
         raise TuneforkError(
             f"{script} used no PyTorch parameter, so there is nothing to trace",
@@ -78,12 +81,12 @@ def _has_enough(recording: Recording, steps: int) -> bool:
 @contextlib.contextmanager
 def _as_main(script: Path, arguments: Sequence[str]) -> Iterator[None]:
     """Give the script its arguments and its neighbours, and afterwards undo what a script is likely to change."""
-    kept = {name: getattr(sys, name) for name in ("argv", "path", "stdout", "stderr")}
+    kept = {name: getattr(sys, name) for name in ("argv", "path")}
     imported, folder = set(sys.modules), script.resolve().parent
     sys.argv, sys.path = [str(script), *arguments], [str(folder), *sys.path]
     linecache.checkcache()
     try:
-        with contextlib.chdir(Path.cwd()), torch.enable_grad():
+        with contextlib.chdir(Path.cwd()), torch.enable_grad(), _lent("stdout"), _lent("stderr"):
             yield
     finally:
         vars(sys).update(kept)
@@ -91,3 +94,18 @@ def _as_main(script: Path, arguments: Sequence[str]) -> Iterator[None]:
             file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
             if isinstance(file, str) and Path(file).is_relative_to(folder) and is_users_file(file, name):
                 del sys.modules[name]
+
+
+@contextlib.contextmanager
+def _lent(name: str) -> Iterator[None]:
+    """Scripts wrap a standard stream anew to set its encoding, and a wrapper that is dropped closes what it wraps."""
+    ours = getattr(sys, name)
+    try:
+        yield
+    finally:
+        if (theirs := getattr(sys, name)) is not ours:
+            _streams.append(theirs)
+            with contextlib.suppress(AttributeError, ValueError, OSError):
+                theirs.flush()
+            if getattr(ours, "buffer", ours) is not None:  # else the script has detached it, and only theirs writes
+                setattr(sys, name, ours)

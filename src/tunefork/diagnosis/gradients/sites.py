@@ -4,6 +4,7 @@ import functools
 import linecache
 import sys
 import sysconfig
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
@@ -63,8 +64,19 @@ def frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def frames_outside() -> Iterator[FrameType]:
+    """Those that are not the tracer's own."""
+    return (frame for frame in frames() if frame.f_globals.get("__package__") != __package__)
+
+
 def user_stack() -> Stack:
     return tuple(Site(frame.f_code.co_filename, frame.f_lineno) for frame in frames() if is_users(frame))
+
+
+def stack_of(error: BaseException) -> Stack:
+    """The user's frames at the moment that it was raised."""
+    passed = reversed(list(traceback.walk_tb(error.__traceback__)))
+    return tuple(Site(frame.f_code.co_filename, line) for frame, line in passed if is_users(frame))
 
 
 def here() -> Site | None:
@@ -73,8 +85,7 @@ def here() -> Site | None:
 
 def called_by_user() -> bool:
     """Whether the operation being traced is written in the user's code, and not in a library that it calls."""
-    outside = (frame for frame in frames() if frame.f_globals.get("__package__") != __package__)
-    return is_users(next(outside))
+    return is_users(next(frames_outside()))
 
 
 def known_calls() -> dict[str, Site | None]:

@@ -4,6 +4,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from types import FrameType
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from tunefork.diagnosis.gradients import misuse
 from tunefork.diagnosis.gradients.leaves import is_leaf, node_of
 from tunefork.diagnosis.gradients.operations import name_of, tensors_in
 from tunefork.diagnosis.gradients.recording import Recording
-from tunefork.diagnosis.gradients.sites import here, user_stack
+from tunefork.diagnosis.gradients.sites import frames_outside, here, user_stack
 
 _BACKWARD = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 _LOOKUPS = (nn.functional.embedding, nn.functional.embedding_bag)
@@ -29,7 +30,7 @@ class Tracer(overrides.TorchFunctionMode):
         super().__init__()
         self.recording, self.lineage, self.pause = recording, recording.lineage, pause
         self._thread = threading.get_ident()  # a mode sees only its own thread, so the hooks must too
-        self._stepping: list[int] = []
+        self._stepping: list[tuple[int, FrameType]] = []  # each optimizer's id, and the call of its step
         self._updates = 0
 
     @contextmanager
@@ -40,7 +41,7 @@ class Tracer(overrides.TorchFunctionMode):
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             for handle in (
                 module_hooks.register_module_module_registration_hook(own(lambda parent, *_: modules.add(parent))),
-                module_hooks.register_module_parameter_registration_hook(own(lambda owner, *_: modules.add(owner))),
+                module_hooks.register_module_parameter_registration_hook(own(modules.add_parameter)),
                 module_hooks.register_module_forward_pre_hook(own(lambda module, _: modules.enter(module))),
                 module_hooks.register_module_forward_hook(own(lambda m, *_: modules.leave(m)), always_call=True),
                 register_optimizer_step_pre_hook(own(self._before_step)),
@@ -58,7 +59,7 @@ class Tracer(overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch._C._are_functorch_transforms_active():  # its tensors are stand-ins, whose values cannot be read
+        if _is_rehearsal():
             return func(*args, **kwargs)
         name = name_of(func)
         if name in ("backward", "grad") and func in _BACKWARD:
@@ -120,13 +121,15 @@ class Tracer(overrides.TorchFunctionMode):
         return result
 
     def _before_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
-        self._stepping.append(id(optimizer))
-        if self._stepping.count(id(optimizer)) == 1 and not _has_closure(args, kwargs):
+        calls = list(frames_outside())
+        self._stepping = [step for step in self._stepping if step[1] in calls]  # one that raised has no end
+        if id(optimizer) not in dict(self._stepping) and not _has_closure(args, kwargs):
             self.recording.step(optimizer)
+        self._stepping.append((id(optimizer), calls[0]))
 
     def _after_step(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         self._stepping.pop()
-        if id(optimizer) not in self._stepping:  # a subclass's step may call its parent's
+        if id(optimizer) not in dict(self._stepping):  # a subclass's step may call its parent's
             if _has_closure(args, kwargs):
                 self.recording.step(optimizer)
             if not self._stepping:
@@ -143,7 +146,8 @@ class Tracer(overrides.TorchFunctionMode):
                     self._unseen(self.recording.not_a_leaf)(subject, tensor, always=True)
             raise
         self._unseen(self.recording.hold)(optimizer)
-        self._unseen(self.recording.modules.survey)()  # while a layer that is replaced later still has its name
+        if len(optimizer.param_groups) == 1:  # there may be one for each parameter
+            self._unseen(self.recording.modules.survey)()  # while a layer that is replaced later still has its name
         return result
 
     def _enter_inference(self, original: Any, context: Any) -> Any:
@@ -161,7 +165,7 @@ class Tracer(overrides.TorchFunctionMode):
         """For work of our own: it is not traced, and its result does not go back to PyTorch."""
 
         def call(*args: Any, **kwargs: Any) -> None:
-            if threading.get_ident() == self._thread:
+            if threading.get_ident() == self._thread and not _is_rehearsal():
                 with torch._C.DisableTorchFunction():
                     function(*args, **kwargs)
 
@@ -173,6 +177,12 @@ class Tracer(overrides.TorchFunctionMode):
         for mode in reversed(modes):
             if mode is not self:
                 overrides._push_mode(mode)
+
+
+def _is_rehearsal() -> bool:
+    """Under `torch.func`, `jit.trace` and `export`, values cannot be read, or reading them would be recorded."""
+    fake_tensors = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+    return fake_tensors or torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
 
 
 def _has_closure(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:

@@ -40,7 +40,9 @@ class _Verdict:
         self.parameters = self._where(lambda leaf: leaf.is_parameter)
         self.trained = self._where(lambda leaf: leaf.reached or leaf.applied)
         used = self._where(lambda leaf: leaf.read or leaf.updated)
-        self.meant = self._meant_to_learn(used)
+        meant = self._meant_to_learn(used)
+        self.followers = meant & ~self.trained & self._where(lambda leaf: leaf.set_at) if meant & self.trained else 0
+        self.meant = meant & ~self.followers
         self.useful = self.meant | self.held | used | (0 if self.optimizers else self.parameters)
         self.judged = self.meant if recording.given is not None else self.useful | self.parameters
         self.blamed = 0
@@ -54,6 +56,7 @@ class _Verdict:
         yield from self._wiped()
         yield from self._lacking()
         yield from self._unused()
+        yield from self._followers()
         yield from self._stale_copies()
         yield from self._constant_terms()
 
@@ -194,9 +197,13 @@ class _Verdict:
         left_out = self._where(lambda leaf: leaf.accumulated and not leaf.updated) & self.parameters & ~self.held
         wrapped_outputs = self._where(lambda leaf: leaf.made is not None and leaf.made in self.cut_at)
         left_out &= self.judged & ~self.recording.moved & ~wrapped_outputs
+        left_out &= self.recording.reached_since_optimizer or -1
+        if self.held & self._where(lambda leaf: leaf.applied and not leaf.reached):  # gradients are handed over
+            left_out &= ~self._where(lambda leaf: leaf.read)
         models = {leaf.model for leaf in self.leaves.among(self.held)}
-        # A model apart that is in evaluation mode is a judge that someone did not bother to freeze.
-        judges = self._where(lambda leaf: not leaf.training and leaf.model not in models)
+        # A model apart is a judge that someone did not bother to freeze, if it is in evaluation mode or if what is
+        # optimised is no model at all, but an input.
+        judges = self._where(lambda leaf: leaf.model not in models and (not leaf.training or models == {None}))
         if not self.trained & self.held and not self.blamed:
             judges = 0
         fix = (
@@ -234,6 +241,12 @@ class _Verdict:
             message = f"The loss does not depend on {self._names(idle)}."
             fix = "That is harmless for a part that the task does not need, such as a pooler. Else use it in the loss."
             yield finding(level, succeeded[0].site, message, fix)
+
+    def _followers(self) -> Iterator[LineFinding]:
+        if self.followers:
+            message = f"No gradient reaches {self._names(self.followers)}, which this line sets from other parameters."
+            fix = "Freeze a moving average with requires_grad_(False). If these should learn, trace without this line."
+            yield finding("warn", self.leaves.among(self.followers)[0].set_at, message, fix)
 
     def _stale_copies(self) -> Iterator[LineFinding]:
         for label, bits in (copy for done in self.passes for copy in done.stale_copies):
