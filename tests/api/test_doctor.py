@@ -127,6 +127,35 @@ def test_a_checkpoint_without_a_head_gets_a_warning(tmp_path):
     assert "XLMRobertaModel, with no head" in said(findings, "weights", "warn")
 
 
+@pytest.mark.parametrize(
+    ("head", "family"),
+    [
+        ("QuestionAnswering", "bert"),
+        ("MultipleChoice", "bert"),
+        ("PreTraining", "bert"),
+        ("PreTraining", "electra"),
+        ("TokenClassification", "xlm-roberta"),
+    ],
+)
+def test_a_sound_model_with_another_head_gets_no_failure_in_memory_or_saved(head, family, tmp_path):
+    tokenizer = tiny.word_tokenizer()
+    model = tiny.build(getattr(transformers, f"AutoModelFor{head}"), family, len(tokenizer), pad_token_id=0)
+    for findings in (examine(TEXTS, model), examine(TEXTS, tiny.save(tmp_path, model, tokenizer))):
+        assert not failed(findings) and said(findings, "gradients", "pass"), findings
+
+
+def test_a_classifier_that_needs_its_end_token_gets_it():
+    sizes = {"encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
+    model = tiny.classifier("bart", pad_token_id=0, eos_token_id=3, **sizes)
+    for data in (None, ["film " * 200]):
+        assert said(examine(data, model), "gradients", "pass")
+
+
+def test_scores_for_a_model_with_one_output_need_no_balance():
+    rows = [{"text": text, "label": min(number, 3) / 2} for number, text in enumerate(TEXTS)]
+    assert said(examine(rows, tiny.classifier(labels=["score"])), "labels", "pass")
+
+
 def test_a_folder_of_adapters_trains_only_those(generator_folder, tmp_path):
     base = transformers.AutoModelForCausalLM.from_pretrained(generator_folder)
     tiny.with_lora(base, task_type="CAUSAL_LM").save_pretrained(tmp_path)

@@ -106,7 +106,9 @@ def saved_kind(config: Any, classes: Sequence[str] | None) -> Kind:
     """By the names of the model's classes. Old configs have none, and are those of language models."""
     if any("SequenceClassification" in name for name in classes or ()):
         return "classifier"
-    predicts = not classes or any("LM" in name.rpartition("For")[2] or "PreTraining" in name for name in classes)
+    heads = [name.rpartition("For")[2] for name in classes or () if "PreTrainedModel" not in name]
+    discriminates = config.model_type in ("electra", "funnel")  # their pre-training head predicts no token
+    predicts = not classes or any("LM" in head or ("PreTraining" in head and not discriminates) for head in heads)
     bare = modeling_auto.MODEL_MAPPING_NAMES.get(config.model_type) in (classes or ())  # as in XLMRobertaModel
     return (language_model_kind(config) if predicts and not bare else None) or "encoder"
 

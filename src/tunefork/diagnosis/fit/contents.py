@@ -7,6 +7,7 @@ from itertools import accumulate
 from types import SimpleNamespace
 from typing import Any
 
+from tunefork.data.values import NUMBER
 from tunefork.diagnosis.findings import Finding, counted
 from tunefork.diagnosis.fit.rows import Rows
 from tunefork.diagnosis.fit.subject import Subject
@@ -75,6 +76,8 @@ def check_labels(subject: Subject, rows: Rows) -> Iterator[Finding]:
     balance = f"{rows.label!r} has {counted(len(ranked), 'label')}{': ' * bool(shares)}{', '.join(shares)}."
     if len(ranked) < 2:
         yield Finding("warn", balance, "A classifier needs two or more. Check --label, and --limit on a sorted file.")
+    elif subject.kind == "classifier" and subject.config.num_labels == 1 and _are_scores(rows):
+        yield Finding("pass", balance)  # a model with one output predicts scores, which need no balance
     elif len(ranked) > max(_LABELS_SHOWN, total / 2):
         yield Finding("warn", f"{balance} They look like scores or names.", "Name the column of classes with --label.")
     elif ranked[0][1] >= _NOTABLE_IMBALANCE * ranked[-1][1]:
@@ -89,6 +92,10 @@ def check_labels(subject: Subject, rows: Rows) -> Iterator[Finding]:
         yield Finding("warn", message, "Decide on one label for each, or remove them.")
     if subject.kind == "classifier" and subject.config.num_labels > 1:
         yield from _against_classifier(subject, rows)
+
+
+def _are_scores(rows: Rows) -> bool:
+    return len(rows.labels) > 2 and all(map(NUMBER.fullmatch, rows.labels))
 
 
 def _against_classifier(subject: Subject, rows: Rows) -> Iterator[Finding]:

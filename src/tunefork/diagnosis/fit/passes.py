@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,11 +13,12 @@ from tunefork.diagnosis.findings import Finding, counted
 from tunefork.diagnosis.fit.rows import Rows
 from tunefork.diagnosis.fit.subject import Subject
 from tunefork.diagnosis.gradients.block import GradientTrace, traced
+from tunefork.diagnosis.gradients.operations import tensors_in
 from tunefork.diagnosis.gradients.sites import Site, here
 from tunefork.diagnosis.structure.untouched import untouched
 from tunefork.models.loading import quietly
 from tunefork.models.plain import without_wrapper
-from tunefork.models.special_tokens import special_ids
+from tunefork.models.special_tokens import Frame, special_ids
 from tunefork.runtime.device_errors import is_out_of_memory, reason
 
 _BACKWARD_TOKENS, _LOSS_TOKENS, _LOSS_ROWS, _FEWEST_SCORED = 16, 64, 8, 16
@@ -31,8 +32,7 @@ def check_gradients(subject: Subject, rows: Rows | None) -> Iterator[Finding]:
     if not trainable:
         yield Finding("warn", "Every parameter is frozen.", "To train the model, call requires_grad_() on it.")
         return
-    made_up = [number % subject.limits.vocabulary for number in range(10, 10 + _BACKWARD_TOKENS)]
-    ids = max([*_fitting(subject, rows, _BACKWARD_TOKENS), made_up[: subject.limits.length]], key=len)
+    ids = max([*_fitting(subject, rows, _BACKWARD_TOKENS), _made_up(subject)], key=len)
     trace = GradientTrace()
     try:
         with _borrowed(model, training=True), torch.enable_grad(), traced(model) as trace:
@@ -74,10 +74,18 @@ def check_loss(subject: Subject, rows: Rows) -> Iterator[Finding]:
         yield Finding("warn", message, "Check that the model is trained, and that its own tokenizer made the ids.")
 
 
+def _made_up(subject: Subject) -> list[int]:
+    """A row with the start and end tokens that the model has: BART's classifier raises without them."""
+    frame = Frame() if subject.tokenizer is None else Frame.of(subject.tokenizer)
+    own = range(10, 10 + min(_BACKWARD_TOKENS, subject.limits.length) - len(frame))
+    return [number % subject.limits.vocabulary for number in (*frame.opening, *own, *frame.closing)]
+
+
 def _projected(output: Any) -> Tensor:
     """A number that depends on every output. A plain sum would be constant after a norm."""
     chance = torch.Generator().manual_seed(0)
-    results = [output[key] for key in ("logits", "last_hidden_state", "pooler_output") if key in output]
+    found = tensors_in(output.values() if isinstance(output, Mapping) else [output])
+    results = [result for result in found if result.is_floating_point()]
     sums = [(result * torch.randn(result.shape, generator=chance).to(result.device)).sum() for result in results]
     return torch.stack(sums).sum()
 
@@ -89,7 +97,9 @@ def _losses(subject: Subject, ids: list[int]) -> list[float]:
         special = special_ids(subject.tokenizer)
         read_at = targets = [position for position in targets[::_MASK_EVERY] if ids[position] not in special]
         inputs = [subject.tokenizer.mask_token_id if n in targets else token for n, token in enumerate(ids)]
-    logprobs: Tensor = _run(subject, inputs).logits[0].cpu()[read_at].float().log_softmax(-1)
+    output = _run(subject, inputs)
+    logits = output.get("logits", output[0])  # a pre-training head has another name for them
+    logprobs: Tensor = logits[0].cpu()[read_at].float().log_softmax(-1)
     return [-float(row[ids[position]]) for row, position in zip(logprobs, targets, strict=True)]
 
 
@@ -102,6 +112,8 @@ def _fitting(subject: Subject, rows: Rows | None, most: int) -> Sequence[list[in
 
 def _run(subject: Subject, ids: list[int]) -> Any:
     inputs = {"input_ids": torch.tensor([ids]).to(next(subject.model.parameters()).device)}
+    if "MultipleChoice" in type(without_wrapper(subject.model)).__name__:
+        inputs["input_ids"] = inputs["input_ids"][None]
     if getattr(without_wrapper(subject.model).config, "is_encoder_decoder", False):
         inputs["decoder_input_ids"] = inputs["input_ids"]
     options = {"use_cache": False} if getattr(subject.config, "use_cache", False) else {}

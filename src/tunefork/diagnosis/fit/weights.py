@@ -85,10 +85,11 @@ def _headless(subject: Subject) -> Iterator[Finding]:
     if subject.kind != "encoder" or not subject.report or read_settings(subject.name):
         return
     saved_as = (model.config.architectures or [type(model).__name__])[0]
-    message = f"It was saved as {saved_as}, with no head for language modelling or for classifying texts."
-    yield Finding(
-        "warn", message, "It can embed texts or be tuned. To score or classify, use a checkpoint with that head."
-    )
+    message = f"It was saved as {saved_as}, with no head that tunefork can use."
+    if saved_as != type(model).__name__:
+        message += f" Only its body, {type(model).__name__}, is checked."
+    fix = "To score texts, use a causal or masked language model, and to classify them, a text classifier."
+    yield Finding("warn", message, fix)
 
 
 def _is_constant(vector: Tensor) -> bool:
