@@ -13,7 +13,8 @@ def quotas(examples: Sequence[Example], per_row: int, balance: bool, seed: int) 
     """By row number. With `balance`, real and new rows come to `per_row` times the commonest label's, in each label."""
     if not balance:
         return {example.number: per_row for example in examples}
-    groups, chance, wanted = _by_label(examples), random.Random(seed), {}
+    groups, chance = _by_label(examples), random.Random(seed)
+    wanted: dict[int, int] = {}
     total = per_row * max(map(len, groups))
     for group in groups:
         each, rest = divmod(total - len(group), len(group))

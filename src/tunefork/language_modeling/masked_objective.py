@@ -36,7 +36,8 @@ class MaskedObjective:
         positions = [position for position, token in enumerate(ids) if token not in scorer.passages.unscored]
         random = np.random.default_rng([scorer.settings.seed, visit.serial])
         at, changes = scorer.settings.masking.corrupt(positions, scorer.mask, scorer.replacements, random)
-        shown, types = tuple(map(changes.get, range(len(ids)), ids)), self.rows.types(visit.row)
+        shown = tuple(changes.get(position, token) for position, token in enumerate(ids))
+        types = self.rows.types(visit.row)
         return Query(shown, tuple(at), tuple(types) if types else None), [ids[position] for position in at]
 
     def _predictions(self, rows: Sequence[tuple[Query, list[int]]]) -> Predictions:
