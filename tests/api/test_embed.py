@@ -1,4 +1,5 @@
 import json
+from collections import deque
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -71,6 +72,37 @@ def test_an_empty_text_keeps_its_place_and_a_blank_line_is_reported(folder, tmp_
     (tmp_path / "lines.txt").write_text("the film was good\n\nthe end was bad\n")
     assert tunefork.embed(tmp_path / "lines.txt", model=folder).skipped == 1
     assert "rows after them move up: 1" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", [deque, iter, lambda texts: dict(enumerate(texts)).values()])
+def test_any_sequence_of_texts_gets_a_vector_for_each(folder, kind):
+    found = tunefork.embed(kind(["good", "", float("nan"), 3.5]), model=folder).output
+    close(found, [states(folder, text).mean(0) for text in ("good", "", "", "3.5")])
+
+
+@pytest.mark.peer
+def test_the_missing_texts_of_a_pandas_or_datasets_column_keep_their_places(folder):
+    pandas, datasets = map(pytest.importorskip, ("pandas", "datasets"))
+    texts, expected = ["good", None, "", "bad"], [states(folder, text).mean(0) for text in ("good", "", "", "bad")]
+    for column in (pandas.Series(texts, dtype="string"), datasets.Dataset.from_dict({"text": texts})["text"]):
+        close(tunefork.embed(column, model=folder).output, expected)
+
+
+def test_json_lines_keep_the_input_rows_as_they_were(folder, token_states, tmp_path, monkeypatch):
+    monkeypatch.setattr(streaming, "BLOCK_ROWS", 2)
+    rows = [{"id": [7, "x", 2**70][n % 3], "text": text, "meta": {f"key{n}": n}} for n, text in enumerate(TEXTS)]
+    rows[1] = dict(reversed(rows[1].items()))
+    tunefork.embed(rows, model=folder, out=tmp_path / "rows.jsonl")
+    found = [json.loads(line) for line in (tmp_path / "rows.jsonl").read_text().splitlines()]
+    close([row.pop("embedding") for row in found], [tokens.mean(0) for tokens in token_states])
+    assert found == rows
+
+
+def test_a_model_of_text_and_images_is_refused():
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    config = transformers.CLIPConfig(text_config=sizes, vision_config=sizes | {"image_size": 8, "patch_size": 4})
+    with pytest.raises(TuneforkError, match="not a text encoder"):
+        tunefork.embed(TEXTS, model=transformers.CLIPModel(config), tokenizer=tiny.word_tokenizer())
 
 
 def test_a_pair_is_one_input_whose_longer_text_is_cut_and_counted(folder, capsys):
@@ -158,6 +190,7 @@ def test_what_a_folder_says_and_cannot_be_honoured_is_refused(tmp_path, file, co
         ({"out": "vectors.npy", "pooling": "tokens"}, "rows differ in length"),
         ({"max_length": 65}, "holds 64 tokens"),
         ({"max_length": 2}, "no room for text"),
+        ({"max_length": 5, "prompt": "the film : "}, "leaves none of 5 for the text"),
         ({"pair": "code"}, "no column 'code'"),
         ({"pair_layout": "codebert"}, "without --pair"),
     ],

@@ -77,6 +77,18 @@ def test_queries_and_documents_get_the_models_prompts(folder, tmp_path):
     )
 
 
+def test_queries_and_documents_are_found_beside_ids_and_a_guess_by_order_is_told(folder, capsys):
+    pairs = list(zip(TEXTS[:9], TEXTS[24:33], strict=True))
+    expected = tunefork.evaluate_retrieval(pairs, model=folder)
+    for rows in (
+        [(number, *pair) for number, pair in enumerate(pairs)],
+        [{"id": f"q{number}", "doc": other, "query": one} for number, (one, other) in enumerate(pairs)],
+        [{"title": one, "body": other} for one, other in pairs],
+    ):
+        assert tunefork.evaluate_retrieval(rows, model=folder) == expected
+    assert "took 'title' and 'body' for the texts" in capsys.readouterr().err
+
+
 def test_both_results_are_shown_in_words(folder, tmp_path, cli):
     rows = [{"sentence1": TEXTS[n], "sentence2": TEXTS[-n], "score": n or None} for n in range(9)]
     tunefork.write_rows(tmp_path / "rows.jsonl", rows)

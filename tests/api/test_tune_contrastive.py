@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import tunefork
 from tests import tiny
@@ -65,6 +66,30 @@ def test_the_weights_with_the_best_spearman_are_saved(folder, tmp_path):
     assert tunefork.evaluate_similarity(scored, model=tmp_path).spearman == pytest.approx(best)
 
 
+@pytest.mark.parametrize(
+    ("rows", "metric"),
+    [
+        ([(TEXTS[n % 48], TEXTS[n % 47], n // 160) for n in range(400)], "spearman"),
+        ([(10 + n, *pair.values()) for n, pair in enumerate(PAIRS)], "mrr"),
+    ],
+    ids=["sorted by score", "with ids"],
+)
+def test_only_graded_scores_make_eval_measure_spearman(folder, tmp_path, rows, metric):
+    assert tunefork.tune_contrastive(TEXTS, model=folder, out=tmp_path, steps=0, eval=rows).metric == metric
+
+
+def test_a_run_on_partners_is_not_resumed_with_them_as_negatives(folder, tmp_path):
+    options = {"model": folder, "out": tmp_path, "text": "query", "steps": 0, "resume": True}
+    tunefork.tune_contrastive(PAIRS, pair="code", **options)
+    with pytest.raises(TuneforkError, match="had other settings"):
+        tunefork.tune_contrastive(PAIRS, negatives="code", **options)
+
+
+def test_the_temperature_of_the_loss_is_not_listed_as_one_of_sampling(cli):
+    assert "Sampling" not in cli("tune", "contrastive", "--help").out
+    assert "--temperature" in cli("generate", "--help").out.partition("Sampling")[2]
+
+
 def test_false_pairs_are_left_out_and_hard_negatives_join_the_loss(folder, tmp_path):
     rows = [pair | {"wrong": TEXTS[1:3] if n == 1 else None, "label": n % 2} for n, pair in enumerate(PAIRS)]
     options = {"pair": "code", "negatives": "wrong", "label": "label", "dropout": 0, "steps": 1}
@@ -106,6 +131,14 @@ def test_the_prompts_and_the_cosine_that_it_was_trained_with_are_saved_with_the_
     np.testing.assert_allclose(found, states(folder, "end : good").mean(0), atol=1e-4)
 
 
+def test_the_saved_tokenizer_pads_on_the_right_and_the_callers_is_unchanged(generator_folder, tmp_path):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(generator_folder, padding_side="left")
+    tunefork.tune_contrastive(TEXTS, model=generator_folder, tokenizer=tokenizer, out=tmp_path, steps=0)
+    saved = transformers.AutoTokenizer.from_pretrained(tmp_path)
+    assert saved(["a", "a b"], padding="max_length", max_length=4)["attention_mask"][0] == [1, 0, 0, 0]
+    assert (tokenizer.padding_side, tokenizer.pad_token) == ("left", None)
+
+
 def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(folder, tmp_path, monkeypatch):
     options = {"model": folder, "steps": 4, "batch_size": 8, "lr": 1e-2, "save_every": 2}
     tunefork.tune_contrastive(TEXTS, out=tmp_path / "whole", **options)
@@ -123,7 +156,8 @@ def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(folder, tmp
         (["the film"] * 3, {}, "only one distinct text"),
         (TEXTS, {"batch_size": 1}, "no text has a negative"),
         (TEXTS, {"dropout": 1}, "below 1"),
-        (TEXTS, {"eval": TEXTS}, "which two columns"),
+        (TEXTS, {"eval": TEXTS}, "(?s)which two columns.*Call the columns of --eval"),
+        ([pair | {"code": "good"} for pair in PAIRS], {"pair": "code"}, "only one distinct text in 'code'"),
         (TEXTS, {"eval_every": 2}, "without --eval"),
         (PAIRS, {"pair": "code", "negatives": ["code"]}, "also in --negatives"),
     ],

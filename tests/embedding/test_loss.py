@@ -60,6 +60,7 @@ def test_half_precision_views_under_autocast_lose_nothing_more_and_have_finite_g
     [
         (torch.ones(3, 4), {}, r"shape \(3, 4\)"),
         (torch.ones(2, 2, 4), {}, "2N, dimension"),
+        (VIEWS, {}, "takes tensors, not ndarray"),
         (torch.ones(4, 4), {"temperature": 0}, "above 0"),
         (torch.ones(4, 4), {"kind": "n"}, "nxn"),
         (torch.ones(4, 4), {"negatives": torch.ones(2, 3)}, "any, 4"),

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, ValuesView
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -73,13 +73,12 @@ def embed(
     if pair is None and pair_layout != "auto":
         raise TuneforkError("--pair-layout has no effect without --pair", "Name the second column, or leave it out.")
 
-    from tunefork.data.chunks import first_rows
+    from tunefork.data.chunks import first_rows, in_chunks
     from tunefork.data.columns import find_column
     from tunefork.data.reading import open_table
 
     table = open_table(_with_empty_texts(data), settings(ReadOptions, arguments))
-    if out is not None:
-        _check_out(Path(out), table, per_token)
+    format = None if out is None else _check_out(Path(out), table, per_token)
 
     import numpy as np
 
@@ -99,8 +98,9 @@ def embed(
     def scaled(vectors: np.ndarray) -> np.ndarray:
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12) if normalize else vectors
 
+    chunks = in_chunks(table.rows()) if format == "jsonl" else table.batches()  # Arrow gives a column one type
     with _output(table, out, per_token) as (write, kept), progress("Embedding") as advance:
-        for block in streaming.blocks(first_rows(table.batches(), limit), block_rows):
+        for block in streaming.blocks(first_rows(chunks, limit), block_rows):
             vectors: Any
             if per_token:
                 rows, tokens = embedder.token_vectors(block)
@@ -112,7 +112,7 @@ def embed(
     if embedder.empty:
         note(f"{table.name}: rows with nothing in {first!r}, which get the vector of an empty text: {embedder.empty:,}")
     if skipped := table.skipped + table.damaged:
-        warn(f"{table.name}: blank or damaged rows have no vector, so the rows after them move up: {skipped:,}")
+        warn(f"{table.name}: blank or damaged rows have no vector, so any rows after them move up: {skipped:,}")
     return Embedded(
         rows=embedder.rows,
         dimension=vectors[0].shape[-1],
@@ -126,19 +126,23 @@ def embed(
 
 def _with_empty_texts(data: Any) -> Any:
     """Readers drop an empty string from a list, but the caller counts on a vector for each."""
-    is_listed = isinstance(data, list | tuple | Iterator) or getattr(data, "ndim", None) == 1
-    if not is_listed:
+    is_listed = isinstance(data, Sequence | Iterator | ValuesView) or getattr(data, "ndim", None) == 1
+    if not is_listed or isinstance(data, str | bytes):
         return data
     from tunefork.data.objects import detached
+    from tunefork.data.values import text_of
 
+    if hasattr(data, "notna"):  # pandas has several ways to spell a missing value
+        data = data.astype(object).where(data.notna(), None)
     items = list(map(detached, data))
     has_text = any(isinstance(item, str) for item in items)
-    if has_text and all(isinstance(item, str | float | None) for item in items):  # pandas spells missing as NaN
-        return [{"text": item if isinstance(item, str) else ""} for item in items]
+    if has_text and all(isinstance(item, str | float | None) for item in items):  # a float is most often NaN
+        return [{"text": text_of(item)} for item in items]
     return items
 
 
-def _check_out(out: Path, table: Table, per_token: bool) -> None:
+def _check_out(out: Path, table: Table, per_token: bool) -> str | None:
+    """Gives the name of its format, if it is a table."""
     from tunefork.data.formats import format_by_ending
     from tunefork.data.writing import check_output
     from tunefork.runtime.atomic import check_writable
@@ -154,6 +158,7 @@ def _check_out(out: Path, table: Table, per_token: bool) -> None:
     elif out.exists() and any(out.samefile(path) for path in table.paths):
         raise TuneforkError(f"{out} is also the input", "The input is never overwritten. Choose another name.")
     check_writable(out)
+    return None if is_matrix or format is None else format.name
 
 
 @contextmanager
@@ -163,6 +168,7 @@ def _output(
     """Yield a function that takes a block of rows, their vectors and their tokens, and what is kept without `out`."""
     import pyarrow as pa
 
+    from tunefork.data.chunks import Chunk
     from tunefork.data.examples import make_room
     from tunefork.data.npy import npy_writer
     from tunefork.data.writing import open_writer
@@ -175,6 +181,7 @@ def _output(
 
     def write(block: Any, vectors: Any, tokens: Sequence[list[str]]) -> None:
         nonlocal writer, names
+        rows: Chunk
         if out is None:
             kept.extend(vectors if per_token else [vectors])
         elif Path(out).suffix.lower() == ".npy":
@@ -183,8 +190,12 @@ def _output(
         else:
             names = names or [*make_room(table.columns, added).values(), *added]
             new = [token_vector_column(vectors), pa.array(tokens)] if per_token else [vector_column(vectors)]
-            rows = pa.RecordBatch.from_arrays([*block.columns, *new], names)
-            writer = writer or stack.enter_context(open_writer(out, schema=rows.schema))
+            if isinstance(block, list):
+                cells = zip(block, *(column.to_pylist() for column in new), strict=True)
+                rows = [dict(zip(names, [*row.values(), *more], strict=True)) for row, *more in cells]
+            else:
+                rows = pa.RecordBatch.from_arrays([*block.columns, *new], names)
+            writer = writer or stack.enter_context(open_writer(out, schema=getattr(rows, "schema", None)))
             writer.write(rows)
 
     with ExitStack() as stack:

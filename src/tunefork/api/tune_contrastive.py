@@ -105,7 +105,7 @@ def tune_contrastive(
     from tunefork.training.run_folder import RunFolder
 
     run = RunFolder(Path(out), "tune contrastive")
-    identity = run_settings(arguments) | {"data": digest(rows.texts), "eval": digest(held_out and held_out.content)}
+    identity = run_settings(arguments) | {"data": digest(rows.content), "eval": digest(held_out and held_out.content)}
     run.check(identity, resume=resume, ignore=("pair", "negatives"))  # columns count by what they hold
     if run.result is None:
         _tune(arguments, rows, held_out, run, identity)
@@ -173,9 +173,10 @@ def _save(encoder: SentenceEncoder, folder: Path) -> None:
     from tunefork.models.sentence_folder import write_settings
     from tunefork.training.weights import save_model
 
-    tokenizer = encoder.loaded.tokenizer
+    tokenizer = copy.deepcopy(encoder.loaded.tokenizer)
+    # sentence-transformers gives no position ids, so padding on the left would change GPT-2's vectors there.
+    tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "right"
     if tokenizer.pad_token is None:  # as in GPT-2. sentence-transformers cannot make a batch without one.
-        tokenizer = copy.deepcopy(tokenizer)
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
     save_model(dataclasses.replace(encoder.loaded, tokenizer=tokenizer), folder)
     write_settings(encoder.settings, encoder.token_vectors(encoder.inputs([""])[0])[0].shape[1], folder)
@@ -189,9 +190,13 @@ def _read_eval(table: Table, rows: TrainingRows, task: str) -> ScoredPairs | Sea
 
     is_alike = {rows.text, rows.pair} <= set(table.columns)
     label = rows.label if rows.label in table.columns else None
-    columns = (
-        PairColumns.find(table, rows.text, rows.pair, label) if is_alike else PairColumns.find(table, None, None, None)
-    )
+    named = (rows.text, rows.pair, label) if is_alike else (None, None, None)
+    try:
+        columns = PairColumns.find(table, *named)
+        columns = columns.scored() if task == "similarity" else columns
+    except TuneforkError as error:  # its advice names flags that are here those of DATA
+        advice = "Call the columns of --eval sentence1, sentence2 and score, or query and document."
+        raise TuneforkError(f"{error.problem} (--eval)", *error.details[:-1], advice) from error
     if task == "similarity" or (task == "auto" and columns.is_graded):
         return ScoredPairs.read(columns, None)
     return Searches.read(columns, [], None)

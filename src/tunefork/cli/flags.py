@@ -55,3 +55,6 @@ GROUPS: dict[str, dict[str, str]] = {
         "debug": "Show the traceback of an error.",
     },
 }
+
+# Flags that share a name with one above but mean something else, and so are listed with the command's own.
+NOT_SHARED = {"tune_contrastive": ["temperature"]}

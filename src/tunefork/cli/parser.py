@@ -11,7 +11,7 @@ from cyclopts import App, Group, Parameter
 import tunefork
 from tunefork.api.calls import typed_hints
 from tunefork.cli.commands import COMMANDS, FAMILIES
-from tunefork.cli.flags import GROUPS
+from tunefork.cli.flags import GROUPS, NOT_SHARED
 
 Run = Callable[[str, dict[str, Any]], int]
 
@@ -57,7 +57,7 @@ def _entry(name: str, run: Run, dash: bool) -> Callable[..., int]:
     summary, _, documented = inspect.cleandoc(function.__doc__).partition("Args:")
     own_help = {name: " ".join(text.split()) for name, text in _DOCUMENTED.findall(documented)}
     parameters = [
-        _parameter(parameter, hints[parameter.name], own_help.get(parameter.name), dash)
+        _parameter(name, parameter, hints[parameter.name], own_help.get(parameter.name), dash)
         for parameter in [*inspect.signature(function).parameters.values(), *_SWITCHES]
     ]
     signature = inspect.Signature(parameters)
@@ -71,14 +71,16 @@ def _entry(name: str, run: Run, dash: bool) -> Callable[..., int]:
     return entry
 
 
-def _parameter(parameter: inspect.Parameter, hint: Any, own_help: str | None, dash: bool) -> inspect.Parameter:
+def _parameter(
+    command: str, parameter: inspect.Parameter, hint: Any, own_help: str | None, dash: bool
+) -> inspect.Parameter:
     # Nothing is required here, since a config file may hold it; `api.calls.command` says what is missing.
     default = None if parameter.default is parameter.empty else parameter.default
     title, text = _SHARED.get(parameter.name, ("Options", None))
     positional = parameter.kind is not parameter.KEYWORD_ONLY
     details = Parameter(
         help=own_help or text,
-        group=_PANELS["Options" if positional else title],
+        group=_PANELS["Options" if positional or parameter.name in NOT_SHARED.get(command, ()) else title],
         negative=None if hint is bool and default is not False else (),
         show_default=default not in (None, ()) and default is not False,
         allow_leading_hyphen=positional and dash,  # a lone dash is standard input

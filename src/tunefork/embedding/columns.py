@@ -15,8 +15,8 @@ from tunefork.runtime.errors import TuneforkError, listing
 # An earlier name wins.
 _FIRSTS = "sentence1 sentence_1 sentence_a text1 text_1 text_a question1 anchor premise query question doc docstring"
 _SECONDS = (
-    "sentence2 sentence_2 sentence_b text2 text_2 text_b question2 positive hypothesis document passage answer "
-    "code_tokens code"
+    "sentence2 sentence_2 sentence_b text2 text_2 text_b question2 positive hypothesis document passage context answer "
+    "code_tokens code doc"
 )
 _SCORES = "score similarity similarity_score relatedness_score label relevant relevance is_duplicate"
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
@@ -40,7 +40,9 @@ class PairColumns:
         if first is not None and first == second:
             raise TuneforkError(f"--text and --pair are both {first!r}", "Name two different columns.")
         taken = (first, second, score, *besides)
-        first, second = first or _usual(table, _FIRSTS, taken), second or _usual(table, _SECONDS, taken)
+        first = first or _usual(table, _FIRSTS, taken)
+        second = second or _usual(table, _SECONDS, (first, *taken))
+        by_order = first is None and second is None and not table.columns[0].startswith("column_")
         free = [column for column in table.columns if column not in (first, second, *taken)]
         numeric = [column for column in free if _holds_numbers(table, column)]
         worded = [column for column in free if column not in numeric]
@@ -54,17 +56,18 @@ class PairColumns:
                 f"Its columns are {listing(table.columns)}.",
                 "Name them with --text and --pair, or give their positions from 1.",
             )
-        if worded and (text is None or pair is None):
+        if by_order or (worded and (text is None or pair is None)):
             table.findings.note(
                 table.name, f"took {first!r} and {second!r} for the texts. --text and --pair pick others."
             )
+        numeric = [column for column in numeric if not _numbers_the_rows(table, column)]
         unnamed = numeric[0] if len(numeric) == 1 and numeric[0].startswith("column_") else None
         return cls(table, first, second, score or _usual(table, _SCORES, set(table.columns) - set(numeric)) or unnamed)
 
     @property
     def is_graded(self) -> bool:
-        """Whether there are scores, and more than two different ones."""
-        return self.score is not None and len({label_key(row[self.score]) for row in self.table.head} - {""}) > 2
+        """Whether there are scores, and more than two different ones. A file may be sorted by them."""
+        return self.score is not None and len({score for _, _, score in self.rows()} - {None}) > 2
 
     def scored(self) -> "PairColumns":
         """Where scores are needed, a column with their usual name is taken whatever it holds, so its faults show."""
@@ -116,6 +119,12 @@ def _usual(table: Table, names: str, besides: Collection[str | None]) -> str | N
 def _holds_numbers(table: Table, column: str) -> bool:
     values = [row[column] for row in table.head if text_of(row[column]).strip()]
     return 2 * sum(_number(value) is not None for value in values) >= len(values)
+
+
+def _numbers_the_rows(table: Table, column: str) -> bool:
+    """An unnamed first column of whole numbers that never repeat holds ids, not scores."""
+    values = [text_of(row[column]).strip() for row in table.head]
+    return column == "column_1" and len(set(values)) == len(values) > 2 and all(map(str.isdecimal, values))
 
 
 def _number(cell: Any) -> float | None:

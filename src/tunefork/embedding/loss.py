@@ -22,6 +22,9 @@ def nce_loss(
     view picks among all the others. With `nxn` each of the first N picks among the last N, as in SimCSE.
     `negatives` [any, dimension] are further wrong choices for all.
     """
+    for given in (embeddings, embeddings if negatives is None else negatives):
+        if not isinstance(given, Tensor):
+            raise TuneforkError(f"nce_loss takes tensors, not {type(given).__name__}", "Use torch.as_tensor.")
     if embeddings.ndim != 2 or len(embeddings) % 2 or not len(embeddings):
         problem = f"the embeddings have the shape {tuple(embeddings.shape)}"
         raise TuneforkError(problem, "Give [2N, dimension], as in torch.cat([first_views, second_views]).")

@@ -24,6 +24,11 @@ class TrainingRows:
     label: str | None
     skipped: int
 
+    @property
+    def content(self) -> object:
+        """A row's second text may be its partner or a negative."""
+        return [self.pair is None, self.texts]
+
     @classmethod
     def read(
         cls,
@@ -60,9 +65,10 @@ class TrainingRows:
                 texts[slot] = tuple(found)
 
         lacking = f"nothing in {' or '.join(map(repr, needed))}" + (f", or 0 in {label!r}" if label else "")
-        if len({row[0] for row in texts}) < 2 and not any(len(row) > len(needed) for row in texts):
+        uniform = [column for side, column in enumerate(needed) if len({row[side] for row in texts}) < 2]
+        if uniform and not any(len(row) > len(needed) for row in texts):
             raise TuneforkError(
-                f"{table.name} has {'only one distinct text' if texts else 'no usable rows'} to train on",
+                f"{table.name} has {f'only one distinct text in {uniform[0]!r}' if texts else 'no usable rows'}",
                 "Each text needs others as its negatives." if texts else f"Every row has {lacking}.",
                 "Check the file, its columns and --limit.",
             )

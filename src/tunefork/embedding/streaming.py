@@ -1,11 +1,14 @@
 """A table's rows to vectors, a block at a time and in order."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from tunefork.data.chunks import Chunk
 from tunefork.embedding.columns import text_in
 from tunefork.models.pairs import PairLayout
 from tunefork.models.sentence_encoder import Input, SentenceEncoder
@@ -15,18 +18,33 @@ BLOCK_ROWS, BLOCK_BYTES = 8192, 1 << 24
 TOKEN_BLOCK_ROWS = 64  # with a vector for each token, a row can take megabytes
 
 
-def blocks(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.RecordBatch]:
-    held: list[pa.RecordBatch] = []
+def blocks(chunks: Iterable[Chunk], most_rows: int) -> Iterator[Chunk]:
+    """The chunks are all lists, or all Arrow."""
+    held: list[Chunk] = []
     rows = size = 0
-    for batch in batches:
-        for start in range(0, len(batch), most_rows):
-            held.append(batch.slice(start, most_rows))
-            rows, size = rows + len(held[-1]), size + held[-1].nbytes
+    for chunk in chunks:
+        for start in range(0, len(chunk), most_rows):
+            held.append(chunk[start : start + most_rows])
+            rows, size = rows + len(held[-1]), size + _bytes(held[-1])
             if rows >= most_rows or size >= BLOCK_BYTES:
-                yield pa.concat_batches(held)
+                yield _joined(held)
                 held, rows, size = [], 0, 0
     if held:
-        yield pa.concat_batches(held)
+        yield _joined(held)
+
+
+def _bytes(chunk: Chunk) -> int:
+    if isinstance(chunk, list):
+        return sum(sys.getsizeof(cell) for row in chunk for cell in row.values())
+    return chunk.nbytes
+
+
+def _joined(chunks: list[Chunk]) -> Chunk:
+    return [row for chunk in chunks for row in chunk] if isinstance(chunks[0], list) else pa.concat_batches(chunks)
+
+
+def _cells(block: Chunk, column: str) -> list[Any]:
+    return [row[column] for row in block] if isinstance(block, list) else block[column].to_pylist()
 
 
 @dataclass
@@ -42,21 +60,21 @@ class RowEmbedder:
     truncated: int = 0
     empty: int = 0
 
-    def vectors(self, block: pa.RecordBatch, advance: Callable[[int], None]) -> np.ndarray:
+    def vectors(self, block: Chunk, advance: Callable[[int], None]) -> np.ndarray:
         """[rows, dimension]."""
         return self.encoder.vectors(self._inputs(block), advance).numpy()
 
-    def token_vectors(self, block: pa.RecordBatch) -> tuple[list[np.ndarray], list[list[str]]]:
+    def token_vectors(self, block: Chunk) -> tuple[list[np.ndarray], list[list[str]]]:
         """For each row [tokens, width], and its tokens."""
         inputs, spell = self._inputs(block), self.encoder.loaded.tokenizer.convert_ids_to_tokens
         return [row.numpy() for row in self.encoder.token_vectors(inputs)], [spell(list(one.ids)) for one in inputs]
 
-    def _inputs(self, block: pa.RecordBatch) -> list[Input]:
-        firsts = seconds = [text_in(cell) for cell in block[self.text].to_pylist()]
+    def _inputs(self, block: Chunk) -> list[Input]:
+        firsts = seconds = [text_in(cell) for cell in _cells(block, self.text)]
         if self.pair is None:
             inputs, cut = self.encoder.inputs(firsts, self.prompt, self.name)
         else:
-            seconds = [text_in(cell) for cell in block[self.pair[0]].to_pylist()]
+            seconds = [text_in(cell) for cell in _cells(block, self.pair[0])]
             inputs, cut = self.encoder.pair_inputs(firsts, seconds, self.pair[1], self.prompt, self.name)
         self.rows, self.truncated = self.rows + len(block), self.truncated + cut
         self.empty += sum(not (first or second) for first, second in zip(firsts, seconds, strict=True))

@@ -133,9 +133,15 @@ class SentenceEncoder:
         return pack([one.ids for one in inputs], self.compute.device, types)
 
     def _unpooled(self, prompt: str) -> int:
-        if self.settings.pools_prompt or not prompt:
+        if not prompt:
             return 0
-        return len(self.frame.opening) + len(encode(self.loaded.tokenizer, self._cased(prompt)))
+        tokens = len(encode(self.loaded.tokenizer, self._cased(prompt)))
+        if tokens + len(self.frame) >= self.length:
+            problem = (
+                f"the prompt {prompt[:40]!r} has {tokens:,} tokens, and leaves none of {self.length:,} for the text"
+            )
+            raise TuneforkError(problem, "Give a shorter --prompt, or a higher --max-length.")
+        return 0 if self.settings.pools_prompt else len(self.frame.opening) + tokens
 
     def _cased(self, text: str) -> str:
         return text.lower() if self.settings.lower_case else text
@@ -170,9 +176,12 @@ def load_sentence_encoder(
 
     in_memory = isinstance(source, nn.Module)
     found = read_settings(getattr(source, "name_or_path", "") if in_memory else describe(source))
-    loaded = load(
-        source if in_memory or not found else found[0], "encoder", compute.device, tokenizer, to_train=to_train
-    )
+    body = source if in_memory or not found else found[0]
+    try:
+        loaded = load(body, "encoder", compute.device, tokenizer, to_train=to_train)
+    except NotImplementedError as error:  # as from CLIP, which has no one embedding table
+        advice = "Use a model of text alone, such as sentence-transformers/all-MiniLM-L6-v2."
+        raise TuneforkError(f"{describe(source)} is not a text encoder", str(error), advice) from error
     config = loaded.model.config
     if getattr(config, "is_encoder_decoder", False):
         raise TuneforkError(
