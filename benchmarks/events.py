@@ -168,7 +168,8 @@ def accuracy(corpus, model, out):
         )
         if title == kept:
             verdict = "met" if approximate.f1 >= F1_TARGET else "MISSED"
-            print(f"    saved (target {F1_TARGET}: {verdict}); from raw text {next(score(raw)).f1:.3f}")
+            target = f" (target {F1_TARGET}: {verdict})" if model == DEFAULT_ENCODER else ""
+            print(f"    saved{target}; from raw text {next(score(raw)).f1:.3f}")
 
 
 if __name__ == "__main__":

@@ -22,12 +22,13 @@ def logits_alone(extractor, row, triggers):
 
 def gold_of(extractor, row, triggers):
     tags = [lower_actions(row, trigger, extractor.schema) for trigger in triggers]
-    return upper_actions(row, extractor.schema), extractor.inputs.prepare(row.sentence).marks, tags
+    are_gold = [trigger in row.triggers for trigger in triggers]
+    return upper_actions(row, extractor.schema), extractor.inputs.prepare(row.sentence).marks, tags, are_gold
 
 
 def pretraining_loss(logits, gold, classes):
     """Of one sentence."""
-    (upper, tagger, lower), (labels, marks, tags) = logits, gold
+    (upper, tagger, lower), (labels, marks, tags, _) = logits, gold
     total = 0
     for token, (label, mark) in enumerate(zip(labels, marks, strict=True)):
         total = total - upper[token].log_softmax(0)[label] - 0.3 * tagger[token].log_softmax(0)[mark]
@@ -37,8 +38,8 @@ def pretraining_loss(logits, gold, classes):
     return total
 
 
-def lower_return(tags, gold, classes):
-    steps, final = 0, 1
+def lower_return(tags, gold, is_gold, classes):
+    steps, final = 0, 1 if is_gold else -1
     for name, right in ((classes[tag], classes[gold_tag]) for tag, gold_tag in zip(tags, gold, strict=True)):
         if name == right:
             steps += 0.5 if name.endswith("_B") else 0.2 if name.endswith("_I") else 0
@@ -61,8 +62,8 @@ def reinforcement_loss(logits, gold, episodes, classes):
         gain = advantage(episodes.upper_returns.tolist(), sample)
         for token, label in enumerate(labels):
             total = total - gain * upper[token].log_softmax(0)[label]
-    for for_trigger, gold_tags, sampled in zip(lower, gold[2], episodes.tags, strict=True):
-        returns = [lower_return(tags, gold_tags, classes) for tags in sampled]
+    for for_trigger, gold_tags, is_gold, sampled in zip(lower, *gold[2:], episodes.tags, strict=True):
+        returns = [lower_return(tags, gold_tags, is_gold, classes) for tags in sampled]
         for sample, tags in enumerate(sampled):
             gain = advantage(returns, sample)
             for token, tag in enumerate(tags):

@@ -61,6 +61,7 @@ def test_the_batched_reinforcement_loss_equals_the_loops(game):
             loops.logits_alone(*parts), loops.gold_of(*parts), episodes, game.schema.tags.classes
         )
     returns = np.concatenate([episodes.lower_returns for episodes in played])
+    assert any(set(e.triggers) - set(game.rows[v.row].triggers) for v, e in zip(VISITS, played, strict=True))
     assert returns.max() > 1 and returns.min() < 0
     assert_same(game.extractor.policy, batched, looped)
 

@@ -97,6 +97,7 @@ class Reinforcement:
         gold = gold.reshape(-1, 1, size)
         steps = np.where(tags == gold, self.right_tag[tags], WRONG_TAG)
         is_right = ((tags == gold) | ~(self.is_of_event[tags] | self.is_of_event[gold])).all(2)
+        is_right &= np.array([trigger in row.triggers for trigger in triggers], dtype=bool)[:, None]
         scores = []
         for sample, actions in enumerate(labels):
             picked = triggers_of(actions, self.schema)
