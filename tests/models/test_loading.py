@@ -125,3 +125,8 @@ def test_a_path_that_holds_no_model_is_explained(tmp_path, name, message):
     (tmp_path / "f").touch()
     with pytest.raises(TuneforkError, match=message):
         load(tmp_path / name, "masked", CPU)
+
+
+def test_what_is_neither_a_model_nor_a_name_is_not_looked_up():
+    with pytest.raises(TuneforkError, match="the model is a tuple"):
+        load((tiny.causal(), tiny.byte_tokenizer()), "causal", CPU)

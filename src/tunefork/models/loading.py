@@ -66,6 +66,7 @@ def load(
     if isinstance(source, torch.nn.Module):
         model = _from_memory(source, kind, device, to_train)
     else:
+        _check_is_name(source)
         base = adapter_base(name)
         model = _from_checkpoint(name, kind) if base is None else _from_adapter(name, base, kind)
         if base is None:
@@ -155,6 +156,7 @@ def load_config(source: Any) -> Any:
         if not hasattr(without_wrapper(source), "config"):
             raise TuneforkError(f"{describe(source)} is not a `transformers` model", "Pass one, or its name or folder.")
         return without_wrapper(source).config
+    _check_is_name(source)
     name = adapter_base(str(source)) or str(source)
     with _loading("model", name):
         if Path(name).is_dir() and not (Path(name) / "config.json").exists():
@@ -257,6 +259,12 @@ def adapter_base(name: str) -> str | None:
 
 def _read(file: Path, key: str) -> Any:
     return json.loads(file.read_text(encoding="utf-8")).get(key) if file.is_file() else None
+
+
+def _check_is_name(source: Any) -> None:
+    if not isinstance(source, str | os.PathLike):
+        problem = f"the model is a {type(source).__name__}, and not a model, a Hub name or a folder"
+        raise TuneforkError(problem, "Pass one of those, and a tokenizer apart from it as `tokenizer`.")
 
 
 def _check_kind(name: str, config: Any, kind: Kind) -> None:
