@@ -40,8 +40,9 @@ def pretraining_loss(logits, gold, classes):
 
 def lower_return(tags, gold, is_gold, classes):
     steps, final = 0, 1 if is_gold else -1
-    for name, right in ((classes[tag], classes[gold_tag]) for tag, gold_tag in zip(tags, gold, strict=True)):
-        if name == right:
+    for tag, gold_tag in zip(tags, gold, strict=True):
+        name, right = classes[tag], classes[gold_tag]
+        if tag == gold_tag:  # the role too
             steps += 0.5 if name.endswith("_B") else 0.2 if name.endswith("_I") else 0
         else:
             steps -= 0.5
