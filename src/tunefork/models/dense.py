@@ -1,6 +1,7 @@
 """The linear layer of the fast paths, over a loaded module's own parameters."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -32,7 +33,7 @@ _ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "silu": F.silu,
 }
-_COPIES = WeakIdKeyDictionary()
+_COPIES, _COPYING = WeakIdKeyDictionary(), threading.RLock()
 _PACKS = ContextVar("packs", default=True)
 
 # glibc keeps freed memory up to twice the largest block, under 32 MB, that it has ever freed. Without this one it would
@@ -62,11 +63,12 @@ def derived(parameter: Tensor, purpose: object, make: Callable[[], Tensor]) -> T
     copies = _COPIES.setdefault(parameter, {})
     address = parameter.data_ptr() if supports(parameter.device, "raw_memory") else None
     stamp = (0 if parameter.is_inference() else parameter._version, address)
-    if purpose not in copies or copies[purpose][0] != stamp:
-        copies.pop(purpose, None)  # free the stale copy first
-        with torch.inference_mode(False), torch.no_grad():
-            copies[purpose] = (stamp, make())
-    return copies[purpose][1]
+    with _COPYING:
+        if purpose not in copies or copies[purpose][0] != stamp:
+            copies.pop(purpose, None)  # free the stale copy first
+            with torch.inference_mode(False), torch.no_grad():
+                copies[purpose] = (stamp, make())
+        return copies[purpose][1]
 
 
 def forget_copies(parameters: Iterable[Tensor]) -> None:

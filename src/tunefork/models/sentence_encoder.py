@@ -17,6 +17,7 @@ from tunefork.models.pairs import PairLayout
 from tunefork.models.pooling import pool
 from tunefork.models.sentence_folder import SentenceSettings, read_settings
 from tunefork.models.special_tokens import Frame, encode
+from tunefork.runtime.cores import on_all_cores
 from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
@@ -112,9 +113,11 @@ class SentenceEncoder:
         distinct = list(dict.fromkeys(inputs))
         advance(len(inputs) - len(distinct))
         parts, places = list[Tensor](), dict[Input, int]()
-        for numbers in self.batches(distinct):
-            batch = [distinct[number] for number in numbers]
-            parts.append(self.forward(batch))
+        batches = [[distinct[number] for number in numbers] for numbers in self.batches(distinct)]
+        in_threads = self.compute.device.type == "cpu" and self.body.encoder is not None  # others may change themselves
+        found = on_all_cores(self.forward, batches) if in_threads else map(self.forward, batches)
+        for batch, vectors in zip(batches, found, strict=True):
+            parts.append(vectors)
             places |= {one: len(places) + row for row, one in enumerate(batch)}
             advance(len(batch))
         return torch.cat(parts).cpu()[[places[one] for one in inputs]]
