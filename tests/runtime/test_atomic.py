@@ -23,3 +23,12 @@ def test_a_folder_or_a_path_through_a_file_is_refused(tmp_path):
         write_text(tmp_path / "new", "")
     with pytest.raises(TuneforkError, match="is a file, not a folder"):
         write_text(tmp_path / "new" / "file" / "inner", "")
+
+
+def test_a_writer_that_makes_private_files_does_not_decide_who_may_read_them(tmp_path):
+    (tmp_path / "plain").touch()
+    with atomic_file(tmp_path / "one") as partial:
+        partial.chmod(0o600)
+    with atomic_files(tmp_path) as partial:
+        (partial / "other").touch(0o600)
+    assert len({file.stat().st_mode for file in tmp_path.iterdir()}) == 1

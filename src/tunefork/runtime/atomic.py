@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tunefork.runtime.errors import TuneforkError
@@ -19,10 +19,9 @@ def atomic_file(path: Path) -> Iterator[Path]:
     partial = _partial_name(path)
     try:
         partial.touch()
+        usual = partial.stat().st_mode
         yield partial
-        if path.exists():
-            shutil.copymode(path, partial)
-        _publish(partial, path)
+        _publish(partial, path, path.stat().st_mode if path.exists() else usual)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -38,7 +37,7 @@ def atomic_files(folder: Path) -> Iterator[Path]:
         for file in sorted(file for file in partial.rglob("*") if file.is_file()):
             final = folder / file.relative_to(partial)
             final.parent.mkdir(parents=True, exist_ok=True)
-            _publish(file, final)
+            _publish(file, final, partial.stat().st_mode & 0o666)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
@@ -64,7 +63,10 @@ def _partial_name(path: Path) -> Path:
     return path.with_name(f".{path.name[:60]}.{secrets.token_hex(4)}.partial")
 
 
-def _publish(partial: Path, path: Path) -> None:
+def _publish(partial: Path, path: Path, mode: int) -> None:
+    """The mode is set here because safetensors leaves files that only their owner can read."""
     with partial.open("rb+") as file:
         os.fsync(file.fileno())
+    with suppress(OSError):  # some file systems have no modes
+        partial.chmod(mode)
     partial.replace(path)
