@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tunefork.api.classify import classify as classify
     from tunefork.api.augment import augment as augment
+    from tunefork.api.classify import classify as classify
     from tunefork.api.compare import compare as compare
     from tunefork.api.convert import convert as convert
     from tunefork.api.demo import demo as demo
@@ -28,10 +28,10 @@ if TYPE_CHECKING:
     from tunefork.api.score import score as score
     from tunefork.api.trace import trace as trace
     from tunefork.api.tune_causal import tune_causal as tune_causal
+    from tunefork.api.tune_classifier import tune_classifier as tune_classifier
     from tunefork.api.tune_contrastive import tune_contrastive as tune_contrastive
     from tunefork.api.tune_events import tune_events as tune_events
     from tunefork.api.tune_mlm import tune_mlm as tune_mlm
-    from tunefork.api.tune_classifier import tune_classifier as tune_classifier
     from tunefork.api.tune_reward import tune_reward as tune_reward
     from tunefork.data.reading import read_batches as read_batches
     from tunefork.data.tfrecord.dataset import RecordDataset as RecordDataset
