@@ -5,6 +5,7 @@ import shutil
 import tomllib
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import safetensors.torch
 import torch
@@ -75,6 +76,30 @@ def test_extract_sees_no_answer(trained, tmp_path):
     assert bare == brat == damaged and bare[0]["events"]
 
 
+def test_in_a_brat_file_an_argument_that_is_other_text_is_an_answer_too(tmp_path):
+    content = files("[Protein A] {Binding binds} at {Entity its tail}.", "T2 Theme:T1 Site:T3")
+    model = tunefork.tune_events(write(tmp_path / "train", content), model="gru", steps=0, out=tmp_path / "model").out
+    brat = write(tmp_path / "brat", {".txt": content[".txt"], ".ann": content[".a1"] + content[".a2"]})
+    assert [span["text"] for span in tunefork.extract(brat, model=model).output[0]["entities"]] == ["A"]
+
+
+def test_texts_may_come_as_rows(trained):
+    texts = ["", "IL-2 induces phosphorylation of STAT5 in activated T cells."]
+    expected, columns = tunefork.extract(texts, model=trained.out).output, {"id": [7, 8], "text": texts}
+    assert expected[1]["events"]
+    for rows in (columns, pa.table(columns), ({"text": text} for text in texts)):
+        assert tunefork.extract(rows, model=trained.out).output == expected
+    with pytest.raises(TuneforkError, match="cannot tell which of 'a', 'b'"):
+        tunefork.extract({"a": [1], "b": [2]}, model=trained.out)
+
+
+def test_an_empty_brat_file_is_pointed_out(trained, tmp_path, cli):
+    write(tmp_path, {".txt": "IL-2 induces phosphorylation of STAT5 in activated T cells.", ".ann": ""})
+    assert "With --find-entities" in cli("extract", tmp_path, "--model", trained.out).err
+    found = cli("extract", tmp_path, "--model", trained.out, "--find-entities", "--json")
+    assert "With --find-entities" not in found.err and found.json["entities"] == 2
+
+
 def test_extract_does_not_write_over_annotations(trained, tmp_path):
     gold = shutil.copytree(EXAMPLES / "dev", tmp_path / "gold")
     with pytest.raises(TuneforkError, match="could be overwritten"):
@@ -82,6 +107,9 @@ def test_extract_does_not_write_over_annotations(trained, tmp_path):
     for format in ("a2", "ann"):
         tunefork.extract(gold, model=trained.out, out=tmp_path / "found", format=format)
     assert {file.suffix for file in (tmp_path / "found").iterdir()} == {".txt", ".ann", ".jsonl", ".html"}
+    for source in ("found", "found/oxygen.txt"):
+        with pytest.raises(TuneforkError, match="could be overwritten"):
+            tunefork.extract(tmp_path / source, model=trained.out, out=tmp_path / "found")
 
 
 def test_entities_of_an_unknown_type_are_reported(trained, tmp_path, cli):
@@ -122,6 +150,14 @@ def test_a_run_that_is_cut_off_goes_on_to_the_same_weights(encoder_folder, tmp_p
         tunefork.extract(["text"], model=tmp_path / "cut")
     tunefork.tune_events(TRAIN, out=tmp_path / "cut", resume=True, **options)
     torch.testing.assert_close(weights(tmp_path / "cut"), weights(tmp_path / "whole"), rtol=0, atol=0)
+
+
+def test_a_run_may_be_named_after_its_cell(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = tunefork.tune_events(TRAIN, model="gru", steps=0, out="gru")
+    assert tunefork.tune_events(TRAIN, model="gru", steps=0, out="gru", resume=True) == first
+    tunefork.tune_events(TRAIN, model="gru", steps=0, out="other")
+    assert tomllib.loads(Path("other/config.toml").read_text())["model"] == "gru"
 
 
 def test_reinforcement_that_does_not_help_is_not_kept(tmp_path, monkeypatch, cli):

@@ -17,7 +17,7 @@ from tunefork.events.scoring import Scorer
 from tunefork.events.store import load_extractor
 from tunefork.events.tags import WEIGHTS, class_weights
 from tunefork.runtime.errors import TuneforkError
-from tunefork.training.loop import Schedule
+from tunefork.training.loop import Schedule, train
 from tunefork.training.objective import Visit
 
 DOCUMENTS = read_corpus(EXAMPLES / "train")
@@ -64,6 +64,18 @@ def test_the_batched_reinforcement_loss_equals_the_loops(game):
     assert any(set(e.triggers) - set(game.rows[v.row].triggers) for v, e in zip(VISITS, played, strict=True))
     assert returns.max() > 1 and returns.min() < 0
     assert_same(game.extractor.policy, batched, looped)
+
+
+def test_reinforcement_raises_the_returns_of_both_policies(game, tmp_path):
+    @torch.no_grad()
+    def returns():
+        played = game.play([Visit(serial % len(game), 10**6 + serial) for serial in range(3 * len(game))])[1]
+        upper, lower = [one.upper_returns for one in played], [one.lower_returns for one in played]
+        return np.mean(upper), np.concatenate(lower).mean()
+
+    before = returns()
+    train(game, game.extractor.policy, Schedule(12, 5e-4, 12), tmp_path, "reinforcement")
+    assert (np.subtract(returns(), before) > 0.03).all()
 
 
 def test_the_upper_reward_is_the_sentences_f_score(game):

@@ -84,3 +84,11 @@ def test_a_document_without_a_prediction_is_named_and_may_be_counted(tmp_path, c
 def test_a_prediction_without_a_gold_document_is_refused():
     with pytest.raises(TuneforkError, match="has no gold document"):
         tunefork.evaluate_events(EXAMPLES / "dev", gold=EXAMPLES / "train")
+
+
+def test_a_gold_text_without_annotations_is_named_and_not_scored(tmp_path, cli):
+    content = files(MARKED, *GOLD)
+    write(write(tmp_path / "gold", content), {".txt": content[".txt"]}, "raw")
+    write(write(tmp_path / "answer", content), content, "raw")
+    outcome = cli("evaluate", "events", tmp_path / "answer", "--gold", tmp_path / "gold", "--json")
+    assert counts(outcome.json) == (2, 2, 2, 2) and "'raw', which cannot be scored" in outcome.err

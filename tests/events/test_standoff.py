@@ -99,6 +99,20 @@ def test_an_archive_reads_like_its_folder(tmp_path, kind):
         read_corpus(archive / "dev")
 
 
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_readme_hides_no_folder_of_raw_texts_and_neither_does_an_annotated_folder(tmp_path, zipped):
+    def read():
+        folder = tmp_path / "all"
+        return read_corpus(tmp_path / shutil.make_archive(folder, "zip", folder) if zipped else folder)
+
+    write(tmp_path / "all", {".txt": "About these papers"}, "README")
+    write(tmp_path / "all/raw", {".txt": "A paper"}, "paper")
+    assert [one.name for one in read()] == ["paper"]
+    write(tmp_path / "all/found", NESTED)
+    with pytest.raises(TuneforkError, match="documents in 2 folders"):
+        read()
+
+
 def test_a_members_name_gives_a_document_no_path(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("/deep/a.txt", "text")

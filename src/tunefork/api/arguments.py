@@ -34,7 +34,7 @@ LabelMap: TypeAlias = str | Mapping[Any, Any]
 Inputs: TypeAlias = Any
 """Example inputs of a model: a tensor, a tuple or a dict of arguments, or shapes such as `2x16:int64`."""
 TagWeights: TypeAlias = str | Mapping[str, float]
-Documents: TypeAlias = Location | Iterable[str]
+Documents: TypeAlias = Location | Iterable[Any]
 Words: TypeAlias = Sequence[str]
 Precision: TypeAlias = Literal["auto", "fp32", "bf16"]
 

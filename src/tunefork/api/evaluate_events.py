@@ -54,10 +54,14 @@ def evaluate_events(
     """
     from tunefork.events.corpus import read_corpus, read_predictions
 
-    golds = {document.name: document for document in read_corpus(Path(gold)) if document.events is not None}
+    texts = {document.name: document for document in read_corpus(Path(gold))}
+    golds = {name: document for name, document in texts.items() if document.events is not None}
     if not golds:
         raise TuneforkError(f"{gold} holds no .a2 or .ann files", "Give the annotated documents as --gold.")
-    answers = {document.name: document.events or [] for document in read_predictions(Path(predicted), golds)}
+    answers = {document.name: document.events or [] for document in read_predictions(Path(predicted), texts)}
+    if unannotated := [name for name in answers if name not in golds]:
+        warn(f"{gold} has no .a2 or .ann file for {listing(unannotated, most=3)}, which cannot be scored")
+        answers = {name: events for name, events in answers.items() if name in golds}
     absent = [name for name in golds if name not in answers]
     if absent and missing == "skip":
         warn(

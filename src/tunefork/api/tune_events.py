@@ -110,7 +110,9 @@ def tune_events(
     from tunefork.training.weights import make_trainable
 
     run = RunFolder(Path(out), "tune events")
-    identity = run_settings(arguments) | {"data": tuning.digest(documents), "eval": tuning.digest(measured or [])}
+    named = {"model": cell} if cell else {}  # no path, even if a folder has that name, as with --out lstm
+    digests = {"data": tuning.digest(documents), "eval": tuning.digest(measured or [])}
+    identity = run_settings(arguments) | named | digests
     run.check(identity, resume=resume)
     if run.result is None:
         compute = choose_compute(device, precision, model)
@@ -144,7 +146,7 @@ def tune_events(
             f"{encoder.name if encoder else cell} on {compute}: {len(rows):,} sentences of {len(training):,} documents"
         )
         note(f"{len(schema.event_types)} event types; {covered}")
-        run.begin(identity, run_options(arguments))
+        run.begin(identity, run_options(arguments) | named)
         result = tuning.tune(extractor, training, rows, held_out, plan, run.path)
         save_extractor(extractor, run)
         sizes = {"rows": len(rows), "documents": len(training), "held_out": len(held_out)}

@@ -1,6 +1,7 @@
 """Documents from a folder, an archive or one file."""
 
 import lzma
+import re
 import tarfile
 import zipfile
 import zlib
@@ -15,6 +16,7 @@ from tunefork.runtime.errors import TuneforkError, listing
 
 SUFFIXES = (".txt", ".a1", ".a2", ".ann")
 MOST_FILE_BYTES, MOST_ARCHIVE_BYTES = 64 * 2**20, 2 * 2**30
+_NOTES = re.compile(r"(readme|licen[cs]e)\b", re.IGNORECASE)
 
 Files = dict[str, tuple[str, bytes]]  # one document's: by suffix, the file's place and its bytes
 
@@ -100,9 +102,10 @@ def _documents(source: Path) -> dict[str, Files]:
     except (OSError, EOFError, RuntimeError, tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError) as error:
         advice = "Name a folder of .txt files and their annotations, or a whole .zip or .tar archive of one."
         raise TuneforkError(f"cannot read {source}: {str(error).partition(chr(10))[0]}", advice) from error
-    # A licence or a readme beside the folder of documents does not count.
-    annotated = [name for name, found in folders.items() if any(set(files) != {".txt"} for files in found.values())]
-    names = sorted(annotated or folders)
+    # A licence or a readme does not count, and neither does any text above a folder of annotated documents.
+    annotated = {name for name, found in folders.items() if any(set(files) != {".txt"} for files in found.values())}
+    texts = {name for name, found in folders.items() if not all(map(_NOTES.match, found))}
+    names = sorted(annotated | (texts - {str(source)}) if annotated else texts or folders)
     if not names:
         raise TuneforkError(f"{source} holds no .txt, .a1, .a2 or .ann files", "Check the path.")
     if len(names) > 1 and str(source) not in names:
@@ -114,7 +117,7 @@ def _files(source: Path) -> Iterator[tuple[str, PurePosixPath, bytes]]:
     """(place, path below `source`, bytes). A path may go on inside an archive, as in corpus.zip/train."""
     if source.is_dir():
         paths = [path for path in source.iterdir() if _wanted(PurePosixPath(path.name))]
-        if all(path.suffix.lower() == ".txt" and path.stem.lower() in ("readme", "license") for path in paths):
+        if all(path.suffix.lower() == ".txt" and _NOTES.match(path.stem) for path in paths):
             paths = list(source.rglob("*"))
         found = [(path, PurePosixPath(path.relative_to(source).as_posix())) for path in paths]
     elif source.is_file() and source.suffix.lower() in SUFFIXES:

@@ -18,6 +18,8 @@ ROWS_FILE = "events.jsonl"
 def check_out(folder: Path, source: Path | None) -> None:
     """Only an earlier output may be written over: other standoff files may be someone's annotations."""
     check_writable(folder / ROWS_FILE)
+    if source is not None and source.suffix.lower() in SUFFIXES and source.is_file():
+        source = source.parent
     is_source = source is not None and folder.resolve() == source.resolve()
     if (taken := _standoff_files(folder)) and (is_source or not (folder / ROWS_FILE).exists()):
         problem = (

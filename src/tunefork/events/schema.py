@@ -27,6 +27,12 @@ class Schema:
         return sorted({kind for label in self.labels for kind in label})
 
     @cached_property
+    def answer_types(self) -> list[str]:
+        """Of the spans that are never given: triggers, and arguments that are other text."""
+        texts = {kind for roles in self.text_types.values() for kind in roles.values()}
+        return sorted({*self.event_types, *(texts - {*self.entity_types})})
+
+    @cached_property
     def tags(self) -> Tags:
         return Tags(self.roles)
 
