@@ -28,6 +28,7 @@ FAMILIES = {
     "gpt_neox": transformers.AutoModelForCausalLM,  # on the plain path, as is electra
     "bert": transformers.AutoModelForMaskedLM,
     "roberta": transformers.AutoModelForMaskedLM,
+    "mpnet": transformers.AutoModelForMaskedLM,
     "electra": transformers.AutoModelForMaskedLM,
 }
 
@@ -220,7 +221,7 @@ def test_evaluate_classifier(on_both, classifier_folder):
     assert found == expected
 
 
-@pytest.mark.parametrize("model", ["gru", "bert"])  # an LSTM follows the pretrained encoder
+@pytest.mark.parametrize("model", ["gru", "mpnet"])  # an LSTM follows the pretrained encoder
 def test_tune_events_and_extract(on_both, folders, tmp_path, monkeypatch, model):
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, *args, **kwargs: x)
     options = STEPS | {"model": folders.get(model, model), "reinforce_steps": 1, "limit": 3, "precision": "fp32"}

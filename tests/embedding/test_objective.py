@@ -24,7 +24,7 @@ def gradients(encoder):
     return found
 
 
-@pytest.mark.parametrize("family", ["bert", "mpnet"], ids=["packed", "plain"])
+@pytest.mark.parametrize("family", ["bert", "electra"], ids=["packed", "plain"])
 def test_cached_gradients_equal_uncached_ones_with_dropout_on(family):
     encoder, inputs = opened(family)
     encoder.module.train()

@@ -31,7 +31,7 @@ def assert_same(policy, batched, looped):
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("model", ["lstm", "gru", "bert", "mpnet"])
+@pytest.mark.parametrize("model", ["lstm", "gru", "bert", "electra"])
 def test_the_batched_pretraining_loss_equals_the_loops(model):
     extractor, rows = extractor_for(DOCUMENTS, model)
     objective, looped = Pretraining(extractor, rows, WEIGHTS, seed=0), 0

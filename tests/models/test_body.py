@@ -10,11 +10,11 @@ ROWS = [[2, 9, 8, 7, 6, 3], [2, 7, 9, 3], [2], [2, 11, 12, 14, 3]]
 IDS = {"pad_token_id": 0, "cls_token_id": 2, "sep_token_id": 3}
 
 
-@pytest.mark.parametrize("family", ["bert", "modernbert", "mpnet", "gpt2", "llama", "convbert"])
+@pytest.mark.parametrize("family", ["bert", "modernbert", "mpnet", "electra", "gpt2", "llama", "convbert"])
 def test_each_row_gets_the_states_and_gradients_that_it_has_alone_in_transformers(family):
     model = tiny.build(transformers.AutoModel, family, 20, **IDS, embedding_size=32)
     body = Body(model, tiny.CPU)
-    assert (body.encoder is not None) == (family == "bert")
+    assert (body.encoder is not None) == (family in ("bert", "mpnet"))
     batches = list(body.batches([len(row) for row in ROWS]))
     found = torch.cat([body.states(pack([ROWS[row] for row in rows], tiny.CPU.device)) for rows in batches])
     expected = torch.cat([model(torch.tensor([ROWS[row]]))[0][0] for rows in batches for row in rows])

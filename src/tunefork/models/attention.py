@@ -26,12 +26,18 @@ def attend(batch: Packed, query: Tensor, key: Tensor, value: Tensor, *, causal: 
     return way(batch, [query, key, value], causal, dropout)
 
 
-def attend_by_length(batch: Packed, parts: list[Tensor], causal: bool, dropout: float) -> Tensor:
+def attend_by_length(
+    batch: Packed, parts: list[Tensor], causal: bool, dropout: float, bias: Tensor | None = None
+) -> Tensor:
+    """`bias` [1, heads, longest, longest] is added to the scores of every row."""
     if batch.shared is not None:
         parts = [part.index_select(0, batch.unshared) for part in parts]
     sizes = [rows * length for rows, length in batch.runs]
     runs = zip(batch.runs, *(part.split(sizes) for part in parts), strict=True)
-    outputs = [_rows([part.unflatten(0, shape) for part in run], None, causal, dropout) for shape, *run in runs]
+    outputs = []
+    for (rows, length), *run in runs:
+        mask = None if bias is None else bias[..., :length, :length].to(attention_dtype(parts[0])).contiguous()
+        outputs.append(_rows([part.unflatten(0, (rows, length)) for part in run], mask, causal, dropout))
     mixed = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
     return mixed if batch.shared is None else mixed.index_select(0, batch.first_uses)
 

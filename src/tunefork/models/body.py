@@ -14,7 +14,7 @@ from tunefork.models.plain import run_padded, without_wrapper
 from tunefork.runtime.devices import Compute
 
 # Their attention mask keeps padding out. Into some other models it leaks, through convolutions or Fourier transforms.
-_IGNORE_PADDING = ("albert", "electra", "gpt2", "llama", "mistral", "modernbert", "mpnet", "qwen2", "qwen3")
+_IGNORE_PADDING = ("albert", "electra", "gpt2", "llama", "mistral", "modernbert", "qwen2", "qwen3")
 
 
 class Body:
@@ -57,7 +57,7 @@ class Body:
 @contextmanager
 def _first_layers(model: Any, depth: int) -> Iterator[None]:
     """Leave out the later layers of a model that is known to do without them."""
-    if model.config.model_type not in ("electra", "mpnet"):
+    if model.config.model_type != "electra":
         yield
         return
     layers, model.encoder.layer = model.encoder.layer, model.encoder.layer[:depth]

@@ -1,4 +1,4 @@
-"""The packed forward pass of the BERT family: BERT, RoBERTa, CamemBERT, XLM-R and DistilBERT."""
+"""The packed forward pass of the BERT family: BERT, RoBERTa, CamemBERT, XLM-R, DistilBERT and MPNet."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tunefork.models.attention import attend
+from tunefork.models.attention import attend, attend_by_length
 from tunefork.models.dense import Dense, NoFastPath, activation_named
 from tunefork.models.packing import Packed
 
@@ -46,11 +46,17 @@ class Encoder:
         elif config.model_type in ("bert", *ROBERTA_FAMILY):
             activation = activation_named(config.hidden_act)
             self.layers = [_bert_layer(layer, dtype, activation) for layer in body.encoder.layer]
+        elif config.model_type == "mpnet":
+            activation = activation_named(config.hidden_act)
+            self.layers = [_mpnet_layer(layer, dtype, activation) for layer in body.encoder.layer]
         else:
             raise NoFastPath(config.model_type)
         self.embeddings = body.embeddings
         self.heads: int = config.num_attention_heads
         self.padding_id: int | None = config.pad_token_id if config.model_type in ROBERTA_FAMILY else None
+        self.position_bias = None
+        if config.model_type == "mpnet":
+            self.padding_id, self.position_bias = body.embeddings.padding_idx, body.encoder.compute_position_bias
         self.dtype = dtype
 
     def states(self, batch: Packed, at: Tensor | None = None) -> Tensor:
@@ -60,10 +66,14 @@ class Encoder:
     def layer_states(self, batch: Packed, at: Tensor | None = None) -> Iterator[Tensor]:
         """The states of the embeddings, and then after each layer. A layer runs only when it is asked for."""
         yield (x := self._embed(batch))
+        bias = self.position_bias and self.position_bias(x.new_empty(1, max(batch.lengths)))  # it reads only the shape
         for layer in self.layers:
             parts = self._project(layer, x, self._repeats(batch) if layer is self.layers[0] else None)
             dropout = layer.attention_dropout.p if layer.attention_dropout.training else 0.0
-            mixed = attend(batch, *parts, causal=False, dropout=dropout)
+            if bias is None:
+                mixed = attend(batch, *parts, causal=False, dropout=dropout)
+            else:
+                mixed = attend_by_length(batch, parts, False, dropout, bias)
             if at is not None and layer is self.layers[-1]:
                 x, mixed = x.index_select(0, at), mixed.index_select(0, at)
             x = layer.merge_norm(x + layer.merge_dropout(layer.merge(mixed)))
@@ -111,6 +121,23 @@ def _bert_layer(layer: Any, dtype: torch.dtype, activation: str) -> _Layer:
         merge=Dense(merge.dense, dtype),
         merge_dropout=merge.dropout,
         merge_norm=merge.LayerNorm,
+        widen=Dense(layer.intermediate.dense, dtype, activation),
+        narrow=Dense(layer.output.dense, dtype),
+        narrow_dropout=layer.output.dropout,
+        narrow_norm=layer.output.LayerNorm,
+    )
+
+
+def _mpnet_layer(layer: Any, dtype: torch.dtype, activation: str) -> _Layer:
+    attention = layer.attention.attn
+    return _Layer(
+        query=Dense(attention.q, dtype),
+        key=Dense(attention.k, dtype),
+        value=Dense(attention.v, dtype),
+        attention_dropout=attention.dropout,
+        merge=Dense(attention.o, dtype),
+        merge_dropout=layer.attention.dropout,
+        merge_norm=layer.attention.LayerNorm,
         widen=Dense(layer.intermediate.dense, dtype, activation),
         narrow=Dense(layer.output.dense, dtype),
         narrow_dropout=layer.output.dropout,
