@@ -1,4 +1,5 @@
 import csv
+import itertools
 import random
 import signal
 from collections import Counter
@@ -90,6 +91,13 @@ def test_a_label_that_cannot_be_written_is_a_shortfall_after_a_bounded_effort(au
     assert result.by_label == {"positive": 24}
     assert 24 * 30 < result.sampled < 48 * 30
     assert "24 of 'negative'" in capsys.readouterr().err
+
+
+def test_a_row_in_which_the_generator_starts_another_is_not_written(augment, monkeypatch):
+    texts = itertools.cycle(["good plot positive: fine film", "negative: dull cast bad"])
+    monkeypatch.setattr("tunefork.augmentation.selection.first_line", lambda _: next(texts))
+    result = augment(steps=0, effort=2)
+    assert (result.rows, result.rejected["unfinished"]) == (0, result.sampled)
 
 
 def test_an_output_without_rows_still_has_its_columns(augment, tmp_path):

@@ -50,7 +50,7 @@ class Job:
         self, sampler: Sampler, fluency: Fluency, wanted: Wanted, draw: Draw, seed: int, with_input: bool
     ) -> dict[str, Any]:
         real = (example.text for example in self.reader)  # all of them, also those that --limit left out
-        selection = Selection(sampler, self.judge, fluency, wanted, chain(real, draw.other_texts()))
+        selection = Selection(sampler, self.rows, self.judge, fluency, wanted, chain(real, draw.other_texts()))
         selection.fill(self.rows.prompts(self.examples), (seed, draw.number))
         summary = summarise(selection, self.examples)
         rows = output_rows(selection.rows, self.reader, self.examples if with_input else [])

@@ -38,6 +38,7 @@ class RowFormat:
         )
         prompter = Prompter(self.codec, template, reader)
         shown = [_as_shown(example, str(reader.label), judge) for example in examples]
+        self.cues = set() if pattern else {f"{example.row[str(reader.label)]}:" for example in shown}
         self.as_continuation = dict(zip((e.number for e in shown), self._continuations(shown), strict=True))
         for number, ids in self.as_continuation.items():
             loaded.limits.check_ids(ids, reader.place(number))
@@ -56,6 +57,10 @@ class RowFormat:
     def prompts(self, examples: Sequence[Example]) -> list[Prompt]:
         """Each carries its example as it is in the data, not as the generator sees it."""
         return [dataclasses.replace(self._prompts[example.number], example=example) for example in examples]
+
+    def echoes_prompt(self, text: str, source: Example) -> bool:
+        """Whether the generator began a further row without ending this one."""
+        return any(cue in text and cue not in source.text for cue in self.cues)
 
     def demonstrations(self, examples: Sequence[Example], count: int, seed: int) -> list[list[int]]:
         """Prompts followed by another row of their label and of about their length, which teaches both."""

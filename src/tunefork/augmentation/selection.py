@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from tunefork.augmentation.novelty import KnownTexts, Pair, word_pairs
-from tunefork.augmentation.row_format import first_line
+from tunefork.augmentation.row_format import RowFormat, first_line
 from tunefork.augmentation.row_reward import length_gap
 from tunefork.data.examples import Example
 from tunefork.data.wording import words
@@ -39,8 +39,10 @@ class Wanted:
 class Selection:
     """Collects new rows that are near copies neither of `known` nor of each other."""
 
-    def __init__(self, sampler: Sampler, judge: Judge, fluency: Fluency, wanted: Wanted, known: Iterable[str]) -> None:
-        self.sampler, self.judge, self.fluency, self.wanted = sampler, judge, fluency, wanted
+    def __init__(
+        self, sampler: Sampler, rows: RowFormat, judge: Judge, fluency: Fluency, wanted: Wanted, known: Iterable[str]
+    ) -> None:
+        self.sampler, self.format, self.judge, self.fluency, self.wanted = sampler, rows, judge, fluency, wanted
         self.known = KnownTexts(known)
         self.rows: list[NewRow] = []
         self.sampled = 0
@@ -79,7 +81,7 @@ class Selection:
         whole: list[tuple[Example, str]] = []
         for completion in self.fluency.codec.completions(prompts, samples):
             text = first_line(completion.text)
-            if not completion.sample.complete:
+            if not completion.sample.complete or self.format.echoes_prompt(text, completion.prompt.example):
                 self.rejected["unfinished"] += 1
             elif "\ufffd" in text or not any(map(str.isalnum, text)):
                 self.rejected["no_text"] += 1
