@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint peers test-directml-versions
+.PHONY: install demo test test-long lint peers test-directml-versions
 
 install: .venv/installed
 
@@ -24,6 +24,10 @@ lint: install
 
 test: lint
 	$(BIN)/pytest
+
+# Checks that take minutes each.
+test-long: install
+	$(BIN)/pytest -m long
 
 # The libraries that benchmarks and comparison tests run beside. They are large, so they get their own environment.
 peers: .venv-peers/installed
