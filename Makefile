@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := -m pip install --quiet --constraint constraints.txt
+ALL_CORES := --numprocesses logical --maxprocesses 8
 
 .PHONY: install demo test test-long lint peers test-directml-versions
 
@@ -23,7 +24,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest $(ALL_CORES)
 
 # Checks that take minutes each.
 test-long: install
@@ -40,7 +41,7 @@ peers: .venv-peers/installed
 
 # The tests on the CPU, with the older libraries that torch-directml forces. Needs Python 3.11 or 3.12.
 test-directml-versions: .venv-directml/installed
-	.venv-directml/bin/pytest $(TESTS)
+	.venv-directml/bin/pytest $(ALL_CORES) $(TESTS)
 
 # A package's pin comes from the first of the two files that has one.
 .venv-directml/installed: pyproject.toml constraints-directml.txt constraints.txt

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ from tunefork.cli.main import main
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore the tests' Ctrl-C
+if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker already; torch reads this when it is first imported
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session")
