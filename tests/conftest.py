@@ -16,6 +16,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker already; torch
     os.environ["OMP_NUM_THREADS"] = "1"
 
 
+def pytest_make_parametrize_id(val, argname):
+    """A file's content makes no id: gzip's holds the time, so workers would disagree, and Windows limits its length."""
+    return argname if isinstance(val, bytes) or (isinstance(val, str) and len(val) > 100) else None
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The public data sets, which live beside the checkout."""
