@@ -1,3 +1,6 @@
 from tunefork.cli.main import main
+from tunefork.runtime.processes import joined
 
-raise SystemExit(main())
+with joined():
+    code = main()
+raise SystemExit(code)

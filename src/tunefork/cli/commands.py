@@ -6,10 +6,10 @@ COMMANDS = (
     "tune reward",
     "tune causal",
     "tune mlm",
+    "tune classifier",
     "tune contrastive",
     "tune events",
     "generate",
-    "tune classifier",
     "classify",
     "evaluate classifier",
     "score",
@@ -29,7 +29,10 @@ COMMANDS = (
     "devices",
 )
 
+# Under `torchrun`, all processes work on these and on every `tune`. Any other command runs in the first alone.
+SPREAD = ("augment", "demo", "generate", "score", "compare", "embed")
+
 FAMILIES = {
-    "tune": "Train a model.",
-    "evaluate": "Measure a model on a task with known answers.",
+    "tune": "Train a model",
+    "evaluate": "Measure on a task with known answers",
 }

@@ -17,8 +17,11 @@ from typing import Any
 from cyclopts import CycloptsError
 
 import tunefork
+from tunefork.cli.commands import SPREAD
 from tunefork.cli.parser import build_app, split_at_script
+from tunefork.runtime import processes
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note
 
 DONE, CHECK_FAILED, WRONG_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -45,6 +48,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(passed_on: list[str], name: str, arguments: dict[str, Any]) -> int:
+    with processes.failing_together():
+        if name not in SPREAD and not name.startswith("tune_"):
+            return processes.on_first(_run_here)(passed_on, name, arguments)
+        if processes.count() > 1 and "-" in (arguments.get("data"), arguments.get("eval")):
+            raise TuneforkError("several processes cannot all read standard input", "Put the rows in a file.")
+        processes.require_same("the command and the version of tunefork", (name, tunefork.__version__))
+        return _run_here(passed_on, name, arguments)
+
+
+def _run_here(passed_on: list[str], name: str, arguments: dict[str, Any]) -> int:
     as_json = arguments.pop("json", False)
     arguments.pop("debug", None)
     if passed_on:
@@ -52,6 +65,8 @@ def _run(passed_on: list[str], name: str, arguments: dict[str, Any]) -> int:
     # A user's reward function may print. A traced script keeps its own output, unless that would spoil the JSON.
     with _script_output(as_json) if name == "trace" else contextlib.redirect_stdout(sys.stderr):
         result = getattr(tunefork, name)(**arguments)
+    if not processes.is_first():
+        return DONE
     if as_json:
         print(json.dumps(_plain(result), allow_nan=False))
     else:
@@ -106,5 +121,5 @@ def _plain(value: Any) -> Any:
 def _fail(message: str, code: int, words: Sequence[str]) -> int:
     if "--debug" in words:
         traceback.print_exc()
-    print(message, file=sys.stderr)
+    note(message)
     return code

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from tunefork.runtime.errors import TuneforkError
 
-_OUT_OF_MEMORY = ("out of memory", "not enough GPU video memory")  # a CPU says that it cannot allocate
+_CPU_IS_FULL = "DefaultCPUAllocator"
+_OUT_OF_MEMORY = ("out of memory", "not enough GPU video memory", _CPU_IS_FULL)
 _FROM_DIRECTML = ("The parameter is incorrect", "The GPU ", "DirectML", "'PrivateUse1'", "Unknown error -")
 
 
@@ -20,14 +21,19 @@ def reason(error: BaseException) -> str:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in _OUT_OF_MEMORY)
+    if isinstance(error, RuntimeError):
+        return any(sign in str(error) for sign in _OUT_OF_MEMORY)
+    return isinstance(error, MemoryError)
 
 
 @contextmanager
 def device_errors_explained() -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, UnicodeDecodeError) as error:
+    except (RuntimeError, MemoryError, UnicodeDecodeError) as error:
+        if isinstance(error, MemoryError) or _CPU_IS_FULL in str(error):
+            advice = "Close other programs, or take a smaller model or shorter texts."
+            raise TuneforkError("memory ran out", reason(error), advice) from error
         if is_out_of_memory(error):
             advice = "Close other programs that use it, take a smaller model or shorter texts, or use --device cpu."
             raise TuneforkError("the GPU ran out of memory", reason(error), advice) from error

@@ -1,10 +1,15 @@
-"""Notes, warnings and progress. All go to standard error, so that standard output holds only the result."""
+"""Notes, warnings and progress. All go to standard error, so that standard output holds only the result.
+
+Of several processes, only the first shows them.
+"""
 
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
+
+from tunefork.runtime.processes import is_first
 
 SECONDS_BETWEEN_LINES = 20
 
@@ -14,7 +19,8 @@ class Advance(Protocol):
 
 
 def note(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    if is_first():
+        print(message, file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:
@@ -24,7 +30,7 @@ def warn(message: str) -> None:
 @contextmanager
 def progress(title: str, total: int | None = None, done: int = 0) -> Iterator[Advance]:
     """Yield a function to call as work gets done: a bar on a terminal, an occasional plain line in a log."""
-    if not sys.stderr.isatty():
+    if not (is_first() and sys.stderr.isatty()):
         yield _Lines(title, total, done)
         return
 
