@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tunefork.api.arguments import Inputs, Location, Model, ModelConfig, Tokenizer
 from tunefork.api.calls import command
 from tunefork.runtime.atomic import check_writable, write_text
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, visible
 from tunefork.runtime.progress import note
 from tunefork.runtime.user_code import describe
 
@@ -81,7 +81,7 @@ def inspect(
     from tunefork.diagnosis.structure.building import ids_of, model_of
     from tunefork.diagnosis.structure.example_inputs import call_for, call_with_ids
     from tunefork.diagnosis.structure.outline import outline
-    from tunefork.diagnosis.structure.steps import printable, spelled
+    from tunefork.diagnosis.structure.steps import spelled
     from tunefork.diagnosis.structure.survey import survey
     from tunefork.diagnosis.structure.untouched import random_state_kept
     from tunefork.report.page import write_page
@@ -97,7 +97,7 @@ def inspect(
         root, failure = survey(module, call)
     if call is None:
         note("Without example inputs there are no shapes and no arrows. Give some, as in --inputs 1x3x224x224.")
-    name, rows = printable(describe(model)), list(outline(root, depth))
+    name, rows = visible(describe(model)), list(outline(root, depth))
     tied = sorted((weight for weight in root.weights if len(weight.names) > 1), key=lambda weight: weight.names)
     summary = totals(root.parameters, root.trainable, sum(weight.size for weight in tied))
     caption = [name] * (name != root.type) + [summary]

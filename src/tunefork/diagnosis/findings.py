@@ -34,10 +34,6 @@ def any_failed(findings: Iterable[Finding]) -> bool:
     return any(finding.level == "fail" for finding in findings)
 
 
-def counted(number: int, thing: str, plural: str = "") -> str:
-    return f"{number:,} {thing if number == 1 else plural or thing + 's'}"
-
-
 def named(parameters: Sequence[str], among: Collection[str] = ()) -> str:
     """A few names in full. Many go by their module, if they are all that it has `among` the others."""
     if len(parameters) <= _NAMES_SHOWN:

@@ -1,4 +1,4 @@
-"""The one error that users are meant to meet."""
+"""The one error that users are meant to meet, and the pieces that messages are made of."""
 
 import difflib
 from collections.abc import Iterable
@@ -25,6 +25,16 @@ def listing(values: Iterable[object], most: int = 12) -> str:
     if len(shown) > most:
         return f"{', '.join(shown[:most])} and {len(shown) - most:,} more"
     return ", ".join(shown)
+
+
+def counted(number: int, thing: str, plural: str = "") -> str:
+    """`1 row`, `1,200 rows`."""
+    return f"{number:,} {thing if number == 1 else plural or thing + 's'}"
+
+
+def visible(text: str) -> str:
+    """Control characters are spelled out, so that users' text can neither command a terminal nor break XML."""
+    return "".join(c if c.isprintable() or c == "\u3000" else repr(c)[1:-1] for c in text)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

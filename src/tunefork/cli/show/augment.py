@@ -4,7 +4,7 @@ from rich.table import Column, Table
 from tunefork.api.augment import Augmented
 from tunefork.augmentation.trial import ARMS, CLASSIFIERS, Trial
 from tunefork.cli.show.measures import measures_table
-from tunefork.cli.show.terminal import visible
+from tunefork.runtime.errors import visible
 
 SHOWN_ROWS = 8
 

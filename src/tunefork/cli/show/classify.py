@@ -2,7 +2,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from tunefork.api.classify import Classified
-from tunefork.cli.show.terminal import visible
+from tunefork.runtime.errors import visible
 
 SHOWN_ROWS, SHOWN_LABELS = 20, 12
 

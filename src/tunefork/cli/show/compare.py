@@ -3,6 +3,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from tunefork.api.compare import CompareResult
+from tunefork.cli.show.phrases import with_interval
 
 
 def show(result: CompareResult, console: Console) -> None:
@@ -16,9 +17,8 @@ def show(result: CompareResult, console: Console) -> None:
     console.print(table)
     if result.measure != "perplexity":
         console.print("The tokenizers differ, so only bits per byte can be compared.")
-    interval = "" if result.interval is None else " (95 % interval {:+,.4f} to {:+,.4f})".format(*result.interval)
-    measure = result.measure.replace("_", " ")
-    console.print(f"Difference in {measure}: {result.difference:+,.4f}{interval}", style="bold", soft_wrap=True)
+    measure, difference = result.measure.replace("_", " "), with_interval(result.difference, result.interval, "+,.4f")
+    console.print(f"Difference in {measure}: {difference}", style="bold", soft_wrap=True)
     console.print(_verdict(result.interval))
 
 

@@ -3,7 +3,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from tunefork.api.devices import DevicesResult
-from tunefork.cli.show.terminal import visible
+from tunefork.runtime.errors import visible
 
 
 def show(result: DevicesResult, console: Console) -> None:

@@ -3,7 +3,8 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from tunefork.classification.metrics import Scores
-from tunefork.cli.show.terminal import visible
+from tunefork.cli.show.phrases import with_interval
+from tunefork.runtime.errors import counted, visible
 
 MOST_COLUMNS, SHOWN_CONFUSIONS = 12, 15
 
@@ -15,8 +16,7 @@ def show(result: Scores, console: Console) -> None:
         table.add_row(visible(score.label), f"{score.rows:,}", *shares)
     console.print(table)
     console.print(_confusion(result) if len(result.labels) <= MOST_COLUMNS else _commonest_mistakes(result))
-    low, high = result.interval
-    summary = f"{result.accuracy:.1%} of {result.rows:,} rows (95 % interval {low:.1%} to {high:.1%})"
+    summary = with_interval(result.accuracy, result.interval, ".1%", of=counted(result.rows, "row"))
     console.print(f"Accuracy {summary}, macro F1 {result.macro_f1:.3f}", style="bold", soft_wrap=True)
 
 

@@ -3,7 +3,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from tunefork.api.evaluate_events import EventScore, EventsEvaluated
-from tunefork.cli.show.terminal import visible
+from tunefork.runtime.errors import counted, visible
 
 
 def show(result: EventsEvaluated, console: Console) -> None:
@@ -14,7 +14,7 @@ def show(result: EventsEvaluated, console: Console) -> None:
     table.add_row("all", *_cells(result), style="bold")
     console.print(table)
     roles = "Theme and Cause only" if result.task1 else "every role"
-    documents = f"{result.documents:,} document{'s' * (result.documents != 1)}"
+    documents = counted(result.documents, "document")
     console.print(f"{result.mode.capitalize()} F1 {result.f1:.3f} on {documents}, {roles}", soft_wrap=True)
 
 

@@ -3,7 +3,8 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from tunefork.api.evaluate_pairs import PairsResult
-from tunefork.cli.show.terminal import visible
+from tunefork.cli.show.phrases import with_interval
+from tunefork.runtime.errors import counted, visible
 
 
 def show(result: PairsResult, console: Console) -> None:
@@ -12,8 +13,7 @@ def show(result: PairsResult, console: Console) -> None:
         for group in result.groups:
             table.add_row(visible(group.name), f"{group.pairs:,}", f"{group.accuracy:.1%}")
         console.print(table)
-    low, high = result.interval
-    summary = f"{result.accuracy:.1%} of {result.pairs:,} pairs (95 % interval {low:.1%} to {high:.1%})"
+    summary = with_interval(result.accuracy, result.interval, ".1%", of=counted(result.pairs, "pair"))
     console.print(f"Accuracy by {result.method}: {summary}", style="bold", soft_wrap=True)
     if result.ties:
         console.print(f"Ties, counted as wrong: {result.ties:,}")

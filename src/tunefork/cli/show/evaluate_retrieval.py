@@ -1,11 +1,12 @@
 from rich.console import Console
 
 from tunefork.api.evaluate_retrieval import RetrievalResult
+from tunefork.cli.show.phrases import with_interval
+from tunefork.runtime.errors import counted
 
 
 def show(result: RetrievalResult, console: Console) -> None:
-    interval = "" if result.interval is None else " (95 % interval {:.4f} to {:.4f})".format(*result.interval)
-    console.print(f"MRR: {result.mrr:.4f}{interval}", style="bold", soft_wrap=True)
+    console.print(f"MRR: {with_interval(result.mrr, result.interval, '.4f')}", style="bold", soft_wrap=True)
     console.print("Recall: " + ", ".join(f"{share:.1%} at {k:,}" for k, share in result.recall.items()))
-    queries = f"{result.queries:,} {'query' if result.queries == 1 else 'queries'}"
+    queries = counted(result.queries, "query", "queries")
     console.print(f"Searched {result.documents:,} documents for {queries} by {result.similarity} similarity")

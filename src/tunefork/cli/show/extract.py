@@ -1,7 +1,7 @@
 from rich.console import Console
 
 from tunefork.api.extract import PAGE_FILE, Extracted
-from tunefork.cli.show.terminal import visible
+from tunefork.runtime.errors import counted, visible
 
 
 def show(result: Extracted, console: Console) -> None:
@@ -13,10 +13,7 @@ def show(result: Extracted, console: Console) -> None:
                 for part in event["arguments"]
             )
             console.print(visible(f"  {event['id']} {event['type']} {event['text']!r}{arguments}"), soft_wrap=True)
-    found = f" and {result.entities:,} entit{'y' if result.entities == 1 else 'ies'}" if result.entities else ""
-    events, documents = (
-        f"{n:,} {name}{'s' * (n != 1)}" for n, name in ((result.events, "event"), (result.documents, "document"))
-    )
-    console.print(f"Found {events}{found} in {documents}")
+    found = f" and {counted(result.entities, 'entity', 'entities')}" if result.entities else ""
+    console.print(f"Found {counted(result.events, 'event')}{found} in {counted(result.documents, 'document')}")
     if result.out is not None:
         console.print(f"Wrote them to {result.out}; {PAGE_FILE} there draws them", soft_wrap=True)

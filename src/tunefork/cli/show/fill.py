@@ -5,7 +5,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from tunefork.api.fill import FillResult
-from tunefork.cli.show.terminal import visible
+from tunefork.runtime.errors import visible
 
 ROWS_SHOWN = 50
 

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tunefork.cli.show.terminal import visible
-from tunefork.diagnosis.findings import Finding, counted
+from tunefork.diagnosis.findings import Finding
+from tunefork.runtime.errors import counted, visible
 
 _STYLES = {"pass": "green", "warn": "bold yellow", "fail": "bold red"}
 

@@ -1,7 +1,7 @@
 from rich.console import Console
 
 from tunefork.api.generate import Generated
-from tunefork.cli.show.terminal import visible
+from tunefork.runtime.errors import visible
 
 
 def show(result: Generated, console: Console) -> None:

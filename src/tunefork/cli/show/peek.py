@@ -3,14 +3,14 @@ from rich.console import Console
 from rich.table import Table
 
 from tunefork.api.peek import PeekResult
-from tunefork.cli.show.terminal import visible
 from tunefork.data.values import spelled
+from tunefork.runtime.errors import counted, visible
 
 _LONGEST_VALUE = 200
 
 
 def show(result: PeekResult, console: Console) -> None:
-    console.print(f"{_count(result.rows, 'row')}, {_count(len(result.columns), 'column')}", style="bold")
+    console.print(f"{counted(result.rows, 'row')}, {counted(len(result.columns), 'column')}", style="bold")
     console.print(", ".join(_how_it_was_read(result)))
     roles = {result.text: "text", result.label: "label", result.ids: "token ids"}
     columns = Table("", "column", "type", "empty", "used as", box=box.SIMPLE_HEAD)
@@ -30,20 +30,16 @@ def show(result: PeekResult, console: Console) -> None:
 
 def _how_it_was_read(result: PeekResult) -> list[str]:
     facts = [
-        len(result.files) > 1 and _count(len(result.files), "file"),
+        len(result.files) > 1 and counted(len(result.files), "file"),
         result.format,
         result.sheet and f"sheet {result.sheet!r}",
         result.encoding,
         result.separator and f"separator {result.separator!r}",
         result.header is not None and ("with a header" if result.header else "no header"),
-        result.skipped and f"{_count(result.skipped, 'empty row')} skipped",
-        result.damaged and f"{_count(result.damaged, 'damaged record')} skipped",
+        result.skipped and f"{counted(result.skipped, 'empty row')} skipped",
+        result.damaged and f"{counted(result.damaged, 'damaged record')} skipped",
     ]
     return [str(fact) for fact in facts if fact]
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"
 
 
 def _shortened(text: str) -> str:

@@ -5,7 +5,7 @@ from rich.console import Console
 
 from tunefork.api.trace import TraceResult
 from tunefork.cli.show.findings import show_finding, tally
-from tunefork.diagnosis.findings import counted
+from tunefork.runtime.errors import counted
 
 
 def show(result: TraceResult, console: Console) -> None:

@@ -1,1 +1,3 @@
-from tunefork.cli.show.tuned import show as show
+from tunefork.cli.show.tuned import show
+
+__all__ = ["show"]

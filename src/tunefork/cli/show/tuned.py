@@ -3,13 +3,14 @@
 from rich.console import Console
 
 from tunefork.api.tuning import Tuned
+from tunefork.cli.show.phrases import steps_at_pace
 
 
 def show(result: Tuned, console: Console) -> None:
     if result.steps:
-        pace = f" of {result.seconds_per_step:.2f} s" if result.seconds_per_step else ""
+        steps = steps_at_pace(result.steps, result.seconds_per_step)
         loss = "" if result.loss is None else f", final loss {result.loss:.4g}"
-        console.print(f"{result.steps:,} steps{pace} on {result.rows:,} rows{loss}")
+        console.print(f"{steps} on {result.rows:,} rows{loss}")
     if result.steps and result.eval_before is not None and result.eval_after is not None:
         kept = f"the weights of step {result.best_step:,}" if result.best_step else "the starting weights"
         console.print(f"{result.metric}: {result.eval_before:.4g} before, {result.eval_after:.4g} with {kept}")

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from tunefork.data.values import NUMBER
-from tunefork.diagnosis.findings import Finding, counted
+from tunefork.diagnosis.findings import Finding
 from tunefork.diagnosis.fit.rows import Rows
 from tunefork.diagnosis.fit.subject import Subject
 from tunefork.diagnosis.fit.tables import refused, some_of
 from tunefork.models.label_matching import match_labels
 from tunefork.models.language_fit import MOST_UNKNOWN_SHARE, language_misfit
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, counted
 
 _NOTABLE_UNKNOWN_SHARE = 0.01
 _NOTABLE_IMBALANCE = 5  # the commonest label over the rarest

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunefork.diagnosis.findings import Finding, counted
+from tunefork.diagnosis.findings import Finding
 from tunefork.diagnosis.fit.rows import Rows
 from tunefork.diagnosis.fit.subject import Subject
 from tunefork.diagnosis.gradients.block import GradientTrace, traced
@@ -20,6 +20,7 @@ from tunefork.models.loading import quietly
 from tunefork.models.plain import without_wrapper
 from tunefork.models.special_tokens import Frame, special_ids
 from tunefork.runtime.device_errors import is_out_of_memory, reason
+from tunefork.runtime.errors import counted
 
 _BACKWARD_TOKENS, _LOSS_TOKENS, _LOSS_ROWS, _FEWEST_SCORED = 16, 64, 8, 16
 _MASK_EVERY = 5

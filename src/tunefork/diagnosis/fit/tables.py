@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from tunefork.diagnosis.findings import Finding, counted
+from tunefork.diagnosis.findings import Finding
 from tunefork.diagnosis.fit.rows import Faulty, Rows
 from tunefork.diagnosis.fit.subject import Subject, failure
 from tunefork.models.limits import NO_LENGTH_LIMIT
-from tunefork.runtime.errors import listing
+from tunefork.runtime.errors import counted, listing
 
 _FEWEST_ROWS_USED = 0.9  # embeddings are often padded a little, to a round size
 

@@ -10,13 +10,14 @@ from functools import reduce
 from operator import or_
 from typing import TypeVar
 
-from tunefork.diagnosis.findings import Level, LineFinding, any_failed, counted, named
+from tunefork.diagnosis.findings import Level, LineFinding, any_failed, named
 from tunefork.diagnosis.gradients import operations
 from tunefork.diagnosis.gradients.backward import Pass
 from tunefork.diagnosis.gradients.blame import Blame, blame, candidates
 from tunefork.diagnosis.gradients.leaves import Leaf, Origin, bits_of
 from tunefork.diagnosis.gradients.recording import Recording
 from tunefork.diagnosis.gradients.sites import Site, finding
+from tunefork.runtime.errors import counted
 
 T = TypeVar("T")
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from tunefork.diagnosis.structure.steps import State, Step, Weight, printable
+from tunefork.diagnosis.structure.steps import State, Step, Weight
+from tunefork.runtime.errors import visible
 
 _HOLDERS = (nn.ModuleList, nn.ModuleDict)  # never called themselves
 
@@ -16,17 +17,17 @@ class Parts:
         self.names: dict[nn.Module, list[str]] = defaultdict(list)
         for name, module in model.named_modules(remove_duplicate=False):
             if "parametrizations" not in name.split("."):  # they compute a weight, and belong to its layer
-                self.names[module].append(printable(name))
+                self.names[module].append(visible(name))
         names: dict[Tensor, list[str]] = defaultdict(list)
         for name, parameter in model.named_parameters(remove_duplicate=False):
-            names[parameter].append(printable(name))
+            names[parameter].append(visible(name))
         self.weights = {tensor: _weight(tensor, its) for tensor, its in names.items()}
 
     def step(self, module: nn.Module, within: str) -> Step:
         """A new step for a call of `module` from the module named `within`."""
         names = self.names[module]
         name = next((name for name in names if name.startswith(f"{within}.")), names[0])
-        step = Step("module", name, printable(_type_of(module)), weights=self._weights(module))
+        step = Step("module", name, visible(_type_of(module)), weights=self._weights(module))
         own = [self.weights[tensor] for tensor in module.parameters(recurse=False) if tensor in self.weights]
         step.tied_to = [weight.names[0] for weight in own if weight.names[0].rpartition(".")[0] not in names]
         return step

@@ -11,8 +11,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tunefork.diagnosis.structure.parts import Parts
-from tunefork.diagnosis.structure.steps import Step, Weight, printable
+from tunefork.diagnosis.structure.steps import Step, Weight
 from tunefork.diagnosis.structure.tensors import parts_of, shapes_in, tensors_in
+from tunefork.runtime.errors import visible
 
 # The same values in another shape, type or place. They get no step: an arrow passes through them.
 _REARRANGING = re.compile(
@@ -49,7 +50,7 @@ class Recorder(TorchFunctionMode):
         names = [*names, *(f"input {number + 1}" for number in range(len(names), len(args)))]
         for name, value in [*zip(names, args, strict=False), *kwargs.items()]:
             if shapes := shapes_in(value):
-                self.root.steps.append(step := Step("input", printable(name), outputs=shapes))
+                self.root.steps.append(step := Step("input", visible(name), outputs=shapes))
                 self.origins.update({tensor: [step] for tensor in tensors_in(value)})
         try:
             with self:
@@ -63,7 +64,7 @@ class Recorder(TorchFunctionMode):
         unnamed = {f"output[{at}]": part for at, part in enumerate(result)} if is_few else {"output": result}
         for name, value in (parts_of(result) or unnamed).items():
             if shapes := shapes_in(value):
-                self.root.steps.append(step := Step("output", printable(str(name)), outputs=shapes))
+                self.root.steps.append(step := Step("output", visible(str(name)), outputs=shapes))
                 step.sources = self._sources(tensors_in(value))
         return None
 
@@ -99,7 +100,7 @@ class Recorder(TorchFunctionMode):
         return result
 
     def _operation(self, name: str, given: list[Tensor]) -> Step:
-        step = Step("operation", "", inputs=shapes_in(given), operations=[printable(name)])
+        step = Step("operation", "", inputs=shapes_in(given), operations=[visible(name)])
         step.sources = self._sources(given)
         step.weights = {each for tensor in given for each in self.origins.get(tensor, ()) if isinstance(each, Weight)}
         self.read |= step.weights

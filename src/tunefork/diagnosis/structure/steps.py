@@ -90,11 +90,6 @@ class Failure:
     line: int | None
 
 
-def printable(text: str) -> str:
-    """Names come from users' code and files, and end up in terminals and in XML."""
-    return text if text.isprintable() else repr(text)[1:-1]
-
-
 def spelled(shapes: list[Shape], times: str = "x", most: int = 2) -> str:
     """`1x8x768, 1x8`."""
     words = [times.join(map(str, shape)) or "scalar" for shape in shapes[:most]]

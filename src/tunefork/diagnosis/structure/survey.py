@@ -17,8 +17,9 @@ from tunefork.diagnosis.structure.hollow import Weightless, hollow_out
 from tunefork.diagnosis.structure.merging import merge_operations
 from tunefork.diagnosis.structure.parts import Parts
 from tunefork.diagnosis.structure.recording import Recorder
-from tunefork.diagnosis.structure.steps import Failure, Step, printable
+from tunefork.diagnosis.structure.steps import Failure, Step
 from tunefork.diagnosis.structure.untouched import untouched
+from tunefork.runtime.errors import visible
 
 
 class Survey(NamedTuple):
@@ -71,7 +72,7 @@ def _failure(error: Exception, steps: list[Step]) -> Failure:
         inputs=module.inputs,
         operation=operation.operations[0] if operation else None,
         operands=operation.inputs if operation else [],
-        error=printable(f"{type(error).__name__}: {' '.join(str(error).split())}"),
+        error=visible(f"{type(error).__name__}: {' '.join(str(error).split())}"),
         file=theirs[-1].filename if theirs else None,
         line=theirs[-1].lineno if theirs else None,
     )
