@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from tunefork.api.arguments import AS_TYPED
+from tunefork.api.arguments import AS_TYPED, Words
 from tunefork.runtime.device_errors import device_errors_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
 
@@ -23,18 +23,14 @@ T = TypeVar("T")
 _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
     name: (holds, wording)
     for names, holds, wording in [
-        (
-            "batch_size accumulate samples per_row limit lora save_every max_new_tokens max_prompt_tokens effort",
-            lambda value: value >= 1,
-            "at least 1",
-        ),
+        ("batch_size accumulate samples per_row limit lora effort depth k", lambda value: value >= 1, "at least 1"),
+        ("save_every eval_every max_length max_new_tokens max_prompt_tokens", lambda value: value >= 1, "at least 1"),
+        ("window against_window stride passes repeats", lambda value: value >= 1, "at least 1"),
         ("steps warm_steps reinforce_steps top_k kl", lambda value: value >= 0, "0 or more"),
-        ("eval_every max_length", lambda value: value >= 1, "at least 1"),
-        ("depth", lambda value: value >= 1, "at least 1"),
-        ("epochs", lambda value: value > 0, "above 0"),
-        ("lr encoder_lr temperature repetition_penalty", lambda value: value > 0, "above 0"),
+        ("epochs lr encoder_lr temperature repetition_penalty", lambda value: value > 0, "above 0"),
         ("top_p", lambda value: 0 < value <= 1, "above 0 and at most 1"),
         ("min_confidence", lambda value: 0 <= value <= 1, "from 0 to 1"),
+        ("dropout", lambda value: 0 <= value < 1, "0 or more, and below 1"),
         ("seed", lambda value: 0 <= value < 2**63, "from 0 to 2**63 - 1"),
     ]
     for name in names.split()
@@ -70,6 +66,8 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
                 _check(flag(name), name, given[name], hints[name], also_text=False)
                 if hints[name] in (int, float):
                     given[name] = hints[name](given[name])  # it may be NumPy's
+                elif parameter.annotation in ("Words", Words):
+                    given[name] = _words(name, given[name])
         with _modes_kept(given.values()), device_errors_explained():
             return typing.cast(Callable[..., T], function)(**given)
 
@@ -107,6 +105,14 @@ def _modes_kept(values: Iterable[Any]) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
+
+
+def _words(name: str, given: Any) -> list[str]:
+    """A list of words, of which a single one needs no list around it."""
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(word, str) for word in listed):
+        raise TuneforkError(f"{flag(name)} is {given!r}", "It must be a list of strings.")
+    return listed
 
 
 def _read_config(path: Path, hints: Mapping[str, Any]) -> dict[str, Any]:

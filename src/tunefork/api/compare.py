@@ -88,8 +88,6 @@ def compare(
         raise TuneforkError("there is nothing to compare", "Give --against, or an --against-window of another size.")
     if against is None and against_tokenizer is not None:
         raise TuneforkError("--against-tokenizer needs --against", "One model has one tokenizer.")
-    if against_window is not None and against_window < 1:
-        raise TuneforkError(f"--against-window is {against_window}", "It must be at least 1.")
     table = open_data(arguments)
 
     from tunefork.language_modeling.comparison import Comparison, load_against

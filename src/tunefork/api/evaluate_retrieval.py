@@ -6,7 +6,6 @@ from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer
 from tunefork.api.calls import command, settings
 from tunefork.api.embedding import Pooling, open_encoder, report_truncated
 from tunefork.data.options import ReadOptions
-from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import progress
 
 USUAL_K = (1, 5, 10)
@@ -66,8 +65,6 @@ def evaluate_retrieval(
         max_length: Where texts are cut, in tokens. By default, the model's own limit.
     """
     arguments = dict(locals())
-    if k is not None and k < 1:
-        raise TuneforkError(f"--k is {k}", "It must be at least 1.")
 
     from tunefork.data.reading import open_table
     from tunefork.embedding.columns import PairColumns, texts_of

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer, Words
 from tunefork.api.calls import command
 from tunefork.api.scored_rows import row_output
-from tunefork.api.scoring import open_data, words
+from tunefork.api.scoring import open_data
 from tunefork.runtime.errors import TuneforkError, flag
 from tunefork.runtime.progress import progress, warn
 
@@ -69,7 +69,6 @@ def fill(
     for name in ("top", "beams"):
         if arguments[name] is not None and not 1 <= arguments[name] <= MOST_BEAMS:
             raise TuneforkError(f"{flag(name)} is {arguments[name]}", f"It must be from 1 to {MOST_BEAMS:,}.")
-    candidates = words("candidates", () if candidates is None else candidates)
     if isinstance(data, str) and not _names_a_file(data):
         table = None if out is None else open_data(arguments | {"data": [_one_row(data, description)]})
         arguments |= {"text": "text", "description": "description" if description else None}

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from tunefork.api.calls import settings
 from tunefork.api.runs import run_options, run_settings
-from tunefork.api.scoring import words
 from tunefork.api.tuning import Tuned, check_length, schedule_for, steps_between_measurements
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError, flag
@@ -30,7 +29,6 @@ SCRATCH_LR_BY_WIDTH, NARROWEST = {"causal": 0.25, "masked": 0.125}, 256
 
 def tune_language_model(kind: Kind, arguments: dict[str, Any]) -> Tuned:
     check_length(arguments)
-    arguments |= {name: words(name, arguments[name]) for name in ("add_tokens", "protect") if name in arguments}
 
     from tunefork.data.reading import open_table
     from tunefork.training.run_folder import RunFolder

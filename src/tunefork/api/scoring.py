@@ -1,6 +1,6 @@
 """What `score`, `compare`, `evaluate pairs` and `fill` do alike with their arguments."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from tunefork.api.calls import settings
@@ -45,13 +45,4 @@ def method_settings(arguments: Mapping[str, Any]) -> "Settings":
             raise TuneforkError(
                 f"{flag(name)} has no effect under {method}", f"Add --method {needed}, or leave it out."
             )
-    protect = words("protect", given.get("protect", ()))
-    return settings(Settings, given, method=method, masking=settings(Masking, given), protect=protect)
-
-
-def words(name: str, given: Any) -> Sequence[str]:
-    """A list of words, of which a single one needs no list around it."""
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    if not all(isinstance(word, str) for word in listed):
-        raise TuneforkError(f"{flag(name)} is {given!r}", "It must be a list of strings.")
-    return listed
+    return settings(Settings, given, method=method, masking=settings(Masking, given))

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from tunefork.api.arguments import Location, Words
 from tunefork.api.calls import command
-from tunefork.api.scoring import words
 from tunefork.diagnosis.findings import LineFinding, any_failed
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
@@ -39,10 +38,9 @@ def trace(script: Location, args: Words = (), *, steps: int = 3, config: Locatio
         raise TuneforkError(
             f"{script} is a notebook", "In a cell, put `with tunefork.trace_gradients(model):` around a step."
         )
-    arguments = words("args", args)
-    if "--json" in arguments:
+    if "--json" in args:
         note("--json comes after SCRIPT, so the script gets it. The options of tunefork go before SCRIPT.")
 
     from tunefork.diagnosis.gradients.script import run_script
 
-    return TraceResult(**vars(run_script(path, arguments, steps)))
+    return TraceResult(**vars(run_script(path, args, steps)))

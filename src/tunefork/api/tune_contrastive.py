@@ -9,10 +9,10 @@ from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer, 
 from tunefork.api.calls import command, settings
 from tunefork.api.embedding import Pooling, open_encoder, report_truncated
 from tunefork.api.runs import run_options, run_settings
-from tunefork.api.scoring import words
 from tunefork.api.tuning import Tuned, check_length, schedule_for, steps_between_measurements
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.processes import on_first
 
 if TYPE_CHECKING:
     from tunefork.data.table import Table
@@ -92,14 +92,14 @@ def tune_contrastive(
         pooling: auto is the model's own, else mean (last for a causal model).
         max_length: Where texts are cut, in tokens, also by the saved model. By default, the model's own limit.
     """
-    arguments = dict(locals()) | {"negatives": words("negatives", negatives)}
+    arguments = dict(locals())
     _check_options(arguments)
 
     from tunefork.data.reading import open_table
     from tunefork.embedding.rows import TrainingRows, digest
 
     reading = settings(ReadOptions, arguments)
-    rows = TrainingRows.read(open_table(data, reading), text, pair, arguments["negatives"], label, limit, seed)
+    rows = TrainingRows.read(open_table(data, reading), text, pair, negatives, label, limit, seed)
     held_out = None if eval is None else _read_eval(open_table(eval, reading), rows, eval_task)
 
     from tunefork.training.run_folder import RunFolder
@@ -147,13 +147,9 @@ def _tune(
         task = Retrieval(held_out, encoder) if isinstance(held_out, Searches) else Similarity(held_out, encoder)
         report_truncated(task.truncated, task.inputs, encoder, held_out.name)
         validation = Validation(task.metric, task.measure, steps_between_measurements(arguments, schedule))
-    contrastive = objective.ContrastiveObjective(
-        views, encoder, arguments["loss"], arguments["temperature"], schedule.accumulate
-    )
+    contrastive = objective.ContrastiveObjective(views, encoder, arguments["loss"], arguments["temperature"])
     run.begin(identity, run_options(arguments))
-    trained = train(
-        contrastive, encoder.module, dataclasses.replace(schedule, accumulate=1), run.path, "Tuning", validation
-    )
+    trained = train(contrastive, encoder.module, schedule, run.path, "Tuning", validation)
     _save(encoder, run.path)
     run.finish(trained.summary())
 
@@ -169,6 +165,7 @@ def _tuned_settings(start: SentenceEncoder, arguments: dict[str, Any], prompts: 
     )
 
 
+@on_first
 def _save(encoder: SentenceEncoder, folder: Path) -> None:
     from tunefork.models.sentence_folder import write_settings
     from tunefork.training.weights import save_model
@@ -204,8 +201,6 @@ def _read_eval(table: Table, rows: TrainingRows, task: str) -> ScoredPairs | Sea
 
 def _check_options(arguments: dict[str, Any]) -> None:
     check_length(arguments)
-    if arguments["dropout"] is not None and not 0 <= arguments["dropout"] < 1:
-        raise TuneforkError(f"--dropout is {arguments['dropout']}", "It must be 0 or more, and below 1.")
     if arguments["batch_size"] == 1 and not arguments["negatives"]:
         raise TuneforkError(
             "--batch-size is 1, so no text has a negative", "Give at least 2; --accumulate saves memory."

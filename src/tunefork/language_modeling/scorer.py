@@ -19,7 +19,7 @@ from tunefork.models.loading import Loaded
 from tunefork.models.masked import MaskedModel, Query
 from tunefork.models.special_tokens import decode
 from tunefork.runtime.devices import Compute
-from tunefork.runtime.errors import TuneforkError, flag
+from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import Advance, warn
 
 BATCHES_AT_ONCE = 48  # sorted by length and searched for duplicates together; this bounds the memory
@@ -39,11 +39,6 @@ class Settings:
     cut: bool = False  # without a stride, long rows are cut into parts that see nothing of each other
     any_length: bool = False  # rows of ids may be longer than the model
     vocabulary: int | None = None  # random tokens come from below this id
-
-    def __post_init__(self) -> None:
-        for name in ("window", "stride", "passes", "repeats"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise TuneforkError(f"{flag(name)} is {value}", "It must be at least 1.")
 
 
 @dataclass(frozen=True)
