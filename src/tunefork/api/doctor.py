@@ -58,14 +58,14 @@ def doctor(
     from tunefork.diagnosis.fit.checks import run_checks
     from tunefork.diagnosis.fit.rows import Rows
     from tunefork.diagnosis.fit.subject import open_subject
-    from tunefork.diagnosis.structure.untouched import random_state_kept
+    from tunefork.diagnosis.structure.untouched import all_generators_kept
     from tunefork.language_modeling.corpus import Corpus
     from tunefork.runtime.devices import choose_compute
 
     corpus = None if table is None else Corpus.of(table, text, ids, limit)
     labels = None if corpus is None else _label_column(corpus.table, label, corpus.column)
     compute = choose_compute(device, "fp32", model)
-    with random_state_kept():
+    with all_generators_kept():
         subject = open_subject(model, tokenizer, compute.device)
         note(f"checking {subject.name} on {compute}")
         rows = None if corpus is None else Rows(corpus, labels, subject.limits)

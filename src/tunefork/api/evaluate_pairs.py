@@ -68,13 +68,13 @@ def evaluate_pairs(
 
     from tunefork.data.values import text_of
     from tunefork.language_modeling.methods import kind_of
-    from tunefork.language_modeling.minimal_pairs import Accuracy, Pairs, usual_column
+    from tunefork.language_modeling.minimal_pairs import Accuracy, Pairs, column_for
     from tunefork.language_modeling.perplexity import Tally
     from tunefork.language_modeling.scorer import Scorer
     from tunefork.models.loading import load
     from tunefork.runtime.devices import choose_compute
 
-    pairs, by = Pairs.of(table, good, bad, limit), usual_column(table, "group", group)
+    pairs, by = Pairs.of(table, good, bad, limit), column_for(table, "group", group)
     total, chosen = pairs.check(), method_settings(arguments)
     compute = choose_compute(device, precision, model)
     scorer = Scorer(load(model, kind_of(chosen.method), compute.device, tokenizer), compute, chosen)

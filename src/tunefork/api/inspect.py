@@ -83,12 +83,12 @@ def inspect(
     from tunefork.diagnosis.structure.outline import outline
     from tunefork.diagnosis.structure.steps import spelled
     from tunefork.diagnosis.structure.survey import survey
-    from tunefork.diagnosis.structure.untouched import random_state_kept
+    from tunefork.diagnosis.structure.untouched import all_generators_kept
     from tunefork.report.page import write_page
     from tunefork.report.structure.drawing import draw
     from tunefork.report.structure.tree import failure_lines, totals
 
-    with random_state_kept():
+    with all_generators_kept():
         module, example = model_of(model)
         if prompt is None:
             call = call_for(module, inputs if has_inputs else example)

@@ -95,8 +95,9 @@ def tune_contrastive(
     arguments = dict(locals())
     _check_options(arguments)
 
+    from tunefork.data.examples import digest
     from tunefork.data.reading import open_table
-    from tunefork.embedding.rows import TrainingRows, digest
+    from tunefork.embedding.rows import TrainingRows
 
     reading = settings(ReadOptions, arguments)
     rows = TrainingRows.read(open_table(data, reading), text, pair, negatives, label, limit, seed)
@@ -105,7 +106,7 @@ def tune_contrastive(
     from tunefork.training.run_folder import RunFolder
 
     run = RunFolder(Path(out), "tune contrastive")
-    identity = run_settings(arguments) | {"data": digest(rows.content), "eval": digest(held_out and held_out.content)}
+    identity = run_settings(arguments) | {"data": digest([rows]), "eval": digest([held_out])}
     run.check(identity, resume=resume, ignore=("pair", "negatives"))  # columns count by what they hold
     if run.result is None:
         _tune(arguments, rows, held_out, run, identity)

@@ -23,7 +23,7 @@ from tunefork.models.plain import without_wrapper
 from tunefork.models.sentence_encoder import load_sentence_encoder
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, listing
-from tunefork.runtime.placement import move
+from tunefork.runtime.placement import move, seeded
 from tunefork.runtime.progress import note, progress
 
 CENTRING_ROWS, ROWS_AT_ONCE = 128, 512
@@ -54,7 +54,7 @@ class Start:
 
     def shape_head(self, rows: Sequence[Ids], compute: Compute) -> list[nn.Module]:
         """Returns the modules that need no training."""
-        sample = spread(rows, CENTRING_ROWS, lambda row: "")
+        sample = spread(rows, CENTRING_ROWS)
         return add_averaging(self.loaded.model, sample, compute, first_token=self.first_token)
 
 
@@ -104,8 +104,7 @@ def _under_head(encoder: Loaded, labels: Labels, seed: int) -> Loaded:
     if getattr(config, "pad_token_id", None) is None and (tokenizer.pad_token or tokenizer.eos_token):
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # a causal classifier finds rows' ends by it
         config.pad_token_id = tokenizer.pad_token_id
-    with quietly(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with quietly(), seeded(seed):
         try:
             model = transformers.AutoModelForSequenceClassification.from_config(config, trust_remote_code=False)
         except ValueError as error:

@@ -104,7 +104,7 @@ def _head_rows(training: Sequence[Example], targets: Tensor, most: int) -> tuple
     some = [
         row
         for _, group in sorted(groups.items())
-        for row in spread(group, max(LEAST_HEAD_ROWS_A_LABEL, most * len(group) // len(training)), lambda row: "")
+        for row in spread(group, max(LEAST_HEAD_ROWS_A_LABEL, most * len(group) // len(training)))
     ]
     shares = (torch.bincount(targets) / len(targets)) / (torch.bincount(targets[some]) / len(some))
     return some, shares[targets[some]]

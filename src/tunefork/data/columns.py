@@ -46,9 +46,9 @@ def find_column(
         return suited[0]
     if not required:
         return None
-    raise TuneforkError(
-        f"cannot tell which column of {table.name} holds {_HELD[role]}",
-        f"Its columns are {listing(table.columns)}.",
+    raise column_not_found(
+        table,
+        _HELD[role],
         f"It could be any of {listing(suited)}." if suited else "None has a usual name, or values of that kind.",
         f"Name it with {flag(role)}, or give its position from 1.",
     )
@@ -68,6 +68,17 @@ def named_column(table: Table, option: str, named: str) -> str:
         f"Its columns are {listing(table.columns)}.",
         did_you_mean(named, table.columns) or f"Give one of these, or a position from 1 to {len(table.columns)}.",
     )
+
+
+def usual_column(table: Table, names: str, besides: Collection[str | None] = ()) -> str | None:
+    """The column that has the earliest of `names`, which spaces separate."""
+    free = {name_key(column): column for column in table.columns if column not in besides}
+    return next((free[name] for name in names.split() if name in free), None)
+
+
+def column_not_found(table: Table, held: str, *advice: str) -> TuneforkError:
+    problem = f"cannot tell which column of {table.name} holds {held}"
+    return TuneforkError(problem, f"Its columns are {listing(table.columns)}.", *advice)
 
 
 def _by_content(table: Table, role: Role, columns: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from tunefork.data.columns import find_column
 from tunefork.data.labels import label_key
@@ -25,6 +25,10 @@ class Example:
     text: str
     label: str  # as `label_key` spells it; empty where no label is used
     ids: Sequence[int] | None = None  # where the row came as token ids
+
+    @property
+    def content(self) -> object:
+        return [self.text, self.label, dict(self.row)]
 
 
 @dataclass
@@ -112,18 +116,23 @@ def hold_out(examples: Sequence[Example], count: int, seed: int) -> tuple[list[E
     return [example for example in examples if example.text not in texts], held
 
 
-def spread(items: Iterable[T], count: int, label: Callable[[T], str]) -> list[T]:
+def spread(items: Iterable[T], count: int, label: Callable[[T], str] = lambda item: "") -> list[T]:
     """At most `count` items, evenly spaced within each label, in whatever order the labels come."""
     items = sorted(items, key=label)
     count = min(count, len(items))
     return [items[len(items) * number // count] for number in range(count)]
 
 
-def digest(examples: Iterable[Example]) -> str:
-    """Changes when any value of any row does."""
+class HasContent(Protocol):
+    @property
+    def content(self) -> object: ...
+
+
+def digest(parts: Iterable[HasContent | None]) -> str:
+    """Changes when any value in the content of any part does. Run folders store it."""
     summary = hashlib.sha256()
-    for example in examples:
-        summary.update(as_json([example.text, example.label, dict(example.row)]).encode(errors="replace"))
+    for part in parts:
+        summary.update(as_json(part and part.content).encode(errors="replace"))
     return summary.hexdigest()[:16]
 
 

@@ -1,13 +1,12 @@
 """Which columns hold a row's two texts, and the number that says how well they match."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tunefork.data.columns import find_column, named_column
+from tunefork.data.columns import column_not_found, find_column, named_column, usual_column
 from tunefork.data.labels import label_key
-from tunefork.data.names import name_key
 from tunefork.data.table import Table
 from tunefork.data.values import NUMBER, text_of, well_formed
 from tunefork.runtime.errors import TuneforkError, listing
@@ -40,8 +39,8 @@ class PairColumns:
         if first is not None and first == second:
             raise TuneforkError(f"--text and --pair are both {first!r}", "Name two different columns.")
         taken = (first, second, score, *besides)
-        first = first or _usual(table, _FIRSTS, taken)
-        second = second or _usual(table, _SECONDS, (first, *taken))
+        first = first or usual_column(table, _FIRSTS, taken)
+        second = second or usual_column(table, _SECONDS, (first, *taken))
         by_order = first is None and second is None and not table.columns[0].startswith("column_")
         free = [column for column in table.columns if column not in (first, second, *taken)]
         numeric = [column for column in free if _holds_numbers(table, column)]
@@ -62,7 +61,8 @@ class PairColumns:
             )
         numeric = [column for column in numeric if not _numbers_the_rows(table, column)]
         unnamed = numeric[0] if len(numeric) == 1 and numeric[0].startswith("column_") else None
-        return cls(table, first, second, score or _usual(table, _SCORES, set(table.columns) - set(numeric)) or unnamed)
+        score = score or usual_column(table, _SCORES, set(table.columns) - set(numeric)) or unnamed
+        return cls(table, first, second, score)
 
     @property
     def is_graded(self) -> bool:
@@ -71,9 +71,8 @@ class PairColumns:
 
     def scored(self) -> "PairColumns":
         """Where scores are needed, a column with their usual name is taken whatever it holds, so its faults show."""
-        if (score := self.score or _usual(self.table, _SCORES, (self.first, self.second))) is None:
-            problem = f"cannot tell which column of {self.table.name} holds the scores"
-            raise TuneforkError(problem, f"Its columns are {listing(self.table.columns)}.", "Name it with --label.")
+        if (score := self.score or usual_column(self.table, _SCORES, (self.first, self.second))) is None:
+            raise column_not_found(self.table, "the scores", "Name it with --label.")
         return replace(self, score=score)
 
     def rows(self) -> Iterator[tuple[str, str, float | None]]:
@@ -98,8 +97,7 @@ def texts_of(table: Table, usual: str) -> Iterator[str]:
     """The texts in the column `usual`, or where the table has none of that name, in its text column."""
     column = usual if usual in table.columns else find_column(table, "text", required=False)
     if column is None:
-        problem = f"cannot tell which column of {table.name} holds the texts"
-        raise TuneforkError(problem, f"Its columns are {listing(table.columns)}.", f"Call one {usual!r} or 'text'.")
+        raise column_not_found(table, "the texts", f"Call one {usual!r} or 'text'.")
     return filter(None, (text_in(row[column]) for row in table.rows()))
 
 
@@ -109,11 +107,6 @@ def text_in(cell: Any) -> str:
         cell = " ".join(cell)
     text = well_formed(text_of(cell))
     return "" if text.isspace() else text
-
-
-def _usual(table: Table, names: str, besides: Collection[str | None]) -> str | None:
-    free = {name_key(column): column for column in table.columns if column not in besides}
-    return next((free[name] for name in names.split() if name in free), None)
 
 
 def _holds_numbers(table: Table, column: str) -> bool:

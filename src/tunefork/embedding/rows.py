@@ -1,7 +1,6 @@
 """The rows that contrastive training reads: a text, perhaps its partner, and any hard negatives."""
 
 import dataclasses
-import hashlib
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +8,6 @@ from typing import Any
 
 from tunefork.data.columns import find_column, named_column
 from tunefork.data.table import Table
-from tunefork.data.values import as_json
 from tunefork.embedding.columns import PairColumns, text_in
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, warn
@@ -76,11 +74,6 @@ class TrainingRows:
             note(f"{table.name}: rows skipped for having {lacking}: {number - usable:,}")
         second, score = (columns.second, columns.score) if columns else (None, None)
         return cls(texts, table.name, needed[0], second, score, number - usable + table.skipped)
-
-
-def digest(content: object) -> str:
-    """Changes when any value does."""
-    return hashlib.sha256(as_json(content).encode(errors="replace")).hexdigest()[:16]
 
 
 def _texts_in(cell: Any) -> list[str]:

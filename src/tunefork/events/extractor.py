@@ -19,6 +19,7 @@ from tunefork.events.tags import WEIGHTS
 from tunefork.models.loading import Loaded
 from tunefork.models.packing import batches_by_length
 from tunefork.runtime.devices import Compute
+from tunefork.runtime.placement import seeded
 
 LEAST_CHANCE = 0.04  # the lower policy does not run for a trigger below it
 MOST_TRIGGERS = 40  # words in a sentence
@@ -42,8 +43,7 @@ class Extractor:
         self.inputs = Inputs(schema, lexicon, encoder, compute.device)
         self.threshold = DEFAULT_THRESHOLD  # the least chance of an event that is given out
         self.tag_weights = dict(WEIGHTS)  # of the loss that trained it
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             self.policy = EventPolicy(schema, len(lexicon), self.pretrained, cell)
         self.policy.to(compute.device).eval()
 

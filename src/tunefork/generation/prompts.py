@@ -12,6 +12,7 @@ from tunefork.data.values import text_of
 from tunefork.data.wording import join_words
 from tunefork.generation.sampler import Sample
 from tunefork.models.loading import Loaded
+from tunefork.models.special_tokens import end_token
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
 from tunefork.runtime.progress import note, warn
 
@@ -69,7 +70,7 @@ class Codec:
         self.tokenizer, self.limits = loaded.tokenizer, loaded.limits
         tokenizer = self.tokenizer
         self.size = len(tokenizer)
-        ends = [tokenizer.sep_token_id if tokenizer.eos_token_id is None else tokenizer.eos_token_id]
+        ends = [end_token(tokenizer)]
         if tokenizer.eos_token_id is not None:  # a chat model may have several; nothing else of this config is used
             stated = getattr(getattr(loaded.model, "generation_config", None), "eos_token_id", None)
             ends += stated if isinstance(stated, list) else [stated]

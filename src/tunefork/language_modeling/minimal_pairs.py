@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tunefork.data.chunks import Row
-from tunefork.data.columns import named_column, text_of
+from tunefork.data.columns import column_not_found, named_column, usual_column
 from tunefork.data.intervals import wilson
-from tunefork.data.names import name_key
 from tunefork.data.table import Table
+from tunefork.data.values import text_of
 from tunefork.language_modeling.corpus import Corpus
 from tunefork.language_modeling.passages import Passage, Passages
 from tunefork.language_modeling.scorer import Scored
 from tunefork.language_modeling.totals import Interval
-from tunefork.runtime.errors import TuneforkError, flag, listing
+from tunefork.runtime.errors import TuneforkError, flag
 
 _USUAL_NAMES = {
-    "good": ("sentence_good", "good", "good_sentence", "grammatical", "acceptable"),
-    "bad": ("sentence_bad", "bad", "bad_sentence", "ungrammatical", "unacceptable"),
-    "group": ("group", "linguistics_term", "phenomenon", "paradigm", "uid", "category"),
+    "good": "sentence_good good good_sentence grammatical acceptable",
+    "bad": "sentence_bad bad bad_sentence ungrammatical unacceptable",
+    "group": "group linguistics_term phenomenon paradigm uid category",
 }
 
 
@@ -29,11 +29,8 @@ class Group:
     accuracy: float
 
 
-def usual_column(table: Table, role: str, named: str | None) -> str | None:
-    if named is not None:
-        return named_column(table, role, str(named))
-    columns = {name_key(column): column for column in table.columns}
-    return next((columns[name] for name in _USUAL_NAMES[role] if name in columns), None)
+def column_for(table: Table, role: str, named: str | None) -> str | None:
+    return usual_column(table, _USUAL_NAMES[role]) if named is None else named_column(table, role, str(named))
 
 
 @dataclass(frozen=True)
@@ -100,10 +97,7 @@ class Accuracy:
 
 
 def _sentence_column(table: Table, role: str, named: str | None) -> str:
-    if column := usual_column(table, role, named):
+    if column := column_for(table, role, named):
         return column
-    raise TuneforkError(
-        f"cannot tell which column of {table.name} holds the {role} sentences",
-        f"Its columns are {listing(table.columns)}.",
-        f"Name it with {flag(role)}, or give its position from 1.",
-    )
+    advice = f"Name it with {flag(role)}, or give its position from 1."
+    raise column_not_found(table, f"the {role} sentences", advice)

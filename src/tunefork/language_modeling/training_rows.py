@@ -13,6 +13,7 @@ from tunefork.language_modeling.passages import Passage
 from tunefork.language_modeling.scorer import Scorer
 from tunefork.language_modeling.token_rows import TokenRows
 from tunefork.language_modeling.windows import Window, Windows
+from tunefork.models.special_tokens import end_token
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, progress, warn
 
@@ -97,7 +98,7 @@ class RowReader:
 
     def _end(self, passages: list[Passage]) -> list[int]:
         """The token that teaches a causal model to stop, unless the rows are blocks cut from running text."""
-        end = self.tokenizer.sep_token_id if self.tokenizer.eos_token_id is None else self.tokenizer.eos_token_id
+        end = end_token(self.tokenizer)
         if not self.scorer.causal or end is None:
             return []
         lengths = {len(passage.ids) for passage in passages}

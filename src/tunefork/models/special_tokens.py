@@ -30,6 +30,11 @@ def special_ids(tokenizer: Any) -> set[int]:
     return special if tokenizer.unk_token_id in jobs else special - {tokenizer.unk_token_id}
 
 
+def end_token(tokenizer: Any) -> int | None:
+    """What ends a text. A causal model with BERT's tokenizer has only the separator for that."""
+    return tokenizer.sep_token_id if tokenizer.eos_token_id is None else tokenizer.eos_token_id
+
+
 def encode(tokenizer: Any, text: str) -> list[int]:
     """The ids of the text alone, however long."""
     return tokenizer(text, add_special_tokens=False, return_attention_mask=False, verbose=False)["input_ids"]

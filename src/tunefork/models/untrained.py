@@ -10,7 +10,9 @@ import torch
 import transformers
 
 from tunefork.models.loading import Kind, load_config, quietly
+from tunefork.models.special_tokens import end_token
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.placement import seeded
 from tunefork.runtime.user_code import describe
 
 _WEIGHT_MARKS = {".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack", ".onnx", ".gguf", ".index"}
@@ -49,11 +51,10 @@ def read_config(source: Any) -> Any:
 
 def build(config: Any, kind: Kind, tokenizer: Any, seed: int, source: Any) -> Any:
     """The vocabulary and the special ids are the tokenizer's, whatever the config says."""
-    start, end = tokenizer.bos_token_id, tokenizer.eos_token_id
     text = config.get_text_config()
     text.vocab_size, text.pad_token_id = len(tokenizer), tokenizer.pad_token_id
-    text.bos_token_id = tokenizer.cls_token_id if start is None else start
-    text.eos_token_id = tokenizer.sep_token_id if end is None else end
+    text.bos_token_id = tokenizer.cls_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    text.eos_token_id = end_token(tokenizer)
     if kind == "causal" and text.pad_token_id in (text.bos_token_id, text.eos_token_id):
         text.pad_token_id = None  # the padding id's row of the embedding is zero, and gets no gradient
     for name in ("cls_token_id", "sep_token_id"):
@@ -61,8 +62,7 @@ def build(config: Any, kind: Kind, tokenizer: Any, seed: int, source: Any) -> An
             setattr(text, name, getattr(tokenizer, name))
     auto_class = transformers.AutoModelForCausalLM if kind == "causal" else transformers.AutoModelForMaskedLM
     try:
-        with quietly(), torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with quietly(), seeded(seed):
             return auto_class.from_config(config, dtype=torch.float32, trust_remote_code=False)
     except Exception as error:
         raise _unusable(source, error) from error

@@ -1,8 +1,8 @@
 """What must be done differently from device to device: moving a model, its optimizer, and its random state."""
 
 import copy
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import torch
@@ -46,3 +46,11 @@ def random_state_kept(device: torch.device) -> AbstractContextManager[Any]:
     if device.type == "cpu" or not supports(device, "generator"):
         return torch.random.fork_rng(devices=[], device_type="cuda")
     return torch.random.fork_rng(devices=[device], device_type=device.type)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """For making new weights on the CPU: they follow from `seed`, and the caller's random state stays as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

@@ -12,7 +12,8 @@ from tunefork.models.loading import Loaded, language_model_kind, quietly
 from tunefork.models.plain import without_wrapper
 from tunefork.runtime.atomic import atomic_files
 from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.placement import saveable
+from tunefork.runtime.placement import saveable, seeded
+from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note
 
 LORA_LR_FACTOR = 10  # adapters start at zero and want larger steps than whole weights
@@ -42,8 +43,7 @@ def make_trainable(loaded: Loaded, *, lora: int | None, embeddings: bool, seed: 
     config = peft.LoraConfig(
         r=lora, lora_alpha=2 * lora, target_modules="all-linear", fan_in_fan_out=transposed, task_type=_task(model)
     )
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed):
         try:
             wrapped = peft.get_peft_model(model, config).eval()
         except ValueError as error:
@@ -75,6 +75,7 @@ def frozen_twin(model: Any, dtype: torch.dtype) -> Any:
     return copy.deepcopy(model, made).requires_grad_(False)
 
 
+@on_first
 def save_model(loaded: Loaded, folder: Path) -> None:
     """Write a `transformers` folder, or PEFT adapters where their base model can be loaded again by name."""
     model, options = saveable(loaded.model), {}

@@ -7,7 +7,7 @@ from tunefork.diagnosis.fit.rows import Rows
 from tunefork.diagnosis.fit.subject import Subject
 from tunefork.diagnosis.fit.tables import some_of
 from tunefork.models.loading import language_model_kind
-from tunefork.models.special_tokens import Frame
+from tunefork.models.special_tokens import Frame, end_token
 
 
 def check_padding(subject: Subject) -> Iterator[Finding]:
@@ -71,7 +71,7 @@ def _special_faults(subject: Subject) -> Iterator[Finding]:
         return
     stated = getattr(subject.config, "eos_token_id", None)
     stops = [] if stated is None else stated if isinstance(stated, list) else [stated]
-    end = tokenizer.sep_token_id if tokenizer.eos_token_id is None else tokenizer.eos_token_id
+    end = end_token(tokenizer)
     if end is None:
         yield Finding("warn", "The tokenizer has no end-of-text token.", "Set its eos_token, and save it again.")
     elif stops and end not in stops:

@@ -13,7 +13,8 @@ from torch.nn.parameter import is_lazy
 
 
 @contextmanager
-def random_state_kept() -> Iterator[None]:
+def all_generators_kept() -> Iterator[None]:
+    """A user's model may draw from any generator: Python's, NumPy's, or that of any device."""
     python, numpy = random.getstate(), np.random.get_state()
     with ExitStack() as stack:
         stack.callback(random.setstate, python)
