@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := -m pip install --quiet --constraint constraints.txt
 ALL_CORES := --numprocesses logical --maxprocesses 8
 
-.PHONY: install demo test test-long lint peers test-directml-versions
+.PHONY: install demo test test-default test-long test-install lint peers test-directml-versions
 
 install: .venv/installed
 
@@ -23,12 +23,18 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: lint test-default
+
+test-default: install
 	$(BIN)/pytest $(ALL_CORES)
 
 # Checks that take minutes each.
 test-long: install
 	$(BIN)/pytest -m long
+
+# Two of those: the demo in an empty environment, from a wheel and from this clone's git URL.
+test-install: install
+	$(BIN)/pytest -m long tests/test_packaging.py
 
 # The libraries that benchmarks and comparison tests run beside. They are large, so they get their own environment.
 peers: .venv-peers/installed
@@ -50,3 +56,39 @@ test-directml-versions: .venv-directml/installed
 	.venv-directml/bin/python -m pip install --quiet --constraint .venv-directml/constraints.txt \
 		--editable ".[dev]" torchvision
 	touch $@
+
+.PHONY: test-manual manual reference picture quality
+
+# Every page's commands as they are written, with the real models, against the output that the page shows.
+test-manual: install
+	$(BIN)/pytest -m manual tests/manual
+
+# The same runs, which rewrite each output that has changed. PAGES=docs/score.md narrows it.
+manual: reference
+	$(BIN)/python -m tests.manual.record $(PAGES)
+
+reference: install
+	$(BIN)/python -m tests.manual.reference
+
+picture: install
+	$(BIN)/python -m tests.manual.picture
+
+# The accuracy figures of the manual. It takes hours, and needs ../shared/data.
+quality: install
+	$(BIN)/python -m benchmarks.augment
+	$(BIN)/python -m benchmarks.helped --part final
+	$(BIN)/python -m benchmarks.classifier --data trec
+	$(BIN)/python -m benchmarks.scores blimp
+	$(BIN)/python -m benchmarks.scores wikitext
+	$(BIN)/python -m benchmarks.scores cover
+	$(BIN)/python -m benchmarks.cosqa --recipe distilbert
+	$(BIN)/python -m benchmarks.cosqa --recipe minilm
+	$(BIN)/python -m benchmarks.events ge11
+	$(BIN)/python -m benchmarks.events ge11 --model lstm
+	$(BIN)/python -m benchmarks.events mlee
+	$(BIN)/python -m benchmarks.events mlee --model lstm
+	$(BIN)/tunefork evaluate similarity ../shared/data/stsb/stsb-en-dev.csv --model distilbert/distilbert-base-uncased
+	$(BIN)/tunefork tune contrastive ../shared/data/stsb/stsb-en-train.csv --text 1 \
+		--model distilbert/distilbert-base-uncased --temperature 0.1 --lr 1.5e-4 --batch-size 32 --steps 48 \
+		--out build/simcse --resume
+	$(BIN)/tunefork evaluate similarity ../shared/data/stsb/stsb-en-dev.csv --model build/simcse

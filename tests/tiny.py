@@ -9,6 +9,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from tunefork.runtime.devices import Compute
 
+torch.backends.mps.is_available = lambda: False  # else `auto` takes a Mac's GPU, and tests expect the CPU's numbers
+
 CPU = Compute(torch.device("cpu"))
 BF16 = Compute(torch.device("cpu"), torch.bfloat16)
 

@@ -42,7 +42,7 @@ SHARED_ROWS = {
 
 
 def pipe_in(monkeypatch, content):
-    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content), "ascii"))
 
 
 @pytest.mark.parametrize("name", SHARED_ROWS)

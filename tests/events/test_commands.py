@@ -157,7 +157,7 @@ def test_a_run_may_be_named_after_its_cell(tmp_path, monkeypatch):
     first = tunefork.tune_events(TRAIN, model="gru", steps=0, out="gru")
     assert tunefork.tune_events(TRAIN, model="gru", steps=0, out="gru", resume=True) == first
     tunefork.tune_events(TRAIN, model="gru", steps=0, out="other")
-    assert tomllib.loads(Path("other/config.toml").read_text())["model"] == "gru"
+    assert tomllib.loads(Path("other/config.toml").read_text(encoding="utf-8"))["model"] == "gru"
 
 
 def test_reinforcement_that_does_not_help_is_not_kept(tmp_path, monkeypatch, cli):
