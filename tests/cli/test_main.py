@@ -1,25 +1,72 @@
 import inspect
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import tunefork
 from tunefork.cli.commands import COMMANDS
 from tunefork.cli.flags import GROUPS
+from tunefork.cli.parser import build_app
 
 
-def test_help_imports_nothing_heavy():
-    script = "import sys; from tunefork.cli.main import main; main(['--help']); print(*sys.modules)"
-    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, encoding="utf-8", check=True).stdout
-    assert "augment" in printed
+def python(*words, encoding="utf-8"):
+    """With a console that has this encoding, and, where the system allows it, files that have ASCII."""
+    legacy = {"PYTHONIOENCODING": encoding, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    return subprocess.run([sys.executable, *words], env=os.environ | legacy, capture_output=True, encoding=encoding)
+
+
+def test_help_version_and_completion_import_nothing_heavy():
+    script = """if True:
+        import sys
+        from tunefork.cli.main import main
+        for line in ("--version", "--help", "completion bash"):
+            assert main(line.split()) == 0
+        print(*sys.modules)"""
+    printed = python("-c", script, encoding="ascii").stdout
+    assert printed.startswith(f"{tunefork.__version__}\nUsage: tunefork")
+    assert "tunefork.api.augment" in printed.split()
     assert not {"torch", "transformers", "numpy", "pyarrow", "numba"} & set(printed.split())
 
 
 def test_python_dash_m_gives_the_exit_code():
-    done = subprocess.run([sys.executable, "-m", "tunefork", "generate"], capture_output=True, text=True)
+    done = python("-m", "tunefork", "generate")
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.startswith("error: --model is required")
+
+
+@pytest.mark.parametrize(("encoding", "shown"), [("gbk", "很好吃"), ("cp1252", r"\u5f88\u597d\u5403")])
+def test_a_console_shows_the_characters_that_it_has_and_escapes_the_rest(tmp_path, encoding, shown):
+    (tmp_path / "rows.csv").write_text("text,label\n很好吃,好\n太咸了 🙁,差\n", encoding="utf-8")
+    done = python("-m", "tunefork", "peek", tmp_path / "rows.csv", encoding=encoding)
+    assert done.returncode == 0, done.stderr
+    assert shown in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (["score", "./a//b", "--model", "owner/name"], {"data": "./a//b", "model": "owner/name"}),
+        (["score", "-", "--model", "none"], {"data": "-", "model": "none"}),
+        (["score", "~draft.csv", "--out=~/a.csv"], {"data": "~draft.csv", "out": f"{Path.home()}/a.csv"}),
+        (["tune", "reward", "--reward", r"C:\code\a.py:score"], {"reward": r"C:\code\a.py:score"}),
+        (["generate", "--prompt", "- first", "--samples", "2"], {"prompt": "- first", "samples": 2}),
+    ],
+)
+def test_names_and_texts_reach_the_function_as_typed_except_for_the_home_folder(words, expected):
+    calls = []
+    build_app(words, lambda name, arguments: calls.append(arguments))(words, exit_on_error=False)
+    assert calls == [expected]
+
+
+@pytest.mark.parametrize(
+    "usage",
+    ["tune mlm DATA --model MODEL --out PATH [OPTIONS]", "doctor [DATA] --model MODEL", "trace [OPTIONS] SCRIPT"],
+)
+def test_the_usage_line_says_what_is_required(cli, usage):
+    assert f"Usage: tunefork {usage}" in cli(*filter(str.islower, usage.split()[:2]), "--help").out
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -39,6 +86,7 @@ def test_every_argument_of_a_function_is_a_described_flag_of_its_command(cli, co
         (["generate", "--model", "m", "--temperature", "nan"], "finite"),
         (["generate", "--model", "m", "--samples", "two"], "two"),
         (["augmint"], "augment"),
+        (["score", "a.csv", "b.csv", "--model", "m"], "does not expect 'b.csv'"),
     ],
 )
 def test_a_wrong_call_exits_with_2_and_no_traceback(cli, words, message):

@@ -14,13 +14,13 @@ from collections.abc import Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
-from cyclopts import CycloptsError
+from cyclopts import CycloptsError, UnusedCliTokensError
 
 import tunefork
 from tunefork.cli.commands import SPREAD
 from tunefork.cli.parser import build_app, split_at_script
 from tunefork.runtime import processes
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.progress import note
 
 DONE, CHECK_FAILED, WRONG_INPUT, INTERRUPTED = 0, 1, 2, 130
@@ -35,6 +35,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return (
             build_app(words, functools.partial(_run, passed_on))(words, exit_on_error=False, print_error=False) or DONE
         )
+    except UnusedCliTokensError as error:
+        advice = 'Put a glob, or a text with spaces, in quotes, as in "*.csv". Add --help to see what is accepted.'
+        extra = listing(error.unused_tokens or (), most=3)
+        return _fail(f"error: this command does not expect {extra}\n  {advice}", WRONG_INPUT, words)
     except CycloptsError as error:
         error.verbose = False
         return _fail(f"error: {error}\n  Add --help to see what is accepted.", WRONG_INPUT, words)

@@ -1,20 +1,27 @@
 """Builds the command line from the signatures and docstrings of the library's functions, so the two cannot differ."""
 
 import inspect
+import os
 import re
 import typing
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Annotated, Any
 
-from cyclopts import App, Group, Parameter
+from cyclopts import App, Group, Parameter, Token
 
 import tunefork
 from tunefork.api.calls import typed_hints
 from tunefork.cli.commands import COMMANDS, FAMILIES
-from tunefork.cli.flags import GROUPS, NOT_SHARED
+from tunefork.cli.completion import CALLBACK, SUGGESTIONS, completion_command
+from tunefork.cli.flags import GROUPS, NOT_SHARED, PATH_TYPES, VALUE_NAMES
+from tunefork.runtime.errors import flag
 
 Run = Callable[[str, dict[str, Any]], int]
 
+_ABOUT = """Tune, measure and debug small language models on the machine you have.
+
+To see it work, run `tunefork demo`. `tunefork COMMAND --help` lists a command's options."""
 _PANELS = {title: Group(title, sort_key=order) for order, title in enumerate(["Options", *GROUPS])}
 _SHARED = {name: (title, text) for title, flags in GROUPS.items() for name, text in flags.items()}
 _DOCUMENTED = re.compile(r"^ {4}(\w+): (.*(?:\n {5,}.*)*)", re.MULTILINE)
@@ -25,19 +32,22 @@ def build_app(words: Sequence[str], run: Run) -> App:
     """The parser for the command line `words`. It calls `run` with a function's name and the arguments given."""
     app = App(
         name="tunefork",
-        help="Tune, measure and debug small language models on the machine you have.",
+        help=_ABOUT,
         version=tunefork.__version__,
         help_format="plaintext",
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    asked_for = [command for command in COMMANDS if command.split()[0] in words[:1]]
-    for order, command in enumerate(asked_for or COMMANDS):
+    dash = any(word == "-" or word.startswith("- ") for word in words)  # standard input, or an item of a list
+    for order, command in enumerate(_needed(words)):
         family, _, name = command.rpartition(" ")
         if family and family not in app:
-            app.command(App(name=family, help=FAMILIES[family], sort_key=order))
+            members = ", ".join(other.split()[1] for other in COMMANDS if other.split()[0] == family)
+            app.command(App(name=family, help=f"{FAMILIES[family]}: {members}.", sort_key=order))
         parent = app[family] if family else app
-        parent.command(_entry(command.replace(" ", "_"), run, dash="-" in words), name=name, sort_key=order)
+        entry = _entry(command.replace(" ", "_"), run, dash)
+        parent.command(entry, name=name, sort_key=order, usage=_usage(command))
+    app.command(completion_command(app), sort_key=len(COMMANDS))
     return app
 
 
@@ -49,6 +59,26 @@ def split_at_script(words: Sequence[str]) -> tuple[list[str], list[str]]:
             return list(words[: at + 1]), list(words[at + 1 :])
         at += 2 if words[at] in ("--steps", "--config") else 1
     return list(words), []
+
+
+def _needed(words: Sequence[str]) -> Sequence[str]:
+    """Each command costs an import, so a command line that names one gets only that one, or its family."""
+    if list(words) == ["--version"]:
+        return ()
+    first = words[1:2] if CALLBACK in words[:1] else words[:1]
+    return [command for command in COMMANDS if command.split()[0] in first] or COMMANDS
+
+
+def _usage(command: str) -> str:
+    words = ["tunefork", command]
+    for parameter in inspect.signature(getattr(tunefork, command.replace(" ", "_"))).parameters.values():
+        required, name = parameter.default is parameter.empty, parameter.name
+        if parameter.kind is not parameter.KEYWORD_ONLY:
+            words.append(name.upper() if required else f"[{name.upper()}]")
+        elif required:
+            words += [flag(name), _value_name(parameter) or name.upper()]
+    words.insert(2 if command == "trace" else len(words), "[OPTIONS]")  # what follows a script is the script's
+    return " ".join(words)
 
 
 def _entry(name: str, run: Run, dash: bool) -> Callable[..., int]:
@@ -78,12 +108,34 @@ def _parameter(
     default = None if parameter.default is parameter.empty else parameter.default
     title, text = _SHARED.get(parameter.name, ("Options", None))
     positional = parameter.kind is not parameter.KEYWORD_ONLY
+    text = own_help or text or ""
+    if parameter.default is parameter.empty and not positional:
+        text = f"{text.removesuffix(' Required.')} Required."
+    is_path = _type_name(parameter) in PATH_TYPES
     details = Parameter(
-        help=own_help or text,
+        help=text,
+        metavar=_value_name(parameter) if hint in (str, int, list[str]) else None,
         group=_PANELS["Options" if positional or parameter.name in NOT_SHARED.get(command, ()) else title],
         negative=None if hint is bool and default is not False else (),
         show_default=default not in (None, ()) and default is not False,
-        allow_leading_hyphen=positional and dash,  # a lone dash is standard input
+        allow_leading_hyphen=dash and (positional or _value_name(parameter) == "TEXT"),
         consume_multiple=typing.get_origin(hint) is list,
+        converter=_as_typed if is_path else None,
+        completer=SUGGESTIONS.get(parameter.name) if hint is str else None,
     )
+    hint = Path if is_path else hint
     return parameter.replace(annotation=Annotated[hint | None if default is None else hint, details], default=default)
+
+
+def _type_name(parameter: inspect.Parameter) -> str:
+    return str(parameter.annotation).partition(" | ")[0]
+
+
+def _value_name(parameter: inspect.Parameter) -> str | None:
+    return PATH_TYPES.get(_type_name(parameter)) or VALUE_NAMES.get(parameter.name)
+
+
+def _as_typed(_: object, tokens: Sequence[Token]) -> str:
+    """Not a `Path`, which on Windows turns a Hub name's slash round. Shells there do not expand `~`."""
+    word = tokens[0].value
+    return os.path.expanduser(word) if word[:2] in ("~/", f"~{os.sep}") else word  # noqa: PTH111
