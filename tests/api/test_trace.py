@@ -193,3 +193,17 @@ def test_the_example_is_cut_at_its_generate_line():
 @pytest.mark.hub
 def test_the_mended_example_passes():
     assert [found.level for found in tunefork.trace(EXAMPLES / "policy_gradient.py", steps=1).findings] == ["pass"]
+
+
+def test_steps_are_counted_when_each_makes_a_new_optimizer(tmp_path):
+    code = """
+        model = mlp()
+        for rate in range(1, 21):
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.1 / rate)
+            optimizer.zero_grad()
+            F.cross_entropy(model(x), y).backward()
+            optimizer.step()
+    """
+    stopped, whole = trace(tmp_path, code), trace(tmp_path, code, steps=0)
+    assert (stopped.steps, stopped.backward_passes, whole.steps) == (3, 3, 20)
+    assert [found.level for found in whole.findings] == ["pass"]

@@ -610,6 +610,32 @@ OTHERS = {
         "Index 2 .*token_type_embeddings, which has 2 rows",
         loop("loss = model(ids, token_type_ids=ids * 0 + 2).logits.sum()  # here", "model = tiny.classifier('bert')"),
     ),
+    "a result changed in place": (
+        "add() changes the result of sigmoid()",
+        loop("""
+            hidden = model(x)
+            out = hidden.sigmoid()
+            hidden += 1
+            out += 1  # here
+            loss = (out + (2 * hidden).relu_()).sum()
+        """),
+    ),
+    "a residual sum into an in-place ReLU": (
+        "the result of relu()",
+        loop("out = nn.ReLU(inplace=True)(model(x))\nout += x[:, :3]  # here\nloss = out.sum()"),
+    ),
+    "the same on a view": (
+        "the result of relu()",
+        loop("out = nn.ReLU(inplace=True)(model(x[None]))\nout += x[:, :3]  # here\nloss = out.sum()"),
+    ),
+    "a part of an input changed in place": (
+        "an input of linear()",
+        loop("hidden = model[0](x[None])\nloss = model[2](hidden).relu_().sum()\nhidden[0, :, 0] = 0  # here"),
+    ),
+    "a step between two backward passes": (
+        "an input of linear().*step()",
+        loop("loss = model(x).sum()\nloss.backward(retain_graph=True)\noptimizer.step()  # here"),
+    ),
     "a second backward": (
         "a second time",
         "loss = mlp()(x).sum()\nloss.backward()\nloss.backward()  # here",

@@ -13,6 +13,7 @@ from tunefork.diagnosis.gradients import operations, sites
 from tunefork.diagnosis.gradients.leaves import Leaf, Leaves, Node, is_leaf, node_of
 from tunefork.diagnosis.gradients.modules import ModuleRef, Modules
 from tunefork.diagnosis.gradients.operations import is_broken, magnitude, tensors_in
+from tunefork.diagnosis.gradients.overwrites import Overwrites
 from tunefork.diagnosis.gradients.sites import Site, Stack
 from tunefork.diagnosis.gradients.trails import NO_TRAIL, Cut, Entry, Escape, Kind, Trail, followed_by, merged, with_cut
 
@@ -51,6 +52,7 @@ class Lineage:
         self.leaves, self.modules = leaves, modules
         self.escapes: dict[Stack, Escape] = {}  # the latest last
         self.switched_off: Stack | None = None  # where the no_grad block began
+        self.overwrites = Overwrites()
         self.used_parameter = False
         self.step = 0
         self.updates = 0  # writes to leaves that have had a gradient
@@ -86,6 +88,7 @@ class Lineage:
         arguments = operations.value_arguments(name, args, kwargs)
         inputs = tensors_in(arguments)
         notes = [self.read(tensor) for tensor in inputs]
+        self.overwrites.follow(name, inputs, outputs)
         if not in_place and len(inputs) == 1 and result is inputs[0]:
             return None
         entry = self._entry() if self.escapes and operations.takes_plain_values(name, arguments) else NO_TRAIL

@@ -101,7 +101,10 @@ class Recording:
                 yield
         except Exception as error:
             done.raised = True
-            if not done.has_graph:
+            with torch._C.DisableTorchFunction():
+                if overwritten := self.lineage.overwrites.explain(error, watch.roots):
+                    self.notice(overwritten)
+            if overwritten or not done.has_graph:
                 self.explained.add(str(error))
             raise
         finally:
@@ -115,10 +118,17 @@ class Recording:
             self.reached_since_optimizer |= done.reached if self.optimizers else 0
 
     def hold(self, optimizer: Optimizer) -> Held:
-        held = next((held for held in self.optimizers if held.optimizer() is optimizer), None)
-        if held is None:
-            self.optimizers.append(held := Held(weakref.ref(optimizer), here()))
-        return held
+        """An optimizer that a loop makes again for the same leaves goes on from the steps of the last."""
+        if held := next((held for held in self.optimizers if held.optimizer() is optimizer), None):
+            return held
+        made = here()
+        leaves = bits_of({self.leaves.of(tensor) for group in optimizer.param_groups for tensor in group["params"]})
+        for held in self.optimizers:
+            if held.steps and held.made == made and held.leaves & leaves:
+                held.optimizer = weakref.ref(optimizer)
+                return held
+        self.optimizers.append(Held(weakref.ref(optimizer), made))
+        return self.optimizers[-1]
 
     def step(self, optimizer: Optimizer) -> None:
         """Call this when the gradients are those that the step will use."""
