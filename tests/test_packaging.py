@@ -72,7 +72,7 @@ def test_the_declared_dependencies_are_the_imported_ones():
     imported = {distribution(metadata.distribution(module).name) for module in outside}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     # sentencepiece needs protobuf to open its models as messages, and does not declare it.
-    assert set(map(distribution, project["dependencies"])) == imported | {"protobuf"}
+    assert {distribution(line) for line in project["dependencies"] if "win32" not in line} == imported | {"protobuf"}
 
 
 @pytest.mark.long

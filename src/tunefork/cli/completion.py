@@ -16,11 +16,13 @@ def completion_command(app: App) -> Callable[..., None]:
         Save it as below, and again after an upgrade. Add the line on the right to the shell's start-up file.
 
         tunefork completion bash > ~/.tunefork.bash        source ~/.tunefork.bash
-        tunefork completion zsh > ~/.tunefork.zsh          source ~/.tunefork.zsh
+        tunefork completion zsh > ~/.tunefork.zsh          source ~/.tunefork.zsh   (after compinit)
         tunefork completion fish > ~/.tunefork.fish        source ~/.tunefork.fish
         tunefork completion powershell > ~/.tunefork.ps1   . ~/.tunefork.ps1
         """
         script = app.generate_completion(shell=shell)
+        if shell == "zsh":  # cyclopts defines the function, and leaves it to a file's name to bind it
+            script += "\ncompdef _cyclopts_tunefork tunefork\n"
         sys.stdout.buffer.write(script.encode())  # as bytes, since bash on Windows cannot read carriage returns
 
     return completion

@@ -7,11 +7,11 @@ GROUPS: dict[str, dict[str, str]] = {
         "classifier": "A Hub name, a folder, or FILE.py:NAME, a function from texts to label probabilities.",
         "label_map": "Pairs the data's labels with the classifier's, as in good=POSITIVE,bad=NEGATIVE.",
         "device": "cpu, cuda[:N], mps, xpu[:N] or directml[:N]. auto takes the best that works.",
-        "precision": "auto is bf16 where the hardware has it, else fp32.",
+        "precision": "auto is bf16 where the hardware has it, else fp32. int8, where offered, is for speed on a CPU.",
     },
     "Sampling": {
         "samples": "Samples for each prompt.",
-        "template": "The prompt, with columns in braces, as in '{label}: {text}'. By default, the row's text.",
+        "template": 'The prompt, with columns in braces, as in "{label}: {text}". By default, the text of the row.',
         "max_prompt_tokens": "Where prompts are cut, in tokens. By default, at the 99th percentile of their lengths.",
         "max_new_tokens": "The most tokens in a continuation. By default, as many as prompts may have.",
         "temperature": "Above 1 is more varied, below 1 more predictable.",

@@ -99,7 +99,7 @@ def _shards_in(folder: Path) -> list[Path]:
     files = [entry for entry in entries if entry.is_file()]
     shards = [file for file in files if SHARD_NUMBER.search(file.name)] or files
     if not shards:
-        inside = f"For the files in its folders, give a glob such as '{folder / '*' / '*'}'." if entries else ""
+        inside = f'For the files in its folders, give a glob such as "{folder / "*" / "*"}".' if entries else ""
         raise TuneforkError(f"the folder {folder} holds no data files", inside)
     if left_out := sorted({*entries} - {*shards}):
         note(f"{folder}: left out {listing((entry.name for entry in left_out), most=4)}. A glob picks other files.")

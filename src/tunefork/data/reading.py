@@ -72,7 +72,7 @@ def _open_files(name: str, paths: list[Path], options: ReadOptions) -> Table:
         raise TuneforkError(
             f"the files of {name} are in different formats",
             "; ".join(f"{source.name} is {format.name}" for format, source in formats.items()) + ".",
-            "Pick files of one kind with a glob such as '*.csv', or give --format.",
+            'Pick files of one kind with a glob such as "*.csv", or give --format.',
         )
     (format,) = formats
     findings.format = format.name
