@@ -24,7 +24,7 @@ def gradients(encoder):
     return found
 
 
-@pytest.mark.parametrize("family", ["bert", "electra"], ids=["packed", "plain"])
+@pytest.mark.parametrize("family", ["bert", "ernie"], ids=["packed", "plain"])
 def test_cached_gradients_equal_uncached_ones_with_dropout_on(family):
     encoder, inputs = opened(family)
     encoder.module.train()
@@ -55,7 +55,7 @@ def test_a_step_in_parts_has_the_loss_and_gradients_of_one_padded_batch_in_trans
     wanted = gradients(encoder)
 
     rows = [Views(inputs[row], inputs[row + 4], (inputs[row + 8],)) for row in range(4)]
-    loss = ContrastiveObjective(rows, encoder, kind, 0.2, parts=4).loss([Visit(row, row) for row in range(4)], 1)
+    loss = ContrastiveObjective(rows, encoder, kind, 0.2).joint_loss([Visit(row, row) for row in range(4)], 4)
     assert loss.total.item() / loss.count == pytest.approx(expected.item(), rel=1e-5)
     found = {name: gradient / loss.count for name, gradient in gradients(encoder).items()}
     torch.testing.assert_close(found, wanted, rtol=1e-3, atol=1e-5)
@@ -66,4 +66,4 @@ def test_a_batch_of_copies_of_one_text_has_no_negatives_and_so_no_loss():
     copies = encoder.inputs(["the film", "The  film", "the film"])[0]
     encoder.module.train()
     contrastive = ContrastiveObjective([Views(one, one) for one in copies], encoder, "2n", 0.05)
-    assert contrastive.loss([Visit(row, row) for row in range(3)], 1).total == 0
+    assert contrastive.joint_loss([Visit(row, row) for row in range(3)], 1).total == 0

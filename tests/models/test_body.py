@@ -14,7 +14,7 @@ IDS = {"pad_token_id": 0, "cls_token_id": 2, "sep_token_id": 3}
 def test_each_row_gets_the_states_and_gradients_that_it_has_alone_in_transformers(family):
     model = tiny.build(transformers.AutoModel, family, 20, **IDS, embedding_size=32)
     body = Body(model, tiny.CPU)
-    assert (body.encoder is not None) == (family in ("bert", "mpnet"))
+    assert (body.encoder is not None) == (family in ("bert", "mpnet", "electra"))
     batches = list(body.batches([len(row) for row in ROWS]))
     found = torch.cat([body.states(pack([ROWS[row] for row in rows], tiny.CPU.device)) for rows in batches])
     expected = torch.cat([model(torch.tensor([ROWS[row]]))[0][0] for rows in batches for row in rows])

@@ -63,6 +63,15 @@ def test_adapters_that_are_not_zero_count_in_values_and_gradients(family, option
     assert_same_loss_and_gradients(model, runner)
 
 
+@pytest.mark.parametrize(("family", "rows"), [("gpt_neox", 1), ("gemma2", 3)], ids=["a bare head", "capped logits"])
+def test_the_plain_path_makes_logits_at_most_for_the_scored_tokens(family, rows):
+    model, shapes = tiny.causal(family), []
+    runner = CausalModel(model, tiny.CPU)
+    model.get_output_embeddings().register_forward_hook(lambda _, inputs, logits: shapes.append(logits.shape))
+    runner.logprobs([[4, 5, 6, 7]], [[8, 9, 10]])
+    assert shapes == [(1, rows, 50)]
+
+
 def test_the_fast_path_gives_the_same_without_onednn(monkeypatch):
     monkeypatch.setattr(onednn, "usable", lambda x: False)
     model = tiny.causal()

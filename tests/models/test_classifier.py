@@ -9,15 +9,16 @@ from tunefork.models.classifier import load_classifier
 TEXTS = ["the film was good", "bad", "", "i think this end was dull . " * 20, "the cast was weak"]
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "electra", "gpt2"])
+@pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "electra", "ernie", "gpt2"])
 def test_probabilities_equal_those_of_transformers_and_long_texts_are_cut_to_the_judges_limit(family):
     model, tokenizer = tiny.classifier(family, labels="abc"), tiny.word_tokenizer()
     judge = load_classifier((model, tokenizer), tiny.CPU, TEXTS)
-    assert (judge.encoder is not None) == ("bert" in family)
+    assert (judge.encoder is not None) == (family not in ("ernie", "gpt2"))
     rows = tokenizer(TEXTS, truncation=True, max_length=62 if family == "roberta" else 64)["input_ids"]
     expected = torch.cat([model(torch.tensor([row])).logits.softmax(-1) for row in rows]).detach()
     assert judge.labels == ["a", "b", "c"]
     np.testing.assert_allclose(judge(TEXTS), expected, atol=1e-5)
+    assert judge.cut == 1
 
 
 class Estimator:

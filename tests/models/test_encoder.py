@@ -6,7 +6,7 @@ from tests import tiny
 from tunefork.models.encoder import Encoder
 from tunefork.models.packing import pack
 
-FAMILIES = ["bert", "roberta", "camembert", "xlm-roberta", "distilbert", "mpnet"]
+FAMILIES = ["bert", "roberta", "camembert", "xlm-roberta", "distilbert", "mpnet", "electra"]
 ROWS = [[2, 9, 8, 3], [2, 1, 7, 3], [2], [2, 11, 12, 0, 14, 3]]  # 1 and 0 are padding ids, inside a row
 
 

@@ -1,3 +1,4 @@
+import contextvars
 import threading
 
 import pytest
@@ -24,6 +25,12 @@ def test_pieces_run_side_by_side_on_one_core_each_and_come_back_in_order():
 
     assert list(on_all_cores(work, range(9))) == [(0, 2, False), *((piece, 1, False) for piece in range(1, 9))]
     assert (torch.get_num_threads(), torch.is_grad_enabled()) == (2, True)
+
+
+def test_workers_see_the_callers_context():
+    setting = contextvars.ContextVar("setting", default="unset")
+    setting.set("set")
+    assert set(on_all_cores(lambda piece: setting.get(), range(10))) == {"set"}
 
 
 def test_an_error_comes_through_and_later_threads_get_all_cores_again():

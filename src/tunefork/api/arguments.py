@@ -37,6 +37,7 @@ TagWeights: TypeAlias = str | Mapping[str, float]
 Documents: TypeAlias = Location | Iterable[Any]
 Words: TypeAlias = Sequence[str]
 Precision: TypeAlias = Literal["auto", "fp32", "bf16"]
+InferencePrecision: TypeAlias = Literal["auto", "fp32", "bf16", "int8"]
 
 AS_TYPED: dict[str, Any] = {
     **dict.fromkeys(["Location", "Data", "Model", "Tokenizer", "Classifier", "Reward", "LabelMap"], str),
@@ -45,5 +46,6 @@ AS_TYPED: dict[str, Any] = {
     "Words": list[str],
     "Inputs": list[str],
     "Precision": Precision,
+    "InferencePrecision": InferencePrecision,
 }
 """What each type narrows to on the command line and in a config file."""

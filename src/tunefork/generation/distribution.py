@@ -41,13 +41,12 @@ class Sampling:
             floor = _floor_by_sorting(best, self.top_p * best.sum(1, keepdim=True)) if self.top_p < 1 else best[:, -1:]
         elif self.top_p == 1:
             return probabilities
-        elif logits.is_cpu:
+        elif supports(logits.device, "histogram"):
             floor = _floor_by_histogram(probabilities, self.top_p)
+            return probabilities.mul_(torch.ge(probabilities, floor, out=torch.empty_like(probabilities)))
         else:
             floor = _floor_by_sorting(probabilities, self.top_p)
-        if not logits.is_cpu:
-            return probabilities.masked_fill_(probabilities < floor, 0)
-        return probabilities.mul_(torch.ge(probabilities, floor, out=torch.empty_like(probabilities)))
+        return probabilities.masked_fill_(probabilities < floor, 0)
 
 
 def draw(weights: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
@@ -55,10 +54,10 @@ def draw(weights: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:
     running = weights.cumsum(1)
     total = running[:, -1:]
     target, last = uniforms[:, None] * (1 - 2**-22) * total, weights.shape[1] - 1
-    if weights.is_cpu:
+    if supports(weights.device, "search"):
         tokens = torch.searchsorted(running, target, right=True).clamp_(max=last)
     else:
-        tokens = (running <= target).sum(1, keepdim=True).clamp_(max=last)  # not every accelerator can search
+        tokens = (running <= target).sum(1, keepdim=True).clamp_(max=last)
         # A parallel sum can step up, by rounding, at a token of no weight.
         tokens = tokens.where(weights.gather(1, tokens) > 0, weights.argmax(1, keepdim=True))
     return tokens.squeeze(1), (weights.gather(1, tokens) / total).log().squeeze(1)

@@ -16,20 +16,31 @@ def attention_dtype(like: Tensor) -> torch.dtype:
     return torch.float32 if like.is_cpu else like.dtype
 
 
-def attend(batch: Packed, query: Tensor, key: Tensor, value: Tensor, *, causal: bool, dropout: float = 0.0) -> Tensor:
-    """[tokens, heads, size] each, to [tokens, heads * size]. Keys and values may have fewer heads than queries."""
+def attend(
+    batch: Packed,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    causal: bool,
+    dropout: float = 0.0,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """[tokens, heads, size] each, to [tokens, heads * size]. Keys and values may have fewer heads than queries.
+
+    `bias` [1, heads, longest, longest] is added to the scores of every row.
+    """
     if (repeats := query.shape[1] // key.shape[1]) > 1:
         key, value = key.repeat_interleave(repeats, dim=1), value.repeat_interleave(repeats, dim=1)
     # A call for each length wastes no work, which suits a CPU. An accelerator prefers one padded call.
-    is_ragged = len(batch.lengths) * max(batch.lengths) > MOST_PADDED * sum(batch.lengths)
-    way = attend_by_length if query.is_cpu or len(batch.runs) == 1 or is_ragged else attend_padded
-    return way(batch, [query, key, value], causal, dropout)
+    if query.is_cpu or bias is not None or not _suits_padding(batch):
+        return attend_by_length(batch, [query, key, value], causal, dropout, bias)
+    return attend_padded(batch, [query, key, value], causal, dropout)
 
 
 def attend_by_length(
     batch: Packed, parts: list[Tensor], causal: bool, dropout: float, bias: Tensor | None = None
 ) -> Tensor:
-    """`bias` [1, heads, longest, longest] is added to the scores of every row."""
     if batch.shared is not None:
         parts = [part.index_select(0, batch.unshared) for part in parts]
     sizes = [rows * length for rows, length in batch.runs]
@@ -46,6 +57,10 @@ def attend_padded(batch: Packed, parts: list[Tensor], causal: bool, dropout: flo
     padded = [part.index_select(0, batch.grid.flatten()).unflatten(0, batch.grid.shape) for part in parts]
     mask = None if causal else batch.real[:, None, None, :]  # a causal row never looks right, where its padding is
     return _rows(padded, mask, causal, dropout).index_select(0, batch.cells)
+
+
+def _suits_padding(batch: Packed) -> bool:
+    return len(batch.runs) > 1 and len(batch.lengths) * max(batch.lengths) <= MOST_PADDED * sum(batch.lengths)
 
 
 def _rows(parts: list[Tensor], mask: Tensor | None, causal: bool, dropout: float) -> Tensor:

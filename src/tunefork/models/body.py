@@ -1,7 +1,7 @@
 """Any model's token states behind one interface, on the fast path where there is one."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import groupby, islice
 from typing import Any
 
@@ -14,7 +14,7 @@ from tunefork.models.plain import run_padded, without_wrapper
 from tunefork.runtime.devices import Compute
 
 # Their attention mask keeps padding out. Into some other models it leaks, through convolutions or Fourier transforms.
-_IGNORE_PADDING = ("albert", "electra", "gpt2", "llama", "mistral", "modernbert", "qwen2", "qwen3")
+_IGNORE_PADDING = ("albert", "gpt2", "llama", "mistral", "modernbert", "qwen2", "qwen3")
 
 
 class Body:
@@ -39,8 +39,7 @@ class Body:
         """[tokens, width] of the embeddings and of the first `depth` layers."""
         if self.encoder is not None:
             return list(islice(self.encoder.layer_states(batch), depth + 1))
-        with _first_layers(self.inner, depth):
-            padded = run_padded(self.inner, batch, self.compute, output_hidden_states=True).hidden_states
+        padded = run_padded(self.inner, batch, self.compute, output_hidden_states=True).hidden_states
         return [states.flatten(0, 1).index_select(0, batch.cells).float() for states in padded[: depth + 1]]
 
     def batches(self, lengths: Sequence[int], most_tokens: int | None = None) -> Iterator[list[int]]:
@@ -52,16 +51,3 @@ class Body:
                 yield from (list(alike) for _, alike in groupby(rows, lambda row: lengths[row].bit_length()))
             else:
                 yield from (list(alike) for _, alike in groupby(rows, lengths.__getitem__))
-
-
-@contextmanager
-def _first_layers(model: Any, depth: int) -> Iterator[None]:
-    """Leave out the later layers of a model that is known to do without them."""
-    if model.config.model_type != "electra":
-        yield
-        return
-    layers, model.encoder.layer = model.encoder.layer, model.encoder.layer[:depth]
-    try:
-        yield
-    finally:
-        model.encoder.layer = layers

@@ -10,12 +10,13 @@ from torch import Tensor
 from tunefork.models.attention import attend
 from tunefork.models.decoder import Decoder, decoder_for
 from tunefork.models.decoding import CachedDecoding, Decoding, PaddedDecoding, UncachedDecoding
-from tunefork.models.dense import NoFastPath
+from tunefork.models.dense import NoFastPath, input_dtype
 from tunefork.models.head import DEVICE_CHUNK_LOGITS, GivenLogits, Head, LinearHead, target_logprobs
 from tunefork.models.limits import first_position
 from tunefork.models.packing import Ids, Packed, batches_by_length, pack, pack_continuations
-from tunefork.models.plain import run_padded, without_wrapper
+from tunefork.models.plain import ends_in_output_layer, logits_at, output_layer_inputs, without_wrapper
 from tunefork.runtime.capabilities import supports
+from tunefork.runtime.cores import on_all_cores
 from tunefork.runtime.devices import Compute
 
 
@@ -28,14 +29,18 @@ class CausalModel:
         self.decoder: Decoder | None = None
         self.head: Head = GivenLogits(self.inner.config.get_text_config().vocab_size)
         with suppress(NoFastPath):
-            decoder = decoder_for(self.inner, compute.dtype)
+            self.decoder = decoder_for(self.inner, compute.dtype)
+        with suppress(NoFastPath):
+            dtype = compute.dtype if self.decoder else input_dtype(compute.dtype)
             # A backward pass needs the head unpacked, and it is too large to hold twice.
-            self.decoder, self.head = decoder, LinearHead(self.inner.lm_head, compute.dtype, packs=not trains)
+            head = LinearHead(self.inner.get_output_embeddings(), dtype, packs=not trains)
+            if self.decoder or ends_in_output_layer(self.inner, compute, use_cache=False):
+                self.head = head
 
     def states(self, batch: Packed, at: Tensor) -> Tensor:
         if self.decoder is None:
-            logits = run_padded(self.inner, batch, self.compute, use_cache=False).logits
-            return logits.flatten(0, 1).index_select(0, batch.cells[at])
+            run = logits_at if isinstance(self.head, GivenLogits) else output_layer_inputs
+            return run(self.inner, batch, at, self.compute, use_cache=False)
 
         def attention(number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
             return attend(batch, query, key, value, causal=True, dropout=dropout)
@@ -48,23 +53,27 @@ class CausalModel:
             return CachedDecoding(self.decoder, self.head, pack(prompts, self.compute.device), copies, new_tokens)
         if PaddedDecoding.suits(self.inner) and supports(self.compute.device, "empty_tensors"):
             return PaddedDecoding(self.inner, self.compute, prompts, copies, first_position(self.inner))
-        return UncachedDecoding(self.states, self.compute, prompts, copies)
+        return UncachedDecoding(lambda batch, at: self.head(self.states(batch, at)), self.compute, prompts, copies)
 
     def batch_tokens(self) -> int:
-        """The plain path makes the logits of a whole batch at once."""
+        """A model that makes its own logits makes those of a whole batch at once."""
         most = self.compute.batch_tokens
-        return most if self.decoder is not None else min(most, DEVICE_CHUNK_LOGITS // self.head.vocabulary)
+        return min(most, DEVICE_CHUNK_LOGITS // self.head.vocabulary) if isinstance(self.head, GivenLogits) else most
 
     @torch.no_grad()
     def logprobs(self, contexts: Sequence[Ids], targets: Sequence[Ids]) -> list[Tensor]:
         """For each row, on the CPU, the log-probability of each of its targets after its context. None is empty."""
+
+        def score(rows: list[int]) -> Tensor:
+            device = self.compute.device
+            batch, at = pack_continuations([contexts[row] for row in rows], [[targets[row]] for row in rows], device)
+            wanted = batch.index([token for row in rows for token in targets[row]])
+            return target_logprobs(self.head, self.states(batch, at), wanted).cpu()
+
         found: dict[int, Tensor] = {}
         lengths = [len(context) + len(row) - 1 for context, row in zip(contexts, targets, strict=True)]
-        for rows in batches_by_length(lengths, self.batch_tokens()):
-            batch, at = pack_continuations(
-                [contexts[r] for r in rows], [[targets[r]] for r in rows], self.compute.device
-            )
-            wanted = batch.index([token for row in rows for token in targets[row]])
-            values = target_logprobs(self.head, self.states(batch, at), wanted).cpu()
+        batches = list(batches_by_length(lengths, self.batch_tokens()))
+        each = on_all_cores if self.decoder and self.compute.on_cpu else map
+        for rows, values in zip(batches, each(score, batches), strict=True):
             found.update(zip(rows, values.split([len(targets[row]) for row in rows]), strict=True))
         return [found[row] for row in range(len(targets))]

@@ -12,8 +12,10 @@ from torch import Tensor
 from tunefork.models.dense import NoFastPath, unpacked
 from tunefork.models.encoder import Encoder
 from tunefork.models.loading import Loaded, load
-from tunefork.models.packing import Ids, Packed, as_index, batches_by_length, pack
+from tunefork.models.packing import Ids, as_index, batches_by_length, pack
 from tunefork.models.plain import run_padded, without_wrapper
+from tunefork.models.special_tokens import Frame
+from tunefork.runtime.cores import on_all_cores
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.user_code import blaming, describe, load_function, names_a_function
@@ -37,7 +39,7 @@ def load_classifier(source: Any, compute: Compute, examples: Sequence[str], *, p
     model, tokenizer = source if isinstance(source, tuple) else (source, None)
     if isinstance(model, str | os.PathLike) or (isinstance(model, torch.nn.Module) and hasattr(model, "config")):
         classifier = ModelClassifier(load(model, "classifier", compute.device, tokenizer), compute, packs=packs)
-        if classifier.encoder is not None and compute.dtype != torch.float32 and isinstance(model, str | os.PathLike):
+        if classifier.encoder is not None and compute.dtype == torch.bfloat16 and isinstance(model, str | os.PathLike):
             _shrink(classifier.model, compute.dtype)
         return classifier
     return FunctionClassifier(source, describe(source), examples)
@@ -52,7 +54,7 @@ class ModelClassifier:
         if config.num_labels == 1:
             self.labels = ["0", "1"]  # one logit: the probability of the second
         self.longest: int = min(self.limits.length, self.tokenizer.model_max_length)
-        self.cut, self.packs = 0, packs
+        self.frame, self.cut, self.packs = Frame.of(self.tokenizer), 0, packs
         self.encoder: Encoder | None = None
         if type(self.model).__module__.startswith("transformers."):
             with suppress(NoFastPath):
@@ -72,21 +74,24 @@ class ModelClassifier:
         return logits.softmax(-1).numpy()
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Ids, cut to what the model holds. `cut` counts the texts that lost their end."""
-        longest = self.longest
-        rows = self.tokenizer(list(texts), truncation=True, max_length=longest)["input_ids"] if texts else []
-        if full := [text for text, row in zip(texts, rows, strict=True) if len(row) == longest]:
-            longer = self.tokenizer(full, verbose=False)["input_ids"]
-            self.cut += sum(len(row) > longest for row in longer)
-        rows = [row or [self.tokenizer.unk_token_id or 0] for row in rows]
+        bare = self.tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"] if texts else []
+        rows = [self.framed(ids) for ids in bare]
         for text, row in zip(texts, rows, strict=True):
             self.limits.check_ids(row, f"{self.name} reading {text[:40]!r}")
         return rows
 
+    def framed(self, ids: Ids) -> list[int]:
+        """A text's ids between the special tokens, cut to what the model holds. `cut` counts those that lost some."""
+        room = max(0, self.longest - len(self.frame))
+        self.cut += len(ids) > room
+        kept = ids[max(0, len(ids) - room) :] if self.tokenizer.truncation_side == "left" else ids[:room]
+        return [*self.frame.opening, *kept, *self.frame.closing] or [self.tokenizer.unk_token_id or 0]
+
     def logits(self, rows: Sequence[Ids]) -> Tensor:
         """[rows, outputs] in fp32, with gradients where they are on."""
         batches = list(self.batches(rows))
-        parts = [self._logits(pack([rows[n] for n in numbers], self.compute.device)).float() for numbers in batches]
+        each = on_all_cores if self.encoder and self.compute.on_cpu and not torch.is_grad_enabled() else map
+        parts = list(each(lambda numbers: self._logits([rows[number] for number in numbers]).float(), batches))
         order = np.argsort([number for numbers in batches for number in numbers])
         return torch.cat(parts).index_select(0, as_index(order, self.compute.device))
 
@@ -94,8 +99,8 @@ class ModelClassifier:
         can_pad = self.encoder is not None or getattr(self.model.config, "pad_token_id", None) is not None
         return batches_by_length([len(row) for row in rows], self.compute.batch_tokens if can_pad else 0)
 
-    def _logits(self, batch: Packed) -> Tensor:
-        model = self.model
+    def _logits(self, rows: Sequence[Ids]) -> Tensor:
+        model, batch = self.model, pack(rows, self.compute.device)
         if self.encoder is None:
             return run_padded(model, batch, self.compute).logits
         first = self.encoder.states(batch, at=batch.starts)[:, None]  # [rows, 1, width]

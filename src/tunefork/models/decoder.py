@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunefork.models.dense import Dense, NoFastPath, activation_named
+from tunefork.models.dense import Dense, NoFastPath, activation_named, input_dtype
 
 Attention = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 """(layer number, query, key, value, dropout): [tokens, heads, size] each, to [tokens, heads * size]."""
@@ -50,7 +50,7 @@ class Llama:
     """Llama, and Mistral and Qwen2 where they use no sliding window."""
 
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
-        config, self.body, self.dtype = model.config, model.model, dtype
+        config, self.body, self.dtype = model.config, model.model, input_dtype(dtype)
         if getattr(config, "sliding_window", None) or self.body.rotary_emb.rope_type in ("dynamic", "longrope"):
             raise NoFastPath("attention that depends on the length of the batch")
         activation = activation_named(config.hidden_act)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +13,10 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tunefork.models import onednn
+from tunefork.runtime import int8
 from tunefork.runtime.capabilities import supports
+
+T = TypeVar("T")
 
 ACTIVATION_NAMES = {
     "gelu": "gelu",
@@ -55,7 +58,12 @@ def is_linear(module: nn.Module) -> bool:
     return type(module).__name__ in ("Linear", "Conv1D")
 
 
-def derived(parameter: Tensor, purpose: object, make: Callable[[], Tensor]) -> Tensor:
+def input_dtype(dtype: torch.dtype) -> torch.dtype:
+    """What a `Dense` in `dtype` takes and gives."""
+    return dtype if dtype.is_floating_point else torch.float32
+
+
+def derived(parameter: Tensor, purpose: object, make: Callable[[], T]) -> T:
     """A cast or packed copy of `parameter`, made again once the parameter has changed in place or moved.
 
     Models that share a parameter share its copies, which live as long as it does.
@@ -101,25 +109,25 @@ class Dense:
 
     def __call__(self, x: Tensor) -> Tensor:
         """[tokens, in] to [tokens, out]."""
-        x = x.to(self.dtype)
+        x = x.to(input_dtype(self.dtype))
         if not self.adapters:
             return self._product(x, self.activation)
         y = self._product(x, None)
         for dropout, down, up, scale in self.adapters:
             y = y + F.linear(F.linear(dropout(x), down.weight.to(x.dtype)) * scale, up.weight.to(x.dtype))
-        return _ACTIVATIONS[self.activation](y)
+        return _activate(y, self.activation)
 
     def _product(self, x: Tensor, activation: str | None) -> Tensor:
         parameter, bias = self.base.weight, self.base.bias
         weight = parameter if isinstance(self.base, nn.Linear) else parameter.t()  # [out, in]
         if bias is not None:
             bias = bias.to(x.dtype)
+        if self.dtype == torch.int8:
+            levels = derived(parameter, (type(self), self.dtype), lambda: int8.quantize(self._cast(weight)))
+            return _activate(int8.linear(x, levels, bias), activation)
         if not torch.is_grad_enabled() and onednn.pays_in_inference(x):
             return onednn.linear(x, self._copy(weight, packed=self.packs and _PACKS.get()), bias, activation)
-        y = _Product.apply(x, weight, bias, self._for_training(weight))
-        if activation == "gelu" and y.is_cpu and not y.requires_grad:
-            return torch.ops.aten.gelu_(y)  # a second matrix of this size would push the first out of the cache
-        return _ACTIVATIONS[activation](y)
+        return _activate(_Product.apply(x, weight, bias, self._for_training(weight)), activation)
 
     def _for_training(self, weight: Tensor) -> Tensor:
         # A layer that trains runs once a pass, so casting it each time costs little and holds no memory.
@@ -130,7 +138,7 @@ class Dense:
         return derived(self.base.weight, (type(self), self.dtype, packed), lambda: prepare(self._cast(weight)))
 
     def _cast(self, weight: Tensor) -> Tensor:
-        return weight.detach().to(self.dtype)
+        return weight.detach().to(input_dtype(self.dtype))
 
 
 class _Product(torch.autograd.Function):
@@ -139,9 +147,7 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, values: Tensor) -> Tensor:
         ctx.save_for_backward(x if weight.requires_grad else None, values)
-        if onednn.pays_in_training(x):
-            return onednn.linear(x, values, bias)
-        return F.linear(x, values.to(x.dtype), bias)
+        return onednn.matmul(x, values.to(x.dtype).t(), bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -152,6 +158,16 @@ class _Product(torch.autograd.Function):
         if for_weight:  # in the parameter's own layout, or autograd would transpose it
             grad_weight = onednn.matmul(grad.t(), x) if values.is_contiguous() else onednn.matmul(x.t(), grad).t()
         return grad_x, grad_weight, grad.sum(0) if for_bias else None, None
+
+
+def _activate(y: Tensor, activation: str | None) -> Tensor:
+    """May overwrite `y`: on a CPU, a second matrix of its size would push the first out of the cache."""
+    if y.is_cpu and not y.requires_grad:
+        if activation == "gelu":
+            return torch.ops.aten.gelu_(y)
+        if activation == "silu":
+            return F.silu(y, inplace=True)
+    return _ACTIVATIONS[activation](y)
 
 
 def _adapters(module: Any) -> list[tuple[nn.Module, nn.Linear, nn.Linear, float]]:

@@ -1,4 +1,4 @@
-"""The packed forward pass of the BERT family: BERT, RoBERTa, CamemBERT, XLM-R, DistilBERT and MPNet."""
+"""The packed forward pass of the BERT family: BERT, RoBERTa, CamemBERT, XLM-R, DistilBERT, ELECTRA and MPNet."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tunefork.models.attention import attend, attend_by_length
-from tunefork.models.dense import Dense, NoFastPath, activation_named
+from tunefork.models.attention import attend
+from tunefork.models.dense import Dense, NoFastPath, activation_named, input_dtype
 from tunefork.models.packing import Packed
 
 ROBERTA_FAMILY = ("roberta", "camembert", "xlm-roberta")
@@ -43,7 +43,7 @@ class Encoder:
         if config.model_type == "distilbert":
             activation = activation_named(config.activation)
             self.layers = [_distilbert_layer(layer, dtype, activation) for layer in body.transformer.layer]
-        elif config.model_type in ("bert", *ROBERTA_FAMILY):
+        elif config.model_type in ("bert", "electra", *ROBERTA_FAMILY):
             activation = activation_named(config.hidden_act)
             self.layers = [_bert_layer(layer, dtype, activation) for layer in body.encoder.layer]
         elif config.model_type == "mpnet":
@@ -51,13 +51,13 @@ class Encoder:
             self.layers = [_mpnet_layer(layer, dtype, activation) for layer in body.encoder.layer]
         else:
             raise NoFastPath(config.model_type)
-        self.embeddings = body.embeddings
+        self.embeddings, self.widen_embeddings = body.embeddings, getattr(body, "embeddings_project", nn.Identity())
         self.heads: int = config.num_attention_heads
         self.padding_id: int | None = config.pad_token_id if config.model_type in ROBERTA_FAMILY else None
         self.position_bias = None
         if config.model_type == "mpnet":
             self.padding_id, self.position_bias = body.embeddings.padding_idx, body.encoder.compute_position_bias
-        self.dtype = dtype
+        self.dtype = input_dtype(dtype)
 
     def states(self, batch: Packed, at: Tensor | None = None) -> Tensor:
         """Final fp32 states [tokens, width], or only those of the positions `at`, which saves most of a layer."""
@@ -65,15 +65,12 @@ class Encoder:
 
     def layer_states(self, batch: Packed, at: Tensor | None = None) -> Iterator[Tensor]:
         """The states of the embeddings, and then after each layer. A layer runs only when it is asked for."""
-        yield (x := self._embed(batch))
+        yield (x := self.widen_embeddings(self._embed(batch)))
         bias = self.position_bias and self.position_bias(x.new_empty(1, max(batch.lengths)))  # it reads only the shape
         for layer in self.layers:
             parts = self._project(layer, x, self._repeats(batch) if layer is self.layers[0] else None)
             dropout = layer.attention_dropout.p if layer.attention_dropout.training else 0.0
-            if bias is None:
-                mixed = attend(batch, *parts, causal=False, dropout=dropout)
-            else:
-                mixed = attend_by_length(batch, parts, False, dropout, bias)
+            mixed = attend(batch, *parts, causal=False, dropout=dropout, bias=bias)
             if at is not None and layer is self.layers[-1]:
                 x, mixed = x.index_select(0, at), mixed.index_select(0, at)
             x = layer.merge_norm(x + layer.merge_dropout(layer.merge(mixed)))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from tunefork.models.dense import Dense, derived
+from tunefork.models.dense import Dense, derived, input_dtype
 
 # A chunk is one matrix product, which wants many rows. A block is what one softmax takes, and on a CPU fits its cache.
 CPU_CHUNK_LOGITS, CPU_BLOCK_LOGITS = 6_500_000, 410_000
@@ -35,7 +35,7 @@ class Head(Protocol):
 
 
 class LinearHead(Dense):
-    """An output layer that stays accurate in bf16.
+    """An output layer that stays accurate in bf16 and int8.
 
     GPT-2's logits share an offset near -100, where bf16 counts in steps of 0.5. So the product uses the weights minus
     their mean row, and the offset is added back in fp32.
@@ -62,7 +62,7 @@ class LinearHead(Dense):
     def _cast(self, weight: Tensor) -> Tensor:
         if self.dtype == torch.float32:
             return weight.detach()
-        cast = torch.empty_like(weight, dtype=self.dtype)
+        cast = torch.empty_like(weight, dtype=input_dtype(self.dtype))
         for target, rows in zip(cast.split(1024), weight.split(1024), strict=True):
             target.copy_(rows - self._mean_row())
         return cast

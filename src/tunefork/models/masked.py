@@ -1,9 +1,9 @@
 """A masked language model behind one interface, on the fast path where there is one."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from itertools import accumulate, groupby, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,10 +12,11 @@ from tunefork.models.dense import Dense, NoFastPath, activation_named
 from tunefork.models.encoder import Encoder
 from tunefork.models.head import GivenLogits, Head, LinearHead, chunks, target_logprobs
 from tunefork.models.packing import Ids, Packed, as_index, batches_by_length, pack
-from tunefork.models.plain import run_padded, without_wrapper
+from tunefork.models.plain import logits_at, without_wrapper
+from tunefork.runtime.cores import on_all_cores
 from tunefork.runtime.devices import Compute
 
-HEAD_POSITIONS = 512
+R = TypeVar("R")
 
 
 class Query(NamedTuple):
@@ -24,6 +25,16 @@ class Query(NamedTuple):
     ids: tuple[int, ...]
     at: tuple[int, ...]
     types: tuple[int, ...] | None = None
+
+
+def pack_queries(queries: Sequence[Query], device: torch.device) -> tuple[Packed, Tensor]:
+    """The batch, and where in it all the positions to predict are."""
+    typed = any(query.types for query in queries)
+    types = [query.types or (0,) * len(query.ids) for query in queries] if typed else None
+    batch = pack([query.ids for query in queries], device, types)
+    starts = accumulate(batch.lengths, initial=0)
+    at = [start + position for query, start in zip(queries, starts, strict=False) for position in query.at]
+    return batch, batch.index(at)
 
 
 class MaskedModel:
@@ -42,57 +53,59 @@ class MaskedModel:
 
     def states(self, batch: Packed, at: Tensor) -> Tensor:
         if self.encoder is None:
-            return self._plain_logits(batch, batch.cells[at])
+            return logits_at(self.inner, batch, at, self.compute)
         return self._transform(self.encoder.states(batch, at))
 
     @torch.no_grad()
     def logprobs(self, queries: Sequence[Query], targets: Sequence[Ids]) -> list[list[float]]:
         """For each query, the log-probability of its targets, one at each position. Equal queries run once."""
-        distinct: dict[Query, dict[tuple[int, ...], list[float]]] = {}
+        distinct: dict[Query, dict[tuple[int, ...], None]] = {}
         for query, wanted in zip(queries, targets, strict=True):
-            distinct.setdefault(query, {})[tuple(wanted)] = []
-        for group, states in self._batches(list(distinct)):
+            distinct.setdefault(query, {})[tuple(wanted)] = None
+
+        def score(group: list[Query], states: Tensor) -> list[float]:
             firsts = accumulate((len(query.at) for query in group), initial=0)
             asked = [(first, wanted) for query, first in zip(group, firsts, strict=False) for wanted in distinct[query]]
             rows = [first + offset for first, wanted in asked for offset in range(len(wanted))]
             tokens = [token for _, wanted in asked for token in wanted]
             chosen = states.index_select(0, as_index(rows, states.device))
-            values = iter(target_logprobs(self.head, chosen, as_index(tokens, states.device)).tolist())
-            for query in group:
-                distinct[query] = {wanted: list(islice(values, len(wanted))) for wanted in distinct[query]}
-        return [distinct[query][tuple(wanted)] for query, wanted in zip(queries, targets, strict=True)]
+            return target_logprobs(self.head, chosen, as_index(tokens, states.device)).tolist()
+
+        found = {}
+        for group, scores in self._each_batch(score, list(distinct)):
+            values = iter(scores)
+            found |= {(one, wanted): list(islice(values, len(wanted))) for one in group for wanted in distinct[one]}
+        return [found[query, tuple(wanted)] for query, wanted in zip(queries, targets, strict=True)]
 
     @torch.no_grad()
     def likeliest(self, queries: Sequence[Query], count: int, allowed: Tensor) -> list[list[tuple[int, float]]]:
         """For queries of one position each, the `count` likeliest of the `allowed` [vocabulary] ids, with their
         log-probabilities over the whole vocabulary."""
-        found: dict[Query, list[tuple[int, float]]] = {}
         count = min(count, int(allowed.sum()))
-        for group, states in self._batches(list(dict.fromkeys(queries))):
+
+        def choose(group: list[Query], states: Tensor) -> list[list[tuple[int, float]]]:
+            best = []
             for part in chunks(self.head, states):
                 logprobs = self.head(states[part]).log_softmax(-1)[:, : len(allowed)]
                 values, tokens = logprobs.masked_fill(~allowed, -torch.inf).topk(count)
-                for query, *best in zip(group[part], tokens.tolist(), values.tolist(), strict=True):
-                    found[query] = list(zip(*best, strict=True))
+                best += [list(zip(*row, strict=True)) for row in zip(tokens.tolist(), values.tolist(), strict=True)]
+            return best
+
+        found: dict[Query, list[tuple[int, float]]] = {}
+        for group, best in self._each_batch(choose, list(dict.fromkeys(queries))):
+            found.update(zip(group, best, strict=True))
         return [found[query] for query in queries]
 
-    def _batches(self, queries: Sequence[Query]) -> Iterator[tuple[list[Query], Tensor]]:
-        """Queries and their states, several batches at a time: for a few positions the head's product is slow."""
-        done: list[Query] = []
-        states: list[Tensor] = []
-        for group in self._groups(queries):
-            typed = any(query.types for query in group)
-            types = [query.types or (0,) * len(query.ids) for query in group] if typed else None
-            batch = pack([query.ids for query in group], self.compute.device, types)
-            starts = accumulate(batch.lengths, initial=0)
-            at = [start + position for query, start in zip(group, starts, strict=False) for position in query.at]
-            done += group
-            states.append(self.states(batch, batch.index(at)))
-            if self.encoder is None or sum(map(len, states)) >= HEAD_POSITIONS:
-                yield done, torch.cat(states)
-                done, states = [], []
-        if done:
-            yield done, torch.cat(states)
+    def _each_batch(
+        self, read: Callable[[list[Query], Tensor], R], queries: Sequence[Query]
+    ) -> Iterator[tuple[list[Query], R]]:
+        """The queries in batches, each with what `read` makes of its states."""
+
+        def run(group: list[Query]) -> tuple[list[Query], R]:
+            return group, read(group, self.states(*pack_queries(group, self.compute.device)))
+
+        each = on_all_cores if self.encoder and self.compute.on_cpu else map
+        return each(run, list(self._groups(queries)))
 
     def _groups(self, queries: Sequence[Query]) -> Iterator[list[Query]]:
         for numbers in batches_by_length([len(query.ids) for query in queries], self.compute.batch_tokens):
@@ -101,20 +114,6 @@ class MaskedModel:
                 yield from (list(alike) for _, alike in groupby(group, lambda query: len(query.ids)))
             else:
                 yield group
-
-    def _plain_logits(self, batch: Packed, cells: Tensor) -> Tensor:
-        """Logits for every token would cost more than the rest of the model, so the output layer gets only `cells`."""
-        narrowed = False
-
-        def narrow(module: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
-            nonlocal narrowed
-            narrowed = inputs[0].shape[:-1] == batch.grid.shape
-            return (inputs[0].flatten(0, 1).index_select(0, cells)[None], *inputs[1:]) if narrowed else None
-
-        output = self.inner.get_output_embeddings()
-        with nullcontext() if output is None else output.register_forward_pre_hook(narrow):
-            logits = run_padded(self.inner, batch, self.compute)[0]
-        return logits[0] if narrowed else logits.flatten(0, 1).index_select(0, cells)
 
 
 def _prediction_layers(model: Any) -> tuple[Any, str, Any, Any]:

@@ -14,7 +14,7 @@ from torch import Tensor
 os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "24")
 os.environ.setdefault("LRU_CACHE_CAPACITY", "24")
 
-MANY_ROWS = 256
+MANY_ROWS, MANY_OUTPUTS = 256, 8192
 FUSED_ACTIVATIONS: dict[str | None, tuple[str, str]] = {
     None: ("none", ""),
     "gelu": ("gelu", "none"),
@@ -34,12 +34,6 @@ def pays_in_inference(x: Tensor) -> bool:
     return len(x) > 0 and not is_mkls and usable(x)
 
 
-def pays_in_training(x: Tensor) -> bool:
-    """Each step has new shapes, and so kernels to compile. Without AVX-512 they are then slower than MKL's."""
-    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return has_avx512 and x.dtype == torch.float32 and x.numel() > 0 and usable(x)
-
-
 def pack(weight: Tensor) -> Tensor:
     """`weight` [out, in] in the layout that the kernels read fastest. Only `linear` can use the result."""
     return torch.ops.mkldnn._reorder_linear_weight(weight, 64)
@@ -47,13 +41,25 @@ def pack(weight: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None) -> Tensor:
     """`activation(x @ weight.T + bias)` in one kernel, outside autograd."""
+    return _kernel(x, weight, bias, activation)
+
+
+def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`a @ b + bias` outside autograd, by the faster library. PyTorch already gives bf16 to oneDNN.
+
+    Each training step has new shapes, and so kernels to compile. Without AVX-512 they then beat MKL's only on an output
+    layer, where MKL drops to half its speed.
+    """
+    is_output_layer = b.shape[1] >= MANY_OUTPUTS and a.is_contiguous() and b.t().is_contiguous()
+    pays = is_output_layer or torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if pays and a.dtype == torch.float32 and a.numel() > 0 and usable(a):
+        return _kernel(a, b.t(), bias, None)
+    return torch.nn.functional.linear(a, b.t(), bias)
+
+
+def _kernel(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
     name, algorithm = FUSED_ACTIVATIONS[activation]
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, name, [], algorithm)
-
-
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """`a @ b` outside autograd, by the faster library. PyTorch already gives bf16 to oneDNN."""
-    return linear(a, b.t()) if pays_in_training(a) else a @ b
 
 
 @functools.cache
@@ -64,7 +70,7 @@ def _gives_right_answers(dtype: torch.dtype) -> bool:
     try:
         with torch.no_grad():
             layouts = (pack(weight), weight, weight.t().contiguous().t())
-            found = [linear(x, layout, bias, "gelu").float() for layout in layouts]
+            found = [_kernel(x, layout, bias, "gelu").float() for layout in layouts]
     except (AttributeError, RuntimeError):
         return False
     tolerance = 1e-4 if dtype == torch.float32 else 2e-2

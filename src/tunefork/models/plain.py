@@ -1,8 +1,13 @@
 """The plain path: a packed batch through a model's own `transformers` forward pass."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
-from tunefork.models.packing import Packed
+import torch
+from torch import Tensor
+
+from tunefork.models.packing import Packed, pack
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
 
@@ -16,6 +21,53 @@ def run_padded(model: Any, batch: Packed, compute: Compute, **options: Any) -> A
         options["token_type_ids"] = batch.types[batch.grid]
     with compute.autocast():
         return model(input_ids=ids, attention_mask=batch.real.long(), **options)
+
+
+def logits_at(model: Any, batch: Packed, at: Tensor, compute: Compute, **options: Any) -> Tensor:
+    """[at, vocabulary]. Logits for every token can cost more than the model, so the output layer gets only these."""
+    cells, narrowed = batch.cells[at], False
+
+    def narrow(inputs: Tensor) -> Tensor:
+        nonlocal narrowed
+        narrowed = inputs.shape[:-1] == batch.grid.shape
+        return inputs.flatten(0, 1).index_select(0, cells)[None] if narrowed else inputs
+
+    logits = _run_with_output_layer_fed(narrow, model, batch, compute, **options)
+    return logits[0] if narrowed else logits.flatten(0, 1).index_select(0, cells)
+
+
+def output_layer_inputs(model: Any, batch: Packed, at: Tensor, compute: Compute, **options: Any) -> Tensor:
+    """fp32 [at, width], for a model that `ends_in_output_layer`."""
+    taken = []
+
+    def take(inputs: Tensor) -> Tensor:
+        taken.append(inputs.flatten(0, 1).index_select(0, batch.cells[at]))
+        return inputs[:1, :1]
+
+    _run_with_output_layer_fed(take, model, batch, compute, **options)
+    return taken[0].float()
+
+
+@torch.no_grad()
+def ends_in_output_layer(model: Any, compute: Compute, **options: Any) -> bool:
+    """Whether the logits are just what the output layer gives. Some models go on to cap or scale them."""
+    given = []
+
+    def replace(layer: Any, inputs: Any, output: Tensor) -> Tensor:
+        given.append(torch.linspace(-100, 100, output.numel()).view(output.shape).to(output))
+        return given[-1].clone()
+
+    with model.get_output_embeddings().register_forward_hook(replace):
+        logits = run_padded(model, pack([[0, 0]], compute.device), compute, **options).logits
+    return len(given) == 1 and logits.shape[:2] == (1, 2) and torch.equal(logits.float().cpu(), given[0].float().cpu())
+
+
+def _run_with_output_layer_fed(
+    feed: Callable[[Tensor], Tensor], model: Any, batch: Packed, compute: Compute, **options: Any
+) -> Tensor:
+    layer = model.get_output_embeddings()
+    with nullcontext() if layer is None else layer.register_forward_pre_hook(lambda _, x: (feed(x[0]), *x[1:])):
+        return run_padded(model, batch, compute, **options).logits
 
 
 def without_wrapper(model: Any) -> Any:

@@ -114,9 +114,8 @@ class SentenceEncoder:
         advance(len(inputs) - len(distinct))
         parts, places = list[Tensor](), dict[Input, int]()
         batches = [[distinct[number] for number in numbers] for numbers in self.batches(distinct)]
-        in_threads = self.compute.device.type == "cpu" and self.body.encoder is not None  # others may change themselves
-        found = on_all_cores(self.forward, batches) if in_threads else map(self.forward, batches)
-        for batch, vectors in zip(batches, found, strict=True):
+        each = on_all_cores if self.body.encoder and self.compute.on_cpu else map
+        for batch, vectors in zip(batches, each(self.forward, batches), strict=True):
             parts.append(vectors)
             places |= {one: len(places) + row for row, one in enumerate(batch)}
             advance(len(batch))

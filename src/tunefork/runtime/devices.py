@@ -9,13 +9,14 @@ from typing import Any
 
 import torch
 
-from tunefork.runtime import backends
+from tunefork.runtime import backends, int8
 from tunefork.runtime.backends import ACCELERATORS, label
 from tunefork.runtime.capabilities import DIRECTML, supports
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, warn
 from tunefork.runtime.self_check import known_problem, last_verdict
 
+PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.int8: "int8"}
 INSTALL_DIRECTML = 'Install it with pip install ".[directml]" on Python 3.11 or 3.12, and update the graphics driver.'
 
 
@@ -39,10 +40,12 @@ class Compute:
 
     def autocast(self) -> AbstractContextManager[Any]:
         """For plain `transformers` forward passes. The fast paths cast for themselves."""
-        return nullcontext() if self.dtype == torch.float32 else torch.autocast(self.device.type, self.dtype)
+        if self.dtype == torch.int8:
+            _warn_once("--precision int8 needs a model with a fast path (docs/speed.md), so this one runs in fp32")
+        return torch.autocast(self.device.type, self.dtype) if self.dtype == torch.bfloat16 else nullcontext()
 
     def __str__(self) -> str:
-        return f"{label(self.device)} in {'fp32' if self.dtype == torch.float32 else 'bf16'}"
+        return f"{label(self.device)} in {PRECISIONS[self.dtype]}"
 
 
 def device(name: str = "auto") -> torch.device:
@@ -92,6 +95,11 @@ def choose_compute(name: str, precision: str, *models: object) -> Compute:
         chosen = device(str(chosen))  # a caller who imported the plug-in needs our kernels too
     if chosen.type in (*ACCELERATORS, DIRECTML) and (problem := last_verdict(chosen)):
         warn(f"{label(chosen)} failed its last check: {problem}. Do not trust it until `tunefork devices` passes.")
+    if precision == "int8":
+        if supports(chosen, "int8") and int8.usable():
+            return Compute(chosen, torch.int8)
+        warn(f"this PyTorch has no int8 products that tunefork can use on {label(chosen)}, so it runs in fp32")
+        return Compute(chosen)
     if not supports(chosen, "bf16"):
         if precision == "bf16":
             warn(f"{label(chosen)} has no bf16, so it runs in fp32")
@@ -100,6 +108,11 @@ def choose_compute(name: str, precision: str, *models: object) -> Compute:
     if precision == "bf16" and not native:
         warn(f"{chosen} has no bf16 instructions, so --precision bf16 is likely to be slower than fp32")
     return Compute(chosen, torch.bfloat16 if native or precision == "bf16" else torch.float32)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warn(message)
 
 
 def _default_first(offer: backends.Offer) -> Iterator[torch.device]:
