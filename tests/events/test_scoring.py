@@ -92,3 +92,10 @@ def test_a_gold_text_without_annotations_is_named_and_not_scored(tmp_path, cli):
     write(write(tmp_path / "answer", content), content, "raw")
     outcome = cli("evaluate", "events", tmp_path / "answer", "--gold", tmp_path / "gold", "--json")
     assert counts(outcome.json) == (2, 2, 2, 2) and "'raw', which cannot be scored" in outcome.err
+
+
+@pytest.mark.parametrize(("answer", "f1"), [("Arg1:T1 Arg2:T3", 1), ("Arg2:T1 Arg1:T3", 0), ("Arg:T1 Arg2:T3", 1)])
+def test_arg1_and_arg2_are_told_apart_in_an_answer_that_tells_them_apart(tmp_path, answer, f1):
+    marked = "[P A] {Block blocks} [P B]"
+    gold = write(tmp_path / "gold", files(marked, "T2 Arg1:T1 Arg2:T3"))
+    assert tunefork.evaluate_events(write(tmp_path / "answer", files(marked, f"T2 {answer}")), gold=gold).f1 == f1

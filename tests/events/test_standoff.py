@@ -151,3 +151,20 @@ def test_sentences_and_words_end_where_they_should(marked, expected):
 
 def test_a_long_sentence_is_not_cut_inside_an_entity():
     assert sentences_of("a b c [Protein d e f] g", most_words=4) == ["a b c", "d e f g"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "roles"),
+    [
+        ("Arg1:T1 Arg2:T3", ["Arg1", "Arg2"]),
+        ("Arg2:T3", ["Arg2"]),
+        ("Arg1:T1 Arg12:T3 Arg2:T4", ["Arg1", "Arg1", "Arg2"]),
+        ("Participant:T1 Participant2:T3", ["Participant", "Participant"]),
+        ("Theme:T1 Theme2:T3 Site2:T4", ["Theme", "Theme", "Site"]),
+    ],
+)
+def test_a_number_makes_a_role_of_its_own_unless_it_counts_repeats(tmp_path, arguments, roles):
+    first = read_one(tmp_path / "first", files("[P A] {Binding binds} [P B] at [P C]", f"T2 {arguments}"))
+    entities, events = written(first)
+    again = read_one(tmp_path / "again", {".txt": first.text, ".a1": entities, ".a2": events})
+    assert [[role for role, _ in found.events[0].arguments] for found in (first, again)] == [roles, roles]

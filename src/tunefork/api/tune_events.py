@@ -99,6 +99,7 @@ def tune_events(
     from tunefork.events import tuning
     from tunefork.events.actions import annotate, learn_schema
     from tunefork.events.coverage import Coverage, coverage
+    from tunefork.events.documents import with_roles_merged
     from tunefork.events.extractor import Extractor
     from tunefork.events.inputs import learn_lexicon
     from tunefork.events.pretrained import layers_to_read, most_words
@@ -111,6 +112,8 @@ def tune_events(
 
     run = RunFolder(Path(out), "tune events")
     named = {"model": cell} if cell else {}  # no path, even if a folder has that name, as with --out lstm
+    if run.started and tuning.began_with_merged_roles(run.state["settings"], documents, measured or []):
+        documents, measured = list(map(with_roles_merged, documents)), list(map(with_roles_merged, measured or []))
     digests = {"data": tuning.digest(documents), "eval": tuning.digest(measured or [])}
     identity = run_settings(arguments) | named | digests
     run.check(identity, resume=resume)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Span:
 @dataclass(frozen=True, eq=False)
 class Event:
     trigger: Span  # its type is the event's
-    arguments: tuple[tuple[str, "Span | Event"], ...]  # each with its role: Theme, never Theme2
+    arguments: tuple[tuple[str, "Span | Event"], ...]  # each with its role; a second Theme is Theme, not Theme2
     chance: float = 1.0  # as the model that found it sees it
 
 
@@ -53,3 +53,16 @@ def inner_first(events: Iterable[Event]) -> list[Event]:
 
 def span_of(target: Span | Event) -> Span:
     return target.trigger if isinstance(target, Event) else target
+
+
+def unnumbered(role: str) -> str:
+    return role.rstrip("0123456789") or role
+
+
+def with_roles_merged(document: Document) -> Document:
+    """With Arg1 and Arg2 as one role, which is how some stored runs have read them."""
+    merged: dict[Span | Event, Event] = {}
+    for event in inner_first(document.events or ()):
+        arguments = tuple((unnumbered(role), merged.get(target, target)) for role, target in event.arguments)
+        merged[event] = replace(event, arguments=arguments)
+    return replace(document, events=[merged[event] for event in document.events or ()])

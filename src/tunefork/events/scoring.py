@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tunefork.events.documents import Document, Event, Span, inner_first
+from tunefork.events.documents import Document, Event, Span, inner_first, unnumbered
 
 TASK1_ROLES = ("Theme", "Cause")
 _WORD_ENDS = frozenset(" .!?,\"'")
@@ -74,9 +74,11 @@ class Scorer:
 
         def same(answer: tuple[str, Span | int], right: tuple[str, Span | int]) -> bool:
             (role, ours), (gold_role, theirs) = answer, right
-            if role == gold_role and isinstance(ours, int) and isinstance(theirs, int):
+            if role not in (gold_role, unnumbered(gold_role)):  # a model may know Arg1 and Arg2 only as Arg
+                return False
+            if isinstance(ours, int) and isinstance(theirs, int):
                 return matches(ours, theirs, nested=True)
-            if role == gold_role and isinstance(ours, Span) and isinstance(theirs, Span):
+            if isinstance(ours, Span) and isinstance(theirs, Span):
                 return ours == theirs or (theirs not in self.entities and self._fits(ours, theirs))
             return False
 

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tunefork.events.documents import Document, Event, Span, inner_first
+from tunefork.events.documents import Document, Event, Span, inner_first, unnumbered
 from tunefork.runtime.errors import TuneforkError
 
 MOST_DEPTH = 50
+_ALWAYS_REPEATED = ("Theme", "Site", "CSite")  # in BioNLP, Site2 is the site of Theme2, even where Theme has none
 
 _SPAN = re.compile(r"(T\S*)\s+(\S+) (\d{1,12} \d{1,12}(?:;\d{1,12} \d{1,12})*)(?:\s(.*))?", re.ASCII)
 _EVENT = re.compile(r"(E\S*)((?:\s+\S+:[^\s:]+)+)\s*")
@@ -105,18 +106,26 @@ class Lines:
         if key in outer:
             raise TuneforkError(f"the event {key!r} is an argument of itself ({place})", "Remove one of the links.")
         arguments: list[tuple[str, Span | Event]] = []
-        depth = 1
+        depth, roles = 1, {role for role, _ in parts}
         for role, target in parts if len(outer) < MOST_DEPTH else ():
             inner, below = (
                 self._event(target, built, (*outer, key)) if target in self.events else (self._span(target, place), 0)
             )
-            arguments.append((role.rstrip("0123456789") or role, inner))
+            arguments.append((_role(role, roles), inner))
             depth = max(depth, below + 1)
         if len(outer) + depth > MOST_DEPTH:
             raise TuneforkError(f"events are nested more than {MOST_DEPTH} deep ({place})", "Check their arguments.")
         span = self._span(trigger, place)
         built[key] = Event(Span(kind, span.start, span.end, span.id, span.offsets), tuple(arguments)), depth
         return built[key]
+
+
+def _role(given: str, beside: Collection[str]) -> str:
+    """Participant2 beside Participant repeats that role. Arg2 beside Arg1 is a role of its own."""
+    stem = unnumbered(given)
+    if stem in _ALWAYS_REPEATED:
+        return stem
+    return next(role for role in (stem, given[: len(stem) + 1], given) if role in beside)  # a second Arg1 is Arg12
 
 
 def numbered(document: Document) -> tuple[dict[Span, str], dict[Event, str]]:

@@ -15,7 +15,7 @@ from torch import nn
 from tunefork.events.actions import Annotated, annotate
 from tunefork.events.batching import AlikeSchedule
 from tunefork.events.calibration import calibrate
-from tunefork.events.documents import Document
+from tunefork.events.documents import Document, with_roles_merged
 from tunefork.events.extractor import Extractor
 from tunefork.events.pretrained import most_words
 from tunefork.events.pretraining import Pretraining
@@ -61,6 +61,11 @@ def hold_out(documents: Sequence[Document], seed: int) -> tuple[list[Document], 
 
 def digest(documents: Sequence[Document]) -> str:
     return hashlib.sha256(ascii([(document.text, written(document)) for document in documents]).encode()).hexdigest()
+
+
+def began_with_merged_roles(stored: Mapping[str, Any], data: Sequence[Document], measured: Sequence[Document]) -> bool:
+    """A stored run that took Arg1 and Arg2 for one role has weights for one, and must go on so."""
+    return [stored["data"], stored["eval"]] == [digest(list(map(with_roles_merged, one))) for one in (data, measured)]
 
 
 def tune(
