@@ -66,6 +66,15 @@ def test_equal_texts_are_one_query_or_document_and_unmatched_rows_only_add_docum
     assert result.recall[1] == pytest.approx((0.5 + (rank == 1)) / 2)
 
 
+def test_a_column_of_other_scores_is_told_of_and_can_be_ignored(folder, capsys):
+    pairs = [{"query": TEXTS[n], "code": TEXTS[30 + n]} for n in range(4)]
+    voted = [pair | {"score": votes} for pair, votes in zip(pairs, (12, 0, -1, 3), strict=True)]
+    assert tunefork.evaluate_retrieval(voted, model=folder).queries == 2
+    assert "--label none" in capsys.readouterr().err
+    ignoring = tunefork.evaluate_retrieval(voted, model=folder, label="none")
+    assert ignoring.queries == 4 and ignoring == tunefork.evaluate_retrieval(pairs, model=folder)
+
+
 def test_queries_and_documents_get_the_models_prompts(folder, tmp_path):
     model = sentence_folder(
         tmp_path, {"pooling_mode": "mean"}, model={"prompts": {"query": "end ", "passage": "cast "}}

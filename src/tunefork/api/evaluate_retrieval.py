@@ -1,12 +1,12 @@
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer
+from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer
 from tunefork.api.calls import command, settings
 from tunefork.api.embedding import Pooling, open_encoder, report_truncated
 from tunefork.data.options import ReadOptions
-from tunefork.runtime.progress import progress
+from tunefork.runtime.progress import note, progress
 
 USUAL_K = (1, 5, 10)
 
@@ -45,7 +45,7 @@ def evaluate_retrieval(
     sheet: str | None = None,
     skip_damaged: bool = False,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     seed: int = 0,
     config: Location | None = None,
 ) -> RetrievalResult:
@@ -57,7 +57,8 @@ def evaluate_retrieval(
         k: Give recall at this k too, beside 1, 5 and 10.
         text: The column of queries, if it cannot be found.
         pair: The column of documents, if it cannot be found.
-        label: A column that is 0 where the document does not answer the query, if it cannot be found.
+        label: A column that is 0 where the document does not answer the query, if it cannot be found. With none,
+            every row's document answers its query.
         limit: Use at most this many queries. All documents are still searched.
         prompt: Text to put before each query, or the name of a prompt. By default, the model's own for queries.
         pair_prompt: The same for documents.
@@ -70,7 +71,13 @@ def evaluate_retrieval(
     from tunefork.embedding.columns import PairColumns, texts_of
 
     reading = settings(ReadOptions, arguments)
-    columns = PairColumns.find(open_table(data, reading), text, pair, label)
+    table = open_table(data, reading)
+    if label == "none" and label not in table.columns:
+        columns = replace(PairColumns.find(table, text, pair, None), score=None)
+    else:
+        columns = PairColumns.find(table, text, pair, label)
+    if columns.score and label is None:
+        note(f"{table.name}: took {columns.score!r} for whether a document answers its query. --label none ignores it.")
     further = [] if corpus is None else texts_of(open_table(corpus, reading), columns.second)
 
     from tunefork.embedding.intervals import bootstrap
