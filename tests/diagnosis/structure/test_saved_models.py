@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 
 import tunefork
 from tests import tiny
+from tests.diagnosis.structure.test_drawing import Picture
 
 EVENTS = Path(__file__).resolve().parents[3] / "examples" / "events" / "train"
 FAMILIES = {
@@ -81,6 +82,8 @@ def test_an_event_model_shows_all_its_parts(tmp_path, pretrained):
     assert result.parameters == sum(map(torch.numel, stored))
     assert {row.state for row in result.modules} == {"ran"}
     assert any(row.type == "BertLayer" for row in result.modules) == pretrained
+    if pretrained:  # it gets its tokens as lists
+        assert Picture(tmp_path / "run", depth=2).sources("embedder.pretrained") == [{"words"}]
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ class Recorder(TorchFunctionMode):
         self.stack = [self.root]
         self.calls: dict[nn.Module, list[Step]] = defaultdict(list, {model: [self.root]})
         self.leaves: dict[Step, Step] = {}  # from an operation to the leaf module that ran it
+        self.lists: dict[int, Step] = {}  # from the id of a list inside an input to that input
         self.read: set[Weight] = set()
         self.seen = 0  # operations that gave a tensor, whether or not they became a step
         self.failures: dict[BaseException, list[Step]] = defaultdict(list)  # innermost first
@@ -52,6 +53,7 @@ class Recorder(TorchFunctionMode):
             if shapes := shapes_in(value):
                 self.root.steps.append(step := Step("input", visible(name), outputs=shapes))
                 self.origins.update({tensor: [step] for tensor in tensors_in(value)})
+                self.lists |= {id(part): step for part in parts_of(value).values() if isinstance(part, list)}
         try:
             with self:
                 result = self.model(*args, **kwargs)
@@ -136,9 +138,16 @@ class Recorder(TorchFunctionMode):
                     result = self._close_leaf(step, before, result)
                     if self.seen == seen and not step.sources:  # compiled code, whose operations cannot be seen
                         step.sources = self._sources(given)
+            if not given:
+                self._link_lists(step, [*args, *kwargs.values()])
             return result
 
         return recorded
+
+    def _link_lists(self, step: Step, arguments: list[Any]) -> None:
+        """A module that is given lists makes its tensors itself, out of sight. Its first layer stands for that."""
+        first = next((inner for inner in step.walk() if inner.kind == "module" and not inner.steps), step)
+        first.sources += [self.lists[id(value)] for value in arguments if id(value) in self.lists]
 
     def _close_leaf(self, step: Step, before: dict[int, Any], result: Any) -> Any:
         """A module that called no other is one step, whatever operations it ran."""
