@@ -9,7 +9,7 @@ import tunefork
 from tests import tiny
 from tests.embedding.folders import plain_folder, sentence_folder, states
 from tunefork import TuneforkError
-from tunefork.embedding.objective import ContrastiveObjective
+from tunefork.training.step import Stepper
 
 TEXTS = [row["content"] for row in tiny.ROWS]
 PAIRS = [{"query": TEXTS[3 * n], "code": TEXTS[24 + (7 * n + 1) % 24]} for n in range(8)]
@@ -142,9 +142,9 @@ def test_the_saved_tokenizer_pads_on_the_right_and_the_callers_is_unchanged(gene
 def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(folder, tmp_path, monkeypatch):
     options = {"model": folder, "steps": 4, "batch_size": 8, "lr": 1e-2, "save_every": 2}
     tunefork.tune_contrastive(TEXTS, out=tmp_path / "whole", **options)
-    loss = ContrastiveObjective.loss
+    step = Stepper.__call__
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(ContrastiveObjective, "loss", lambda self, rows, n: loss(self, rows, n) if n < 4 else 1 / 0)
+        patch.setattr(Stepper, "__call__", lambda *given: step(*given) if given[1] < 4 else 1 / 0)
         tunefork.tune_contrastive(TEXTS, out=tmp_path / "broken", **options)
     tunefork.tune_contrastive(TEXTS, out=tmp_path / "broken", resume=True, **options)
     np.testing.assert_array_equal(*(states(tmp_path / run, TEXTS[0]) for run in ("whole", "broken")))

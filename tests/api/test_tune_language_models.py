@@ -12,7 +12,7 @@ import tunefork
 from tests import tiny
 from tests.language_modeling import models
 from tunefork import TuneforkError
-from tunefork.training import loop
+from tunefork.training.step import Stepper
 
 TEXTS = [row["content"] for row in tiny.ROWS]
 FEW = ["the film was good", "i think this plot was dull", "很好吃"]
@@ -154,9 +154,9 @@ def test_a_tokenizer_that_has_grown_resizes_a_copy_of_the_model_and_a_new_word_s
 def test_a_resumed_run_ends_with_the_weights_of_one_that_never_stopped(tmp_path, monkeypatch, kind):
     config = bare(tmp_path / "bare", {"causal": "llama", "masked": "roberta"}[kind], attention_dropout=0.1)
     tune, options = KINDS[kind][0], {"model": config, "new_tokenizer": 300, "save_every": 2, "resume": True} | QUICK
-    whole, step = tune(TEXTS, out=tmp_path / "whole", **options), loop._step
+    whole, step = tune(TEXTS, out=tmp_path / "whole", **options), Stepper.__call__
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(loop, "_step", lambda *given: step(*given) if given[-1] < 4 else 1 / 0)
+        patch.setattr(Stepper, "__call__", lambda *given: step(*given) if given[1] < 4 else 1 / 0)
         tune(TEXTS, out=tmp_path / "parts", **options)
     with pytest.raises(TuneforkError, match="The rows of DATA have changed"):
         tune(TEXTS[1:], out=tmp_path / "parts", **options)

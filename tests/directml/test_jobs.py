@@ -14,8 +14,8 @@ from tests.directml.stand_in import DEVICE
 from tunefork.cli.commands import COMMANDS
 from tunefork.events.policy import LowerPolicy, Tagger
 from tunefork.runtime.placement import move
-from tunefork.training import loop
 from tunefork.training.metrics import read_metrics
+from tunefork.training.step import Stepper
 
 ROWS = tiny.ROWS[::5]
 TEXTS = [row["content"] for row in ROWS]
@@ -152,7 +152,7 @@ def test_a_run_that_stopped_on_the_cpu_goes_on_on_the_device(card, folders, tmp_
     options = STEPS | {"model": folders["gpt2"], "steps": 3, "save_every": 1, "precision": "fp32"}
     tunefork.tune_causal(TEXTS, **options, out=tmp_path / "cpu", device="cpu")
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(loop, "_step", lambda *args, step=loop._step: 1 / 0 if args[-1] == 2 else step(*args))
+        patch.setattr(Stepper, "__call__", lambda *args, step=Stepper.__call__: 1 / 0 if args[1] == 2 else step(*args))
         tunefork.tune_causal(TEXTS, **options, out=tmp_path / "directml", device="cpu")
     tunefork.tune_causal(TEXTS, **options, out=tmp_path / "directml", device="directml", resume=True)
     assert card.calls["addcdiv.out"]

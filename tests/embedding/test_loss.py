@@ -36,7 +36,7 @@ def test_hard_negatives_are_choices_for_every_anchor_and_no_anchors_themselves(k
 def test_a_pair_that_shares_a_text_with_the_anchors_gives_no_negatives():
     texts = torch.tensor([0, 0, 1, 2, 3, 4, 2, 3])  # the pairs (0, 3), (0, 4), (1, 2), (2, 3); query 0 has two answers
     choices = {0: {4, 2, 6}, 1: {5, 2, 6, 3, 7}, 6: {2, 0, 4, 1, 5}}
-    losses, _ = Contrast(4, texts, "2n", 0.1).losses(torch.tensor(VIEWS), slice(8))
+    losses, _ = Contrast(4, texts, "2n", 0.1).losses(torch.tensor(VIEWS), range(8))
     for anchor, among in choices.items():
         assert losses[anchor].item() == pytest.approx(written_out(VIEWS, anchor, (anchor + 4) % 8, among, 0.1))
 

@@ -1,5 +1,8 @@
+import time
+
 import pytest
 
+from tests.processes import start
 from tunefork import TuneforkError
 from tunefork.runtime.atomic import atomic_file, atomic_files, write_text
 
@@ -32,3 +35,24 @@ def test_a_writer_that_makes_private_files_does_not_decide_who_may_read_them(tmp
     with atomic_files(tmp_path) as partial:
         (partial / "other").touch(0o600)
     assert len({file.stat().st_mode for file in tmp_path.iterdir()}) == 1
+
+
+def write_until_killed(path):
+    with atomic_file(path) as partial:
+        partial.write_bytes(b"half")
+        time.sleep(600)
+
+
+def test_what_a_killed_writer_left_is_removed_and_what_a_live_one_writes_is_not(tmp_path):
+    path = tmp_path / "rows.txt"
+    writer = start(write_until_killed, path)
+    while not list(tmp_path.iterdir()):
+        assert writer.is_alive()
+        time.sleep(0.01)
+    for files in (2, 1):
+        with atomic_file(path) as partial:
+            partial.write_bytes(b"whole")
+        assert len(list(tmp_path.iterdir())) == files
+        writer.kill()
+        writer.join()
+    assert path.read_bytes() == b"whole"

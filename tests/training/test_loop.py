@@ -63,11 +63,13 @@ def interrupt(step, loss):
 
 def crash(step, loss):
     if step == 4:
-        raise MemoryError
+        raise ZeroDivisionError
     return loss
 
 
-@pytest.mark.parametrize(("meddle", "error", "saved"), [(interrupt, KeyboardInterrupt, 3), (crash, MemoryError, 2)])
+@pytest.mark.parametrize(
+    ("meddle", "error", "saved"), [(interrupt, KeyboardInterrupt, 3), (crash, ZeroDivisionError, 2)]
+)
 def test_a_run_that_stopped_resumes_to_identical_weights_and_one_log(tmp_path, capsys, meddle, error, saved):
     whole, _ = run(tmp_path / "whole", dropout=True)
     with pytest.raises(error):
@@ -123,7 +125,7 @@ def test_the_weights_that_measured_best_are_kept(tmp_path, lower, best):
 @pytest.mark.parametrize("scores", [[0.5, 0.9, 0.2, 0.7], [0.5, 0.6, 0.2, 0.7], [0.5, 0.1, 0.2, 0.3]])
 def test_the_best_weights_outlive_a_crash(tmp_path, scores):
     whole, expected, _ = validated(tmp_path / "whole", scores)
-    with pytest.raises(MemoryError):
+    with pytest.raises(ZeroDivisionError):
         validated(tmp_path, scores, crash)
     resumed, trained, _ = validated(tmp_path, scores[2:])
     assert trained.best == expected.best

@@ -11,6 +11,7 @@ from tunefork.api.runs import run_options, run_settings
 from tunefork.api.tune_classifier import DEFAULT_ENCODER
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note, warn
 
 if TYPE_CHECKING:
@@ -171,7 +172,7 @@ def augment(
     if written is None:
         drop_stale_judge(run, identity)
         written = _tune_and_write(arguments, identity, run, reader, examples, wanted, draw)
-    trial = tester(read_new_rows(Path(out), str(reader.text)) if written["rows"] else []) if tester else None
+    trial = on_first(tester)(read_new_rows(Path(out), str(reader.text)) if written["rows"] else []) if tester else None
     return _report(run, written | {"skipped": reader.skipped, "out": str(out), "eval": trial}, table.name)
 
 
@@ -241,6 +242,7 @@ def _left_unsaid(arguments: dict[str, Any], run: RunFolder) -> dict[str, Any]:
     }
 
 
+@on_first
 def _report(run: RunFolder, written: dict[str, Any], source: str) -> Augmented:
     from tunefork.api.augment_judge import JUDGE_FOLDER, OwnJudge
     from tunefork.generation.measures import Measures

@@ -8,6 +8,7 @@ from typing import Any
 
 from tunefork.api.tune_classifier import tune_classifier
 from tunefork.data.examples import Example
+from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note, warn
 from tunefork.training.run_folder import RunFolder
 
@@ -25,6 +26,7 @@ class OwnJudge:
     folder: str
 
 
+@on_first
 def drop_stale_judge(run: RunFolder, identity: Mapping[str, Any]) -> None:
     """A run that stopped before its first checkpoint starts again, and keeps its judge only if that still suits."""
     stored = run.state.get("settings")

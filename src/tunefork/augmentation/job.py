@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from tunefork.augmentation.draws import Draw
@@ -20,6 +21,7 @@ from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
 from tunefork.models.loading import Loaded, load
 from tunefork.runtime.devices import Compute
+from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note
 from tunefork.training import weights
 from tunefork.training.run_folder import RunFolder
@@ -51,16 +53,24 @@ class Job:
     ) -> dict[str, Any]:
         real = (example.text for example in self.reader)  # all of them, also those that --limit left out
         selection = Selection(sampler, self.rows, self.judge, fluency, wanted, chain(real, draw.other_texts()))
-        selection.fill(self.rows.prompts(self.examples), (seed, draw.number))
+        if state := draw.unfinished():
+            selection.restore(state, self.examples)
+            note(f"Writing: going on from {len(selection.rows):,} rows")
+        selection.fill(self.rows.prompts(self.examples), (seed, draw.number), lambda: draw.save_if_due(selection.state))
+        draw.save(selection.state)
         summary = summarise(selection, self.examples)
+        self._write_rows(selection, draw.out, with_input)
+        draw.record([row.text for row in selection.rows], summary)
+        return summary
+
+    @on_first
+    def _write_rows(self, selection: Selection, out: Path, with_input: bool) -> None:
         rows = output_rows(selection.rows, self.reader, self.examples if with_input else [])
         columns = dict.fromkeys([str(self.reader.text), str(self.reader.label), *ADDED_COLUMNS])
         schema = None if selection.rows or with_input else text_schema(columns)  # no row to take the columns from
-        with open_writer(draw.out, inputs=self.reader.table.paths, schema=schema) as writer:
+        with open_writer(out, inputs=self.reader.table.paths, schema=schema) as writer:
             for block in in_chunks(rows):
                 writer.write(block)
-        draw.record([row.text for row in selection.rows], summary)
-        return summary
 
     def _sampler(self, loaded: Loaded) -> Sampler:
         policy = CausalModel(loaded.model, self.compute, trains=True)  # also when reused, for the very same samples

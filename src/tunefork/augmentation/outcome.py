@@ -55,7 +55,7 @@ def summarise(selection: Selection, examples: Sequence[Example]) -> dict[str, An
 
     shortfall: Counter[str] = Counter()
     for example in examples:
-        shortfall[example.label] += selection.lacking(example)
+        shortfall[example.label] += selection.lacking(example.number)
     return {
         "rows": len(selection.rows),
         "sampled": selection.sampled,

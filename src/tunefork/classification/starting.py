@@ -21,6 +21,7 @@ from tunefork.models.loading import Loaded, load, load_config, quietly
 from tunefork.models.packing import Ids
 from tunefork.models.plain import without_wrapper
 from tunefork.models.sentence_encoder import load_sentence_encoder
+from tunefork.runtime import processes
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.placement import move, seeded
@@ -69,15 +70,15 @@ def fit_head(
     name, last = head[-1]
     owner, _, attribute = name.rpartition(".")
     setattr(model.get_submodule(owner), attribute, nn.Identity())  # the model now gives what that layer would get
-    parts = []
-    with progress("Encoding", len(rows)) as advance:
-        for first in range(0, len(rows), ROWS_AT_ONCE):
-            parts.append(classifier.logits(rows[first : first + ROWS_AT_ONCE]).cpu())
-            advance(len(parts[-1]))
+    parts, blocks = [], processes.share([rows[at : at + ROWS_AT_ONCE] for at in range(0, len(rows), ROWS_AT_ONCE)])
+    with progress("Encoding", sum(map(len, blocks))) as advance:
+        for block in blocks:
+            parts.append(classifier.logits(block).cpu())
+            advance(len(block))
     setattr(model.get_submodule(owner), attribute, last)
     copies: dict[tuple[int, ...], int] = {}
     groups = np.array([copies.setdefault(tuple(row), len(copies)) for row in rows])
-    problem = Problem(torch.cat(parts), targets, labels, weights, has_bias=last.bias is not None)
+    problem = Problem(torch.cat(processes.gathered(parts)), targets, labels, weights, has_bias=last.bias is not None)
     choice = problem.choose(seed, groups)
     solved = problem.fit(choice)
     last.weight.copy_(solved.weight.t())

@@ -16,7 +16,7 @@ from tunefork.classification.predicting import inputs_of
 from tunefork.classification.starting import Start, fit_head
 from tunefork.data.examples import Example, hold_out, spread
 from tunefork.models.classifier import ModelClassifier
-from tunefork.models.packing import Ids
+from tunefork.runtime import processes
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.progress import note
 from tunefork.training import weights as trainable
@@ -76,8 +76,9 @@ def tune_classifier(
     classifier = ModelClassifier(loaded, on)
 
     @torch.no_grad()
-    def measured(inputs: Sequence[Ids] = held_rows) -> Scores:
-        return scores_of(labels.targets(held_out), classifier.logits(inputs).argmax(-1).cpu().numpy())
+    def measured() -> Scores:
+        predicted = processes.spread(lambda some: classifier.logits(some).argmax(-1).tolist(), held_rows)
+        return scores_of(labels.targets(held_out), np.array(predicted))
 
     if schedule.steps:
         name, key = ("macro F1", "macro_f1") if recipe.balance else ("accuracy", "accuracy")

@@ -1,5 +1,6 @@
 """The contrastive loss."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
@@ -8,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tunefork.models.packing import as_index
 from tunefork.runtime.errors import TuneforkError
 
 Kind: TypeAlias = Literal["2n", "nxn"]
@@ -38,7 +40,7 @@ def nce_loss(
         raise TuneforkError(f"the kind of loss is {kind!r}", "It must be '2n' or 'nxn'.")
     views = embeddings if negatives is None else torch.cat([embeddings, negatives])
     contrast = Contrast(len(embeddings) // 2, torch.arange(len(views), device=views.device), kind, temperature)
-    return contrast.losses(views, slice(contrast.anchors))[0].mean()
+    return contrast.losses(views, range(contrast.anchors))[0].mean()
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,11 @@ class Contrast:
         """How many of the first views have a loss."""
         return self.pairs * (2 if self.kind == "2n" else 1)
 
-    def losses(self, views: Tensor, anchors: slice) -> tuple[Tensor, Tensor]:
-        """For each of the `anchors`: its loss, and whether its twin is its best choice."""
+    def losses(self, views: Tensor, among: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """For each anchor `among` the views: its loss, and whether its twin is its best choice."""
         numbers = torch.arange(len(views), device=views.device)
         twins = torch.where(numbers < 2 * self.pairs, (numbers + self.pairs) % (2 * self.pairs), numbers)
-        anchors = slice(*anchors.indices(self.anchors))
+        anchors = as_index(among, views.device)
         first = 0 if self.kind == "2n" else self.pairs  # of the choices
         targets = twins[anchors, None] - first  # [anchors, 1]
 
@@ -73,7 +75,7 @@ class Contrast:
 
         with _without_autocast(views.device):  # bf16 holds a cosine to 0.004, which the temperature makes 0.08
             unit = F.normalize(views if views.dtype == torch.float64 else views.float(), dim=1)
-            logits = unit[anchors] @ unit[first:].t() / self.temperature  # [anchors, choices]
+            logits = unit.index_select(0, anchors) @ unit[first:].t() / self.temperature  # [anchors, choices]
         logprobs = logits.masked_fill(left_out, -torch.inf).log_softmax(1)
         return -logprobs.gather(1, targets)[:, 0], logprobs.argmax(1) == targets[:, 0]
 

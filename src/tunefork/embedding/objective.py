@@ -14,6 +14,7 @@ from tunefork.embedding.loss import Contrast, Kind
 from tunefork.embedding.rows import TrainingRows
 from tunefork.models.packing import as_index
 from tunefork.models.sentence_encoder import Input, SentenceEncoder
+from tunefork.runtime import processes
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.placement import random_state_kept
 from tunefork.runtime.progress import note
@@ -48,18 +49,17 @@ def views_of(rows: TrainingRows, encoder: SentenceEncoder, prompts: tuple[str, s
 
 @dataclass(frozen=True)
 class ContrastiveObjective:
-    """Takes a step's visits all at once, since each is a negative for the others. `parts` only bounds the memory."""
+    """Each row is a negative for all the others of its step, whichever part or process encodes them."""
 
     rows: Sequence[Views]
     encoder: SentenceEncoder
     kind: Kind
     temperature: float
-    parts: int = 1
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def loss(self, visits: Sequence[Visit], step: int) -> Loss:
+    def joint_loss(self, visits: Sequence[Visit], parts: int) -> Loss:
         rows = [self.rows[visit.row] for visit in visits]
         inputs = [row.first for row in rows] + [row.second for row in rows]
         inputs += [negative for row in rows for negative in row.negatives]
@@ -67,21 +67,22 @@ class ContrastiveObjective:
         texts = as_index([numbers[one] for one in inputs], self.encoder.compute.device)
         contrast = Contrast(len(rows), texts, self.kind, self.temperature)
 
-        cached = CachedPass(self.encoder, inputs, *self._sizes([len(one.ids) for one in inputs]))
+        cached = CachedPass(self.encoder, inputs, *self._sizes([len(one.ids) for one in inputs], parts))
+        anchors = processes.share(range(contrast.anchors))
         total = found = cached.views.new_zeros(())
-        for start in range(0, contrast.anchors, ANCHORS_AT_ONCE):
-            losses, right = contrast.losses(cached.views, slice(start, start + ANCHORS_AT_ONCE))
+        for start in range(0, len(anchors), ANCHORS_AT_ONCE):
+            losses, right = contrast.losses(cached.views, anchors[start : start + ANCHORS_AT_ONCE])
             losses.sum().backward()
             total, found = total + losses.detach().sum(), found + right.float().sum()
         cached.backward()
-        return Loss(total, contrast.anchors, {"accuracy": (found, contrast.anchors)})
+        return Loss(total, len(anchors), {"accuracy": (found, len(anchors))})
 
-    def _sizes(self, lengths: Sequence[int]) -> tuple[int, int]:
+    def _sizes(self, lengths: Sequence[int], parts: int) -> tuple[int, int]:
         """Tokens in a chunk, and tokens whose activations are held. On a CPU the chunks, and so the dropout masks, are
         the same for any number of parts."""
         compute, config = self.encoder.compute, self.encoder.body.inner.config.get_text_config()
-        tokens, a_token = sum(lengths), BYTES_A_VALUE * config.hidden_size * config.num_hidden_layers
-        held = min(math.ceil(tokens / self.parts), (HELD_BYTES_ON_CPU if compute.on_cpu else HELD_BYTES) // a_token)
+        tokens, a_token = sum(processes.share(lengths)), BYTES_A_VALUE * config.hidden_size * config.num_hidden_layers
+        held = min(math.ceil(tokens / parts), (HELD_BYTES_ON_CPU if compute.on_cpu else HELD_BYTES) // a_token)
         # Even chunks, since a small remainder would cost a whole pass over the weights and their gradients.
         chunks = max(1, round(tokens / min(compute.batch_tokens, max(held, SMALLEST_CHUNK))))
         return tokens // chunks + max(lengths), held

@@ -15,6 +15,7 @@ from tunefork.models.body import Body
 from tunefork.models.loading import Loaded
 from tunefork.models.packing import as_index, pack
 from tunefork.models.special_tokens import Frame, encode
+from tunefork.runtime import processes
 from tunefork.runtime.devices import Compute
 
 MOST_PIECES = 6  # of one word
@@ -79,11 +80,13 @@ class WordStates(nn.Module):
         """For weights that will not change: read each sentence once, and keep its states in half precision."""
         new = [row for row in dict.fromkeys(rows) if row not in self.remembered]
         advance(len(rows) - len(new))
-        for numbers in self.body.batches([sum(map(len, row)) for row in new]):
-            batch = [new[number] for number in numbers]
-            states = self(batch).cpu().half().split([len(row) for row in batch])
-            self.remembered.update(zip(batch, states, strict=True))
-            advance(len(batch))
+        batches = [[new[n] for n in numbers] for numbers in self.body.batches([sum(map(len, row)) for row in new])]
+        for first in range(0, len(batches), processes.count()):
+            some = batches[first : first + processes.count()]
+            states = processes.spread(lambda own: [self(batch).cpu().half() for batch in own], some)
+            for batch, found in zip(some, states, strict=True):
+                self.remembered.update(zip(batch, found.split([len(row) for row in batch]), strict=True))
+                advance(len(batch))
 
 
 def mean_of(x: Tensor, groups: Tensor, size: int) -> Tensor:

@@ -13,9 +13,10 @@ from tunefork.events.extractor import Extractor
 from tunefork.events.schema import Schema
 from tunefork.events.tags import class_weights
 from tunefork.models.loading import load
-from tunefork.runtime.atomic import atomic_file
+from tunefork.runtime.atomic import atomic_files
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.processes import on_first
 from tunefork.training.run_folder import STATE_FILE, RunFolder
 from tunefork.training.weights import save_model
 
@@ -27,8 +28,7 @@ PRETRAINED = "embedder.pretrained."
 def save_extractor(extractor: Extractor, run: RunFolder) -> None:
     if extractor.encoder is not None:
         save_model(extractor.encoder, run.path)
-    with atomic_file(run.path / WEIGHTS_FILE) as partial:
-        safetensors.torch.save_file({name: own.cpu() for name, own in _own_weights(extractor).items()}, partial)
+    _save_own_weights(extractor, run.path)
     run.update(
         events={
             "format_version": FORMAT_VERSION,
@@ -71,6 +71,13 @@ def _description(folder: Path) -> dict[str, Any]:
     if (version := state["events"]["format_version"]) != FORMAT_VERSION:
         raise TuneforkError(f"{file} has format version {version}, not {FORMAT_VERSION}", "Upgrade tunefork.")
     return state["events"]
+
+
+@on_first
+def _save_own_weights(extractor: Extractor, folder: Path) -> None:
+    weights = {name: own.cpu() for name, own in _own_weights(extractor).items()}
+    with atomic_files(folder) as partial:
+        safetensors.torch.save_file(weights, partial / WEIGHTS_FILE)
 
 
 def _own_weights(extractor: Extractor) -> dict[str, torch.Tensor]:

@@ -13,6 +13,8 @@ from tunefork.generation.rewards import Reward, usable_rewards
 from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
 from tunefork.models.dense import unpacked
+from tunefork.runtime import processes
+from tunefork.runtime.memory import Halving
 from tunefork.runtime.progress import progress
 
 MEASURING_STREAM = 1
@@ -49,7 +51,7 @@ class Fluency:
         return [(-float(next(scored).sum()), len(row)) if row else (0.0, 0) for row in rows]
 
     def perplexity(self, texts: Sequence[str]) -> float | None:
-        scores = self(texts)
+        scores = processes.spread(self, texts)
         tokens = sum(count for _, count in scores)
         return math.exp(min(700, sum(nats for nats, _ in scores) / tokens)) if tokens else None
 
@@ -69,22 +71,26 @@ def measure(
 ) -> tuple[Measures, list[Completion]]:
     """Sample for held-out prompts and measure everything that comes, unfiltered. Also returns one sample a prompt."""
     copies = max(1, min(MOST_COPIES, WANTED_SAMPLES // len(prompts)))
-    completions: list[Completion] = []
-    scores = []
+
+    def judged(block: Sequence[Prompt]) -> list[list[tuple[Completion, float, bool | None]]]:
+        """For each prompt, its completions with their rewards, and whether the judge agrees."""
+        seeds = [(seed, MEASURING_STREAM, prompt.example.number) for prompt in block]
+        drawn = fluency.codec.completions(block, sampler.sample([prompt.ids for prompt in block], copies, seeds))
+        scores = reward(drawn, step)
+        agrees = [None] * len(drawn) if scores.agrees is None else scores.agrees.tolist()
+        rows = list(zip(drawn, usable_rewards(scores, drawn).tolist(), agrees, strict=True))
+        return [rows[first : first + copies] for first in range(0, len(rows), copies)]
+
+    found, work, size = [], Halving(judged), PROMPTS_AT_ONCE * processes.count()
     with progress("Measuring", len(prompts)) as advance:
-        for first in range(0, len(prompts), PROMPTS_AT_ONCE):
-            block = prompts[first : first + PROMPTS_AT_ONCE]
-            seeds = [(seed, MEASURING_STREAM, prompt.example.number) for prompt in block]
-            drawn = fluency.codec.completions(block, sampler.sample([prompt.ids for prompt in block], copies, seeds))
-            scores.append((reward(drawn, step), drawn))
-            completions += drawn
+        for block in (prompts[first : first + size] for first in range(0, len(prompts), size)):
+            found += [row for rows in processes.spread(work, block) for row in rows]
             advance(len(block))
-    rewards = np.concatenate([usable_rewards(*scored) for scored in scores])
-    agreements = [scored.agrees for scored, _ in scores if scored.agrees is not None]
+    completions, rewards, agrees = zip(*found, strict=True)
     texts = [completion.text for completion in completions]
-    measures = measure_texts(texts, np.concatenate(agreements) if agreements else None, fluency, copies)
+    measures = measure_texts(texts, None if None in agrees else np.array(agrees), fluency, copies)
     return replace(
         measures,
         reward=float(np.nanmean(rewards)) if np.isfinite(rewards).any() else None,
         complete=statistics.fmean(completion.sample.complete for completion in completions),
-    ), completions[::copies]
+    ), list(completions[::copies])

@@ -11,6 +11,7 @@ from tunefork.language_modeling.scorer import Scorer
 from tunefork.language_modeling.token_rows import TokenRows
 from tunefork.models.dense import unpacked
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.processes import spread
 from tunefork.runtime.progress import warn
 
 HELD_OUT_SHARE, FEW_ROWS, MOST_ROWS, MOST_TOKENS = 0.05, 64, 1024, 65_536
@@ -51,7 +52,7 @@ class Perplexity:
 
     def __call__(self) -> float:
         with unpacked():  # a packed copy of every weight would be stale after one step
-            scored = self.scorer.score(self.passages)
+            scored = spread(self.scorer.score, self.passages)
         if not (tokens := sum(len(row.logprobs) for row in scored)):
             raise TuneforkError(
                 "no token of the rows to measure on was picked", "Raise --mask-rate, or give more rows in --eval."

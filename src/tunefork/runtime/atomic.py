@@ -1,6 +1,9 @@
 """Writes that leave either the whole new file or the old one under the final name, never a part."""
 
+import errno
+import itertools
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -9,19 +12,38 @@ from pathlib import Path
 
 from tunefork.runtime.errors import TuneforkError
 
+# Libraries wrap the system's error in types of their own, so it is known by its words and numbers.
+_NO_ROOM = re.compile(r"No space left on device|not enough space on the disk|quota exceeded|File too large|error 112\)")
+_PARTIAL = re.compile(r"\..*\.(?P<process>[0-9]+)-(?P<token>[0-9a-f]{8})-[0-9]+\.partial", re.DOTALL)
+_TOKEN = secrets.token_hex(4)  # in a container, a new process often gets the number of the one that was killed
+_serials = itertools.count()
+
+
+class DiskFullError(TuneforkError, OSError):
+    def __init__(self, path: Path) -> None:
+        advice = "Nothing that was saved before is lost. Make room, and run the command again; add --resume to go on."
+        super().__init__(f"cannot write {path}: the disk is full", advice)
+        self.errno = errno.ENOSPC
+
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[Path]:
-    """Yield an empty file beside `path` to write to. It takes the final name only if the block ends without error."""
+def atomic_file(path: Path, *, tidy: bool = True) -> Iterator[Path]:
+    """Yield an empty file beside `path` to write to. It takes the final name only if the block ends without error.
+
+    With `tidy`, what a killed process had written of the same file is removed first.
+    """
     check_writable(path)
-    path = path.resolve()  # write through a link, not over it
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = _partial_name(path)
+    final = path.resolve()  # write through a link, not over it
+    partial = _partial_name(final)
     try:
-        partial.touch()
-        usual = partial.stat().st_mode
-        yield partial
-        _publish(partial, path, path.stat().st_mode if path.exists() else usual)
+        with full_disk_explained(path):
+            final.parent.mkdir(parents=True, exist_ok=True)
+            if tidy:
+                remove_leftovers(final.parent, final.name)
+            partial.touch()
+            usual = partial.stat().st_mode
+            yield partial
+            _publish(partial, final, final.stat().st_mode if final.exists() else usual)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -29,21 +51,22 @@ def atomic_file(path: Path) -> Iterator[Path]:
 @contextmanager
 def atomic_files(folder: Path) -> Iterator[Path]:
     """Yield an empty folder. Once the block has filled it without error, its files move into `folder`, each whole."""
-    folder.mkdir(parents=True, exist_ok=True)
     partial = _partial_name(folder / "files")
     try:
-        partial.mkdir()
-        yield partial
-        for file in sorted(file for file in partial.rglob("*") if file.is_file()):
-            final = folder / file.relative_to(partial)
-            final.parent.mkdir(parents=True, exist_ok=True)
-            _publish(file, final, partial.stat().st_mode & 0o666)
+        with full_disk_explained(folder):
+            partial.mkdir(parents=True)
+            remove_leftovers(folder)
+            yield partial
+            for file in sorted(file for file in partial.rglob("*") if file.is_file()):
+                final = folder / file.relative_to(partial)
+                final.parent.mkdir(parents=True, exist_ok=True)
+                _publish(file, final, partial.stat().st_mode & 0o666)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic_file(path) as partial:
+    with atomic_file(path, tidy=False) as partial:  # a folder may get thousands, and each tidying lists it
         partial.write_bytes(text.encode("utf-8", errors="replace"))
 
 
@@ -59,8 +82,36 @@ def check_writable(path: Path) -> None:
         raise TuneforkError(f"cannot write {path}: no permission to write in {parent}", "Choose another place.")
 
 
+@contextmanager
+def full_disk_explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except TuneforkError:
+        raise
+    except Exception as error:
+        if getattr(error, "errno", None) == errno.ENOSPC or _NO_ROOM.search(str(error)):
+            raise DiskFullError(path) from error
+        raise
+
+
+def remove_leftovers(folder: Path, name: str = "") -> None:
+    """Remove the partial files in `folder` whose process is gone: all of them, or those of the file `name`."""
+    with suppress(OSError):
+        for entry in os.listdir(folder):  # noqa: PTH208 - making a Path of every name takes ten times as long
+            found = entry.startswith(f".{name[:50]}") and _PARTIAL.fullmatch(entry)
+            if found and not _is_alive(int(found["process"]), found["token"]):
+                shutil.rmtree(folder / entry, ignore_errors=True)
+                (folder / entry).unlink(missing_ok=True)
+
+
+def _is_alive(process: int, token: str) -> bool:
+    import psutil
+
+    return token == _TOKEN if process == os.getpid() else psutil.pid_exists(process)
+
+
 def _partial_name(path: Path) -> Path:
-    return path.with_name(f".{path.name[:60]}.{secrets.token_hex(4)}.partial")
+    return path.with_name(f".{path.name[:50]}.{os.getpid()}-{_TOKEN}-{next(_serials)}.partial")
 
 
 def _publish(partial: Path, path: Path, mode: int) -> None:

@@ -105,10 +105,9 @@ def exchange(value: R) -> list[R]:
     if count() == 1:
         return [value]
     values, errors = zip(*_meet((value, None)), strict=True)
-    error = next(filter(None, errors), None)
-    _group.failure_known = error is not None
-    if error is not None:
-        raise error
+    _group.failure_known = any(errors)
+    if any(errors):
+        raise _gravest(errors)
     return list(values)
 
 
@@ -131,6 +130,12 @@ def add_up(tensors: Sequence[Tensor]) -> None:
         tensor.detach().copy_(total)  # which does nothing where they are the same memory
 
 
+def copy_from_first(tensors: Sequence[Tensor]) -> None:
+    for tensor in tensors if rank() else ():
+        tensor.detach().zero_()
+    add_up(tensors)
+
+
 @contextmanager
 def failing_together() -> Iterator[None]:
     """If the block fails in one process, it fails in all."""
@@ -142,9 +147,11 @@ def failing_together() -> Iterator[None]:
         yield
     except BaseException as error:
         if not (_group.failure_known or _group.lost):
+            _group.failure_known, gravest = True, error
             with suppress(TuneforkError):
-                _meet((None, _for_the_others(error)))
-            _group.failure_known = True
+                gravest = _gravest([error, *(theirs for _, theirs in _meet((None, _for_the_others(error))))])
+            if gravest is not error:
+                raise gravest from error
         raise
     exchange(None)
 
@@ -181,6 +188,11 @@ def _meet(message: tuple[Any, BaseException | None]) -> list[Any]:
     with _connected():
         dist.all_gather_object(messages, message)
     return messages
+
+
+def _gravest(errors: Sequence[BaseException | None]) -> BaseException:
+    """After running out of memory the processes try again, which they cannot if one has failed for another reason."""
+    return min(filter(None, errors), key=is_out_of_memory)
 
 
 def _for_the_others(error: BaseException) -> BaseException:

@@ -14,7 +14,8 @@ import torch
 from torch import Tensor
 
 from tunefork.models.dense import forget_copies
-from tunefork.runtime.atomic import atomic_file
+from tunefork.runtime import processes
+from tunefork.runtime.atomic import atomic_files
 from tunefork.runtime.errors import TuneforkError
 from tunefork.training.run_folder import CHECKPOINT_FILE
 
@@ -37,7 +38,9 @@ class Checkpoint:
     def restore(self) -> int:
         """Load the checkpoint and return its step, which is 0 if there is none."""
         path = self.folder / CHECKPOINT_FILE
+        processes.require_same(f"whether {path} exists", path.exists())
         if not path.exists():
+            take_weights_of_first(self.parameters)
             return 0
         metadata, states = read_weights(path, self.parameters, load=True)
         names = {id(parameter): name for name, parameter in self.parameters.items()}
@@ -47,12 +50,20 @@ class Checkpoint:
         return int(metadata["step"])
 
 
+def take_weights_of_first(parameters: Parameters) -> None:
+    """Of several processes."""
+    processes.copy_from_first(list(parameters.values()))
+    forget_copies(parameters.values())
+
+
+@processes.on_first
 def write_weights(path: Path, parameters: Parameters, states: States, metadata: Mapping[str, object]) -> None:
     tensors = {f"weight/{name}": parameter.detach() for name, parameter in parameters.items()}
     tensors |= {f"{kind}/{name}": value for name, state in states.items() for kind, value in state.items()}
     texts = {name: str(value) for name, value in {"format_version": FORMAT_VERSION, **metadata}.items()}
-    with atomic_file(path) as partial:
-        safetensors.torch.save_file({name: value.cpu().contiguous() for name, value in tensors.items()}, partial, texts)
+    on_cpu = {name: value.cpu().contiguous() for name, value in tensors.items()}
+    with atomic_files(path.parent) as partial:  # a folder, for the temporary file that safetensors leaves if killed
+        safetensors.torch.save_file(on_cpu, partial / path.name, texts)
 
 
 @torch.no_grad()

@@ -4,8 +4,7 @@ import functools
 import math
 import statistics
 import time
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,20 +14,20 @@ import numpy as np
 import torch
 from torch import nn
 
-from tunefork.models.dense import forget_copies
+from tunefork.runtime import processes
 from tunefork.runtime.backends import label
 from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.interrupts import interrupt_deferred
-from tunefork.runtime.placement import adamw, random_state_kept
+from tunefork.runtime.placement import random_state_kept
 from tunefork.runtime.progress import note, progress
 from tunefork.training.checkpoint import Checkpoint
 from tunefork.training.metrics import Metrics, MetricsLog
-from tunefork.training.objective import Objective, Visit
+from tunefork.training.objective import JointObjective, Objective, Visit
 from tunefork.training.run_folder import BEST_FILE
+from tunefork.training.step import Stepper
 from tunefork.training.validation import Best, BestKeeper, Validation
 
-MOST_GRADIENT_NORM = 1.0
 RISING_SHARE, FINAL_LR_SHARE = 0.05, 0.1
 
 
@@ -87,7 +86,7 @@ class Trained:
 
 
 def train(
-    objective: Objective,
+    objective: Objective | JointObjective,
     model: nn.Module,
     schedule: Schedule,
     folder: Path,
@@ -102,8 +101,8 @@ def train(
     """
     parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     device = next(iter(parameters.values())).device
-    optimizer = _optimizer(parameters, lr_factors or {})
-    checkpoint = Checkpoint(folder, parameters, optimizer)
+    take_step = Stepper(objective, parameters, lr_factors or {}, schedule.accumulate, schedule.seed)
+    checkpoint = Checkpoint(folder, parameters, take_step.optimizer)
     done = checkpoint.restore()
     if 0 < done < schedule.steps:
         note(f"{title}: going on from step {done}")
@@ -118,14 +117,10 @@ def train(
         torch.enable_grad(),
     ):
         for step in range(done + 1, schedule.steps + 1):
-            try:
-                with _dropout(model) if schedule.dropout else nullcontext():
-                    metrics = _step(objective, optimizer, schedule, step)
-            except RuntimeError as error:
-                if not is_out_of_memory(error):
-                    raise
-                advice = "Go on with --resume and a higher --accumulate, which needs less memory for the same steps."
-                raise TuneforkError(f"{label(device)} ran out of memory at step {step}", advice) from error
+            started = time.perf_counter()
+            with _dropout(model) if schedule.dropout else nullcontext(), _memory_explained(device, step):
+                metrics = take_step(step, schedule.visits(step, len(objective)), schedule.lr_at(step))
+            metrics = {"step": step, **metrics, "seconds": time.perf_counter() - started}
             if keeper and (step % keeper.validation.every == 0 or step == schedule.steps):
                 metrics["eval"] = keeper.measure(step)
                 note(f"{title}: step {step}, {keeper.validation.name} {metrics['eval']:.4g}")
@@ -133,24 +128,18 @@ def train(
             advance(
                 status="  ".join(f"{name} {metrics[name]:.3g}" for name in ("loss", "reward", "kl") if name in metrics)
             )
-            if step % schedule.save_every == 0 or step == schedule.steps or interrupted():
+            stops = any(processes.exchange(interrupted()))
+            if step % schedule.save_every == 0 or step == schedule.steps or stops:
                 checkpoint.save(step, with_optimizer=step < schedule.steps)
-            if interrupted():
+            if stops:
                 note(f"{title}: saved step {step} in {folder}; add --resume to go on")
-                break
+                raise KeyboardInterrupt
     best = keeper.restore() if keeper else None
     if not schedule.steps:
-        (folder / BEST_FILE).unlink(missing_ok=True)
+        processes.on_first((folder / BEST_FILE).unlink)(missing_ok=True)
     elif best and not best.step:
         note(f"{title}: no step beat the starting {best.metric} of {best.before:.4g}, so the starting weights are kept")
     return Trained(log.history, best)
-
-
-def _optimizer(parameters: Mapping[str, nn.Parameter], lr_factors: Mapping[str, float]) -> torch.optim.Optimizer:
-    groups: dict[float, list[nn.Parameter]] = defaultdict(list)
-    for name, parameter in parameters.items():
-        groups[next((lr_factors[start] for start in lr_factors if name.startswith(start)), 1.0)].append(parameter)
-    return adamw([{"params": group, "lr_factor": factor} for factor, group in groups.items()])
 
 
 @contextmanager
@@ -162,52 +151,17 @@ def _dropout(model: nn.Module) -> Iterator[None]:
         model.eval()
 
 
-def _step(objective: Objective, optimizer: torch.optim.Optimizer, schedule: Schedule, step: int) -> Metrics:
-    started = time.perf_counter()
-    torch.manual_seed(int(np.random.SeedSequence([schedule.seed, step]).generate_state(1)[0]))  # for dropout
-    sums: dict[str, torch.Tensor | float] = defaultdict(float)
-    counts: dict[str, int] = defaultdict(int)
-    for part in _split(schedule.visits(step, len(objective)), schedule.accumulate):
-        loss = objective.loss(part, step)
-        if loss.total.requires_grad:
-            loss.total.backward()
-        for name, (total, count) in {"loss": (loss.total.detach(), loss.count), **loss.metrics}.items():
-            sums[name] += total
-            counts[name] += count
-    # Up to here everything is a sum, so processes that shared the visits would only have to add theirs together.
-    metrics = {name: float(sums[name]) / count for name, count in counts.items() if count}
-    if counts["loss"]:
-        metrics["lr"] = schedule.lr_at(step)
-        for group in optimizer.param_groups:
-            group["lr"] = metrics["lr"] * group["lr_factor"]
-        metrics["gradient_norm"] = _update(optimizer, counts["loss"], metrics["loss"], step)
-    optimizer.zero_grad()
-    return {"step": step, **metrics, "seconds": time.perf_counter() - started}
-
-
-@torch.no_grad()
-def _update(optimizer: torch.optim.Optimizer, count: int, loss: float, step: int) -> float:
-    """Step along the mean gradient, clipped, and return its norm before clipping."""
-    parameters = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
-    if not parameters:
-        return 0.0
-    gradients = [parameter.grad for parameter in parameters]
-    norm = float(torch.stack(torch._foreach_norm(gradients)).norm()) / count
-    if not math.isfinite(norm + loss):
+@contextmanager
+def _memory_explained(device: torch.device, step: int) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
         raise TuneforkError(
-            f"training diverged at step {step}: the loss is {loss:.4g} and the gradient's norm {norm:.4g}",
-            "The step was not applied, and the last checkpoint is intact.",
-            "Go on with --resume --precision fp32, or start in another folder with a lower --lr.",
-        )
-    torch._foreach_mul_(gradients, 1 / count / max(1.0, norm / MOST_GRADIENT_NORM))
-    optimizer.step()
-    forget_copies(parameters)
-    return norm
-
-
-def _split(visits: Sequence[Visit], parts: int) -> Iterator[Sequence[Visit]]:
-    parts = min(parts, len(visits))
-    return (visits[len(visits) * part // parts : len(visits) * (part + 1) // parts] for part in range(parts))
+            f"{label(device)} ran out of memory at step {step}, and smaller parts cannot help",
+            "Close other programs and go on with --resume, or start again with --lora or with shorter texts.",
+        ) from error
 
 
 @functools.lru_cache(maxsize=2)

@@ -4,7 +4,8 @@ import json
 from itertools import islice
 from pathlib import Path
 
-from tunefork.runtime.atomic import write_text
+from tunefork.runtime.atomic import full_disk_explained, write_text
+from tunefork.runtime.processes import is_first, on_first
 
 Metrics = dict[str, float]
 
@@ -17,12 +18,13 @@ class MetricsLog:
     def __init__(self, folder: Path, keep: int) -> None:
         self.path = folder / METRICS_FILE
         self.history = read_metrics(folder, keep)
-        write_text(self.path, "".join(json.dumps(metrics) + "\n" for metrics in self.history))
+        on_first(write_text)(self.path, "".join(json.dumps(metrics) + "\n" for metrics in self.history))
 
     def append(self, metrics: Metrics) -> None:
         self.history.append(metrics)
-        with self.path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(metrics) + "\n")
+        if is_first():
+            with full_disk_explained(self.path), self.path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(metrics) + "\n")
 
 
 def read_metrics(folder: Path, steps: int) -> list[Metrics]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -29,3 +29,14 @@ class Objective(Protocol):
 
     def loss(self, visits: Sequence[Visit], step: int) -> Loss:
         """The loss of one part of a step."""
+
+
+@runtime_checkable
+class JointObjective(Protocol):
+    """One whose rows are judged against each other, so that the loop cannot cut a step into parts for it."""
+
+    def __len__(self) -> int:
+        """How many rows there are to visit."""
+
+    def joint_loss(self, visits: Sequence[Visit], parts: int) -> Loss:
+        """This process's share of the loss of a whole step, with one of `parts` parts of its work in memory."""

@@ -8,8 +8,9 @@ from typing import Any
 
 import tomli_w
 
-from tunefork.runtime.atomic import check_writable, write_text
+from tunefork.runtime.atomic import check_writable, remove_leftovers, write_text
 from tunefork.runtime.errors import TuneforkError, flag, listing
+from tunefork.runtime.processes import on_first, require_same
 from tunefork.training.metrics import METRICS_FILE
 
 FORMAT_VERSION = 1
@@ -38,6 +39,8 @@ class RunFolder:
 
     def check(self, settings: Mapping[str, Any], *, resume: bool, ignore: Collection[str] = ()) -> None:
         """Refuse to overwrite a run, or to go on with one whose `settings` were different."""
+        require_same("the rows or the settings", json.dumps(settings))
+        require_same(f"what {self.path} holds", json.dumps(self.state))
         if not self.started:
             return
         if not resume:
@@ -49,13 +52,15 @@ class RunFolder:
         if changes := differences(self.state["settings"], compared):
             advice = f"Give the settings in {self.path / CONFIG_FILE}, or name another folder."
             raise TuneforkError(f"the run in {self.path} had other settings", *changes, advice)
+        if self.result is not None:
+            self._clear_away()  # after a kill in `finish`
 
     def begin(self, settings: Mapping[str, Any], options: Mapping[str, Any]) -> None:
         """Record the `settings` that identify the run, and the `options` that repeat it."""
         self.state = {"format_version": FORMAT_VERSION, "command": self.command, "settings": dict(settings)}
         self.update()
         heading = f"# Repeat this run with: tunefork {self.command} --config {CONFIG_FILE} --out ...\n"
-        write_text(self.path / CONFIG_FILE, heading + tomli_w.dumps(options))
+        on_first(write_text)(self.path / CONFIG_FILE, heading + tomli_w.dumps(options))
 
     def options(self) -> dict[str, Any]:
         try:
@@ -66,13 +71,19 @@ class RunFolder:
     def finish(self, result: Mapping[str, Any]) -> None:
         """Call it once the model is saved: the checkpoints go."""
         self.update(result=result)
-        for checkpoint in self._checkpoints():
-            checkpoint.with_name(BEST_FILE).unlink(missing_ok=True)
-            checkpoint.unlink()
+        self._clear_away()
 
     def update(self, **values: Any) -> None:
         self.state |= values
-        write_text(self.path / STATE_FILE, json.dumps(self.state, indent=1, ensure_ascii=False) + "\n")
+        on_first(write_text)(self.path / STATE_FILE, json.dumps(self.state, indent=1, ensure_ascii=False) + "\n")
+
+    @on_first
+    def _clear_away(self) -> None:
+        remove_leftovers(self.path)
+        for checkpoint in self._checkpoints():
+            remove_leftovers(checkpoint.parent)
+            checkpoint.with_name(BEST_FILE).unlink(missing_ok=True)
+            checkpoint.unlink()
 
     def _checkpoints(self) -> list[Path]:
         """The run's own and those of its stages. A folder inside that holds a run of its own is no stage."""

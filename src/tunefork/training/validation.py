@@ -7,7 +7,8 @@ from pathlib import Path
 
 import torch
 
-from tunefork.training.checkpoint import read_weights, write_weights
+from tunefork.runtime import processes
+from tunefork.training.checkpoint import read_weights, take_weights_of_first, write_weights
 from tunefork.training.run_folder import BEST_FILE
 
 
@@ -49,12 +50,13 @@ class BestKeeper:
         return score
 
     def restore(self) -> Best:
-        read_weights(self.path, self.parameters, load=True)
+        processes.on_first(read_weights)(self.path, self.parameters, load=True)
+        take_weights_of_first(self.parameters)
         return self.best
 
     @torch.no_grad()
     def _score(self) -> float:
-        return float(self.validation.measure())
+        return processes.exchange(float(self.validation.measure()))[0]  # so that all keep the same weights
 
     def _keep(self, best: Best) -> None:
         write_weights(self.path, self.parameters, {}, {"step": best.step, "before": best.before, "after": best.after})
