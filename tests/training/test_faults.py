@@ -64,7 +64,7 @@ def test_killed_at_random_moments_a_run_ends_with_the_very_same_weights(name, ki
 
 
 def on_a_disk_that_fills(models, out):
-    import resource
+    import resource  # noqa: TID251 - the test is skipped on Windows
 
     step, (usual, most) = Stepper.__call__, resource.getrlimit(resource.RLIMIT_FSIZE)
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

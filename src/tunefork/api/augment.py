@@ -9,6 +9,7 @@ from tunefork.api.arguments import Classifier, Data, LabelMap, Location, Model, 
 from tunefork.api.calls import command, settings
 from tunefork.api.runs import run_options, run_settings
 from tunefork.api.tune_classifier import DEFAULT_ENCODER
+from tunefork.api.tuning import check_samples
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import on_first
@@ -127,6 +128,7 @@ def augment(
         lr: Peak learning rate of reward tuning, and half that of the warm-up. By default 5e-5, or 5e-4 with --lora.
     """
     arguments = dict(locals())
+    check_samples(samples)
 
     from tunefork.training.run_folder import RunFolder
 
@@ -194,7 +196,6 @@ def _tune_and_write(
     from tunefork.generation.distribution import Sampling
     from tunefork.generation.judging import make_judge
     from tunefork.generation.rewards import Judge
-    from tunefork.generation.tuning import check_samples
     from tunefork.models.classifier import load_classifier
     from tunefork.models.language_fit import warn_of_misfit
     from tunefork.models.loading import load
@@ -202,7 +203,6 @@ def _tune_and_write(
     from tunefork.training.loop import Schedule
     from tunefork.training.weights import default_lr, make_trainable
 
-    check_samples(arguments["samples"])
     model, lora, seed, texts = arguments["model"], arguments["lora"], arguments["seed"], [e.text for e in examples]
     compute = choose_compute(arguments["device"], arguments["precision"], model)
     loaded = load(model, "causal", compute.device, arguments["tokenizer"], to_train=run.result is None)

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from tunefork.data.options import ReadOptions
 from tunefork.runtime.user_code import describe, names_a_function
 
 _SOURCES = ("model", "tokenizer", "classifier", "judge_model", "reward")
@@ -12,7 +14,8 @@ _FILES = ("data", "eval", "out")
 # These may differ when a run is resumed. The data is compared by its rows, not by its name or how it is read.
 _NOT_OF_THE_RUN = (
     *_FILES,
-    *("format", "encoding", "separator", "header", "sheet", "skip_damaged", "text", "label", "ids"),
+    *(field.name for field in fields(ReadOptions)),
+    *("text", "label", "ids"),
     *("device", "precision", "accumulate", "save_every", "resume", "config", "work_dir"),
 )
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tunefork.api.arguments import Location, Model, Precision, TagWeights, Tokenizer
 from tunefork.api.calls import command
 from tunefork.api.runs import run_options, run_settings
-from tunefork.api.tuning import Tuned, check_length, schedule_for, steps_between_measurements
+from tunefork.api.tuning import Tuned, check_length, check_samples, schedule_for, steps_between_measurements
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, warn
 
@@ -85,10 +85,7 @@ def tune_events(
     if cell and (lora or tokenizer or encoder_lr):
         problem = f"--model {cell} takes no --lora, --encoder-lr or --tokenizer"
         raise TuneforkError(problem, "They are for a pretrained encoder.")
-    if samples < 2:
-        raise TuneforkError(
-            f"--samples is {samples}", "It must be at least 2: each sample is judged against the others."
-        )
+    check_samples(samples)
 
     from tunefork.events.tags import class_weights
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tunefork.api.arguments import Classifier, Data, LabelMap, Location, Model, Precision, Reward, Tokenizer
 from tunefork.api.calls import command, settings
 from tunefork.api.runs import run_options, run_settings
+from tunefork.api.tuning import check_samples
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
@@ -84,6 +85,7 @@ def tune_reward(
     """
     arguments = dict(locals())
     _check_reward(arguments)
+    check_samples(samples)
 
     from tunefork.data.reading import open_table
 
@@ -108,7 +110,6 @@ def tune_reward(
     from tunefork.training.loop import Schedule
     from tunefork.training.run_folder import RunFolder
 
-    tuning.check_samples(samples)
     columns = [PromptColumns.find(table, arguments, needs_label=classifier is not None) for table in tables]
     run = RunFolder(Path(out), "tune reward")
     run.check(run_settings(arguments), resume=resume)

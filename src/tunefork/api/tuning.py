@@ -1,4 +1,4 @@
-"""What the supervised `tune` commands share: how long they train, and what they give."""
+"""What the `tune` commands share: the checks of their options, how long they train, and what they give."""
 
 from __future__ import annotations
 
@@ -18,8 +18,6 @@ MEASUREMENTS = 8  # in a run, unless --eval-every says otherwise
 
 @dataclass(frozen=True)
 class Tuned:
-    """Build it as `Tuned(**trained.summary(), rows=..., skipped=..., out=...)`."""
-
     steps: int
     seconds_per_step: float | None
     loss: float | None  # the mean over the last tenth of the steps
@@ -37,12 +35,18 @@ def check_length(arguments: Mapping[str, Any]) -> None:
         raise TuneforkError("both --steps and --epochs were given", "Give one of them, to say how long to train.")
 
 
+def check_samples(samples: int) -> None:
+    if samples < 2:
+        raise TuneforkError(
+            f"--samples is {samples}", "It must be at least 2: each sample is judged against the others."
+        )
+
+
 def schedule_for(arguments: Mapping[str, Any], rows: int, default_lr: float, *, epochs: float = 1.0) -> Schedule:
     """`--steps`, or else `--epochs` (by default `epochs`) over `rows`, with dropout on."""
     from tunefork.training import weights
     from tunefork.training.loop import Schedule
 
-    check_length(arguments)
     steps = arguments.get("steps")
     if steps is None:
         steps = math.ceil((arguments.get("epochs") or epochs) * rows / arguments["batch_size"])

@@ -1,11 +1,10 @@
 """How many new rows each real row is to prompt."""
 
 import random
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import cycle, islice
 
-from tunefork.data.examples import Example
+from tunefork.data.examples import Example, by_label
 from tunefork.runtime.errors import TuneforkError
 
 
@@ -13,7 +12,7 @@ def quotas(examples: Sequence[Example], per_row: int, balance: bool, seed: int) 
     """By row number. With `balance`, real and new rows come to `per_row` times the commonest label's, in each label."""
     if not balance:
         return {example.number: per_row for example in examples}
-    groups, chance = _by_label(examples), random.Random(seed)
+    groups, chance = by_label(examples).values(), random.Random(seed)
     wanted: dict[int, int] = {}
     total = per_row * max(map(len, groups))
     for group in groups:
@@ -27,12 +26,5 @@ def quotas(examples: Sequence[Example], per_row: int, balance: bool, seed: int) 
 
 def evenly(examples: Sequence[Example]) -> list[Example]:
     """The rows of each label, repeated until it has as many as the commonest."""
-    groups = _by_label(examples)
+    groups = by_label(examples).values()
     return [example for group in groups for example in islice(cycle(group), max(map(len, groups)))]
-
-
-def _by_label(examples: Sequence[Example]) -> list[list[Example]]:
-    groups: dict[str, list[Example]] = defaultdict(list)
-    for example in examples:
-        groups[example.label].append(example)
-    return list(groups.values())

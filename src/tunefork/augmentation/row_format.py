@@ -7,10 +7,9 @@ positive: the cast is a joy to watch
 import dataclasses
 import random
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 
-from tunefork.data.examples import Example, ExampleReader
+from tunefork.data.examples import Example, ExampleReader, by_label
 from tunefork.data.values import NUMBER
 from tunefork.generation.prompts import Codec, Prompt, Prompter, Template, fit_lengths, report_cuts, usual_length
 from tunefork.generation.rewards import Judge
@@ -65,9 +64,7 @@ class RowFormat:
     def demonstrations(self, examples: Sequence[Example], count: int, seed: int) -> list[list[int]]:
         """Prompts followed by another row of their label and of about their length, which teaches both."""
         chance = random.Random(seed)
-        groups: dict[str, list[Example]] = defaultdict(list)
-        for example in sorted(examples, key=lambda example: len(self.as_continuation[example.number])):
-            groups[example.label].append(example)
+        groups = by_label(sorted(examples, key=lambda example: len(self.as_continuation[example.number])))
         places = [
             (group, place)
             for group in groups.values()

@@ -103,11 +103,16 @@ class ExampleReader:
             )
 
 
+def by_label(examples: Iterable[Example]) -> dict[str, list[Example]]:
+    groups: dict[str, list[Example]] = defaultdict(list)
+    for example in examples:
+        groups[example.label].append(example)
+    return groups
+
+
 def hold_out(examples: Sequence[Example], count: int, seed: int) -> tuple[list[Example], list[Example]]:
     """(training, held out). No text is on both sides, and every label keeps a text to train on."""
-    groups: dict[str, list[Example]] = defaultdict(list)
-    for example in {example.text: example for example in examples}.values():
-        groups[example.label].append(example)
+    groups = by_label({example.text: example for example in examples}.values())
     chance = random.Random(seed)
     for group in groups.values():
         group.pop(chance.randrange(len(group)))

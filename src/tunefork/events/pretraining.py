@@ -13,6 +13,7 @@ from tunefork.events.extractor import Extractor
 from tunefork.events.inputs import Pairs, Words
 from tunefork.events.policy import Logits
 from tunefork.events.schema import Schema
+from tunefork.models.head import pick_logprobs
 from tunefork.models.packing import as_index
 from tunefork.training.objective import Loss, Visit
 
@@ -70,9 +71,12 @@ class Pretraining:
 
 def negative_logprob(logits: Logits, gold: Gold, weights: Tensor) -> Tensor:
     """Summed over the batch. `weights` has one for each tag."""
-    total = _logprobs(logits.triggers, gold.labels).sum() + TAGGER_WEIGHT * _logprobs(logits.entities, gold.marks).sum()
+    total = (
+        pick_logprobs(logits.triggers, gold.labels).sum()
+        + TAGGER_WEIGHT * pick_logprobs(logits.entities, gold.marks).sum()
+    )
     if logits.arguments is not None and gold.tags is not None:
-        total = total + (weights[gold.tags] * _logprobs(logits.arguments, gold.tags)).sum()
+        total = total + (weights[gold.tags] * pick_logprobs(logits.arguments, gold.tags)).sum()
     return -total
 
 
@@ -80,11 +84,6 @@ def worth_visiting(rows: Sequence[Annotated], schema: Schema, seed: int) -> list
     draws = np.random.default_rng(seed).random(len(rows))
     is_drawn = zip(rows, draws < BARREN_SHARE, strict=True)
     return [row for row, drawn in is_drawn if drawn or schema.may_hold_event(row.sentence)]
-
-
-def _logprobs(logits: Tensor, actions: Tensor) -> Tensor:
-    """[places, actions] and [places] to [places]."""
-    return logits.log_softmax(1).gather(1, actions[:, None]).squeeze(1)
 
 
 def _usual_types(rows: Sequence[Annotated]) -> dict[str, str]:

@@ -66,28 +66,32 @@ class Reinforcement:
         """The loss, summed over sentences and triggers, and the episodes that it comes from."""
         inputs, policy = self.extractor.inputs, self.extractor.policy
         rows = [self.rows[visit.row] for visit in visits]
-        chances = [np.random.default_rng([self.seed, visit.serial]) for visit in visits]
+        generators = [np.random.default_rng([self.seed, visit.serial]) for visit in visits]
         prepared = [self.prepared[visit.row] for visit in visits]
         words = inputs.words(prepared)
         states = policy.read(words)
 
         upper = policy.upper(states.words).log_softmax(1)  # [words, labels]
-        labels = self._sample(upper, words.lengths, chances)
+        labels = self._sample(upper, words.lengths, generators)
         triggers = [list(dict.fromkeys(t for one in drawn for t in triggers_of(one, self.schema))) for drawn in labels]
 
         pairs = inputs.pairs(prepared, triggers)
         lower = upper.new_zeros(0, 1) if pairs is None else policy.lower(states, pairs).log_softmax(1)
-        tags = self._sample(lower, [len(found) * n for found, n in zip(triggers, words.lengths, strict=True)], chances)
+        tags = self._sample(
+            lower, [len(found) * n for found, n in zip(triggers, words.lengths, strict=True)], generators
+        )
 
         played = [self._episodes(*parts) for parts in zip(rows, labels, triggers, tags, strict=True)]
         return estimate(upper, lower, played, self.weights), played
 
-    def _sample(self, logprobs: Tensor, sizes: list[int], chances: Sequence[np.random.Generator]) -> list[np.ndarray]:
+    def _sample(
+        self, logprobs: Tensor, sizes: list[int], generators: Sequence[np.random.Generator]
+    ) -> list[np.ndarray]:
         """For each sentence [samples, its size], drawn by that sentence's own generator."""
         cumulative = cut(logprobs.detach().exp().cpu().numpy().cumsum(1), sizes)
         return [
-            (chance.random((self.samples, len(sums), 1)) * sums[:, -1:] > sums).sum(2)
-            for sums, chance in zip(cumulative, chances, strict=True)
+            (generator.random((self.samples, len(sums), 1)) * sums[:, -1:] > sums).sum(2)
+            for sums, generator in zip(cumulative, generators, strict=True)
         ]
 
     def _episodes(self, row: Annotated, labels: np.ndarray, triggers: list[Trigger], flat: np.ndarray) -> Episodes:

@@ -10,7 +10,6 @@ from tunefork.generation.measures import MOST_PROMPTS, Fluency, Measures, measur
 from tunefork.generation.objective import RewardObjective
 from tunefork.generation.prompts import Completion, Prompt
 from tunefork.models.causal import CausalModel
-from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
 from tunefork.training.loop import Schedule, Trained, train
 
@@ -39,13 +38,6 @@ def split_for_measuring(examples: Sequence[Example], seed: int) -> tuple[list[Ex
     if not held:
         warn("there are too few different rows to hold any out, so `before` and `after` are measured on training rows")
     return training, held or training[:MOST_PROMPTS]
-
-
-def check_samples(samples: int) -> None:
-    if samples < 2:
-        raise TuneforkError(
-            f"--samples is {samples}", "Tuning compares the samples of a prompt with each other.", "Ask for at least 2."
-        )
 
 
 def tune(
