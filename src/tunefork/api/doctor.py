@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tunefork.api.arguments import Data, Location, Model, Tokenizer
 from tunefork.api.calls import command, settings
 from tunefork.data.options import ReadOptions
-from tunefork.diagnosis.findings import Check, any_failed
+from tunefork.diagnosis.findings import CheckFinding, any_failed
 from tunefork.runtime.errors import TuneforkError, flag
 from tunefork.runtime.progress import note
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class DoctorResult:
-    findings: list[Check]
+    findings: list[CheckFinding]
 
     @property
     def failed(self) -> bool:

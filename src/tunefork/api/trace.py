@@ -1,25 +1,12 @@
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from tunefork.api.arguments import Location, Words
 from tunefork.api.calls import command
-from tunefork.diagnosis.findings import LineFinding, any_failed
+from tunefork.diagnosis.findings import TraceResult
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
-
-
-@dataclass(frozen=True)
-class TraceResult:
-    findings: list[LineFinding]
-    steps: int
-    backward_passes: int
-    stopped: bool  # by the trace, before the script's own end
-
-    @property
-    def failed(self) -> bool:
-        return any_failed(self.findings)
 
 
 @command
@@ -43,4 +30,4 @@ def trace(script: Location, args: Words = (), *, steps: int = 3, config: Locatio
 
     from tunefork.diagnosis.gradients.script import run_script
 
-    return TraceResult(**vars(run_script(path, args, steps)))
+    return run_script(path, args, steps)

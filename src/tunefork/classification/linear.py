@@ -35,7 +35,7 @@ class Problem:
 
     features: Tensor  # [rows, width], dense or sparse
     targets: Tensor  # [rows]
-    labels: int
+    label_count: int
     weights: Tensor | None = None  # [rows]
     has_bias: bool = True
 
@@ -46,7 +46,7 @@ class Problem:
         weights = self._weights()
         taught = weights[:, None] * (folds[:, None] != torch.arange(FOLDS)).float()  # [rows, folds]
         # A row that is alone in its label cannot be predicted, and its great loss would flatten every probability.
-        known = torch.zeros(self.labels, FOLDS).index_add_(0, self.targets, taught)[self.targets, folds] > 0
+        known = torch.zeros(self.label_count, FOLDS).index_add_(0, self.targets, taught)[self.targets, folds] > 0
         weights = weights * known
         features, _, _ = self._standardised()
         scored, solution = [], None
@@ -68,6 +68,7 @@ class Problem:
         return torch.ones(len(self.targets)) if self.weights is None else self.weights
 
     def _standardised(self) -> tuple[Tensor, Tensor, float]:
+        """The features, and the centre [width] and the scale that were taken out of them."""
         features, centre = self.features, torch.zeros(self.features.shape[1])
         if features.is_sparse:
             return features, centre, 1.0
@@ -81,9 +82,9 @@ class Problem:
         self, features: Tensor, weights: Tensor, penalty: float, start: tuple[Tensor, Tensor] | None
     ) -> tuple[Tensor, Tensor]:
         """One head for each column of `weights` [rows, heads], all at once: [width, heads, labels], [heads, labels]."""
-        shape = (weights.shape[1], self.labels)
+        shape = (weights.shape[1], self.label_count)
         weight, bias = start or (torch.zeros(features.shape[1], *shape), torch.zeros(shape))
-        wanted = torch.nn.functional.one_hot(self.targets, self.labels)[:, None].float()
+        wanted = torch.nn.functional.one_hot(self.targets, self.label_count)[:, None].float()
         transposed = features.t().coalesce() if features.is_sparse else features.t()
         # A bias meets every row with a feature of size 1, and so needs far smaller steps than the weights.
         bias_unit = len(self.targets) ** -0.25 * self.has_bias
@@ -102,6 +103,7 @@ class Problem:
 
 
 def _logits(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """[rows, heads, labels]."""
     return (features @ weight.flatten(1)).unflatten(1, bias.shape) + bias
 
 

@@ -24,10 +24,22 @@ class LineFinding(Finding):
 
 
 @dataclass(frozen=True)
-class Check(Finding):
+class CheckFinding(Finding):
     """A finding of `doctor`, with the name of the check that made it."""
 
     check: str = ""
+
+
+@dataclass(frozen=True)
+class TraceResult:
+    findings: list[LineFinding]
+    steps: int
+    backward_passes: int
+    stopped: bool  # by the trace, before the script's own end
+
+    @property
+    def failed(self) -> bool:
+        return any_failed(self.findings)
 
 
 def any_failed(findings: Iterable[Finding]) -> bool:

@@ -15,6 +15,7 @@ from tunefork.models.recurrent import BiRNN
 
 WIDTH, LEXICAL_WIDTH, LOWER_WIDTH, TAGGER_WIDTH = 256, 64, 128, 96
 DROPOUT, WORD_DROPOUT = 0.35, 0.15
+BYPASS_WEIGHT = 0.3  # of what goes around a recurrent layer
 
 Cell = Literal["gru", "lstm"]
 
@@ -33,10 +34,10 @@ class Logits(NamedTuple):
 class Embedder(nn.Module):
     """A vector for each word, from its spelling and from a pretrained encoder if there is one. It sees no entity."""
 
-    def __init__(self, lexicon: int, pretrained: WordStates | None) -> None:
+    def __init__(self, lexicon_size: int, pretrained: WordStates | None) -> None:
         super().__init__()
         self.pretrained = pretrained
-        self.lexicon = _table(lexicon, LEXICAL_WIDTH, 0.1)
+        self.lexicon = _table(lexicon_size, LEXICAL_WIDTH, 0.1)
         self.from_lexicon = nn.Linear(LEXICAL_WIDTH, WIDTH)
         if pretrained is not None:
             self.from_pretrained = nn.Linear(pretrained.width, WIDTH)
@@ -56,18 +57,19 @@ class Embedder(nn.Module):
 class Reader(nn.Module):
     """Reads a sentence with its entities."""
 
-    def __init__(self, kinds: int, cell: Cell, layers: int) -> None:
+    def __init__(self, kind_count: int, cell: Cell, layers: int) -> None:
         super().__init__()
-        self.kinds, self.is_entity = _table(kinds, WIDTH, 0.3), _table(2, WIDTH, 0.5)
+        self.kinds, self.is_entity = _table(kind_count, WIDTH, 0.3), _table(2, WIDTH, 0.5)
         self.recurrent = BiRNN(WIDTH, WIDTH // 2, cell=cell, layers=layers, dropout=DROPOUT)
         self.dropout = nn.Dropout(DROPOUT)
 
     def forward(self, x: Tensor, words: Words) -> States:
+        """`x` is [words, WIDTH]."""
         x = self.dropout(x)
         marks = self.kinds(words.kinds) + self.is_entity(words.kinds.clamp(max=1))
         units = mean_of(x, words.units, len(words.kinds))
-        read = self.dropout(_along_rows(self.recurrent, units + marks, words.unit_lengths)) + 0.3 * marks
-        return States(0.3 * x + read.index_select(0, words.units), 0.3 * units + read)
+        read = self.dropout(_along_rows(self.recurrent, units + marks, words.unit_lengths)) + BYPASS_WEIGHT * marks
+        return States(BYPASS_WEIGHT * x + read.index_select(0, words.units), BYPASS_WEIGHT * units + read)
 
 
 class LowerPolicy(nn.Module):
@@ -107,20 +109,20 @@ class LowerPolicy(nn.Module):
 class Tagger(nn.Module):
     """Finds the entities of raw text."""
 
-    def __init__(self, marks: int, cell: Cell) -> None:
+    def __init__(self, mark_count: int, cell: Cell) -> None:
         super().__init__()
         self.recurrent = BiRNN(WIDTH, TAGGER_WIDTH // 2, cell=cell)
-        self.marks = nn.Linear(WIDTH + TAGGER_WIDTH, marks)
+        self.marks = nn.Linear(WIDTH + TAGGER_WIDTH, mark_count)
 
     def forward(self, x: Tensor, words: Words) -> Tensor:
         """Logits [words, marks]."""
-        return self.marks(torch.cat([0.3 * x, _along_rows(self.recurrent, x, words.lengths)], dim=1))
+        return self.marks(torch.cat([BYPASS_WEIGHT * x, _along_rows(self.recurrent, x, words.lengths)], dim=1))
 
 
 class EventPolicy(nn.Module):
-    def __init__(self, schema: Schema, lexicon: int, pretrained: WordStates | None, cell: Cell) -> None:
+    def __init__(self, schema: Schema, lexicon_size: int, pretrained: WordStates | None, cell: Cell) -> None:
         super().__init__()
-        self.embedder = Embedder(lexicon, pretrained)
+        self.embedder = Embedder(lexicon_size, pretrained)
         self.reader = Reader(1 + len(schema.entity_types), cell, layers=1 if pretrained else 2)
         self.upper = nn.Linear(WIDTH, len(schema.labels))
         self.lower = LowerPolicy(schema, cell)

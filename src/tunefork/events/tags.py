@@ -8,7 +8,7 @@ import numpy as np
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
 
 PLAIN = ("O", "NA_L", "NA_R", "Tri_B", "Tri_I", "O_entity_B", "O_entity_I", "O_tri_B", "O_tri_I")
-O, NA_L, NA_R, TRI_B, TRI_I, O_ENTITY_B, _, O_TRI_B, _ = range(len(PLAIN))  # noqa: E741 - an _I follows its _B
+_, NA_L, NA_R, TRI_B, TRI_I, O_ENTITY_B, _, O_TRI_B, _ = range(len(PLAIN))  # an _I follows its _B
 KINDS = ("entity", "tri", "O")  # what an argument is: an entity, another trigger, or other text
 ENTITY, TRIGGER, TEXT = range(len(KINDS))
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 from rich.console import Console
 
-from tunefork.api.trace import TraceResult
 from tunefork.cli.show.findings import show_finding, tally
+from tunefork.diagnosis.findings import TraceResult
 from tunefork.runtime.errors import counted
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 
-from tunefork.diagnosis.findings import Check, Finding
+from tunefork.diagnosis.findings import CheckFinding, Finding
 from tunefork.diagnosis.fit import contents, passes, special_tokens, tables
 from tunefork.diagnosis.fit.rows import Rows
 from tunefork.diagnosis.fit.subject import Subject
 from tunefork.diagnosis.fit.weights import check_weights
 
 
-def run_checks(subject: Subject, rows: Rows | None) -> list[Check]:
+def run_checks(subject: Subject, rows: Rows | None) -> list[CheckFinding]:
     """A check that lacks its tokenizer or its rows is left out. No finding stops another check."""
     tokenizes = subject.tokenizer is not None
     checks: dict[str, Iterable[Finding]] = {
@@ -27,4 +27,4 @@ def run_checks(subject: Subject, rows: Rows | None) -> list[Check]:
         "loss": passes.check_loss(subject, rows) if rows else (),
         "gradients": passes.check_gradients(subject, rows),
     }
-    return [Check(**vars(finding), check=name) for name, findings in checks.items() for finding in findings]
+    return [CheckFinding(**vars(finding), check=name) for name, findings in checks.items() for finding in findings]

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,8 +13,8 @@ from tunefork.diagnosis.findings import Finding
 from tunefork.diagnosis.fit.rows import Rows
 from tunefork.diagnosis.fit.subject import Subject
 from tunefork.diagnosis.gradients.block import GradientTrace, traced
-from tunefork.diagnosis.gradients.operations import tensors_in
 from tunefork.diagnosis.gradients.sites import Site, here
+from tunefork.diagnosis.structure.tensors import tensors_in
 from tunefork.diagnosis.structure.untouched import untouched
 from tunefork.models.loading import quietly
 from tunefork.models.plain import without_wrapper
@@ -85,8 +85,7 @@ def _made_up(subject: Subject) -> list[int]:
 def _projected(output: Any) -> Tensor:
     """A number that depends on every output. A plain sum would be constant after a norm."""
     chance = torch.Generator().manual_seed(0)
-    found = tensors_in(output.values() if isinstance(output, Mapping) else [output])
-    results = [result for result in found if result.is_floating_point()]
+    results = [result for result in tensors_in(output) if result.is_floating_point()]
     sums = [(result * torch.randn(result.shape, generator=chance).to(result.device)).sum() for result in results]
     return torch.stack(sums).sum()
 

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from tunefork.diagnosis.gradients.leaves import Leaf, Node, Origin, bits_of, node_of
+from tunefork.diagnosis.gradients.leaves import Leaf, Node, Origin, bits_of, children_of, marked_nodes, node_of
 from tunefork.diagnosis.gradients.lineage import Label, Lineage
 from tunefork.diagnosis.gradients.operations import is_broken, magnitude
 from tunefork.diagnosis.gradients.sites import Site, here
 from tunefork.diagnosis.gradients.trails import Cut, Escape, Trail, merged
 
-_LINEAR = ("AddBackward", "SubBackward", "NegBackward", "MulBackward", "DivBackward")
+_PRODUCTS = ("MulBackward", "DivBackward")
+_LINEAR = ("AddBackward", "SubBackward", "NegBackward", *_PRODUCTS)
 
 
 @dataclass
@@ -93,27 +94,20 @@ class Watch:
                 leaf.zeroed_by, leaf.waits = cause.origin, bool(cause.others & waking)
 
     def _nodes(self) -> Iterator[tuple[Node, Label]]:
-        """An operation labels only its last node. Those before it take its label."""
         start = Label("backward", self.result.site, None, self.lineage.step)
-        pending, seen = [(root, start) for root in self.roots], set(self.roots)
-        while pending:
-            node, inherited = pending.pop()
-            label = self.lineage.label(node) or inherited
-            children = [child for child, _ in node.next_functions if child is not None]
-            if children:
+        for node, label in marked_nodes(self.roots, self.lineage.label, start):
+            if children := children_of(node):
                 yield node, label
             is_copy = node.name().startswith("ToCopyBackward") and hasattr(children[0], "variable")
             if is_copy and label.step < self.lineage.step:
                 self.result.stale_copies.append((label, self.leaves.below(node)))
-            pending += [(child, label) for child in children if child not in seen]
-            seen.update(children)
 
     def _constant_terms(self) -> Iterator[Label]:
         pending, seen = list(self.roots), set(self.roots)
         while pending:
             node = pending.pop()
-            children = [child for child, _ in node.next_functions if child is not None]
-            is_product = len(children) > 1 and node.name().startswith(_LINEAR[3:])
+            children = children_of(node)
+            is_product = len(children) > 1 and node.name().startswith(_PRODUCTS)
             if node.name().startswith(_LINEAR) and not is_product:
                 if (label := self.lineage.label(node)) and label.constant:
                     yield label

@@ -2,15 +2,16 @@
 
 import re
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
 from tunefork.diagnosis.gradients.sites import Site, here
 
 Node = Any  # of the autograd graph
+M = TypeVar("M")
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,20 @@ def node_of(tensor: Tensor) -> Node:
         return None
 
 
+def children_of(node: Node) -> list[Node]:
+    return [child for child, _ in node.next_functions if child is not None]
+
+
+def marked_nodes(roots: Sequence[Node], mark_of: Callable[[Node], M | None], unmarked: M) -> Iterator[tuple[Node, M]]:
+    """The graph below `roots`. An operation marks only its last node, so those before it take that one's mark."""
+    pending, seen = [(root, unmarked) for root in roots], set(roots)
+    while pending:
+        node, inherited = pending.pop()
+        yield node, (mark := mark_of(node) or inherited)
+        pending += [(child, mark) for child in children_of(node) if child not in seen]
+        seen.update(children_of(node))
+
+
 def is_leaf(tensor: Tensor) -> bool:
     """A view made under `no_grad` claims to require a gradient, but can get none."""
     if not tensor.requires_grad or node_of(tensor) is not None:
@@ -113,7 +128,7 @@ class Leaves:
             if self._key in node.metadata:
                 pending.pop()
                 continue
-            children = [child for child, _ in node.next_functions if child is not None]
+            children = children_of(node)
             if unknown := [child for child in children if self._key not in child.metadata]:
                 pending += unknown
                 continue

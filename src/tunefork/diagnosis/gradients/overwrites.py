@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tunefork.diagnosis.findings import LineFinding
-from tunefork.diagnosis.gradients.leaves import Node, node_of
+from tunefork.diagnosis.gradients.leaves import Node, marked_nodes, node_of
 from tunefork.diagnosis.gradients.operations import spelled
 from tunefork.diagnosis.gradients.sites import Site, finding, here
 
@@ -48,7 +48,9 @@ class Overwrites:
 
     def explain(self, error: Exception, roots: Sequence[Node]) -> LineFinding | None:
         """The finding on an error of a backward pass from `roots`, if it is of this kind and the write was seen."""
-        for node, call in self._calls(roots) if _COMPLAINT in str(error) else ():
+        if _COMPLAINT not in str(error):
+            return None
+        for node, call in marked_nodes(roots, lambda node: node.metadata.get(self), _Call("backward", None, [], [])):
             # An in-place operation on a view hides what it saved, but the error names the one that made the tensor.
             is_named = node.name().endswith("CopySlices") and f"of {call.operation.strip('_')}" in str(error).lower()
             for saved in ["result"] if is_named else _spoiled(node):
@@ -66,18 +68,6 @@ class Overwrites:
                 version.overwritten_by = made_by, here()
             version = self._versions[whole] = _Version(whole._version)
         return version
-
-    def _calls(self, roots: Sequence[Node]) -> Iterator[tuple[Node, _Call]]:
-        """A call marks only its last node. Those before it belong to it too."""
-        pending: list[tuple[Node, _Call | None]] = [(root, None) for root in roots]
-        seen = set(roots)
-        while pending:
-            node, inherited = pending.pop()
-            if call := node.metadata.get(self, inherited):
-                yield node, call
-            children = [child for child, _ in node.next_functions if child is not None and child not in seen]
-            pending += [(child, call) for child in children]
-            seen.update(children)
 
 
 def _wholes(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -15,7 +15,7 @@ from torch.optim import Optimizer
 from tunefork.diagnosis.findings import LineFinding
 from tunefork.diagnosis.gradients import misuse
 from tunefork.diagnosis.gradients.backward import Pass, Watch
-from tunefork.diagnosis.gradients.leaves import Leaf, Leaves, bits_of, is_leaf, node_of
+from tunefork.diagnosis.gradients.leaves import Leaf, Leaves, bits_of, children_of, is_leaf, node_of
 from tunefork.diagnosis.gradients.lineage import Label, Lineage
 from tunefork.diagnosis.gradients.modules import Modules
 from tunefork.diagnosis.gradients.operations import magnitude
@@ -163,7 +163,7 @@ class Recording:
         """Report a tensor that is used as a parameter, but was computed from one that nothing else holds."""
         node = node_of(tensor)
         sources = self.leaves.among(self.leaves.below(node))
-        direct = node is not None and all(c is None or hasattr(c, "variable") for c, _ in node.next_functions)
+        direct = node is not None and all(hasattr(child, "variable") for child in children_of(node))
         held = any(held.leaves & source.bit for held in self.optimizers for source in sources)
         lost = direct and len(sources) == 1 and not (held or sources[0].model or sources[0].read)
         if always or (lost and not sources[0].path):

@@ -6,13 +6,12 @@ import os
 import runpy
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tunefork.diagnosis.findings import LineFinding
+from tunefork.diagnosis.findings import TraceResult
 from tunefork.diagnosis.gradients.misuse import describe_crash
 from tunefork.diagnosis.gradients.recording import Recording
 from tunefork.diagnosis.gradients.sites import is_users_file
@@ -30,15 +29,7 @@ class _Enough(BaseException):
     """Not an `Exception`, so that the script's own handlers let it through."""
 
 
-@dataclass(frozen=True)
-class Run:
-    findings: list[LineFinding]
-    steps: int
-    backward_passes: int
-    stopped: bool
-
-
-def run_script(script: Path, arguments: Sequence[str], steps: int) -> Run:
+def run_script(script: Path, arguments: Sequence[str], steps: int) -> TraceResult:
     """With `steps` 0, the script runs to its end."""
     recording, crash, stopped = Recording(), None, False
 
@@ -68,7 +59,7 @@ def run_script(script: Path, arguments: Sequence[str], steps: int) -> Run:
             "Name the script that trains, with the arguments that make it do so.",
             "Training in another process or thread is not seen: put tunefork.trace_gradients(model) around it there.",
         )
-    return Run(findings(recording, crash), recording.steps, recording.pass_count, stopped)
+    return TraceResult(findings(recording, crash), recording.steps, recording.pass_count, stopped)
 
 
 def _has_enough(recording: Recording, steps: int) -> bool:
