@@ -57,7 +57,13 @@ test-directml-versions: .venv-directml/installed
 		--editable ".[dev]" torchvision
 	touch $@
 
-.PHONY: test-manual manual reference picture quality
+.PHONY: test-peers released test-manual manual reference picture benchmarks quality
+
+test-peers: peers
+	.venv-peers/bin/pytest -m peer
+
+released: install
+	$(BIN)/python -m tests.test_released
 
 # Every page's commands as they are written, with the real models, against the output that the page shows.
 test-manual: install
@@ -73,6 +79,10 @@ reference: install
 picture: install
 	$(BIN)/python -m tests.manual.picture
 
+# The tables and the chart of docs/speed.md. NAMES="pll embed" narrows it. It needs ../shared/data and an idle machine.
+benchmarks: peers
+	.venv-peers/bin/python -m benchmarks $(NAMES)
+
 # The accuracy figures of the manual. It takes hours, and needs ../shared/data.
 quality: install
 	$(BIN)/python -m benchmarks.augment
@@ -81,6 +91,8 @@ quality: install
 	$(BIN)/python -m benchmarks.scores blimp
 	$(BIN)/python -m benchmarks.scores wikitext
 	$(BIN)/python -m benchmarks.scores cover
+	$(BIN)/python -m benchmarks.scores memory
+	$(BIN)/python -m benchmarks.precision
 	$(BIN)/python -m benchmarks.cosqa --recipe distilbert
 	$(BIN)/python -m benchmarks.cosqa --recipe minilm
 	$(BIN)/python -m benchmarks.events ge11
