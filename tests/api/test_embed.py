@@ -74,6 +74,14 @@ def test_an_empty_text_keeps_its_place_and_a_blank_line_is_reported(folder, tmp_
     assert "rows after them move up: 1" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("name", "line"), [("rows.txt", "good film"), ("rows.csv", "text"), ("rows.jsonl", '{"text": "good"}')]
+)
+def test_blank_lines_past_the_limit_are_not_counted(folder, tmp_path, name, line):
+    (tmp_path / name).write_text(f"{line}\n" * (1 + (line == "text")) + f"\n{line}\n\n\n{line}\n", encoding="utf-8")
+    assert [tunefork.embed(tmp_path / name, model=folder, limit=limit).skipped for limit in (1, 2, 3)] == [0, 1, 3]
+
+
 @pytest.mark.parametrize("kind", [deque, iter, lambda texts: dict(enumerate(texts)).values()])
 def test_any_sequence_of_texts_gets_a_vector_for_each(folder, kind):
     found = tunefork.embed(kind(["good", "", float("nan"), 3.5]), model=folder).output

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import tunefork
 from tests import tiny
@@ -102,6 +103,15 @@ def test_the_camembert_example_scores_and_compares(cli, camembert):
     scored, compared = cli("score", *common).json, cli("compare", *common, "--against", camembert / "half").json
     assert scored["tokens"] == compared["tokens"] == compared["against_tokens"] == 3 * 126
     assert compared["perplexity"] == pytest.approx(scored["perplexity"])
+
+
+def test_convert_reads_a_bare_sentencepiece_file_as_the_model_named_does(camembert, tmp_path):
+    text, options = "Camille lit le journal", {"out": tmp_path / "ids.jsonl", "tokenizer": camembert / "tokenizer"}
+    with pytest.raises(TuneforkError, match="with --model"):
+        tunefork.convert([text], **options)
+    tunefork.convert([text], model=camembert / "model", **options)
+    expected = transformers.CamembertTokenizer.from_pretrained(camembert / "tokenizer")(text)["input_ids"]
+    assert json.loads(options["out"].read_bytes()) == {"input_ids": expected}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from tunefork.api.arguments import Classifier, Data, Location, Precision, Tokenizer
+from tunefork.api.arguments import Classifier, Data, InferencePrecision, Location, Tokenizer
 from tunefork.api.calls import command
 from tunefork.api.scored_rows import row_output
 from tunefork.api.scoring import open_data
@@ -42,7 +42,9 @@ def classify(
     sheet: str | None = None,
     skip_damaged: bool = False,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
+    resume: bool = False,
+    work_dir: Location | None = None,
     config: Location | None = None,
 ) -> Classified:
     """Predict the label of each row.
@@ -52,6 +54,8 @@ def classify(
         model: A classifier: a Hub name, a folder, or FILE.py:NAME, a function from texts to probabilities. Required.
         out: The file to write: each input row plus `prediction` and `confidence`. Without it the first are printed.
         probabilities: Add a column p_LABEL for each label.
+        resume: Go on where a run that was stopped left off, or give the result of one that finished under --resume.
+        work_dir: Where the work so far is kept. By default beside OUT, or without one in the user's cache folder.
     """
     arguments = dict(locals())
     table = open_data(arguments)
@@ -61,21 +65,29 @@ def classify(
     reader = ExampleReader.find(table, text, ids)
 
     from tunefork.api.labelled import classified, open_classifier
+    from tunefork.api.resuming import resumable
+    from tunefork.models.classifier import ModelClassifier
 
     classifier = open_classifier(arguments, reader)
     columns = [*COLUMNS, *(f"p_{label}" for label in classifier.labels if probabilities)]
     counts: Counter[str | None] = Counter()
-    with row_output(table, out, columns) as (write, kept):
-        for block, found in classified(classifier, islice(reader.every_row(), limit)):
-            values = [_values(row, classifier.labels)[: len(columns)] for row in found.tolist()]
-            counts.update(row[0] for row in values)
-            write([dict(example.row) for example in block], values)
-        if counts[None] == counts.total():
-            reader.report(found=0)
-    if counts[None]:
-        note(f"{table.name}: {counts[None]:,} of the rows have no text, and so no prediction")
-    by_label = {label: counts[label] for label in classifier.labels if counts[label]}
-    return Classified(counts.total(), by_label, counts[None], None if out is None else str(out), kept)
+    models: dict[str, Any] = {"model": classifier.name}
+    if isinstance(classifier, ModelClassifier):
+        models = {"model": classifier.model, "tokenizer": classifier.tokenizer}
+    with resumable("classify", arguments, table, models, limit) as run:
+        if run.finished:
+            return Classified(**run.finished)
+        with row_output(table, out, columns) as (write, kept):
+            for block, found in classified(classifier, islice(reader.every_row(), limit), run.dispatch):
+                values = [_values(row, classifier.labels)[: len(columns)] for row in found.tolist()]
+                counts.update(row[0] for row in values)
+                write([example.row for example in block], values)
+            if counts[None] == counts.total():
+                reader.report(found=0)
+        if counts[None]:
+            note(f"{table.name}: {counts[None]:,} of the rows have no text, and so no prediction")
+        by_label = {label: counts[label] for label in classifier.labels if counts[label]}
+        return run.finish(Classified(counts.total(), by_label, counts[None], None if out is None else str(out), kept))
 
 
 def _values(probabilities: list[float], labels: Sequence[str]) -> list[Any]:

@@ -2,14 +2,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer, Words
+from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer, Words
 from tunefork.api.calls import command
 from tunefork.api.scored_rows import row_output
 from tunefork.api.scoring import Method, method_settings, open_data
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, progress
+
+if TYPE_CHECKING:
+    from tunefork.language_modeling.comparison import Comparison
 
 COLUMNS = ("logprob", "tokens", "against_logprob", "against_tokens")
 
@@ -61,8 +64,10 @@ def compare(
     sheet: str | None = None,
     skip_damaged: bool = False,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     seed: int = 0,
+    resume: bool = False,
+    work_dir: Location | None = None,
     config: Location | None = None,
 ) -> CompareResult:
     """Compare two models, or one at two window sizes, on the same targets.
@@ -82,6 +87,8 @@ def compare(
         mask_rate: For masked: the share of tokens that are picked. 0.15 by default.
         random_rate: For masked: the share of picked tokens that become random ones. 0.1 by default.
         keep_rate: For masked: the share of picked tokens that stay. 0.1 by default.
+        resume: Go on where a run that was stopped left off, or give the result of one that finished under --resume.
+        work_dir: Where the work so far is kept. By default beside OUT, or without one in the user's cache folder.
     """
     arguments = dict(locals())
     if against is None and window == against_window:
@@ -90,6 +97,7 @@ def compare(
         raise TuneforkError("--against-tokenizer needs --against", "One model has one tokenizer.")
     table = open_data(arguments)
 
+    from tunefork.api.resuming import resumable
     from tunefork.language_modeling.comparison import Comparison, load_against
     from tunefork.language_modeling.corpus import Corpus
     from tunefork.language_modeling.methods import kind_of
@@ -112,27 +120,38 @@ def compare(
     note(f"{first.name} against {second.name} on {compute}: scoring {corpus.column!r} by {chosen.method}")
 
     comparison = Comparison(*scorers)
-    with row_output(table, out, COLUMNS) as (write, kept), progress("Scoring twice", 2 * total) as advance:
-        for start, rows in corpus.chunks():
-            results = [scorer.score(corpus.passages(scorer.passages, start, rows), advance) for scorer in scorers]
-            pairs = list(zip(*results, strict=True))
-            for pair in pairs:
-                comparison.add(*pair)
-            write(rows, [(a.logprob, len(a.logprobs), b.logprob, len(b.logprobs)) for a, b in pairs])
-        comparison.first.finish(table.name)
-        comparison.second.finish(table.name)
-    difference = comparison.difference(seed)
+    models = {"model": first.model, "tokenizer": first.tokenizer}
+    models |= {} if against is None else {"against": second.model, "against_tokenizer": second.tokenizer}
+    with resumable("compare", arguments | {"method": chosen.method}, table, models, limit) as run:
+        if run.finished:
+            return CompareResult(**run.finished)
+        with row_output(table, out, COLUMNS) as (write, kept), progress("Scoring twice", 2 * total) as advance:
+            for start, rows in corpus.chunks():
+                sides = (
+                    one.score(corpus.passages(one.passages, start, rows), advance, run.dispatch) for one in scorers
+                )
+                pairs = list(zip(*sides, strict=True))
+                for pair in pairs:
+                    comparison.add(*pair)
+                write(rows, [(a.logprob, len(a.logprobs), b.logprob, len(b.logprobs)) for a, b in pairs])
+            comparison.first.finish(table.name)
+            comparison.second.finish(table.name)
+        return run.finish(_result(comparison, seed, kept))
+
+
+def _result(comparison: Comparison, seed: int, kept: Sequence[dict[str, Any]] | None) -> CompareResult:
+    first, second, difference = comparison.first, comparison.second, comparison.difference(seed)
     return CompareResult(
-        method=chosen.method,
-        texts=comparison.first.texts,
-        tokens=comparison.first.tokens,
-        against_tokens=comparison.second.tokens,
-        perplexity=comparison.first.perplexity,
-        against_perplexity=comparison.second.perplexity,
-        bits_per_byte=comparison.first.bits_per_byte,
-        against_bits_per_byte=comparison.second.bits_per_byte,
-        window=scorers[0].windows.size,
-        against_window=scorers[1].windows.size,
+        method=first.scorer.settings.method,
+        texts=first.texts,
+        tokens=first.tokens,
+        against_tokens=second.tokens,
+        perplexity=first.perplexity,
+        against_perplexity=second.perplexity,
+        bits_per_byte=first.bits_per_byte,
+        against_bits_per_byte=second.bits_per_byte,
+        window=first.scorer.windows.size,
+        against_window=second.scorer.windows.size,
         measure=difference.measure,
         difference=difference.value,
         interval=difference.interval,

@@ -1,9 +1,11 @@
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from tunefork.api.arguments import Data, Location, Tokenizer
+from tunefork.api.arguments import Data, Location, Model, Tokenizer
 from tunefork.api.calls import command, settings
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError
@@ -28,6 +30,7 @@ def convert(
     to: str | None = None,
     shards: int | None = None,
     tokenizer: Tokenizer | None = None,
+    model: Model | None = None,
     pack: int | None = None,
     text: str | None = None,
     limit: int | None = None,
@@ -47,11 +50,12 @@ def convert(
         to: The format of OUT, whatever its ending.
         shards: Split the rows, in order, over this many files.
         tokenizer: A Hub name or a folder. Its token ids take the place of the text, in the column input_ids.
+        model: The model that the ids are for, where the folder of --tokenizer holds only a vocabulary.
         pack: Join the texts and cut them into rows of this many tokens.
         text: The text column, for --tokenizer or for a .txt file, by name or position from 1.
         format: The format of OUT if its ending names none, and otherwise of DATA.
     """
-    from tunefork.data.chunks import first_rows, text_schema
+    from tunefork.data.chunks import text_schema
     from tunefork.data.columns import find_column
     from tunefork.data.reading import open_table
     from tunefork.data.tokenizing import Tokenizing
@@ -60,6 +64,8 @@ def convert(
 
     if pack is not None and tokenizer is None:
         raise TuneforkError("--pack needs --tokenizer", "Rows are packed by their tokens.")
+    if model is not None and tokenizer is None:
+        raise TuneforkError("--model needs --tokenizer", "It only tells which kind of tokenizer that is.")
     if to is None and format is not None and _describes_output(format, data, Path(out)):
         to, format = format, None
     written = check_output(out, to, shards=shards)
@@ -68,12 +74,10 @@ def convert(
     table = open_table(data, settings(ReadOptions, locals()))
     check_output(out, to, table.paths, shards=shards)
 
-    chunks, schema, tokenizing = first_rows(table.chunks(), limit), table.schema, None
+    chunks, schema, tokenizing = table.chunks(limit), table.schema, None
     if tokenizer is not None:
-        from tunefork.models.loading import load_tokenizer
-
         column = str(find_column(table, "text", text))
-        tokenizing = Tokenizing(load_tokenizer(tokenizer), column, pack)
+        tokenizing = Tokenizing(_load_tokenizer(tokenizer, model), column, pack)
         chunks, schema = tokenizing.apply(chunks), tokenizing.schema(table.schema)
     elif text is not None:
         schema = text_schema([str(find_column(table, "text", text))])
@@ -91,6 +95,23 @@ def convert(
         damaged=table.damaged,
         tokens=tokenizing.tokens if tokenizing else None,
     )
+
+
+def _load_tokenizer(source: Tokenizer, model: Model | None) -> Any:
+    from tunefork.models.loading import load_config, load_tokenizer
+
+    config = None if model is None else load_config(model)
+    try:
+        return load_tokenizer(source, config)
+    except TuneforkError as error:
+        folder = Path(source) if isinstance(source, str | os.PathLike) else None
+        if model is None and folder and any([*folder.glob("*.model"), *folder.glob("vocab.*")]):
+            raise TuneforkError(
+                f"{source} does not say which tokenizer reads its vocabulary",
+                "The same file gives other ids for CamemBERT than for XLM-R, for example.",
+                "Name the model that the ids are for with --model.",
+            ) from error
+        raise
 
 
 def _describes_output(format: str, data: Data, out: Path) -> bool:

@@ -6,15 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer
+from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer
 from tunefork.api.calls import command, settings
 from tunefork.api.embedding import open_encoder, pooling_of, report_truncated
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.processes import is_first
 from tunefork.runtime.progress import note, progress, warn
 
 if TYPE_CHECKING:
     from tunefork.data.table import Table
+    from tunefork.embedding.streaming import RowEmbedder
 
 VECTOR_COLUMN, TOKEN_COLUMN = "embedding", "token_strings"
 
@@ -53,7 +55,9 @@ def embed(
     sheet: str | None = None,
     skip_damaged: bool = False,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
+    resume: bool = False,
+    work_dir: Location | None = None,
     config: Location | None = None,
 ) -> Embedded:
     """Turn texts, or pairs of a text and its code, into vectors.
@@ -67,13 +71,15 @@ def embed(
         pair_layout: codebert puts one separator between the two. auto takes it if the model's name has codebert in it.
         prompt: Text to put before each input, or the name of one of the model's prompts.
         max_length: Where inputs are cut, in tokens. By default, the model's own limit.
+        resume: Go on where a run that was stopped left off, or give the result of one that finished under --resume.
+        work_dir: Where the work so far is kept. By default beside OUT, or without one in the user's cache folder.
     """
     arguments = dict(locals())
     per_token = pooling == "tokens"
     if pair is None and pair_layout != "auto":
         raise TuneforkError("--pair-layout has no effect without --pair", "Name the second column, or leave it out.")
 
-    from tunefork.data.chunks import first_rows, in_chunks
+    from tunefork.data.chunks import in_chunks
     from tunefork.data.columns import find_column
     from tunefork.data.reading import open_table
 
@@ -88,40 +94,57 @@ def embed(
     first = columns.first if columns else find_column(table, "text", text)
     assert first is not None  # it is required
 
+    from tunefork.api.resuming import resumable
     from tunefork.embedding import streaming
 
     encoder = open_encoder(arguments)
     second = (columns.second, encoder.pair_layout(pair_layout)) if columns else None
-    embedder = streaming.RowEmbedder(encoder, table.name, first, second, encoder.prompt(prompt))
-    block_rows = streaming.TOKEN_BLOCK_ROWS if per_token else streaming.BLOCK_ROWS
+    resolved = {
+        "pooling": "tokens" if per_token else pooling_of(encoder),
+        "prompt": encoder.prompt(prompt),
+        "max_length": encoder.length,
+    }
+    chunks = in_chunks(table.rows(limit)) if format == "jsonl" else table.batches(limit)  # Arrow has one type a column
+    blocks = streaming.blocks(chunks, streaming.TOKEN_BLOCK_ROWS if per_token else streaming.BLOCK_ROWS)
 
     def scaled(vectors: np.ndarray) -> np.ndarray:
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12) if normalize else vectors
 
-    chunks = in_chunks(table.rows()) if format == "jsonl" else table.batches()  # Arrow gives a column one type
-    with _output(table, out, per_token) as (write, kept), progress("Embedding") as advance:
-        for block in streaming.blocks(first_rows(chunks, limit), block_rows):
-            vectors: Any
-            if per_token:
-                rows, tokens = embedder.token_vectors(block)
-                write(block, vectors := [scaled(row) for row in rows], tokens)
-                advance(len(block))
-            else:
-                write(block, vectors := scaled(embedder.vectors(block, advance)), [])
-    report_truncated(embedder.truncated, embedder.rows, encoder, table.name)
-    if embedder.empty:
-        note(f"{table.name}: rows with nothing in {first!r}, which get the vector of an empty text: {embedder.empty:,}")
-    if skipped := table.skipped + table.damaged:
-        warn(f"{table.name}: blank or damaged rows have no vector, so any rows after them move up: {skipped:,}")
-    return Embedded(
-        rows=embedder.rows,
-        dimension=vectors[0].shape[-1],
-        pooling="tokens" if per_token else pooling_of(encoder),
-        truncated=embedder.truncated,
-        skipped=skipped,
-        out=None if out is None else str(out),
-        output=None if out is not None else kept if per_token else np.concatenate(kept),
-    )
+    models = {"model": encoder.module, "tokenizer": encoder.loaded.tokenizer}
+    with resumable("embed", arguments | resolved, table, models, limit) as run:
+        if run.finished:
+            return Embedded(**run.finished)
+        with _output(table, out, per_token) as (write, kept), progress("Embedding") as advance:
+            embedder = streaming.RowEmbedder(
+                encoder, table.name, first, second, encoder.prompt(prompt), run.dispatch, advance
+            )
+            for block in blocks:
+                vectors: Any
+                if per_token:
+                    rows, tokens = embedder.token_vectors(block)
+                    write(block, vectors := [scaled(row) for row in rows], tokens)
+                else:
+                    write(block, vectors := scaled(embedder.vectors(block)), [])
+        result = Embedded(
+            rows=embedder.rows,
+            dimension=vectors[0].shape[-1],
+            pooling=str(resolved["pooling"]),
+            truncated=embedder.truncated,
+            skipped=table.skipped + table.damaged,
+            out=None if out is None else str(out),
+            output=None if not kept else kept if per_token else np.concatenate(kept),
+        )
+        _report(embedder, result.skipped)
+        return run.finish(result)
+
+
+def _report(embedder: RowEmbedder, skipped: int) -> None:
+    name, empty = embedder.name, embedder.empty
+    report_truncated(embedder.truncated, embedder.rows, embedder.encoder, name)
+    if empty:
+        note(f"{name}: rows with nothing in {embedder.text!r}, which get the vector of an empty text: {empty:,}")
+    if skipped:
+        warn(f"{name}: blank or damaged rows have no vector, so any rows after them move up: {skipped:,}")
 
 
 def _with_empty_texts(data: Any) -> Any:
@@ -199,4 +222,4 @@ def _output(
             writer.write(rows)
 
     with ExitStack() as stack:
-        yield write, kept
+        yield write if is_first() else lambda block, vectors, tokens: None, kept

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer
+from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer
 from tunefork.api.calls import command, settings
 from tunefork.api.scored_rows import row_output
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.progress import note
+from tunefork.runtime.progress import note, progress
 
 LEAST_NEW_TOKENS_FOR_ONE_PROMPT = 32
 
@@ -50,8 +50,10 @@ def generate(
     sheet: str | None = None,
     skip_damaged: bool = False,
     device: str = "auto",
-    precision: Precision = "auto",
+    precision: InferencePrecision = "auto",
     seed: int = 0,
+    resume: bool = False,
+    work_dir: Location | None = None,
     config: Location | None = None,
 ) -> Generated:
     """Continue each row, or one prompt, with a causal model.
@@ -61,6 +63,8 @@ def generate(
         model: A causal model: a Hub name or a local folder. Required.
         out: The file to write: each input row plus `completion`, once for each sample. Without it they are printed.
         prompt: One text to continue, instead of DATA.
+        resume: Go on where a run that was stopped left off, or give the result of one that finished under --resume.
+        work_dir: Where the work so far is kept. By default beside OUT, or without one in the user's cache folder.
     """
     arguments = dict(locals())
     if (data is None) == (prompt is None):
@@ -76,6 +80,7 @@ def generate(
         check_output(out, inputs=table.paths)
 
     from tunefork.api.prompting import PromptColumns
+    from tunefork.api.resuming import resumable
     from tunefork.generation.distribution import Sampling
     from tunefork.generation.prompts import Codec, fit_lengths, report_cuts, usual_length
     from tunefork.generation.sampler import Sampler
@@ -102,11 +107,14 @@ def generate(
     )
 
     sampler = Sampler(CausalModel(loaded.model, compute), settings(Sampling, arguments), codec.ends, new_tokens)
-    prompts = prompter.prompts(islice(prompter.reader, limit), prompt_tokens)
-    with row_output(table, out, ["completion"]) as (write, kept):
-        for completions in complete_all(prompts, lengths.total(), sampler, codec, samples, seed):
-            write([dict(done.prompt.example.row) for done in completions], [[done.text] for done in completions])
-    written = lengths.total() * samples
-    return Generated(
-        written, prompter.reader.skipped, None if out is None else str(out), None if kept is None else list(kept)
-    )
+    models, last_row = {"model": loaded.model, "tokenizer": loaded.tokenizer}, limit and limit + prompter.reader.skipped
+    with resumable("generate", arguments, table, models, last_row) as run:
+        if run.finished:
+            return Generated(**run.finished)
+        prompts, total = prompter.prompts(islice(prompter.reader, limit), prompt_tokens), lengths.total() * samples
+        with row_output(table, out, ["completion"]) as (write, kept), progress("Generating", total) as advance:
+            for block in complete_all(prompts, sampler, codec, samples, seed, run.dispatch):
+                write([given.example.row for given, _ in block], [[completion] for _, completion in block])
+                advance(len(block))
+        output = None if kept is None else list(kept)
+        return run.finish(Generated(total, prompter.reader.skipped, None if out is None else str(out), output))

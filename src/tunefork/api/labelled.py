@@ -1,5 +1,6 @@
 """What `classify` and `evaluate classifier` share: a classifier, and rows streamed through it."""
 
+import operator
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from tunefork.classification.predicting import ROWS_AT_ONCE, probabilities
 from tunefork.data.examples import Example, ExampleReader
+from tunefork.data.journal import Dispatch
 from tunefork.models.classifier import Classifier, ModelClassifier, load_classifier
 from tunefork.models.special_tokens import decode
 from tunefork.runtime.devices import choose_compute
@@ -32,13 +34,15 @@ def open_classifier(arguments: Mapping[str, Any], reader: ExampleReader) -> Clas
     return classifier
 
 
-def classified(classifier: Classifier, examples: Iterator[Example]) -> Iterator[tuple[list[Example], np.ndarray]]:
+def classified(
+    classifier: Classifier, examples: Iterator[Example], dispatch: Dispatch = operator.call
+) -> Iterator[tuple[list[Example], np.ndarray]]:
     """Blocks of examples with their probabilities. Those of an example without text are NaN."""
     with progress("Classifying") as advance:
         while block := list(islice(examples, ROWS_AT_ONCE)):
             found = np.full((len(block), len(classifier.labels)), np.nan)
             filled = [number for number, example in enumerate(block) if example.ids or example.text.strip()]
-            found[filled] = probabilities(classifier, [block[number] for number in filled])
+            found[filled] = probabilities(classifier, [block[number] for number in filled], dispatch)
             yield block, found
             advance(len(block))
     if isinstance(classifier, ModelClassifier) and classifier.cut:

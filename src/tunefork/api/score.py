@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer, Words
+from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer, Words
 from tunefork.api.calls import command
 from tunefork.api.scored_rows import row_output
 from tunefork.api.scoring import Method, method_settings, open_data
 from tunefork.runtime.atomic import check_writable
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note, progress
 
 if TYPE_CHECKING:
@@ -61,8 +62,10 @@ def score(
     sheet: str | None = None,
     skip_damaged: bool = False,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     seed: int = 0,
+    resume: bool = False,
+    work_dir: Location | None = None,
     config: Location | None = None,
 ) -> ScoreResult:
     """Measure perplexity, with a causal or a masked model.
@@ -81,12 +84,15 @@ def score(
         mask_rate: For masked: the share of tokens that are picked. 0.15 by default.
         random_rate: For masked: the share of picked tokens that become random ones. 0.1 by default.
         keep_rate: For masked: the share of picked tokens that stay. 0.1 by default.
+        resume: Go on where a run that was stopped left off, or give the result of one that finished under --resume.
+        work_dir: Where the work so far is kept. By default beside OUT, or without one in the user's cache folder.
     """
     arguments = dict(locals())
     table = open_data(arguments)
     if report is not None:
         _check_report(Path(report), [*table.paths, *([] if out is None else [Path(out)])])
 
+    from tunefork.api.resuming import resumable
     from tunefork.language_modeling.corpus import Corpus
     from tunefork.language_modeling.highlights import Highlights
     from tunefork.language_modeling.methods import kind_of
@@ -102,31 +108,35 @@ def score(
     total = corpus.check([scorer.passages])
     note(f"{scorer.loaded.name} on {compute}: scoring {corpus.column!r} by {chosen.method}")
 
-    tally, highlights = Tally(scorer), Highlights(scorer.passages)
+    loaded, tally, highlights = scorer.loaded, Tally(scorer), Highlights(scorer.passages)
     columns = ROW_COLUMNS + TOKEN_COLUMNS * per_token
-    with row_output(table, out, columns) as (write, kept), progress("Scoring", total) as advance:
-        for first, rows in corpus.chunks():
-            results = scorer.score(corpus.passages(scorer.passages, first, rows), advance)
-            for scored in results:
-                tally.add(scored)
-                if report is not None:
-                    highlights.add(scored)
-            write(rows, [_values(scored, scorer.loaded.tokenizer, per_token) for scored in results])
-        tally.finish(table.name)
-    result = ScoreResult(
-        method=chosen.method,
-        texts=tally.texts,
-        tokens=tally.tokens,
-        perplexity=tally.perplexity,
-        interval=tally.totals.interval(perplexity, seed),
-        bits_per_byte=tally.bits_per_byte,
-        window=scorer.windows.size,
-        stride=scorer.windows.stride,
-        output=kept,
-    )
-    if report is not None:
-        write_surprise_page(Path(report), result, highlights, model=scorer.loaded.name, data=table.name)
-    return result
+    resolved = arguments | {"method": chosen.method}
+    with resumable("score", resolved, table, {"model": loaded.model, "tokenizer": loaded.tokenizer}, limit) as run:
+        if run.finished:
+            return ScoreResult(**run.finished)
+        with row_output(table, out, columns) as (write, kept), progress("Scoring", total) as advance:
+            for first, rows in corpus.chunks():
+                results = scorer.score(corpus.passages(scorer.passages, first, rows), advance, run.dispatch)
+                for scored in results:
+                    tally.add(scored)
+                    if report is not None:
+                        highlights.add(scored)
+                write(rows, [_values(scored, loaded.tokenizer, per_token) for scored in results])
+            tally.finish(table.name)
+        result = ScoreResult(
+            method=chosen.method,
+            texts=tally.texts,
+            tokens=tally.tokens,
+            perplexity=tally.perplexity,
+            interval=tally.totals.interval(perplexity, seed),
+            bits_per_byte=tally.bits_per_byte,
+            window=scorer.windows.size,
+            stride=scorer.windows.stride,
+            output=kept,
+        )
+        if report is not None:
+            on_first(write_surprise_page)(Path(report), result, highlights, model=loaded.name, data=table.name)
+        return run.finish(result)
 
 
 def _values(scored: Scored, tokenizer: Any, per_token: bool) -> tuple[Any, ...]:

@@ -4,11 +4,14 @@ import pickle
 import tempfile
 import weakref
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunefork.api.arguments import Location
+from tunefork.runtime.atomic import full_disk_explained
+from tunefork.runtime.processes import is_first
 
 if TYPE_CHECKING:
     from tunefork.data.table import Table
@@ -28,7 +31,9 @@ class KeptRows(Sequence[Row]):
 
     def extend(self, rows: list[Row]) -> None:
         self._file.seek(self._offsets[-1])
-        pickle.dump(rows, self._file)
+        with full_disk_explained(Path(tempfile.gettempdir())):
+            pickle.dump(rows, self._file)
+            self._file.flush()
         self._starts.append(len(self) + len(rows))
         self._offsets.append(self._file.tell())
 
@@ -58,20 +63,22 @@ class KeptRows(Sequence[Row]):
 @contextmanager
 def row_output(
     table: "Table", out: Location | None, added: Sequence[str]
-) -> Iterator[tuple[Callable[[Sequence[Row], Sequence[Sequence[Any]]], None], KeptRows | None]]:
+) -> Iterator[tuple[Callable[[Sequence[Mapping[str, Any]], Sequence[Sequence[Any]]], None], KeptRows | None]]:
     """Yield a function that takes input rows and their values of the `added` columns, and the rows that are kept."""
     from tunefork.data.examples import make_room
     from tunefork.data.writing import open_writer
 
     names = make_room(table.columns, added)
 
-    def joined(rows: Sequence[Row], values: Sequence[Sequence[Any]]) -> list[Row]:
+    def joined(rows: Sequence[Mapping[str, Any]], values: Sequence[Sequence[Any]]) -> list[Row]:
         return [
             {names[name]: value for name, value in row.items()} | dict(zip(added, new, strict=True))
             for row, new in zip(rows, values, strict=True)
         ]
 
-    if out is None:
+    if not is_first():
+        yield lambda rows, values: None, None
+    elif out is None:
         kept = KeptRows()
         yield lambda rows, values: kept.extend(joined(rows, values)), kept
     else:

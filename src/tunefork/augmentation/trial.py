@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tunefork.classification.linear import Problem
 from tunefork.classification.word_features import WordFeatures
+from tunefork.data.intervals import percentile_interval
 from tunefork.data.wording import join_words, split_words
 from tunefork.runtime.progress import progress
 
@@ -112,8 +113,7 @@ def verdict(predictions: np.ndarray, true: np.ndarray, macro: bool, seed: int) -
         scores[:] = _scores(predictions[:, :, drawn], true[drawn], macro)[:, chance.integers(seeds, size=seeds)].mean(1)
 
     def estimate(value: float, values: np.ndarray) -> Estimate:
-        low, high = np.quantile(values, [0.025, 0.975])
-        return Estimate(float(value), (float(low), float(high)))
+        return Estimate(float(value), percentile_interval(values))
 
     by_arm = {arm: estimate(whole[n], resampled[:, n]) for n, arm in enumerate(ARMS)}
     others = list(ARMS)[:-1]

@@ -1,14 +1,15 @@
 """Running a classifier over rows, which may be text or token ids."""
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
 
 from tunefork.data.examples import Example
+from tunefork.data.journal import Dispatch
 from tunefork.data.token_ids import TYPES, between_padding, parse_ids
 from tunefork.models.classifier import Classifier, ModelClassifier
 from tunefork.models.packing import Ids
-from tunefork.models.special_tokens import Frame
 from tunefork.runtime.errors import TuneforkError
 
 ROWS_AT_ONCE = 1024
@@ -16,17 +17,16 @@ ROWS_AT_ONCE = 1024
 
 def inputs_of(classifier: ModelClassifier, examples: Sequence[Example]) -> list[Ids]:
     rows: list[Ids] = []
-    frame = Frame.of(classifier.tokenizer) if any(example.ids is not None for example in examples) else Frame()
     for first in range(0, len(examples), ROWS_AT_ONCE):
         block = examples[first : first + ROWS_AT_ONCE]
         encoded = iter(classifier.encode([example.text for example in block if example.ids is None]))
-        rows += [next(encoded) if example.ids is None else _as_text(classifier, example, frame) for example in block]
+        rows += [next(encoded) if example.ids is None else _as_text(classifier, example) for example in block]
     return rows
 
 
-def _as_text(classifier: ModelClassifier, example: Example, frame: Frame) -> Ids:
+def _as_text(classifier: ModelClassifier, example: Example) -> Ids:
     """A row of ids as its text would be encoded: without padding, between the start and end tokens, and cut to fit."""
-    ids, place = tuple(example.ids or ()), f"row {example.number}"
+    ids, frame, place = tuple(example.ids or ()), classifier.frame, f"row {example.number}"
     classifier.limits.check_ids(ids, place)
     for column in example.row:
         if column.lower() in TYPES and classifier.limits.types and any(parse_ids(example.row[column]) or ()):
@@ -38,13 +38,15 @@ def _as_text(classifier: ModelClassifier, example: Example, frame: Frame) -> Ids
     ids = ids[between_padding(ids, classifier.tokenizer.pad_token_id)]
     start = len(frame.opening) if ids[: len(frame.opening)] == frame.opening else 0
     stop = -len(frame.closing) if ids[-len(frame.closing) :] == frame.closing else 0
-    own, room = ids[start : stop or None], classifier.longest - len(frame)
-    classifier.cut += len(own) > room
-    return [*frame.opening, *own[:room], *frame.closing] or [classifier.tokenizer.unk_token_id or 0]
+    return classifier.framed(ids[start : stop or None])
 
 
-def probabilities(classifier: Classifier, examples: Sequence[Example]) -> np.ndarray:
+def probabilities(
+    classifier: Classifier, examples: Sequence[Example], dispatch: Dispatch = operator.call
+) -> np.ndarray:
     """[examples, labels]."""
     if isinstance(classifier, ModelClassifier):
-        return classifier.probabilities(inputs_of(classifier, examples))
-    return classifier([example.text for example in examples])
+        found = dispatch(classifier.probabilities, inputs_of(classifier, examples))
+    else:
+        found = dispatch(classifier, [example.text for example in examples])
+    return np.reshape(found, (len(examples), len(classifier.labels)))

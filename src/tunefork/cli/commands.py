@@ -30,7 +30,7 @@ COMMANDS = (
 )
 
 # Under `torchrun`, all processes work on these and on every `tune`. Any other command runs in the first alone.
-SPREAD = ("augment", "demo", "generate", "score", "compare", "embed")
+SPREAD = ("augment", "demo", "generate", "score", "compare", "embed", "classify")
 
 FAMILIES = {
     "tune": "Train a model",

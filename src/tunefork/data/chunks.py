@@ -40,15 +40,6 @@ def in_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
         yield chunk
 
 
-def first_rows(chunks: Iterable[Chunk], limit: int | None) -> Iterator[Chunk]:
-    for chunk in chunks:
-        if limit is not None and len(chunk) >= limit:
-            yield chunk[:limit]
-            return
-        yield chunk
-        limit = limit and limit - len(chunk)
-
-
 def as_rows(chunk: Chunk) -> list[Row]:
     return chunk if isinstance(chunk, list) else chunk.to_pylist()
 

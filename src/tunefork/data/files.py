@@ -11,13 +11,15 @@ import shutil
 import sys
 import tempfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from tunefork.runtime.atomic import full_disk_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
-from tunefork.runtime.progress import note
+from tunefork.runtime.progress import note, warn
 
 SHARD_NUMBER = re.compile(r"-\d+-of-\d+")
 _PACKED_ENDINGS = (".gz", ".gzip", ".zlib", ".bz2", ".xz")
@@ -63,7 +65,7 @@ def keep_stream(stream: Path | None) -> Path:
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     copy = folder / (stream.name if stream else "standard input")
     _COPIED_FROM[copy] = str(stream or "standard input")
-    with copy.open("wb") as kept:
+    with full_disk_explained(copy), copy.open("wb") as kept:
         if stream is None:
             shutil.copyfileobj(sys.stdin.buffer, kept)
         else:
@@ -103,7 +105,15 @@ def _shards_in(folder: Path) -> list[Path]:
         raise TuneforkError(f"the folder {folder} holds no data files", inside)
     if left_out := sorted({*entries} - {*shards}):
         note(f"{folder}: left out {listing((entry.name for entry in left_out), most=4)}. A glob picks other files.")
+    _warn_of_missing_shards(folder, shards)
     return shards
+
+
+def _warn_of_missing_shards(folder: Path, files: list[Path]) -> None:
+    sets = Counter(found.groups() for file in files if (found := re.match(r"(.*)-\d+-of-(\d{1,9})", file.name)))
+    for (name, count), present in sets.items():
+        if present < int(count):
+            warn(f"{folder} holds only {present:,} of the {int(count):,} shards of {name!r}")
 
 
 def _natural_order(path: Path) -> list[Any]:

@@ -52,7 +52,7 @@ def item_chunks(items: Iterable[Any], tally: Tally, name: str) -> Iterator[Chunk
                 chunk.append(row)
             else:
                 tally.empty += 1
-            if len(chunk) == CHUNK_ROWS:
+            if len(chunk) == tally.chunk_rows:
                 yield chunk
                 chunk = []
         else:

@@ -1,6 +1,7 @@
 """Rows from anywhere, behind one interface."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import islice
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tunefork.data.chunks import Chunk, Row, as_rows, conform, mixed_columns, rename, survey, widen
+from tunefork.data.chunks import CHUNK_ROWS, Chunk, Row, as_rows, conform, mixed_columns, rename, survey, widen
 from tunefork.runtime.errors import listing
 from tunefork.runtime.progress import note
 
@@ -35,10 +36,21 @@ class Findings:
 
 @dataclass
 class Tally:
-    """What one pass left out."""
+    """What one pass left out, and how many rows it still wants."""
 
     empty: int = 0
     damaged: int = 0
+    wanted: int = sys.maxsize
+
+    @property
+    def chunk_rows(self) -> int:
+        """A reader that went past the last row that is wanted would count the empty ones after it."""
+        return min(CHUNK_ROWS, self.wanted)
+
+    def chunked(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
+        rows = iter(rows)
+        while chunk := list(islice(rows, self.chunk_rows)):
+            yield chunk
 
 
 @dataclass(frozen=True)
@@ -86,28 +98,31 @@ class Table:
 
     @cached_property
     def head(self) -> list[Row]:
-        rows = (row for chunk in self._chunks(Tally()) for row in self._filled(chunk[:HEAD_ROWS]))
-        return list(islice(rows, HEAD_ROWS))
+        return [row for chunk in self._chunks(Tally(wanted=HEAD_ROWS)) for row in self._filled(chunk)]
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self, limit: int | None = None) -> Iterator[Chunk]:
         """The rows in the form that the source has them, which costs least and retypes nothing."""
-        self._tally = Tally()
+        self._tally = Tally(wanted=limit or sys.maxsize)
         return self._chunks(self._tally)
 
-    def rows(self) -> Iterator[Row]:
+    def rows(self, limit: int | None = None) -> Iterator[Row]:
         """Dicts that have every column, and the values that the source has."""
-        for chunk in self.chunks():
+        for chunk in self.chunks(limit):
             yield from self._filled(chunk)
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
+    def batches(self, limit: int | None = None) -> Iterator[pa.RecordBatch]:
         """Arrow batches that share one schema."""
         if mixed := mixed_columns(self.schema):
             self.findings.note(self.name, f"read {listing(mixed)} as text, since no other type holds all the values.")
-        for chunk in self.chunks():
+        for chunk in self.chunks(limit):
             yield conform(chunk, self.schema)
 
     def _chunks(self, tally: Tally) -> Iterator[Chunk]:
-        return (chunk for part in self._parts for chunk in part.chunks(tally) if len(chunk))
+        for chunk in filter(len, (chunk for part in self._parts for chunk in part.chunks(tally))):
+            yield chunk if len(chunk) <= tally.wanted else chunk[: tally.wanted]
+            tally.wanted -= len(chunk)
+            if tally.wanted <= 0:
+                return
 
     def _filled(self, chunk: Chunk) -> Iterator[Row]:
         blank = dict.fromkeys(self.columns)

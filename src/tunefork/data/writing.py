@@ -6,7 +6,7 @@ import pickle
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias, cast
 
@@ -18,8 +18,9 @@ from tunefork.data.formats import FORMATS, format_by_ending, format_named, recor
 from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.objects import object_chunks
 from tunefork.data.table import Tally
-from tunefork.runtime.atomic import atomic_file, check_writable
+from tunefork.runtime.atomic import atomic_file, check_writable, full_disk_explained, remove_leftovers
 from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.interrupts import interrupt_deferred
 from tunefork.runtime.progress import note, warn
 
 Location: TypeAlias = str | os.PathLike[str]
@@ -105,23 +106,46 @@ def open_writer(
 @contextmanager
 def _open_writer(path: Path, chosen: Format, shards: int | None, schema: pa.Schema | None) -> Iterator[Writer]:
     paths = _shard_paths(path, shards)
-    with ExitStack() as stack:
-        partials = [stack.enter_context(atomic_file(file)) for file in paths]
+    with _atomic_set(paths) as partials, full_disk_explained(path):
         if len(paths) == 1 and (schema is not None or not chosen.needs_columns):
-            write = stack.enter_context(_open_file(chosen, partials[0], paths[0], schema or pa.schema([])))
-            yield Writer(write, paths)
+            with _open_file(chosen, partials[0], paths[0], schema or pa.schema([])) as write:
+                yield Writer(write, paths)
         else:
-            spool = stack.enter_context(tempfile.TemporaryFile(dir=partials[0].parent))
-            waiting = _Waiting(spool, schema, chosen)
-            writer = Writer(waiting.add, paths)
-            yield writer
-            waiting.rewind()
-            for index, (partial, file) in enumerate(zip(partials, paths, strict=True)):
-                with _open_file(chosen, partial, file, waiting.schema) as write:
-                    for chunk in waiting.take(len(range(index, writer.rows, len(paths)))):
-                        write(chunk)
+            with tempfile.TemporaryFile(dir=partials[0].parent) as spool:
+                waiting = _Waiting(spool, schema, chosen)
+                writer = Writer(waiting.add, paths)
+                yield writer
+                waiting.rewind()
+                for index, (partial, file) in enumerate(zip(partials, paths, strict=True)):
+                    with _open_file(chosen, partial, file, waiting.schema) as write:
+                        for chunk in waiting.take(len(range(index, writer.rows, len(paths)))):
+                            write(chunk)
     if shards:
         _warn_of_older_shards(paths)
+
+
+@contextmanager
+def _atomic_set(paths: Sequence[Path]) -> Iterator[list[Path]]:
+    """Several files cannot take their names at one stroke. While they do, the first is missing, so that a kill leaves
+    a set that is plainly incomplete, and never one of old and new shards."""
+    if len(paths) == 1:
+        with atomic_file(paths[0]) as partial:
+            yield [partial]
+        return
+    first = paths[0].resolve()
+    remove_leftovers(first.parent, SHARD_NUMBER.split(first.name)[0])
+    with ExitStack() as stack:
+        partials = [stack.enter_context(atomic_file(file, tidy=False)) for file in paths]
+        yield partials
+        for partial in partials:  # some disks say only now that they are full
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+        mode = (first if first.exists() else partials[0]).stat().st_mode
+        with interrupt_deferred():
+            first.unlink(missing_ok=True)
+            stack.close()  # from the last to the first
+            with suppress(OSError):
+                first.chmod(mode)
 
 
 class _Waiting:

@@ -1,7 +1,8 @@
 """A table's rows to vectors, a block at a time and in order."""
 
+import math
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from tunefork.data.chunks import Chunk
+from tunefork.data.journal import Dispatch
 from tunefork.embedding.columns import text_in
 from tunefork.models.pairs import PairLayout
 from tunefork.models.sentence_encoder import Input, SentenceEncoder
+from tunefork.runtime import processes
 
 # Rows are sorted by length within a block, and the larger it is, the fewer lengths a forward pass holds.
 BLOCK_ROWS, BLOCK_BYTES = 8192, 1 << 24
 TOKEN_BLOCK_ROWS = 64  # with a vector for each token, a row can take megabytes
+BATCHES_AT_ONCE = 192  # about the most that a run loses when it is killed
 
 
 def blocks(chunks: Iterable[Chunk], most_rows: int) -> Iterator[Chunk]:
@@ -47,7 +51,7 @@ def _cells(block: Chunk, column: str) -> list[Any]:
     return [row[column] for row in block] if isinstance(block, list) else block[column].to_pylist()
 
 
-@dataclass
+@dataclass(eq=False)
 class RowEmbedder:
     """Every row gets a vector, also one without text, so that row numbers keep their meaning."""
 
@@ -56,18 +60,42 @@ class RowEmbedder:
     text: str
     pair: tuple[str, PairLayout] | None
     prompt: str
+    dispatch: Dispatch
+    advance: Callable[[int], None]
     rows: int = 0
     truncated: int = 0
     empty: int = 0
+    _shown: int = 0  # rows that `advance` has been told of
 
-    def vectors(self, block: Chunk, advance: Callable[[int], None]) -> np.ndarray:
+    def vectors(self, block: Chunk) -> np.ndarray:
         """[rows, dimension]."""
-        return self.encoder.vectors(self._inputs(block), advance).numpy()
+        return np.array(self._dispatched(self._vectors, self._inputs(block)))
 
     def token_vectors(self, block: Chunk) -> tuple[list[np.ndarray], list[list[str]]]:
         """For each row [tokens, width], and its tokens."""
         inputs, spell = self._inputs(block), self.encoder.loaded.tokenizer.convert_ids_to_tokens
-        return [row.numpy() for row in self.encoder.token_vectors(inputs)], [spell(list(one.ids)) for one in inputs]
+        found = zip(inputs, self._dispatched(self._flat_token_vectors, inputs), strict=True)
+        return [np.array(flat).reshape(len(one.ids), -1) for one, flat in found], [spell(list(n.ids)) for n in inputs]
+
+    def _vectors(self, inputs: Sequence[Input]) -> np.ndarray:
+        return self.encoder.vectors(inputs, self._show).numpy()
+
+    def _flat_token_vectors(self, inputs: Sequence[Input]) -> list[np.ndarray]:
+        return [row.numpy().ravel() for row in self.encoder.token_vectors(inputs)]
+
+    def _dispatched(self, work: Callable[[Sequence[Input]], Any], inputs: Sequence[Input]) -> list[np.ndarray]:
+        most_tokens = BATCHES_AT_ONCE * self.encoder.compute.batch_tokens * processes.count()
+        parts = math.ceil(sum(len(one.ids) for one in inputs) / most_tokens)
+        size = math.ceil(len(inputs) / parts)
+        found: list[np.ndarray] = []
+        for start in range(0, len(inputs), size):
+            found += self.dispatch(work, inputs[start : start + size])
+            self._show(self.rows - len(inputs) + len(found) - self._shown)  # those that were computed elsewhere
+        return found
+
+    def _show(self, rows: int) -> None:
+        self._shown += rows
+        self.advance(rows)
 
     def _inputs(self, block: Chunk) -> list[Input]:
         firsts = seconds = [text_in(cell) for cell in _cells(block, self.text)]

@@ -89,11 +89,12 @@ class Codec:
         text = text.rstrip("\ufffd")  # a cut may fall inside a character
         return join_words([text]) if self.spaces_characters else text
 
+    def text_of(self, sample: Sample) -> str:
+        return self.decode(sample.tokens[:-1] if sample.tokens[-1] in self.ends else sample.tokens)
+
     def completions(self, prompts: Sequence[Prompt], samples: Sequence[Sequence[Sample]]) -> list[Completion]:
         return [
-            Completion(
-                prompt, sample, self.decode(sample.tokens[:-1] if sample.tokens[-1] in self.ends else sample.tokens)
-            )
+            Completion(prompt, sample, self.text_of(sample))
             for prompt, group in zip(prompts, samples, strict=True)
             for sample in group
         ]

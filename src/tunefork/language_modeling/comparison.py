@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.data.intervals import Interval
 from tunefork.data.values import well_formed
 from tunefork.language_modeling.corpus import Corpus, joined
 from tunefork.language_modeling.methods import choose_method, kind_of
 from tunefork.language_modeling.perplexity import COLUMNS, Tally, bits_per_byte, perplexity
 from tunefork.language_modeling.scorer import Scored, Scorer
-from tunefork.language_modeling.totals import Interval, Totals
+from tunefork.language_modeling.totals import Totals
 from tunefork.models.loading import Loaded, load
 from tunefork.models.special_tokens import Frame, decode, encode, special_ids
 from tunefork.runtime.errors import TuneforkError

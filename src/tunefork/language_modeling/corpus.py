@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 from tunefork.data.chunks import Row, in_chunks
@@ -58,7 +57,7 @@ class Corpus:
     def chunks(self) -> Iterator[tuple[int, list[Row]]]:
         """Rows, and the number of the first of them."""
         first = 1
-        for rows in in_chunks(islice(self.table.rows(), self.limit)):
+        for rows in in_chunks(self.table.rows(self.limit)):
             yield first, rows
             first += len(rows)
 

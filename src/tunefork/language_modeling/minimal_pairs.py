@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from tunefork.data.chunks import Row
 from tunefork.data.columns import column_not_found, named_column, usual_column
-from tunefork.data.intervals import wilson
+from tunefork.data.intervals import Interval, wilson
 from tunefork.data.table import Table
 from tunefork.data.values import text_of
 from tunefork.language_modeling.corpus import Corpus
 from tunefork.language_modeling.passages import Passage, Passages
 from tunefork.language_modeling.scorer import Scored
-from tunefork.language_modeling.totals import Interval
 from tunefork.runtime.errors import TuneforkError, flag
 
 _USUAL_NAMES = {

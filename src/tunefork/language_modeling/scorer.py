@@ -1,5 +1,6 @@
 """Log-probabilities of tokens under each of the five methods."""
 
+import operator
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tunefork.data.journal import Dispatch
 from tunefork.language_modeling import masking
 from tunefork.language_modeling.masking import Corruption, Masking
 from tunefork.language_modeling.passages import Passage, Passages
@@ -75,12 +77,14 @@ class Scorer:
         self.divided = 0  # rows that took more than one window
         self._warned_of_words = False
 
-    def score(self, passages: Sequence[Passage], advance: Advance | None = None) -> list[Scored]:
+    def score(
+        self, passages: Sequence[Passage], advance: Advance | None = None, dispatch: Dispatch = operator.call
+    ) -> list[Scored]:
         """`advance` is told of the rows as they get done."""
         found: list[list[tuple[int, float]]] = [[] for _ in passages]
         done = 0
         for group in self._groups(one for row, passage in enumerate(passages) for one in self.passes(row, passage)):
-            for one, values in zip(group, self._run(group), strict=True):
+            for one, values in zip(group, dispatch(self._run, group), strict=True):
                 found[one.row] += zip(one.positions, values, strict=True)
             if advance:
                 advance(group[-1].row - done)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tunefork.data.intervals import Interval, percentile_interval
+
 BUCKETS = 4096
 RESAMPLES = 2000
 _RESAMPLES_AT_ONCE = 100
-
-Interval = tuple[float, float]
 
 
 class Totals:
@@ -40,5 +40,4 @@ class Totals:
         )
         sums = np.concatenate([[column[drawn].sum(axis=1) for column in used.T] for drawn in draws], axis=1)
         with np.errstate(all="ignore"):
-            low, high = np.quantile(statistic(sums), [0.025, 0.975])
-        return float(low), float(high)
+            return percentile_interval(statistic(sums))

@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import os
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,6 +12,7 @@ from torch import Tensor
 
 from tunefork.runtime.atomic import write_text
 from tunefork.runtime.backends import hardware, label, software
+from tunefork.runtime.cache import cache_folder
 from tunefork.runtime.device_errors import reason
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.placement import random_state_kept
@@ -124,8 +123,7 @@ def _key(device: torch.device) -> str:
 
 
 def _verdicts_file() -> Path:
-    folder = os.environ.get("XDG_CACHE_HOME") or (os.environ.get("LOCALAPPDATA") if sys.platform == "win32" else None)
-    return Path(folder or Path.home() / ".cache") / "tunefork" / "devices.json"
+    return cache_folder() / "devices.json"
 
 
 def _read_verdicts() -> dict[str, str]:

@@ -25,7 +25,8 @@ VALUES = {
 def tables(draw):
     """A table with nulls, sliced so that its buffers have offsets, and the schema that describes it."""
     rows, columns, schema = draw(st.integers(2, 6)), {}, {}
-    for name in draw(st.lists(st.text(max_size=5), min_size=1, max_size=4, unique=True)):
+    names = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=5)  # Arrow ends a name at a NUL
+    for name in draw(st.lists(names, min_size=1, max_size=4, unique=True)):
         spelled, depth = draw(st.sampled_from(list(VALUES))), draw(st.integers(0, 2))
         kind, values = VALUES[spelled]
         for _ in range(depth):

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import dropwhile, islice
 from typing import Any
 
-from tunefork.data.chunks import Chunk, as_rows, in_chunks, text_schema
+from tunefork.data.chunks import Chunk, as_rows, text_schema
 from tunefork.data.formats.base import Format, Target, Write, text_into
 from tunefork.data.layout import TOP_ROWS, Layout, find_layout, find_top
 from tunefork.data.names import IDS, TEXT, name_key
@@ -62,7 +62,7 @@ def read(source: Source, usual: str) -> Part:
     tidy = _unguarded if source.start.startswith(codecs.BOM_UTF8) else None
     return Part(
         text_schema(layout.names.values()),
-        lambda tally: in_chunks(layout.rows(_grid(source, dialect), tally, tidy)),
+        lambda tally: tally.chunked(layout.rows(_grid(source, dialect), tally, tidy)),
         layout.has_rows,
     )
 

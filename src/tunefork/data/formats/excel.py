@@ -1,15 +1,16 @@
 """Workbooks. Excel's old and new formats and OpenDocument are read; .xlsx is written."""
 
 import datetime
+import io
 import math
 import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any
+from typing import Any, BinaryIO
 
-from tunefork.data.chunks import Chunk, as_rows, in_chunks, text_schema
+from tunefork.data.chunks import Chunk, as_rows, text_schema
 from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.layout import TOP_ROWS, find_layout, find_top
 from tunefork.data.source import Source
@@ -40,7 +41,7 @@ def read(source: Source) -> Part:
         return Part(text_schema(layout.names.values()), lambda tally: iter(()), has_rows=False)
     if _has_error_cells(source):
         source.note("cells that show an error, such as #N/A or #NAME?, are read as empty.")
-    return Part.surveyed(lambda tally: in_chunks(layout.rows(_grid(sheet), tally, _empty_as_none)))
+    return Part.surveyed(lambda tally: tally.chunked(layout.rows(_grid(sheet), tally, _empty_as_none)))
 
 
 def _chosen_sheet(workbook: Any, source: Source) -> Any:
@@ -135,7 +136,8 @@ def write(target: Target) -> Iterator[Write]:
 
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        xlsxwriter.Workbook(target.file, {"constant_memory": True, "tmpdir": scratch}) as workbook,
+        _Lent(target.file) as file,
+        xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": scratch}) as workbook,
     ):
         sheet = workbook.add_worksheet()
         sheet.freeze_panes(1, 0)
@@ -146,6 +148,27 @@ def write(target: Target) -> Iterator[Write]:
         }
         write_row(names)
         yield write_chunk
+
+
+class _Lent:
+    """A file, until the block ends. After a failure XlsxWriter leaves its archive open, to write on when collected."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._file, name)
+
+    def __enter__(self) -> "_Lent":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file = _NeverClosed()
+
+
+class _NeverClosed(io.BytesIO):
+    def close(self) -> None:
+        pass
 
 
 def _write_cell(sheet: Any, line: int, place: int, cell: Any, dates: dict[Any, Any]) -> int:

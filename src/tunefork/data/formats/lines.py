@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tunefork.data.chunks import Chunk, Row, as_rows, in_chunks, text_schema
+from tunefork.data.chunks import Chunk, Row, as_rows, text_schema
 from tunefork.data.formats.base import Format, Target, Write, text_into
 from tunefork.data.names import IDS, LABEL, TEXT, USUAL_NAMES, is_usual_name, name_key
 from tunefork.data.source import END_OF_FILE, Source
@@ -28,7 +28,7 @@ def read_text(source: Source) -> Part:
         column = IDS
 
     def chunks(tally: Tally) -> Iterator[Chunk]:
-        return in_chunks({column: line} for _, line in _lines(source, tally))
+        return tally.chunked({column: line} for _, line in _lines(source, tally))
 
     return Part(text_schema([column]), chunks, has_rows=any(_lines(source, Tally())))
 
@@ -55,7 +55,7 @@ def read_labelled(source: Source) -> Part:
             row = {LABEL: label, TEXT: match[2]}
             yield row | {COARSE_LABEL: label.partition(":")[0]} if pattern is _TWO_LEVELS else row
 
-    return Part.surveyed(lambda tally: in_chunks(rows(tally)))
+    return Part.surveyed(lambda tally: tally.chunked(rows(tally)))
 
 
 def _is_header(line: str) -> bool:

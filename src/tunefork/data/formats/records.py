@@ -54,8 +54,8 @@ def write(target: Target, raw: bool = False) -> Iterator[Write]:
         mixed = batch.schema if any(field.metadata for field in batch.schema) else mixed
         writer.write(batch)
 
-    yield write_chunk
-    writer.close()
+    with writer:
+        yield write_chunk
     note_mixed_columns(target.path, mixed)
 
 

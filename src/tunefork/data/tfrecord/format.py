@@ -91,6 +91,14 @@ class TFRecordWriter:
             self._storing = self._thread.submit(self._store, payloads, self._rows + 1)
             self._rows += len(payloads)
 
+    def __enter__(self) -> "TFRecordWriter":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._thread.shutdown()  # it must not outlive the file
+        if failure is None:
+            self.close()
+
     def close(self) -> None:
         self._thread.shutdown()
         self._wait()

@@ -1,0 +1,56 @@
+"""Journals that earlier releases left resume. Run this module to store those of the present format version."""
+
+import shutil
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import tunefork
+from tests import tiny
+from tunefork.api import resuming
+from tunefork.data.journal import FORMAT_VERSION
+
+SAMPLES = Path(__file__).with_name("journals")
+ROWS = ["the film was good", "weak", "i think this plot was dull"]
+VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted(set(" ".join(ROWS).split()))]
+CALLS = {
+    "score": (transformers.AutoModelForMaskedLM, "bert", {"out": "score.jsonl", "window": 4}),
+    "embed": (transformers.AutoModel, "bert", {"out": "embed.npy"}),
+    "generate": (transformers.AutoModelForCausalLM, "gpt2", {"out": "generate.jsonl", "precision": "fp32"}),
+}
+
+
+def call(command, folder, **options):
+    """With weights that are the same on every machine."""
+    auto_class, family, given = CALLS[command]
+    model = tiny.build(auto_class, family, len(VOCABULARY))
+    for weight in model.parameters():
+        weight.data = (torch.arange(weight.numel()) ** 2 % 61 - 30).view_as(weight) / 128
+    tokenizer = transformers.BertTokenizer(vocab={token: number for number, token in enumerate(VOCABULARY)})
+    given = given | {"out": folder / given["out"]}
+    getattr(tunefork, command)(ROWS, model=model, tokenizer=tokenizer, **given, **options)
+    return [np.load(given["out"])] if command == "embed" else next(tunefork.read_batches(given["out"])).columns
+
+
+@pytest.mark.parametrize("command", CALLS)
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_stored_journal_gives_the_rows_without_the_model(sample, command, tmp_path, monkeypatch):
+    expected = call(command, tmp_path)
+    monkeypatch.setattr(resuming.processes, "spread", lambda *_: pytest.fail("the model ran"))
+    found = call(command, shutil.copytree(sample, tmp_path / "stored"), resume=True)
+    for column, expected_column in zip(found, expected, strict=True):
+        assert np.ravel(column).tolist() == pytest.approx(np.ravel(expected_column).tolist(), abs=1e-4)
+
+
+if __name__ == "__main__":
+    stopped, finished = (SAMPLES / str(FORMAT_VERSION) / name for name in ("stopped", "finished"))
+    stopped.mkdir(parents=True)  # it refuses to replace samples
+    for name, (_, _, given) in CALLS.items():
+        with mock.patch.object(resuming._State, "finish"):
+            call(name, stopped)
+        (stopped / given["out"]).unlink()
+        call(name, finished, resume=True)
