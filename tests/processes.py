@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import pickle
 import socket
+import sys
 import traceback
 
 from tunefork.cli.main import main
@@ -13,10 +14,8 @@ from tunefork.runtime import processes
 
 PATIENCE = 300  # seconds
 
-# Where the system can, the slow imports are made once, and each process is a copy of the one that made them.
-_context = multiprocessing.get_context(
-    "forkserver" if "forkserver" in multiprocessing.get_all_start_methods() else "spawn"
-)
+# Where that is safe, the slow imports are made once, and each process is a copy of the one that made them.
+_context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
 if _context.get_start_method() == "forkserver":
     _context.set_forkserver_preload(["tests.preloaded"])
 
@@ -58,10 +57,10 @@ def run_cli(*words):
 
 def _answer(receiver, sender):
     sender.close()
-    assert receiver.poll(PATIENCE), "a process hangs"
     try:
+        assert receiver.poll(PATIENCE), "a process hangs"
         return pickle.loads(receiver.recv_bytes())
-    except EOFError:
+    except (EOFError, BrokenPipeError):  # the second on Windows
         return None, ""
 
 

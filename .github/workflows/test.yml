@@ -42,6 +42,9 @@ jobs:
           path: ~/.cache/huggingface/hub
           key: models-${{ runner.os }}-${{ hashFiles('constraints.txt') }}
           restore-keys: models-${{ runner.os }}-
+      - name: Keep the tests' processes on loopback, since a Mac runner may not find its own name
+        if: ${{ runner.os == 'macOS' }}
+        run: echo "GLOO_SOCKET_IFNAME=lo0" >> "$GITHUB_ENV"
       - name: Install
         run: |
           python -m pip install --no-compile --constraint constraints.txt torch
@@ -54,7 +57,7 @@ jobs:
           lint-imports
       - name: Test
         if: ${{ !cancelled() }}
-        timeout-minutes: 45
+        timeout-minutes: 90
         run: pytest --numprocesses logical --durations 20
       - name: Run the demo from a wheel and from a git URL
         if: ${{ !cancelled() && (github.event_name == 'schedule' || github.event_name == 'workflow_dispatch') }}

@@ -1,9 +1,12 @@
 import time
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from tests.processes import start
 from tunefork import TuneforkError
+from tunefork.runtime import atomic
 from tunefork.runtime.atomic import atomic_file, atomic_files, write_text
 
 
@@ -56,3 +59,13 @@ def test_what_a_killed_writer_left_is_removed_and_what_a_live_one_writes_is_not(
         writer.kill()
         writer.join()
     assert path.read_bytes() == b"whole"
+
+
+def test_what_only_windows_refuses_is_refused_before_the_work(tmp_path, monkeypatch):
+    (tmp_path / "open.xlsx").touch()
+    monkeypatch.setattr(atomic, "_OPEN_FILES_ARE_LOCKED", True)
+    atomic.check_writable(tmp_path / "open.xlsx")
+    with mock.patch.object(Path, "open", side_effect=PermissionError), pytest.raises(TuneforkError, match="is open in"):
+        atomic.check_writable(tmp_path / "open.xlsx")
+    with mock.patch.object(Path, "exists", return_value=False), pytest.raises(TuneforkError, match="no drive"):
+        atomic.check_writable(Path("Z:/rows.csv"))

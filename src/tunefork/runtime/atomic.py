@@ -16,6 +16,7 @@ from tunefork.runtime.errors import TuneforkError
 _NO_ROOM = re.compile(r"No space left on device|not enough space on the disk|quota exceeded|File too large|error 112\)")
 _PARTIAL = re.compile(r"\..*\.(?P<process>[0-9]+)-(?P<token>[0-9a-f]{8})-[0-9]+\.partial", re.DOTALL)
 _TOKEN = secrets.token_hex(4)  # in a container, a new process often gets the number of the one that was killed
+_OPEN_FILES_ARE_LOCKED = os.name == "nt"  # as a table is by Excel
 _serials = itertools.count()
 
 
@@ -75,7 +76,15 @@ def check_writable(path: Path) -> None:
     if path.exists() and not path.is_file():
         kind = "a folder" if path.is_dir() else "not a regular file"
         raise TuneforkError(f"cannot write {path}: it is {kind}", "Give the name of a file.")
-    parent = next(folder for folder in path.resolve().parents if folder.exists())
+    if _OPEN_FILES_ARE_LOCKED and path.exists():
+        try:
+            path.open("rb+").close()
+        except PermissionError as error:
+            problem = f"cannot write {path}: it is open in another program, or read-only"
+            raise TuneforkError(problem, "Close it there, or choose another name.") from error
+    parent = next((folder for folder in path.resolve().parents if folder.exists()), None)
+    if parent is None:
+        raise TuneforkError(f"cannot write {path}: there is no drive {path.drive}", "Choose another place.")
     if not parent.is_dir():
         raise TuneforkError(f"cannot write {path}: {parent} is a file, not a folder", "Choose another place.")
     if not os.access(parent, os.W_OK):
