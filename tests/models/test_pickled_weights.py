@@ -7,7 +7,6 @@ import transformers
 
 import tunefork
 from tests import tiny
-from tunefork.models import pickled_weights
 from tunefork.models.loading import load
 from tunefork.models.pickled_weights import read_pickled_weights
 
@@ -56,19 +55,11 @@ def test_a_body_without_a_head_as_codebert_is_embeds_and_is_refused_for_masks(tm
         load(folder, "masked", CPU)
 
 
-def test_a_hub_model_with_only_pickled_weights_loads_with_its_generation_config(tmp_path, monkeypatch):
+def test_a_model_with_only_pickled_weights_loads_with_its_generation_config(tmp_path):
     model = tiny.causal()
     model.generation_config.eos_token_id = [3, 4]
     folder = old_folder(tmp_path, model, tiny.word_tokenizer())
     assert load(folder, "causal", CPU).model.generation_config.eos_token_id == [3, 4]
-
-    def download(name, file, **options):
-        return str(folder / file) if (folder / file).exists() else None
-
-    monkeypatch.setattr(transformers.utils, "cached_file", download)
-    assert pickled_weights._pickles_of("someone/old-model") == [folder / "pytorch_model.bin"]
-    (folder / "model.safetensors").touch()
-    assert pickled_weights._pickles_of("someone/old-model") == []
 
 
 def test_no_kernels_are_taken_from_the_hub(generator_folder):

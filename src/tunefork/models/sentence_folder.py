@@ -7,17 +7,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import safetensors.torch
 import torch
 from torch import nn
 
-from tunefork.models.pickled_weights import read_pickled_weights
+from tunefork.models import hub
+from tunefork.models.hub import MODULES_FILE
 from tunefork.models.sentence_layers import LAYERS
+from tunefork.models.weight_files import WEIGHT_FILES, read_weight_file
 from tunefork.runtime.atomic import atomic_files
+from tunefork.runtime.device_errors import reason
 from tunefork.runtime.errors import TuneforkError
 
-MODULES_FILE, MODEL_FILE = "modules.json", "config_sentence_transformers.json"
+MODEL_FILE = "config_sentence_transformers.json"
 SIMILARITIES = ("cosine", "dot", "euclidean", "manhattan")
 
 _MODES = {  # ours: (its name today, its old switch), in the order in which the old layout joins them
@@ -51,13 +53,18 @@ class SentenceSettings:
     kept_dimensions: int | None = None
 
 
-def read_settings(name: str) -> tuple[str, SentenceSettings] | None:
-    """Where the transformer of a folder or Hub name is, and the settings. Other models give None."""
+def read_settings(name: str, *, in_memory: bool = False) -> tuple[str, SentenceSettings] | None:
+    """Where the transformer of a folder or Hub name is, and the settings. Other models give None.
+
+    The name of a model that is `in_memory` need not lead anywhere.
+    """
     try:
-        if not name or _find(name, MODULES_FILE) is None:
+        if hub.fetch_optional(name, MODULES_FILE) is None:
             return None
-    except (OSError, ValueError):  # no such model, which loading it will say
-        return None
+    except TuneforkError:
+        if in_memory:
+            return None
+        raise
     try:
         return _read(name)
     except TuneforkError:
@@ -71,7 +78,7 @@ def read_settings(name: str) -> tuple[str, SentenceSettings] | None:
     except Exception as error:  # JSON of any shape, and the many ways in which weights fail to load
         raise TuneforkError(
             f"cannot read the sentence-transformers settings of {name}",
-            f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}",
+            f"{type(error).__name__}: {reason(error)}",
             f"Check that {MODULES_FILE} and the folders that it lists are complete.",
         ) from error
 
@@ -118,6 +125,9 @@ def _read(name: str) -> tuple[str, SentenceSettings]:
         raise NotImplementedError(f"the type {model['model_type']}")
     if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= set(LAYERS):
         raise NotImplementedError(f"the modules {', '.join(kinds)}")
+    for path, kind in zip(paths, kinds, strict=True):
+        if path and kind != "Normalize":  # whose config is optional
+            hub.fetch(name, f"{path}/config.json")
     found = (_json(name, paths[0], f"sentence_{family}_config.json") for family in _FAMILIES)
     transformer: dict[str, Any] = next(filter(None, found), {})
     for key, value in transformer.items():
@@ -142,8 +152,8 @@ def _read(name: str) -> tuple[str, SentenceSettings]:
         raise ValueError(f"the default prompt {settings.default_prompt!r} is not among the prompts")
     if not paths[0]:
         return name, settings
-    root = name if Path(name).is_dir() else huggingface_hub.snapshot_download(name, allow_patterns=f"{paths[0]}/*")
-    return str(Path(root, paths[0])), settings
+    hub.fetch(name, *(f"{paths[0]}/{file}" for file in WEIGHT_FILES))
+    return str(Path(hub.at_hand(name) or name, paths[0])), settings
 
 
 def _kind(class_path: str) -> str:
@@ -169,24 +179,12 @@ def _layer(name: str, path: str, kind: str) -> nn.Module:
         layer = LAYERS[kind](options)
     if not layer.state_dict():
         return layer
-    if file := _find(name, path, "model.safetensors"):
-        layer.load_state_dict(safetensors.torch.load_file(file))
-    elif file := _find(name, path, "pytorch_model.bin"):
-        layer.load_state_dict(read_pickled_weights(file))
-    else:
+    if not (files := hub.fetch(name, f"{path}/model.safetensors", f"{path}/pytorch_model.bin")):
         raise FileNotFoundError(f"{path} holds no weights")
+    layer.load_state_dict(read_weight_file(files[0]))
     return layer
 
 
 def _json(name: str, *parts: str) -> Any:
-    file = _find(name, *parts)
+    file = hub.file_at_hand(name, "/".join(filter(None, parts)))
     return {} if file is None else json.loads(file.read_text(encoding="utf-8"))
-
-
-def _find(name: str, *parts: str) -> Path | None:
-    if Path(name).exists():
-        return file if (file := Path(name, *parts)).is_file() else None
-    try:
-        return Path(huggingface_hub.hf_hub_download(name, "/".join(filter(None, parts))))
-    except huggingface_hub.errors.EntryNotFoundError:
-        return None

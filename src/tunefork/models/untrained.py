@@ -9,7 +9,9 @@ from typing import Any
 import torch
 import transformers
 
-from tunefork.models.loading import Kind, load_config, quietly
+from tunefork.models.configs import load_config, with_built_in_kernels
+from tunefork.models.kinds import KINDS, Kind
+from tunefork.models.load_errors import quietly
 from tunefork.models.special_tokens import end_token
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.placement import seeded
@@ -44,7 +46,7 @@ def read_config(source: Any) -> Any:
         raise TuneforkError(f"{source} has {found}", 'A config looks like {"model_type": "gpt2", "n_layer": 4}.')
     try:
         with quietly():
-            return transformers.AutoConfig.for_model(family, **values)
+            return with_built_in_kernels(transformers.AutoConfig.for_model(family, **values))
     except Exception as error:
         raise _unusable(source, error) from error
 
@@ -60,10 +62,9 @@ def build(config: Any, kind: Kind, tokenizer: Any, seed: int, source: Any) -> An
     for name in ("cls_token_id", "sep_token_id"):
         if hasattr(text, name):
             setattr(text, name, getattr(tokenizer, name))
-    auto_class = transformers.AutoModelForCausalLM if kind == "causal" else transformers.AutoModelForMaskedLM
     try:
         with quietly(), seeded(seed):
-            return auto_class.from_config(config, dtype=torch.float32, trust_remote_code=False)
+            return KINDS[kind].auto_class.from_config(config, dtype=torch.float32, trust_remote_code=False)
     except Exception as error:
         raise _unusable(source, error) from error
 

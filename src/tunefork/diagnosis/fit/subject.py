@@ -74,7 +74,7 @@ def _tokenizer_of(source: Any) -> str:
     name = getattr(source, "name_or_path", "") if isinstance(source, torch.nn.Module) else str(source)
     if not name:
         raise TuneforkError("the model was made in memory, so its tokenizer cannot be found", "Pass the tokenizer too.")
-    return name if Path(name, "tokenizer_config.json").exists() else loading.adapter_base(name) or name
+    return name
 
 
 def _limits(name: str, model: Any, tokenizer: Any) -> Limits:

@@ -6,9 +6,8 @@ from tunefork.diagnosis.findings import Finding
 from tunefork.diagnosis.fit.rows import Faulty, Rows
 from tunefork.diagnosis.fit.subject import Subject, failure
 from tunefork.models.limits import NO_LENGTH_LIMIT
+from tunefork.models.tokenizer_files import FEWEST_ROWS_USED
 from tunefork.runtime.errors import counted, listing
-
-_FEWEST_ROWS_USED = 0.9  # embeddings are often padded a little, to a round size
 
 
 def check_tokenizer(subject: Subject) -> Iterator[Finding]:
@@ -24,7 +23,7 @@ def check_tokenizer(subject: Subject) -> Iterator[Finding]:
     elif added:
         message = f"{sizes} {listing(added)} {'was' if len(added) == 1 else 'were'} added to the tokenizer alone."
         yield Finding("fail", message, f"{own}, or resize and retrain its embedding.")
-    elif tokens < _FEWEST_ROWS_USED * rows:
+    elif tokens < FEWEST_ROWS_USED * rows:
         yield Finding("warn", sizes, f"{own}, if this is not it.")
     else:
         yield Finding("pass", f"The tokenizer's {tokens:,} tokens fit the embedding's {rows:,} rows.")

@@ -31,14 +31,12 @@ def model_of(source: Any) -> tuple[nn.Module, Any]:
 
 def ids_of(text: str, model: nn.Module, source: Any) -> list[int]:
     """`source` is a tokenizer, or what the model came from."""
-    from tunefork.models.loading import adapter_base, load_tokenizer
+    from tunefork.models.tokenizer_files import load_tokenizer
 
     if isinstance(source, nn.Module) or names_a_function(source):
         source = getattr(model, "name_or_path", "")
         if not source:
             raise TuneforkError("the model does not say which tokenizer reads --prompt", "Name one with --tokenizer.")
-    if isinstance(source, str | os.PathLike) and not Path(source, "tokenizer_config.json").exists():
-        source = adapter_base(str(source)) or source
     return load_tokenizer(source, getattr(model, "config", None))(text, verbose=False)["input_ids"]
 
 

@@ -10,6 +10,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from tunefork.models import hub
 from tunefork.models.loading import adapter_base, quietly
 from tunefork.models.sentence_folder import SentenceSettings, read_settings
 from tunefork.models.untrained import read_config
@@ -44,7 +45,7 @@ def transformer(source: Any, class_name: str | None = None) -> Any:
     try:
         with quietly(), torch.device("meta"):
             if isinstance(source, str) and adapter_base(source):
-                return _with_adapters(Path(source), config, class_name)
+                return _with_adapters(hub.at_hand(source) or Path(source), config, class_name)
             return _built(config, class_name)
     except Exception as error:
         raise TuneforkError(

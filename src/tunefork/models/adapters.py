@@ -1,0 +1,58 @@
+"""PEFT adapters in a folder or on the Hub: their base model, what they were trained as, and putting them on it."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+
+from tunefork.models import hub
+from tunefork.models.kinds import Kind
+from tunefork.models.load_errors import needs_code, while_loading
+from tunefork.models.pickled_weights import read_pickled_weights
+from tunefork.runtime.errors import TuneforkError
+
+ADAPTER_CONFIG = "adapter_config.json"
+_SAFE, _PICKLED = "adapter_model.safetensors", "adapter_model.bin"
+# With each of these PEFT imports a module, unpickles a file or loads a tokenizer that the config names.
+_LOADS_MORE = ("megatron_config", "adapters", "prompt_tuning_init_state_dict_path", "tokenizer_name_or_path")
+
+
+def adapter_base(name: str) -> str | None:
+    """The base model's name, if `name` holds adapters. Of a Hub name, only what is cached counts."""
+    if hub.file_at_hand(name, ADAPTER_CONFIG) is None:
+        return None
+    with while_loading("adapter", name):
+        return str(_settings(name)["base_model_name_or_path"])
+
+
+def trained_as(name: str) -> Kind:
+    """Adapters are named after the layers of the model that they were trained in, which may have had a head."""
+    settings = _settings(name)
+    tasks: dict[str | None, Kind] = {"SEQ_CLS": "classifier", "CAUSAL_LM": "causal"}
+    if str((settings.get("auto_mapping") or {}).get("base_model_class")).endswith("ForMaskedLM"):
+        return "masked"
+    return tasks.get(settings.get("task_type"), "encoder")
+
+
+def with_adapters(model: Any, name: str, *, trainable: bool = False) -> Any:
+    import peft
+
+    with while_loading("adapter", name):
+        if not (files := hub.fetch(name, _SAFE, _PICKLED)):
+            raise TuneforkError(f"{name} has an {ADAPTER_CONFIG} but no {_SAFE}", "Download or save it again.")
+        if files[0].name == _SAFE:
+            return peft.PeftModel.from_pretrained(model, str(files[0].parent), is_trainable=trainable)
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as copy:  # PEFT would call `torch.load`
+            shutil.copy(files[0].with_name(ADAPTER_CONFIG), copy)
+            safetensors.torch.save_file(read_pickled_weights(files[0]), Path(copy, _SAFE))
+            return peft.PeftModel.from_pretrained(model, copy, is_trainable=trainable)
+
+
+def _settings(name: str) -> dict[str, Any]:
+    settings = json.loads(hub.fetch(name, ADAPTER_CONFIG)[0].read_text(encoding="utf-8"))
+    if unsafe := [key for key in _LOADS_MORE if settings.get(key)]:
+        raise needs_code("adapter", name, f"Its {ADAPTER_CONFIG} sets {unsafe[0]!r}, which makes PEFT load more.")
+    return settings

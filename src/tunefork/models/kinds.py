@@ -1,0 +1,63 @@
+"""What a model is for: the four kinds, and how a config tells them apart."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import transformers
+from transformers.models.auto import modeling_auto
+
+from tunefork.runtime.errors import TuneforkError
+
+Kind = Literal["causal", "masked", "classifier", "encoder"]
+
+
+class About(NamedTuple):
+    class_name: str
+    wording: str
+    example: str
+
+    @property
+    def auto_class(self) -> Any:
+        return getattr(transformers, self.class_name)
+
+
+KINDS: dict[Kind, About] = {
+    "causal": About("AutoModelForCausalLM", "a causal language model", "distilbert/distilgpt2"),
+    "masked": About("AutoModelForMaskedLM", "a masked language model", "FacebookAI/roberta-base"),
+    "encoder": About("AutoModel", "a text encoder", "sentence-transformers/all-MiniLM-L6-v2"),
+    "classifier": About(
+        "AutoModelForSequenceClassification",
+        "a text classifier",
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    ),
+}
+
+
+def language_model_kind(config: Any) -> Kind | None:
+    """Whether an architecture predicts the next token or fills masks."""
+    if getattr(config, "is_encoder_decoder", False):
+        return None
+    decodes = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
+    if config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not decodes:
+        return "masked"
+    return "causal" if config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES else None
+
+
+def saved_kind(config: Any, classes: Sequence[str] | None) -> Kind:
+    """By the names of the model's classes. Old configs have none, and are those of language models."""
+    if any("SequenceClassification" in name for name in classes or ()):
+        return "classifier"
+    heads = [name.rpartition("For")[2] for name in classes or () if "PreTrainedModel" not in name]
+    discriminates = config.model_type in ("electra", "funnel")  # their pre-training head predicts no token
+    predicts = not classes or any("LM" in head or ("PreTraining" in head and not discriminates) for head in heads)
+    bare = modeling_auto.MODEL_MAPPING_NAMES.get(config.model_type) in (classes or ())  # as in XLMRobertaModel
+    return (language_model_kind(config) if predicts and not bare else None) or "encoder"
+
+
+def check_kind(name: str, config: Any, kind: Kind) -> None:
+    found = language_model_kind(config)
+    if kind in ("causal", "masked") and found != kind:
+        _, wording, example = KINDS[kind]
+        actual = KINDS[found].wording if found else f"a {config.model_type} model"
+        why = {"causal": "Only a causal model writes text from left to right.", "masked": "It cannot fill masks."}[kind]
+        raise TuneforkError(f"{name} is {actual}, not {wording}", why, f"Use {wording}, such as {example}.")

@@ -1,0 +1,97 @@
+"""A tokenizer from a Hub name, a folder or memory, and whether it belongs to a model."""
+
+import functools
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import transformers
+
+from tunefork.models import hub
+from tunefork.models.adapters import adapter_base
+from tunefork.models.configs import CONFIG_FILE, json_value
+from tunefork.models.limits import Limits
+from tunefork.models.load_errors import while_loading
+from tunefork.models.sentencepiece_bpe import load_bpe
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import warn
+from tunefork.runtime.user_code import describe
+
+TOKENIZER_CONFIG = "tokenizer_config.json"
+FEWEST_ROWS_USED = 0.9  # of an embedding, which is often padded a little, to a round size
+
+
+def load_tokenizer(source: Any, config: Any = None) -> Any:
+    """Adapters that were saved without one take their base model's.
+
+    A folder of bare vocabulary files does not say which tokenizer reads them. The model's `config` then does.
+    """
+    if not isinstance(source, str | os.PathLike):
+        if not hasattr(source, "get_added_vocab"):
+            problem = f"{describe(source)} is not a `transformers` tokenizer"
+            raise TuneforkError(problem, "Pass one, or its name or folder.")
+        return source
+    name = str(source)
+    if not hub.file_at_hand(name, TOKENIZER_CONFIG):
+        name = adapter_base(name) or name
+    with while_loading("tokenizer", name):
+        if not hub.is_hub_name(name):
+            return _from_folder(name, config)
+        if hub.at_hand(name):
+            with suppress(Exception):  # the cache may hold the model and not its tokenizer
+                return _from_files(name)
+        hub.fetch_small_files(name)
+        return _from_files(name)
+
+
+def _from_folder(name: str, config: Any) -> Any:
+    folder = Path(name)
+    says = json_value(folder / TOKENIZER_CONFIG, "tokenizer_class") or json_value(folder / CONFIG_FILE, "model_type")
+    hints = {"config": config} if config and not says else {}
+    if _has_cased_vocabulary(folder):
+        hints["do_lower_case"] = False
+    return load_bpe(folder, functools.partial(_from_files, **hints)) or _from_files(name, **hints)
+
+
+def _from_files(name: str, **hints: Any) -> Any:
+    """By its name also from the cache, since `transformers` chooses some tokenizers' class by that."""
+    load = transformers.AutoTokenizer.from_pretrained
+    tokenizer = load(name, trust_remote_code=False, local_files_only=hub.is_hub_name(name), **hints)
+    # Without its files, `transformers` builds a tokenizer that knows only the special tokens.
+    if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
+        raise TuneforkError(f"{name} holds no tokenizer", "Name the tokenizer's folder or Hub name with --tokenizer.")
+    return tokenizer
+
+
+def _has_cased_vocabulary(folder: Path) -> bool:
+    """BERT's tokenizer lowers the case unless its config says otherwise, and old folders have no config."""
+    if not (folder / "vocab.txt").is_file() or any(folder.glob("tokenizer*.json")):
+        return False
+    tokens = (folder / "vocab.txt").read_text(encoding="utf-8").split("\n")
+    return sum(token.istitle() and token.isalpha() for token in tokens) > len(tokens) / 100
+
+
+def check_sizes(name: str, limits: Limits) -> None:
+    tokens, rows = len(limits.tokenizer), limits.vocabulary
+    sizes = f"the tokenizer has {tokens:,} tokens, but the embedding of {name} has {rows:,} rows"
+    added = sum(number >= rows for number in limits.tokenizer.get_added_vocab().values())
+    if tokens - added > rows:
+        raise TuneforkError(sizes, "They do not belong together.", "Use the tokenizer that the model was trained with.")
+    if tokens > rows:
+        warn(f"{sizes}; rows that use the added tokens will be refused")
+    elif tokens < FEWEST_ROWS_USED * rows:
+        warn(f"{sizes}; check that they belong together")
+
+
+def check_mask_and_padding(name: str, limits: Limits, config: Any) -> None:
+    tokenizer = limits.tokenizer
+    if tokenizer.mask_token_id is None:
+        raise TuneforkError(
+            f"the tokenizer has no mask token, which {name} needs",
+            "Name the tokenizer that the model was trained with in --tokenizer.",
+        )
+    limits.check_ids([tokenizer.mask_token_id], f"the mask token {tokenizer.mask_token}")
+    ours, theirs = tokenizer.pad_token_id, getattr(config, "pad_token_id", None)
+    if None not in (ours, theirs) and ours != theirs:
+        warn(f"the tokenizer pads with id {ours}, but {name} with id {theirs}; check that they belong together")

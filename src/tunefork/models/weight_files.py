@@ -1,0 +1,52 @@
+"""A `transformers` model from its weight files. That library is given safetensors only."""
+
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+import transformers
+from torch import Tensor
+
+from tunefork.models import hub
+from tunefork.models.adapters import ADAPTER_CONFIG
+from tunefork.models.pickled_weights import read_pickled_weights
+from tunefork.runtime.errors import TuneforkError
+
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+
+
+def from_pretrained(auto_class: Any, name: str, config: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
+    """The model of a Hub name or a folder in fp32, and the report of `transformers` on its missing and unused keys."""
+    own_name = getattr(config, "transformers_weights", None)
+    choices = (own_name,) if own_name else WEIGHT_FILES
+    if not (files := hub.fetch(name, *choices)):
+        raise TuneforkError(
+            f"{name} holds no weights: it has no {' or '.join(choices[::2])}",
+            "Name a folder that a model was saved to with save_pretrained.",
+        )
+    generates = auto_class is transformers.AutoModelForCausalLM
+    generation_file = hub.fetch_optional(name, hub.GENERATION_FILE) if generates else None
+    # Without `use_kernels=False` it downloads compiled code from the Hub, and refuses devices that it has none for.
+    options |= {"config": config, "dtype": torch.float32, "output_loading_info": True, "use_kernels": False}
+    # It would also load any adapters that it finds in the folder, pickled or not.
+    if all(file.suffix == ".safetensors" for file in files) and not hub.file_at_hand(name, ADAPTER_CONFIG):
+        model, report = auto_class.from_pretrained(str(hub.at_hand(name)), trust_remote_code=False, **options)
+    else:
+        with torch.device("meta"):
+            model_class = type(auto_class.from_config(config, trust_remote_code=False))
+        weights = {key: tensor for file in files for key, tensor in read_weight_file(file).items()}
+        model, report = model_class.from_pretrained(None, state_dict=weights, **options)
+        if generation_file:
+            model.generation_config = transformers.GenerationConfig.from_pretrained(generation_file.parent)
+    model.name_or_path = model.config.name_or_path = name
+    return model, report
+
+
+def read_weight_file(file: Path) -> dict[str, Tensor]:
+    return safetensors.torch.load_file(file) if file.suffix == ".safetensors" else read_pickled_weights(file)

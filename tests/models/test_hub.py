@@ -1,0 +1,225 @@
+"""Models by name, from a Hub of our own on loopback, and then with each kind of dead network."""
+
+import hashlib
+import http.server
+import json
+import shutil
+import socket
+import threading
+
+import huggingface_hub
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+import transformers
+
+import tunefork
+from tests import tiny
+from tests.embedding import folders
+from tunefork.models import hub
+from tunefork.models.loading import load
+
+CPU = torch.device("cpu")
+TEXTS = ["the film was good", "bad end"]
+
+
+class Answers(http.server.BaseHTTPRequestHandler):
+    """The Hub's two routes: about a model, and one of its files. A model is a folder for each commit."""
+
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        words = self.path.partition("?")[0].removeprefix("/api/models").strip("/").split("/")
+        versions = sorted(self.server.root.glob(f"{words[1]}/*"))
+        wanted = words[3] if len(words) > 3 and words[3] != "main" else None
+        folder = next((found for found in reversed(versions) if wanted in (None, found.name)), None)
+        status, content = 200, b""
+        if folder is None:
+            status = 404
+        elif self.path.startswith("/api/"):
+            files = [{"rfilename": f.relative_to(folder).as_posix()} for f in folder.rglob("*") if f.is_file()]
+            content = json.dumps({"id": words[1], "sha": folder.name, "siblings": files}).encode()
+        elif (file := folder.joinpath(*words[4:])).is_file():
+            content = file.read_bytes()
+        else:
+            status = 404
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(content)))
+        self.send_header("ETag", f'"{hashlib.sha1(content).hexdigest()}"')
+        self.send_header("X-Repo-Commit", folder.name if folder else "")
+        self.end_headers()
+        self.wfile.write(content if self.command == "GET" else b"")
+
+    do_HEAD = do_GET
+
+    def log_message(self, *args):
+        pass
+
+
+def version(root, name, number=1):
+    return root / name / (str(number) * 40)
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    root, words = tmp_path_factory.mktemp("hub"), tiny.word_tokenizer()
+    model = tiny.causal(vocabulary=len(words))
+    model.generation_config.eos_token_id = [3, 4]
+    tiny.save(version(root, "causal"), model, words)
+    torch.save(model.state_dict(), version(root, "causal") / "pytorch_model.bin")
+    shutil.copytree(version(root, "causal"), version(root, "pickled"), ignore=lambda *_: ["model.safetensors"])
+    model.save_pretrained(version(root, "shards"), max_shard_size="30KB")
+    words.save_pretrained(version(root, "shards"))
+    model.name_or_path = "we/causal"
+    tiny.with_lora(model).save_pretrained(version(root, "adapters"), save_embedding_layers=False)
+    folders.plain_folder(version(root, "encoder"))
+    layers = [("Dense", {"in_features": 32, "out_features": 3}), ("Normalize", None)]
+    for name, inside in [("sentences", ""), ("nested", "0_BERT")]:
+        folder = folders.sentence_folder(version(root, name), {"pooling_mode": "cls"}, layers, inside=inside)
+        dense = {"linear.weight": torch.randn(3, 32) / 6, "linear.bias": torch.zeros(3)}
+        safetensors.torch.save_file(dense, folder / "2_Dense" / "model.safetensors")
+    return root
+
+
+class Network:
+    """`tries` are the connections that were attempted since it went down."""
+
+    def __init__(self, monkeypatch, server):
+        self.monkeypatch, self.server, self.tries, self.released = monkeypatch, server, [], threading.Event()
+        self.silent = socket.create_server(("127.0.0.1", 0))
+        self._point_at(server.server_port)
+
+    def _point_at(self, port):
+        constants, endpoint = huggingface_hub.constants, f"http://127.0.0.1:{port}"
+        self.monkeypatch.setenv("HF_ENDPOINT", endpoint)
+        self.monkeypatch.setattr(constants, "ENDPOINT", endpoint)
+        template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+        self.monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        self.monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", endpoint)
+
+    def fail(self, how="refuses"):
+        look_up = socket.getaddrinfo
+
+        def counted(host, *args, **kwargs):
+            self.tries.append(host)
+            if how == "look-up hangs":
+                self.released.wait()
+            if how.startswith("look-up"):
+                raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+            return look_up(host, *args, **kwargs)
+
+        self._point_at(self.silent.getsockname()[1])
+        if how == "refuses":
+            self.silent.close()
+        self.monkeypatch.setattr(socket, "getaddrinfo", counted)
+        self.monkeypatch.setattr(hub, "SECONDS_TO_ANSWER", 1.0)
+        self.monkeypatch.setattr(hub, "SECONDS_TO_ANSWER_IF_CACHED", 1.0)
+
+
+@pytest.fixture
+def network(published, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Answers) as server:
+        server.root, server.asked = published, []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        found = Network(monkeypatch, server)
+        yield found
+        found.released.set()
+        found.silent.close()
+        server.shutdown()
+
+
+def vectors(model):
+    return np.asarray(tunefork.embed(TEXTS, model=model, device="cpu").output)
+
+
+@pytest.mark.parametrize("name", ["causal", "pickled", "shards", "adapters"])
+def test_a_model_that_was_used_once_loads_without_a_connection(network, published, name):
+    load(f"we/{name}", "causal", CPU)
+    assert name == "pickled" or not any("pytorch_model.bin" in path for path in network.server.asked)
+    network.fail()
+    found, expected = (load(source, "causal", CPU) for source in (f"we/{name}", version(published, name)))
+    ids = found.tokenizer(TEXTS[0], return_tensors="pt").input_ids
+    assert ids.tolist() == [tiny.word_tokenizer()(TEXTS[0]).input_ids]
+    assert torch.equal(found.model(ids).logits, expected.model(ids).logits)
+    assert found.model.generation_config.eos_token_id == [3, 4]
+    assert found.model.name_or_path == ("we/causal" if name == "adapters" else f"we/{name}")
+    assert not network.tries
+
+
+@pytest.mark.parametrize("name", ["encoder", "sentences", "nested"])
+def test_an_embedding_model_that_was_used_once_needs_no_connection(network, published, capsys, name):
+    vectors(f"we/{name}")
+    network.fail()
+    np.testing.assert_array_equal(vectors(f"we/{name}"), vectors(version(published, name)))
+    assert not network.tries and "the Hub did not" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("how", ["refuses", "hangs", "look-up fails", "look-up hangs"])
+def test_a_missing_model_gets_one_try_and_one_message(network, cli, tmp_path, how):
+    network.fail(how)
+    (tmp_path / "rows.txt").write_text("good\n", encoding="utf-8")
+    failed = cli(
+        "embed", tmp_path / "rows.txt", "--model", "we/encoder", "--out", tmp_path / "v.npy", "--device", "cpu"
+    )
+    assert failed.code == 2 and failed.err.count("error:") == 1 and len(network.tries) == 1
+    assert (
+        "'we/encoder': there is no such folder, and it is not in the cache\n  The Hub cannot be reached" in failed.err
+    )
+
+
+def test_a_name_that_the_hub_lacks_and_offline_mode_are_told_apart(network, monkeypatch):
+    with pytest.raises(tunefork.TuneforkError, match="The Hub has no such model"):
+        load("we/nothing", "causal", CPU)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(tunefork.TuneforkError, match="HF_HUB_OFFLINE is set"):
+        load("we/causal", "causal", CPU)
+
+
+def cache_as_transformers_does(name):
+    for file in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"):
+        huggingface_hub.hf_hub_download(name, file)
+
+
+def test_the_pooling_of_a_model_that_transformers_cached_is_fetched(network, published):
+    cache_as_transformers_does("we/sentences")
+    np.testing.assert_array_equal(vectors("we/sentences"), vectors(version(published, "sentences")))
+
+
+def test_the_hub_is_asked_once_whether_a_cached_model_has_a_pooling(network):
+    cache_as_transformers_does("we/encoder")
+    network.server.asked.clear()
+    vectors("we/encoder"), vectors("we/encoder")
+    assert len(network.server.asked) == 1
+
+
+def test_where_the_hub_cannot_say_that_the_model_loads_with_a_warning(network, published, capsys):
+    cache_as_transformers_does("we/encoder")
+    network.fail("hangs")
+    np.testing.assert_array_equal(vectors("we/encoder"), vectors(version(published, "encoder")))
+    assert "did not say whether we/encoder has a modules.json" in capsys.readouterr().err and len(network.tries) == 1
+
+
+def test_a_model_in_memory_needs_neither_the_cache_nor_the_hub(network):
+    network.fail()
+    model = folders.encoder()
+    model.name_or_path = "we/encoder"
+    assert tunefork.embed(TEXTS, model=model, tokenizer=tiny.word_tokenizer(), device="cpu").rows == 2
+
+
+def test_a_cache_with_only_the_config_is_completed_from_the_same_commit(network, tmp_path):
+    root, words = tmp_path / "hub", tiny.word_tokenizer()
+    network.server.root, first = root, tiny.causal(vocabulary=len(words))
+    tiny.save(version(root, "changing"), first, words)
+    huggingface_hub.hf_hub_download("we/changing", "config.json")
+    tiny.save(version(root, "changing", 2), tiny.causal(vocabulary=len(words), seed=1), words)
+    assert torch.equal(load("we/changing", "causal", CPU).model.lm_head.weight, first.lm_head.weight)
+
+
+def test_a_cache_without_the_weights_is_named_as_partial(network):
+    transformers.AutoConfig.from_pretrained("we/causal")
+    network.fail()
+    with pytest.raises(tunefork.TuneforkError, match="the cache holds only part of it"):
+        load("we/causal", "causal", CPU)
