@@ -19,6 +19,7 @@ from cyclopts import CycloptsError, UnusedCliTokensError
 import tunefork
 from tunefork.cli.commands import SPREAD
 from tunefork.cli.parser import build_app, split_at_script
+from tunefork.cli.startup import hasten
 from tunefork.runtime import processes
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.progress import note
@@ -28,6 +29,8 @@ DONE, CHECK_FAILED, WRONG_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     words, passed_on = split_at_script(list(sys.argv[1:] if argv is None else argv))
+    if argv is None and words[:1] != ["trace"]:  # the process is ours, and no traced script's
+        hasten()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end a run
