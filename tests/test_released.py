@@ -1,4 +1,4 @@
-"""What has been released stays. Run this module to add the present names to the list."""
+"""What has been released stays: names, arguments, defaults, flags and JSON keys. Run this module to add today's."""
 
 import ast
 import dataclasses
@@ -8,9 +8,14 @@ import sys
 import typing
 from pathlib import Path
 
-import tunefork
+import pytest
 
-RELEASED = Path(__file__).with_name("released.json")
+import tunefork
+from tunefork.cli.commands import COMMANDS
+from tunefork.cli.parser import build_app
+
+FILE = Path(__file__).with_name("released.json")
+RELEASED = json.loads(FILE.read_text(encoding="utf-8"))
 
 
 def hints(thing):
@@ -23,40 +28,63 @@ def hints(thing):
     return typing.get_type_hints(thing, names)
 
 
-def keys(hint, path=""):
-    """The fields of a result, and of the results inside it."""
+def fields(hint, path=""):
+    """(dotted name, whether --json prints it) for the fields of a result, and of the results inside it."""
     if not dataclasses.is_dataclass(hint):
-        return [key for part in typing.get_args(hint) for key in keys(part, path)]
+        return [found for part in typing.get_args(hint) for found in fields(part, path)]
     found, kinds = [], hints(hint)
     for field in dataclasses.fields(hint):
         if not field.name.startswith("_"):
-            found += [path + field.name, *(keys(kinds[field.name], f"{path}{field.name}.") if field.repr else [])]
+            inner = fields(kinds[field.name], f"{path}{field.name}.") if field.repr else []
+            found += [(path + field.name, field.repr), *inner]
     return found
+
+
+def flags(name):
+    """Every spelling that the parser takes, negative ones too, and each value of a flag that has only a few."""
+    words = next((command.split() for command in COMMANDS if command.replace(" ", "_") == name), None)
+    if words is None:
+        return []
+    app = build_app(words, run=None)
+    for word in words:
+        app = app[word]
+    arguments = app.assemble_argument_collection()
+    spellings = [spelling for argument in arguments for spelling in argument.names if spelling.startswith("-")]
+    return spellings + [f"{argument.name}={value}" for argument in arguments for value in argument.get_choices() or ()]
 
 
 def surface(name):
     thing = inspect.unwrap(getattr(tunefork, name))
     parameters = inspect.signature(thing).parameters.values()
-    is_command = thing.__module__.startswith("tunefork.api.")
+    results = fields(hints(thing)["return"]) if thing.__module__.startswith("tunefork.api.") else []
     return {
         "positional": [one.name for one in parameters if one.kind < one.KEYWORD_ONLY],
         "keywords": [one.name for one in parameters if one.kind == one.KEYWORD_ONLY],
         "required": [one.name for one in parameters if one.default is one.empty],
-        "keys": keys(hints(thing)["return"]) if is_command else [],
+        "defaults": [f"{one.name}={one.default!r}" for one in parameters if one.default is not one.empty],
+        "flags": flags(name),
+        "keys": [key for key, printed in results if printed],
+        "attributes": [key for key, printed in results if not printed],
     }
 
 
-def test_every_released_name_argument_and_key_is_still_there():
-    for name, listed in json.loads(RELEASED.read_text(encoding="utf-8")).items():
-        was, now = {part: words.split() for part, words in listed.items()}, surface(name)
-        assert now["positional"][: len(was["positional"])] == was["positional"], name
-        assert set(was["keywords"]) <= {*now["positional"], *now["keywords"]}, name
-        assert set(now["required"]) <= set(was["required"]), name
-        assert set(was["keys"]) <= set(now["keys"]), name
+@pytest.mark.parametrize("name", RELEASED)
+def test_what_was_released_is_still_there(name):
+    was, now = {part: words.split() for part, words in RELEASED[name].items()}, surface(name)
+    now["keywords"] += now["positional"]
+    now["attributes"] += now["keys"]
+    assert now["positional"][: len(was["positional"])] == was["positional"]
+    assert set(now["required"]) <= set(was["required"])
+    for part in ("keywords", "defaults", "flags", "keys", "attributes"):
+        assert not set(was[part]) - set(now[part]), f"{name} has lost or changed these {part}"
+
+
+def write_present():
+    present = {name: {part: " ".join(words) for part, words in surface(name).items()} for name in tunefork.__all__}
+    FILE.write_bytes((json.dumps(present, indent=1, sort_keys=True) + "\n").encode())
 
 
 if __name__ == "__main__":
-    if RELEASED.exists():
-        test_every_released_name_argument_and_key_is_still_there()
-    present = {name: {part: " ".join(words) for part, words in surface(name).items()} for name in tunefork.__all__}
-    RELEASED.write_text(json.dumps(present, indent=1, sort_keys=True) + "\n", encoding="utf-8")
+    for released in RELEASED:
+        test_what_was_released_is_still_there(released)
+    write_present()
