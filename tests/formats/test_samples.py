@@ -1,0 +1,107 @@
+"""What earlier releases stored still opens, resumes, and gives what it gave them. See README.md."""
+
+import functools
+import json
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+from tests.formats import archive
+from tunefork.runtime import self_check
+
+RECORDED = {
+    file.name.removesuffix(".tar.xz"): json.loads(file.with_suffix("").with_suffix(".json").read_bytes())
+    for file in sorted(archive.HERE.glob("*.tar.xz"))
+}
+FIRST = "0.1.0"
+TOLERANCE = {"rel": 2e-3, "abs": 2e-4}
+
+
+@functools.cache
+def files_of(release):
+    return archive.read(archive.HERE / f"{release}.tar.xz")
+
+
+@pytest.fixture
+def unpack(tmp_path, monkeypatch):
+    """Unpack a sample into the working folder, and give the commands that open it with their recorded outcomes."""
+
+    def sample(name, release=FIRST):
+        archive.unpack(files_of(release), name, tmp_path.resolve())
+        return RECORDED[release].get(name)
+
+    monkeypatch.chdir(tmp_path)
+    with archive.without_dropout():
+        yield sample
+
+
+def assert_holds(found, recorded, place):
+    """Later releases may add keys."""
+    if isinstance(recorded, dict):
+        assert set(recorded) <= set(found), place
+        for key, value in recorded.items():
+            assert_holds(found[key], value, f"{place}: {key}")
+    elif isinstance(recorded, list):
+        assert len(found) == len(recorded), place
+        for one, value in zip(found, recorded, strict=True):
+            assert_holds(one, value, place)
+    else:
+        assert found == (pytest.approx(recorded, **TOLERANCE) if isinstance(recorded, float) else recorded), place
+
+
+def first_steps(logs):
+    return [json.loads(log.read_bytes().splitlines()[0]) for log in logs]
+
+
+@pytest.mark.parametrize(("release", "sample"), [(name, sample) for name in RECORDED for sample in RECORDED[name]])
+def test_a_stored_run_resumes_and_its_model_gives_the_recorded_outputs(cli, unpack, release, sample):
+    commands = unpack(sample, release)
+    logs = [log for log in Path(sample).rglob("metrics.jsonl") if log.stat().st_size]
+    before = first_steps(logs)
+    for recorded in commands:
+        line = recorded["command"]
+        assert_holds(archive.outcome(line, cli(*line.split(), "--json").json), recorded, line)
+    assert first_steps(logs) == before  # with its seconds, which a run that had started again would not repeat
+
+
+@pytest.mark.parametrize("release", RECORDED)
+def test_the_stored_verdict_on_a_device_is_read_and_a_newer_one_is_passed_over(unpack, monkeypatch, release):
+    unpack("cache", release)
+    monkeypatch.setenv("XDG_CACHE_HOME", "cache")
+    monkeypatch.setattr(self_check, "_key", lambda device: "a card")
+    assert self_check.last_verdict(torch.device("meta")) == "a wrong sum"
+    make_newer(Path("cache/tunefork/devices.json"))
+    assert self_check.last_verdict(torch.device("meta")) is None
+
+
+def make_newer(file, part=None):
+    """A later format may keep nothing but its version."""
+    if file.suffix == ".safetensors":
+        file.write_bytes(safetensors.torch.save({"other": torch.zeros(1)}, {"format_version": "99"}))
+    else:
+        newer = {"format_version": 99}
+        file.write_text(json.dumps(json.loads(file.read_bytes()) | {part: newer} if part else newer), encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("sample", "file", "part", "command"),
+    [
+        ("causal-finished", "tunefork.json", None, 0),
+        ("causal-unfinished", "checkpoint.safetensors", None, 0),
+        ("causal-unfinished", "best.safetensors", None, 0),
+        ("augment-finished", "tunefork.json", None, 1),
+        ("augment-warm-up", "judge/tunefork.json", None, 0),
+        ("augment-warm-up", "warm-up/checkpoint.safetensors", None, 0),
+        ("events-finished", "tunefork.json", "events", 1),
+    ],
+)
+def test_a_newer_format_is_refused_and_left_as_it_is(cli, unpack, sample, file, part, command):
+    line, path = unpack(sample)[command]["command"], Path(sample, "run", file)
+    make_newer(path, part)
+    content = path.read_bytes()
+    refusal = cli(*line.split())
+    assert refusal.code == 2
+    assert f"{path.name} has format version 99" in refusal.err and "Upgrade tunefork" in refusal.err
+    assert path.read_bytes() == content
