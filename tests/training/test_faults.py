@@ -5,6 +5,7 @@ import random
 import signal
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -140,3 +141,10 @@ def test_memory_stays_flat_over_500_steps(name, models, tmp_path):
     [resident] = together(resident_by_step, name, models, tmp_path, count=1)
     print(name, [round(resident[step] / 2**20) for step in (0, 50, 100, 250, 499, -1)])
     assert max(resident[100:]) - max(resident[:100]) < 0.05 * max(resident[:100])
+
+
+def test_a_model_folder_has_its_config_only_once_it_is_whole(models, tmp_path, monkeypatch):
+    replace, moved = Path.replace, []
+    monkeypatch.setattr(Path, "replace", lambda self, final: moved.append(Path(final)) or replace(self, final))
+    run("contrastive", models, tmp_path, steps=1)
+    assert [file.relative_to(tmp_path).as_posix() for file in moved[-2:]] == ["config.json", "tunefork.json"]

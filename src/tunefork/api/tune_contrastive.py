@@ -176,8 +176,8 @@ def _save(encoder: SentenceEncoder, folder: Path) -> None:
     tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "right"
     if tokenizer.pad_token is None:  # as in GPT-2. sentence-transformers cannot make a batch without one.
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
-    save_model(dataclasses.replace(encoder.loaded, tokenizer=tokenizer), folder)
     write_settings(encoder.settings, encoder.token_vectors(encoder.inputs([""])[0])[0].shape[1], folder)
+    save_model(dataclasses.replace(encoder.loaded, tokenizer=tokenizer), folder)
 
 
 def _read_eval(table: Table, rows: TrainingRows, task: str) -> ScoredPairs | Searches:

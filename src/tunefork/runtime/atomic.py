@@ -6,7 +6,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -50,15 +50,18 @@ def atomic_file(path: Path, *, tidy: bool = True) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_files(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder. Once the block has filled it without error, its files move into `folder`, each whole."""
+def atomic_files(folder: Path, *, last: Collection[str] = ()) -> Iterator[Path]:
+    """Yield an empty folder. Once the block has filled it without error, its files move into `folder`, each whole.
+
+    Files with a name in `last` move after all the others.
+    """
     partial = _partial_name(folder / "files")
     try:
         with full_disk_explained(folder):
             partial.mkdir(parents=True)
             remove_leftovers(folder)
             yield partial
-            for file in sorted(file for file in partial.rglob("*") if file.is_file()):
+            for file in sorted(filter(Path.is_file, partial.rglob("*")), key=lambda file: (file.name in last, file)):
                 final = folder / file.relative_to(partial)
                 final.parent.mkdir(parents=True, exist_ok=True)
                 _publish(file, final, partial.stat().st_mode & 0o666)

@@ -86,7 +86,8 @@ def save_model(loaded: Loaded, folder: Path) -> None:
         else:
             options["save_embedding_layers"] = False  # left to decide, PEFT would ask the Hub
     _mend_generation_config(without_wrapper(model))
-    with atomic_files(folder) as partial, quietly():
+    # Nothing opens the folder as a model before it has its config.
+    with atomic_files(folder, last=("config.json", "adapter_config.json")) as partial, quietly():
         model.save_pretrained(partial, **options)
         loaded.tokenizer.save_pretrained(partial)
         (partial / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
