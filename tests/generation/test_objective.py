@@ -8,9 +8,11 @@ import torch
 import transformers
 
 from tests import tiny
+from tunefork.generation import sampler as sampler_module
 from tunefork.generation.distribution import Sampling, pack_kept
 from tunefork.generation.objective import sample_loss
 from tunefork.generation.sampler import Sample, Sampler
+from tunefork.models import head, onednn
 from tunefork.models.causal import CausalModel
 from tunefork.training.weights import frozen_twin
 
@@ -108,13 +110,41 @@ def test_the_sampler_draws_from_the_distribution_that_was_enumerated(sampling):
     assert {tuple(sample.tokens) for sample in drawn} <= set(expected)
 
 
-def drawn_loss(family, compute, rewards, kl):
+@pytest.mark.parametrize("most_rows", [128, 4, 2], ids=["one batch", "a batch a prompt", "split prompts"])
+@pytest.mark.parametrize(("family", "lora"), [("gpt2", False), ("llama", False), ("gpt2", True)])
+def test_a_tape_gives_the_same_gradients_without_a_forward_product(family, lora, most_rows, monkeypatch):
+    monkeypatch.setattr(sampler_module, "CPU_ROWS", most_rows)
+    monkeypatch.setattr(head, "CPU_CHUNK_LOGITS", 200)
+    model = tiny.with_lora(tiny.causal(family)) if lora else tiny.causal(family)
+    reference = CausalModel(tiny.causal(family, seed=1).requires_grad_(False), tiny.CPU)
+    sampler = Sampler(CausalModel(model, tiny.CPU, trains=True), Sampling(1.5, 0.9), range(8), 6)
+    prompts, rewards = [[9], [15, 16, 17, 18], [11, 12]], np.arange(9.0).reshape(3, 3) ** 2 / 20
+    tape = sampler.tape_for(prompts, 3)
+    groups = sampler.sample(prompts, 3, [(0,), (1,), (2,)], record=True, tape=tape)
+    assert len({len(sample.tokens) for group in groups for sample in group}) > 2
+    layers, matmul, calls = len(tape.outputs), onednn.matmul, []
+    monkeypatch.setattr(onednn, "matmul", lambda *parts: calls.append(1) or matmul(*parts))
+
+    def found(tape):
+        model.zero_grad()
+        calls.clear()
+        loss = sample_loss(sampler, reference, 0.3, prompts, groups, rewards, tape)
+        loss.total.backward()
+        return (loss.total, [p.grad for p in model.parameters() if p.requires_grad]), len(calls)
+
+    (taped, fewer), (expected, more) = found(tape), found(None)
+    torch.testing.assert_close(taped, expected, rtol=1e-3, atol=1e-4)
+    assert more - fewer >= layers > 8
+
+
+def drawn_loss(family, compute, rewards, kl, taped=False):
     model = tiny.causal(family)
     reference = CausalModel(frozen_twin(model, compute.dtype), compute)
     sampler = Sampler(CausalModel(model, compute), Sampling(0.8, 0.8, 0, 1.2), [STOP], 6)
     prompts = [[5, 6, 7], [8]]
-    groups = sampler.sample(prompts, 3, [(0,), (1,)], record=True)
-    loss = sample_loss(sampler, reference, kl, prompts, groups, np.array(rewards))
+    tape = sampler.tape_for(prompts, 3) if taped else None
+    groups = sampler.sample(prompts, 3, [(0,), (1,)], record=True, tape=tape)
+    loss = sample_loss(sampler, reference, kl, prompts, groups, np.array(rewards), tape)
     loss.total.backward()
     return loss, torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
 
@@ -122,7 +152,7 @@ def drawn_loss(family, compute, rewards, kl):
 @pytest.mark.parametrize("compute", [tiny.CPU, tiny.BF16], ids=["fp32", "bf16"])
 @pytest.mark.parametrize("family", ["gpt2", "llama", "gpt_neox"])
 def test_equal_rewards_before_the_first_update_give_exactly_no_kl_and_no_gradient(family, compute):
-    loss, gradient = drawn_loss(family, compute, [[0.7, 0.7, 0.7], [0.1, np.nan, 0.1]], kl=0.5)
+    loss, gradient = drawn_loss(family, compute, [[0.7, 0.7, 0.7], [0.1, np.nan, 0.1]], kl=0.5, taped=True)
     assert loss.metrics["kl"][0] == 0
     assert loss.count == 5
     assert not gradient.any()

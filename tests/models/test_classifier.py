@@ -21,6 +21,13 @@ def test_probabilities_equal_those_of_transformers_and_long_texts_are_cut_to_the
     assert judge.cut == 1
 
 
+def test_a_row_does_not_depend_on_its_neighbours_in_a_model_that_padding_leaks_into():
+    model, tokenizer = tiny.classifier("convbert", embedding_size=32), tiny.word_tokenizer()
+    judge = load_classifier((model, tokenizer), tiny.CPU, TEXTS)
+    alone = torch.cat([model(torch.tensor([row])).logits for row in judge.encode(TEXTS)])
+    torch.testing.assert_close(judge.logits(judge.encode(TEXTS)), alone, rtol=1e-4, atol=1e-4)
+
+
 class Estimator:
     classes_ = np.array(["no", "yes"])
 

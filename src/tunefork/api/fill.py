@@ -2,12 +2,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer, Words
+from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer, Words
 from tunefork.api.calls import command
 from tunefork.api.scored_rows import row_output
 from tunefork.api.scoring import open_data
@@ -51,7 +50,7 @@ def fill(
     sheet: str | None = None,
     skip_damaged: bool = False,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     config: Location | None = None,
 ) -> FillResult:
     """Fill the masks in a text, or in each text of a file.
@@ -77,7 +76,7 @@ def fill(
 
     from tunefork.language_modeling.blanks import Blanks
     from tunefork.language_modeling.filling import Filler
-    from tunefork.models.dense import unpacked
+    from tunefork.models.dense import packed, unpacked
     from tunefork.models.masked import MaskedModel
     from tunefork.models.recent import load_again
     from tunefork.runtime.devices import choose_compute
@@ -89,7 +88,7 @@ def fill(
     if table is None:
         blanked = blanks.read(str(data), str(description or ""), "the text")
         # The caller's own model may change between calls, and packing its weights anew for one text would not pay.
-        with nullcontext() if isinstance(model, str | os.PathLike) else unpacked():
+        with packed() if isinstance(model, str | os.PathLike) else unpacked():
             result = FillResult(filler.fill([blanked])[0], 1, int(blanked.truncated), None)
     else:
         result = _fill_table(table, filler, arguments)

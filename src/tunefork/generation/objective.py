@@ -16,8 +16,9 @@ from tunefork.models.causal import CausalModel
 from tunefork.models.dense import forget_copies
 from tunefork.models.head import pick_logprobs, summed_loss
 from tunefork.models.packing import Ids, pack_continuations, padded
+from tunefork.models.tape import Tape
 from tunefork.training.objective import Loss, Visit
-from tunefork.training.policy_gradient import policy_gradient_loss
+from tunefork.training.policy_gradient import advantages, policy_gradient_loss
 
 TRAINING_STREAM = 0  # of random numbers; measuring and writing have others
 
@@ -40,12 +41,14 @@ class RewardObjective:
         prompts = [self.prompts[visit.row] for visit in visits]
         ids = [prompt.ids for prompt in prompts]
         seeds = [(self.seed, TRAINING_STREAM, visit.serial) for visit in visits]
-        groups = self.sampler.sample(ids, self.samples, seeds, record=True)
+        # The first step runs its samples again, so that its `logprob_gap` checks the sampler and its KL is exactly 0.
+        tape = self.sampler.tape_for(ids, self.samples) if step > 1 else None
+        groups = self.sampler.sample(ids, self.samples, seeds, record=True, tape=tape)
         forget_copies(p for p in self.sampler.model.module.parameters() if p.requires_grad)  # packed only to sample
         completions = self.codec.completions(prompts, groups)
         scores = self.reward(completions, step)
         rewards = usable_rewards(scores, completions)
-        loss = sample_loss(self.sampler, self.reference, self.kl, ids, groups, rewards.reshape(-1, self.samples))
+        loss = sample_loss(self.sampler, self.reference, self.kl, ids, groups, rewards.reshape(-1, self.samples), tape)
         metrics = _describe(completions, rewards) | {name: (value, 1) for name, value in scores.metrics.items()}
         if scores.agrees is not None:
             metrics["agreement"] = (float(scores.agrees.sum()), len(completions))
@@ -59,6 +62,7 @@ def sample_loss(
     prompts: Sequence[Ids],
     groups: Sequence[Sequence[Sample]],
     rewards: np.ndarray,
+    tape: Tape | None = None,
 ) -> Loss:
     """The policy-gradient loss of `groups`, plus `kl` times the divergence from `reference` at each of their tokens.
 
@@ -67,7 +71,8 @@ def sample_loss(
     """
     policy, device = sampler.model, sampler.model.compute.device
     samples = [sample for group in groups for sample in group]
-    batch, at = pack_continuations(prompts, [[sample.tokens for sample in group] for group in groups], device)
+    continuations = [[sample.tokens for sample in group] for group in groups]
+    batch, at = pack_continuations(prompts, continuations, device)
     tokens = batch.index([token for sample in samples for token in sample.tokens])  # [actions], as are the next three
     episodes = batch.index([number for number, sample in enumerate(samples) for _ in sample.tokens])
     logprobs, divergences = torch.zeros(2, len(tokens), device=device)
@@ -91,7 +96,14 @@ def sample_loss(
         divergences[part] = divergence.detach()
         return loss + kl * divergence.where(counted[part], 0).sum()
 
-    total = summed_loss(policy.head, policy.states(batch, at), loss_of, frozen)
+    # With nothing to learn from the rewards, the tape's rounding alone would move a policy that equals the reference.
+    if tape is not None and advantages(reward_table).any():
+        places = tape.places_of(continuations)
+        with tape.at(places):
+            states = policy.states(batch, at)
+        total = summed_loss(policy.head, states, loss_of, frozen, lambda chunk: tape.at(places[at[chunk]]))
+    else:
+        total = summed_loss(policy.head, policy.states(batch, at), loss_of, frozen)
     scored = torch.zeros(len(samples), device=device).index_add_(0, episodes, logprobs)
     gap = (scored - torch.tensor([sample.logprob for sample in samples], device=device)).abs().sum()
     metrics: dict[str, tuple[Tensor | float, int]] = {"logprob_gap": (gap, len(samples))}

@@ -1,6 +1,7 @@
 """Several continuations for each of many prompts."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,13 @@ from torch import Tensor
 
 from tunefork.generation.distribution import Sampling, draw, pack_kept
 from tunefork.models.causal import CausalModel
+from tunefork.models.dense import packed
 from tunefork.models.packing import Ids, as_index, padded
+from tunefork.models.tape import Section, Tape
 from tunefork.runtime.errors import TuneforkError
 
 CPU_ROWS, CPU_CACHE_BYTES = 128, 2**29
+MOST_TAPED_LOGITS = 2**27
 CPU_BLOCK_ROWS = 32  # whose probabilities stay in the cache together
 DEVICE_ROWS, DEVICE_CACHE_BYTES = 1024, 2**31
 DEVICE_TOKENS_BETWEEN_CHECKS = 8  # asking an accelerator which rows have finished makes it wait
@@ -37,9 +41,21 @@ class Sampler:
     def most_rows(self) -> int:
         return CPU_ROWS if self.model.compute.on_cpu else DEVICE_ROWS
 
+    def tape_for(self, prompts: Sequence[Ids], copies: int) -> Tape | None:
+        """A tape where it pays and fits. In bf16 its rounding would show as a divergence from the reference."""
+        compute, logits = self.model.compute, len(prompts) * copies * self.max_new_tokens * self.model.head.vocabulary
+        pays = self.model.decoder is not None and compute.on_cpu and compute.dtype == torch.float32
+        return Tape(prompts, copies, self.max_new_tokens) if pays and logits <= MOST_TAPED_LOGITS else None
+
     @torch.no_grad()
     def sample(
-        self, prompts: Sequence[Ids], copies: int, seeds: Sequence[Sequence[int]], *, record: bool = False
+        self,
+        prompts: Sequence[Ids],
+        copies: int,
+        seeds: Sequence[Sequence[int]],
+        *,
+        record: bool = False,
+        tape: Tape | None = None,
     ) -> list[list[Sample]]:
         """`copies` samples for each prompt. Their random numbers come from the prompt's own seed, on the CPU, so they
         do not depend on its neighbours or on the device."""
@@ -47,7 +63,9 @@ class Sampler:
         randoms = [np.random.default_rng(seed) for seed in seeds]
         for numbers, count in self._batches(prompts, copies):
             uniforms = np.vstack([randoms[n].random((count, self.max_new_tokens), np.float32) for n in numbers])
-            drawn = self._decode([prompts[n] for n in numbers], count, torch.from_numpy(uniforms), record)
+            section = tape and tape.section(numbers, len(samples[numbers[0]]), count)
+            with packed():
+                drawn = self._decode([prompts[n] for n in numbers], count, torch.from_numpy(uniforms), record, section)
             for place, number in enumerate(numbers):
                 samples[number] += drawn[place * count : (place + 1) * count]
         return samples
@@ -68,7 +86,9 @@ class Sampler:
             for done in range(0, copies, rows):
                 yield numbers, min(rows, copies - done)
 
-    def _decode(self, prompts: Sequence[Ids], copies: int, uniforms: Tensor, record: bool) -> list[Sample]:
+    def _decode(
+        self, prompts: Sequence[Ids], copies: int, uniforms: Tensor, record: bool, section: Section | None
+    ) -> list[Sample]:
         compute, vocabulary = self.model.compute, self.model.head.vocabulary
         uniforms = uniforms.to(compute.device)  # [rows, max_new_tokens], as are the next two
         tokens, logprobs = torch.zeros_like(uniforms, dtype=torch.long), torch.zeros_like(uniforms)
@@ -84,7 +104,8 @@ class Sampler:
         penalises = self.sampling.repetition_penalty != 1
         block_rows = CPU_BLOCK_ROWS if compute.on_cpu else len(live)
 
-        decoding = self.model.start(prompts, copies, self.max_new_tokens)
+        with section.prompts() if section else nullcontext():
+            decoding = self.model.start(prompts, copies, self.max_new_tokens)
         for step in range(self.max_new_tokens):
             for block, logits in zip(live.split(block_rows), decoding.logits.split(block_rows), strict=True):
                 history = torch.cat([stems[block], tokens[block]], 1)[:, : stems.shape[1] + step] if penalises else None
@@ -94,13 +115,14 @@ class Sampler:
                     kept[block, step] = pack_kept(weights)
             finished[live] |= is_stop[tokens[live, step]]
             if (compute.on_cpu or step % DEVICE_TOKENS_BETWEEN_CHECKS == 0) and finished[live].any():
-                order = _without(finished[live].cpu()).to(compute.device)
+                order = _rows_going_on(finished[live].cpu()).to(compute.device)
                 if not len(order):
                     break
                 decoding.keep(order)
                 live = live[order]
             if step + 1 < self.max_new_tokens:
-                decoding.advance(tokens[live, step])
+                with section.step(live, step) if section else nullcontext():
+                    decoding.advance(tokens[live, step])
 
         rows = zip(tokens.tolist(), logprobs.tolist(), strict=True)
         return [self._cut(*row, None if kept is None else kept[number]) for number, row in enumerate(rows)]
@@ -120,8 +142,8 @@ class Sampler:
         )
 
 
-def _without(finished: Tensor) -> Tensor:
-    """The rows that go on, with the last ones moved into the gaps, so that few rows of the cache have to move."""
+def _rows_going_on(finished: Tensor) -> Tensor:
+    """The last ones are moved into the gaps, so that few rows of the cache have to move."""
     going = (~finished).nonzero().squeeze(1)
     order = torch.arange(len(going))
     order[finished[: len(going)]] = going[going >= len(going)]

@@ -2,19 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby, islice
+from itertools import islice
 from typing import Any
 
 from torch import Tensor
 
 from tunefork.models.dense import NoFastPath
 from tunefork.models.encoder import Encoder
-from tunefork.models.packing import Packed, batches_by_length
-from tunefork.models.plain import run_padded, without_wrapper
+from tunefork.models.packing import Packed
+from tunefork.models.plain import batches_for, run_padded, without_wrapper
 from tunefork.runtime.devices import Compute
-
-# Their attention mask keeps padding out. Into some other models it leaks, through convolutions or Fourier transforms.
-_IGNORE_PADDING = ("albert", "gpt2", "llama", "mistral", "modernbert", "qwen2", "qwen3")
 
 
 class Body:
@@ -43,11 +40,4 @@ class Body:
         return [states.flatten(0, 1).index_select(0, batch.cells).float() for states in padded[: depth + 1]]
 
     def batches(self, lengths: Sequence[int], most_tokens: int | None = None) -> Iterator[list[int]]:
-        """Row numbers, longest rows first, in batches in which no row's states depend on its neighbours."""
-        for rows in batches_by_length(lengths, most_tokens or self.compute.batch_tokens):
-            if self.encoder is not None:
-                yield rows
-            elif self.inner.config.model_type in _IGNORE_PADDING:  # at most half of a batch is padding
-                yield from (list(alike) for _, alike in groupby(rows, lambda row: lengths[row].bit_length()))
-            else:
-                yield from (list(alike) for _, alike in groupby(rows, lengths.__getitem__))
+        return batches_for(self.inner, lengths, most_tokens or self.compute.batch_tokens, pads=self.encoder is None)

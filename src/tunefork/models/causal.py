@@ -33,7 +33,7 @@ class CausalModel:
         with suppress(NoFastPath):
             dtype = compute.dtype if self.decoder else input_dtype(compute.dtype)
             # A backward pass needs the head unpacked, and it is too large to hold twice.
-            head = LinearHead(self.inner.get_output_embeddings(), dtype, packs=not trains)
+            head = LinearHead(self.inner.get_output_embeddings(), dtype, packs_weights=not trains)
             if self.decoder or ends_in_output_layer(self.inner, compute, use_cache=False):
                 self.head = head
 

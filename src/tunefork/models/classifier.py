@@ -12,8 +12,8 @@ from torch import Tensor
 from tunefork.models.dense import NoFastPath, unpacked
 from tunefork.models.encoder import Encoder
 from tunefork.models.loading import Loaded, load
-from tunefork.models.packing import Ids, as_index, batches_by_length, pack
-from tunefork.models.plain import run_padded, without_wrapper
+from tunefork.models.packing import Ids, as_index, pack
+from tunefork.models.plain import batches_for, run_padded, without_wrapper
 from tunefork.models.special_tokens import Frame
 from tunefork.runtime.cores import on_all_cores
 from tunefork.runtime.devices import Compute
@@ -97,7 +97,8 @@ class ModelClassifier:
 
     def batches(self, rows: Sequence[Ids]) -> Iterator[list[int]]:
         can_pad = self.encoder is not None or getattr(self.model.config, "pad_token_id", None) is not None
-        return batches_by_length([len(row) for row in rows], self.compute.batch_tokens if can_pad else 0)
+        most_tokens = self.compute.batch_tokens if can_pad else 0
+        return batches_for(self.model, [len(row) for row in rows], most_tokens, pads=self.encoder is None)
 
     def _logits(self, rows: Sequence[Ids]) -> Tensor:
         model, batch = self.model, pack(rows, self.compute.device)

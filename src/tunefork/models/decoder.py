@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunefork.models.dense import Dense, NoFastPath, activation_named, input_dtype
+from tunefork.models import tape
+from tunefork.models.dense import Dense, NoFastPath, activation_named, input_dtype, unpacked
 
 Attention = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 """(layer number, query, key, value, dropout): [tokens, heads, size] each, to [tokens, heads * size]."""
@@ -40,10 +41,19 @@ class Gpt2:
             query, key, value = project(block.ln_1(x)).unflatten(1, (3, self.heads, -1)).unbind(1)
             mixed = attention(number, query, key, value, block.attn.attn_dropout.p if block.training else 0.0)
             if at is not None and number == len(self.layers) - 1:
-                x, mixed = x.index_select(0, at), mixed.index_select(0, at)
+                x, mixed = _only(at, x, mixed)
             x = x + block.attn.resid_dropout(merge(mixed))
             x = x + block.mlp.dropout(narrow(widen(block.ln_2(x))))
         return self.body.ln_f(x)
+
+
+class _Gated:
+    def __init__(self, mlp: Any, dtype: torch.dtype, activation: str) -> None:
+        self.gate = Dense(mlp.gate_proj, dtype, activation)
+        self.widen, self.narrow = Dense(mlp.up_proj, dtype), Dense(mlp.down_proj, dtype)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.narrow(self.gate(x) * self.widen(x))
 
 
 class Llama:
@@ -54,15 +64,15 @@ class Llama:
         if getattr(config, "sliding_window", None) or self.body.rotary_emb.rope_type in ("dynamic", "longrope"):
             raise NoFastPath("attention that depends on the length of the batch")
         activation = activation_named(config.hidden_act)
+        self.is_int8 = dtype == torch.int8
         self.head_size: int = self.body.layers[0].self_attn.head_dim
         self.layers = [
             (
                 block,
                 [Dense(getattr(block.self_attn, name), dtype) for name in ("q_proj", "k_proj", "v_proj")],
                 Dense(block.self_attn.o_proj, dtype),
-                Dense(block.mlp.gate_proj, dtype, activation),
-                Dense(block.mlp.up_proj, dtype),
-                Dense(block.mlp.down_proj, dtype),
+                _Gated(block.mlp, dtype, activation),
+                _Gated(block.mlp, self.dtype, activation),
             )
             for block in self.body.layers
         ]
@@ -72,18 +82,30 @@ class Llama:
         x = self.body.embed_tokens(ids)
         cos, sin = (angles[0, :, None].to(self.dtype) for angles in self.body.rotary_emb(x, positions[None]))
         half = self.head_size // 2
+        # A row's first token grows features thousands of times the others. In int8 it would cause most of the error.
+        firsts = (positions == 0).nonzero().squeeze(1) if self.is_int8 else None
         signed_sin = torch.cat([-sin[..., :half], sin[..., half:]], dim=-1)
-        for number, (block, projections, merge, gate, widen, narrow) in enumerate(self.layers):
+        for number, (block, projections, merge, gated, gated_in_floats) in enumerate(self.layers):
             normed = block.input_layernorm(x).to(self.dtype)
             query, key, value = (project(normed).unflatten(1, (-1, self.head_size)) for project in projections)
             query, key = (torch.addcmul(part * cos, part.roll(half, -1), signed_sin) for part in (query, key))
             mixed = attention(number, query, key, value, block.self_attn.attention_dropout if block.training else 0.0)
             if at is not None and number == len(self.layers) - 1:
-                x, mixed = x.index_select(0, at), mixed.index_select(0, at)
+                (x, mixed), firsts = _only(at, x, mixed), None
             x = x + merge(mixed)
             normed = block.post_attention_layernorm(x).to(self.dtype)
-            x = x + narrow(gate(normed) * widen(normed))
+            change = gated(normed)
+            if firsts is not None and len(firsts):
+                with unpacked():
+                    change[firsts] = gated_in_floats(normed[firsts])
+            x = x + change
         return self.body.norm(x)
+
+
+def _only(at: Tensor, x: Tensor, mixed: Tensor) -> tuple[Tensor, Tensor]:
+    """After the last attention, the other tokens are no longer needed."""
+    tape.narrow(at)
+    return x.index_select(0, at), mixed.index_select(0, at)
 
 
 Decoder = Gpt2 | Llama

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tunefork.models import onednn
+from tunefork.models import onednn, tape
 from tunefork.runtime import int8
 from tunefork.runtime.capabilities import supports
 
@@ -37,7 +37,7 @@ _ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
     "silu": F.silu,
 }
 _COPIES, _COPYING = WeakIdKeyDictionary(), threading.RLock()
-_PACKS = ContextVar("packs", default=True)
+_PACKS = ContextVar("packs", default=not onednn.has_avx2_alone())  # there, few rows a call are needed for it to pay
 
 # glibc keeps freed memory up to twice the largest block, under 32 MB, that it has ever freed. Without this one it would
 # hand a layer's activations back to the system, and fault them in again for the next: a tenth of a small model's time.
@@ -85,10 +85,19 @@ def forget_copies(parameters: Iterable[Tensor]) -> None:
         _COPIES.pop(parameter, None)
 
 
+def packed() -> AbstractContextManager[None]:
+    """Pack weights on any processor: for many calls of a few rows each."""
+    return _packing(True)
+
+
+def unpacked() -> AbstractContextManager[None]:
+    """Do not pack weights: up to a tenth slower on large batches, but in fp32 no copy is made at all."""
+    return _packing(False)
+
+
 @contextmanager
-def unpacked() -> Iterator[None]:
-    """Do not pack weights: about a tenth slower on large batches, but in fp32 no copy is made at all."""
-    token = _PACKS.set(False)
+def _packing(packs: bool) -> Iterator[None]:
+    token = _PACKS.set(packs)
     try:
         yield
     finally:
@@ -98,7 +107,7 @@ def unpacked() -> Iterator[None]:
 class Dense:
     """`activation(module(x))` in `dtype`, for an `nn.Linear`, GPT-2's `Conv1D`, or either under LoRA."""
 
-    packs = True
+    packs_weights, runs_in_chunks = True, False
 
     def __init__(self, module: Any, dtype: torch.dtype, activation: str | None = None) -> None:
         self.adapters = _adapters(module)
@@ -110,7 +119,7 @@ class Dense:
     def __call__(self, x: Tensor) -> Tensor:
         """[tokens, in] to [tokens, out]."""
         x = x.to(input_dtype(self.dtype))
-        if not self.adapters:
+        if not self.adapters and tape.current() is None:
             return self._product(x, self.activation)
         y = self._product(x, None)
         for dropout, down, up, scale in self.adapters:
@@ -125,13 +134,22 @@ class Dense:
         if self.dtype == torch.int8:
             levels = derived(parameter, (type(self), self.dtype), lambda: int8.quantize(self._cast(weight)))
             return _activate(int8.linear(x, levels, bias), activation)
-        if not torch.is_grad_enabled() and onednn.pays_in_inference(x):
-            return onednn.linear(x, self._copy(weight, packed=self.packs and _PACKS.get()), bias, activation)
-        return _activate(_Product.apply(x, weight, bias, self._for_training(weight)), activation)
+        running, packs = tape.current(), self.packs_weights and _PACKS.get()
+        if torch.is_grad_enabled():
+            known = None if running is None else running.read(self, again=self.runs_in_chunks)
+            return _activate(_Product.apply(x, weight, bias, self._for_training(weight), known), activation)
+        if onednn.pays_in_inference(x, weight, packed=packs):
+            y = onednn.linear(x, self._copy(weight, packed=packs), bias, activation)
+        else:
+            y = _activate(onednn.matmul(x, self._for_training(weight).to(x.dtype).t(), bias), activation)
+        if running is not None:
+            running.write(self, y)
+        return y
 
     def _for_training(self, weight: Tensor) -> Tensor:
-        # A layer that trains runs once a pass, so casting it each time costs little and holds no memory.
-        return weight.detach() if self.base.weight.requires_grad else self._copy(weight, packed=False)
+        # Casting a layer that trains anew in each pass costs little, and holds no memory.
+        casts_anew = self.base.weight.requires_grad and not self.runs_in_chunks
+        return weight.detach() if casts_anew else self._copy(weight, packed=False)
 
     def _copy(self, weight: Tensor, *, packed: bool) -> Tensor:
         prepare = onednn.pack if packed else torch.detach
@@ -142,12 +160,14 @@ class Dense:
 
 
 class _Product(torch.autograd.Function):
-    """`x @ weight.T + bias`. `weight` only takes the gradient; the numbers come from `values`."""
+    """`x @ weight.T + bias`. `weight` only takes the gradient; the numbers come from `values`, or are `known`."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, values: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, values: Tensor, known: Tensor | None
+    ) -> Tensor:
         ctx.save_for_backward(x if weight.requires_grad else None, values)
-        return onednn.matmul(x, values.to(x.dtype).t(), bias)
+        return onednn.matmul(x, values.to(x.dtype).t(), bias) if known is None else known.detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -157,7 +177,7 @@ class _Product(torch.autograd.Function):
         grad_weight = None
         if for_weight:  # in the parameter's own layout, or autograd would transpose it
             grad_weight = onednn.matmul(grad.t(), x) if values.is_contiguous() else onednn.matmul(x.t(), grad).t()
-        return grad_x, grad_weight, grad.sum(0) if for_bias else None, None
+        return grad_x, grad_weight, grad.sum(0) if for_bias else None, None, None
 
 
 def _activate(y: Tensor, activation: str | None) -> Tensor:

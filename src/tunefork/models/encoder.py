@@ -43,12 +43,9 @@ class Encoder:
         if config.model_type == "distilbert":
             activation = activation_named(config.activation)
             self.layers = [_distilbert_layer(layer, dtype, activation) for layer in body.transformer.layer]
-        elif config.model_type in ("bert", "electra", *ROBERTA_FAMILY):
+        elif config.model_type in ("bert", "electra", "mpnet", *ROBERTA_FAMILY):
             activation = activation_named(config.hidden_act)
             self.layers = [_bert_layer(layer, dtype, activation) for layer in body.encoder.layer]
-        elif config.model_type == "mpnet":
-            activation = activation_named(config.hidden_act)
-            self.layers = [_mpnet_layer(layer, dtype, activation) for layer in body.encoder.layer]
         else:
             raise NoFastPath(config.model_type)
         self.embeddings, self.widen_embeddings = body.embeddings, getattr(body, "embeddings_project", nn.Identity())
@@ -109,32 +106,21 @@ class Encoder:
 
 
 def _bert_layer(layer: Any, dtype: torch.dtype, activation: str) -> _Layer:
-    attention, merge = layer.attention.self, layer.attention.output
+    """MPNet has the same layer, with other names for the parts of its attention."""
+    if hasattr(layer.attention, "attn"):
+        attention, merging = layer.attention.attn, layer.attention
+        query, key, value, merge = attention.q, attention.k, attention.v, attention.o
+    else:
+        attention, merging = layer.attention.self, layer.attention.output
+        query, key, value, merge = attention.query, attention.key, attention.value, merging.dense
     return _Layer(
-        query=Dense(attention.query, dtype),
-        key=Dense(attention.key, dtype),
-        value=Dense(attention.value, dtype),
+        query=Dense(query, dtype),
+        key=Dense(key, dtype),
+        value=Dense(value, dtype),
         attention_dropout=attention.dropout,
-        merge=Dense(merge.dense, dtype),
-        merge_dropout=merge.dropout,
-        merge_norm=merge.LayerNorm,
-        widen=Dense(layer.intermediate.dense, dtype, activation),
-        narrow=Dense(layer.output.dense, dtype),
-        narrow_dropout=layer.output.dropout,
-        narrow_norm=layer.output.LayerNorm,
-    )
-
-
-def _mpnet_layer(layer: Any, dtype: torch.dtype, activation: str) -> _Layer:
-    attention = layer.attention.attn
-    return _Layer(
-        query=Dense(attention.q, dtype),
-        key=Dense(attention.k, dtype),
-        value=Dense(attention.v, dtype),
-        attention_dropout=attention.dropout,
-        merge=Dense(attention.o, dtype),
-        merge_dropout=layer.attention.dropout,
-        merge_norm=layer.attention.LayerNorm,
+        merge=Dense(merge, dtype),
+        merge_dropout=merging.dropout,
+        merge_norm=merging.LayerNorm,
         widen=Dense(layer.intermediate.dense, dtype, activation),
         narrow=Dense(layer.output.dense, dtype),
         narrow_dropout=layer.output.dropout,

@@ -1,6 +1,7 @@
 """From final states to the vocabulary, a chunk of positions at a time, so that memory stays bounded."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -41,9 +42,11 @@ class LinearHead(Dense):
     their mean row, and the offset is added back in fp32.
     """
 
-    def __init__(self, module: Any, dtype: torch.dtype, *, packs: bool = True) -> None:
+    runs_in_chunks = True
+
+    def __init__(self, module: Any, dtype: torch.dtype, *, packs_weights: bool = True) -> None:
         super().__init__(module, dtype)
-        self.packs = packs
+        self.packs_weights = packs_weights
         self.vocabulary: int = self.base.weight.shape[0]
 
     def product(self, states: Tensor) -> Product:
@@ -52,9 +55,6 @@ class LinearHead(Dense):
 
     def __call__(self, states: Tensor) -> Tensor:
         return self.product(states).logits()
-
-    def _for_training(self, weight: Tensor) -> Tensor:
-        return self._copy(weight, packed=False)  # it runs once a chunk
 
     def _mean_row(self) -> Tensor:
         return derived(self.base.weight, "mean row", lambda: self.base.weight.mean(0))
@@ -101,7 +101,11 @@ def target_logprobs(head: Head, states: Tensor, targets: Tensor) -> Tensor:
 
 
 def summed_loss(
-    head: Head, states: Tensor, loss_of: Callable[..., Tensor], frozen: Sequence[tuple[Head, Tensor]] = ()
+    head: Head,
+    states: Tensor,
+    loss_of: Callable[..., Tensor],
+    frozen: Sequence[tuple[Head, Tensor]] = (),
+    around_head: Callable[[slice], AbstractContextManager[Any]] = nullcontext,
 ) -> Tensor:
     """The sum of `loss_of(logits, positions, *frozen_logits)` over blocks of positions, a few of them alive at a time.
 
@@ -112,7 +116,8 @@ def summed_loss(
 
     def differentiate(chunk: slice) -> Tensor:
         leaf = states[chunk].detach().requires_grad_()
-        product = head.product(leaf)
+        with around_head(chunk):
+            product = head.product(leaf)
         others = [other.product(other_states[chunk]) for other, other_states in frozen]
         slopes = Product(
             torch.empty_like(product.values), None if product.offset is None else total.new_empty(len(leaf), 1)

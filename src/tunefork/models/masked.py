@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate, groupby, islice
+from itertools import accumulate, islice
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -11,8 +11,8 @@ from torch import Tensor
 from tunefork.models.dense import Dense, NoFastPath, activation_named
 from tunefork.models.encoder import Encoder
 from tunefork.models.head import GivenLogits, Head, LinearHead, chunks, target_logprobs
-from tunefork.models.packing import Ids, Packed, as_index, batches_by_length, pack
-from tunefork.models.plain import logits_at, without_wrapper
+from tunefork.models.packing import Ids, Packed, as_index, pack
+from tunefork.models.plain import batches_for, logits_at, without_wrapper
 from tunefork.runtime.cores import on_all_cores
 from tunefork.runtime.devices import Compute
 
@@ -29,9 +29,7 @@ class Query(NamedTuple):
 
 def pack_queries(queries: Sequence[Query], device: torch.device) -> tuple[Packed, Tensor]:
     """The batch, and where in it all the positions to predict are."""
-    typed = any(query.types for query in queries)
-    types = [query.types or (0,) * len(query.ids) for query in queries] if typed else None
-    batch = pack([query.ids for query in queries], device, types)
+    batch = pack([query.ids for query in queries], device, [query.types for query in queries])
     starts = accumulate(batch.lengths, initial=0)
     at = [start + position for query, start in zip(queries, starts, strict=False) for position in query.at]
     return batch, batch.index(at)
@@ -104,16 +102,10 @@ class MaskedModel:
         def run(group: list[Query]) -> tuple[list[Query], R]:
             return group, read(group, self.states(*pack_queries(group, self.compute.device)))
 
+        lengths = [len(query.ids) for query in queries]
+        batches = batches_for(self.inner, lengths, self.compute.batch_tokens, pads=self.encoder is None)
         each = on_all_cores if self.encoder and self.compute.on_cpu else map
-        return each(run, list(self._groups(queries)))
-
-    def _groups(self, queries: Sequence[Query]) -> Iterator[list[Query]]:
-        for numbers in batches_by_length([len(query.ids) for query in queries], self.compute.batch_tokens):
-            group = [queries[number] for number in numbers]
-            if self.encoder is None:  # padding leaks into some models, such as those with convolutions
-                yield from (list(alike) for _, alike in groupby(group, lambda query: len(query.ids)))
-            else:
-                yield group
+        return each(run, [[queries[number] for number in numbers] for numbers in batches])
 
 
 def _prediction_layers(model: Any) -> tuple[Any, str, Any, Any]:

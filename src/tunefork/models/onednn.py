@@ -28,10 +28,14 @@ def usable(x: Tensor) -> bool:
     return x.device.type == "cpu" and bool(torch.backends.mkldnn.enabled) and _gives_right_answers(x.dtype)
 
 
-def pays_in_inference(x: Tensor) -> bool:
-    """With AVX2 alone, packed weights pay only for few rows. On many, MKL is as fast and a separate GELU faster."""
-    is_mkls = torch.backends.cpu.get_cpu_capability() == "AVX2" and x.dtype == torch.float32 and len(x) >= MANY_ROWS
-    return len(x) > 0 and not is_mkls and usable(x)
+def has_avx2_alone() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX2"
+
+
+def pays_in_inference(x: Tensor, weight: Tensor, *, packed: bool) -> bool:
+    """With AVX2 alone it pays only for few rows, and not if each call has to transpose `weight` [out, in]."""
+    is_slower = len(x) >= MANY_ROWS or not (packed or weight.is_contiguous())
+    return len(x) > 0 and not (is_slower and x.dtype == torch.float32 and has_avx2_alone()) and usable(x)
 
 
 def pack(weight: Tensor) -> Tensor:

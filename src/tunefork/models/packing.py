@@ -77,15 +77,16 @@ def padded(rows: Sequence[Ids], device: torch.device) -> Tensor:
     return as_index(grid, device)
 
 
-def pack(rows: Sequence[Ids], device: torch.device, types: Sequence[Ids] | None = None) -> Packed:
+def pack(rows: Sequence[Ids], device: torch.device, types: Sequence[Ids | None] | None = None) -> Packed:
     """Pack rows, none of them empty, in their order. Attention is quickest when equal lengths are neighbours."""
     lengths = [len(row) for row in rows]
     positions = np.arange(sum(lengths)) - np.repeat(np.cumsum([0, *lengths[:-1]]), lengths)
+    filled = (one or [0] * length for one, length in zip(types or (), lengths, strict=False))
     return Packed(
         as_index(list(chain.from_iterable(rows)), device),
         as_index(positions, device),
         lengths,
-        None if types is None else as_index(list(chain.from_iterable(types)), device),
+        as_index(list(chain.from_iterable(filled)), device) if any(types or ()) else None,
     )
 
 

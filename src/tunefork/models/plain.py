@@ -1,15 +1,33 @@
 """The plain path: a packed batch through a model's own `transformers` forward pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tunefork.models.packing import Packed, pack
+from tunefork.models.packing import Packed, batches_by_length, pack
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
+
+# Their attention mask keeps padding out. Into some other models it leaks, through convolutions or Fourier transforms.
+_IGNORE_PADDING = {
+    *("albert", "bert", "camembert", "deberta", "deberta-v2", "distilbert", "electra", "ernie", "modernbert", "mpnet"),
+    *("roberta", "xlm-roberta", "gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3"),
+}
+
+
+def batches_for(model: Any, lengths: Sequence[int], most_tokens: int, *, pads: bool) -> Iterator[list[int]]:
+    """Row numbers, longest rows first, in batches in which no row's result depends on its neighbours."""
+    for rows in batches_by_length(lengths, most_tokens):
+        if not pads:
+            yield rows
+        elif model.config.model_type in _IGNORE_PADDING:  # at most half of a batch is padding
+            yield from (list(alike) for _, alike in groupby(rows, lambda row: lengths[row].bit_length()))
+        else:
+            yield from (list(alike) for _, alike in groupby(rows, lengths.__getitem__))
 
 
 def run_padded(model: Any, batch: Packed, compute: Compute, **options: Any) -> Any:

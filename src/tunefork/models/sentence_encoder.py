@@ -131,8 +131,7 @@ class SentenceEncoder:
         return [found[number] for number in range(len(inputs))]
 
     def _packed(self, inputs: Sequence[Input]) -> Packed:
-        types = [one.types or (0,) * len(one.ids) for one in inputs] if any(one.types for one in inputs) else None
-        return pack([one.ids for one in inputs], self.compute.device, types)
+        return pack([one.ids for one in inputs], self.compute.device, [one.types for one in inputs])
 
     def _unpooled(self, prompt: str) -> int:
         if not prompt:
@@ -177,7 +176,7 @@ def load_sentence_encoder(
         )
 
     in_memory = isinstance(source, nn.Module)
-    found = read_settings(getattr(source, "name_or_path", "") if in_memory else describe(source))
+    found = read_settings(getattr(source, "name_or_path", "") if in_memory else describe(source), in_memory=in_memory)
     body = source if in_memory or not found else found[0]
     try:
         loaded = load(body, "encoder", compute.device, tokenizer, to_train=to_train)

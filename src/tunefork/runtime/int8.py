@@ -31,7 +31,7 @@ class Weights(NamedTuple):
 def quantize(weight: Tensor) -> Weights:
     """From fp32 [out, in]."""
     parts = weight.split(_rows_at_once(weight))
-    balance = torch.stack([part.square().sum(0) for part in parts]).sum(0).pow(0.25).clamp(min=_TINY)
+    balance = torch.stack([(part * part).sum(0) for part in parts]).sum(0).pow(0.25).clamp(min=_TINY)
     divisor = balance * len(_rotation(len(balance)))  # rotating both sides multiplies the product by the latter
     levels, scales, sums = zip(*(_levels(_rotated(part / divisor)) for part in parts), strict=True)
     scale = torch.cat(scales)
@@ -41,13 +41,12 @@ def quantize(weight: Tensor) -> Weights:
 
 def linear(x: Tensor, weights: Weights, bias: Tensor | None) -> Tensor:
     """About `x @ weight.T + bias`, from and to fp32, outside autograd."""
-    levels, scales, rows = torch.empty(x.shape, dtype=torch.uint8), x.new_empty(len(x), 1), _rows_at_once(x)
+    levels, scales, rows = torch.empty(x.shape, dtype=torch.int8), x.new_empty(len(x), 1), _rows_at_once(x)
     for part, part_levels, scale in zip(x.split(rows), levels.split(rows), scales.split(rows), strict=True):
         rotated = _rotated(part * weights.balance)
         torch.div(_largest(rotated)[:, None], MOST, out=scale)
-        torch.addcmul(x.new_tensor(ZERO + 0.5), rotated, scale.reciprocal(), out=rotated)
-        part_levels.copy_(rotated.to(torch.int16))  # twice as quick as a cast straight to bytes
-    y = _product(levels, weights)
+        part_levels.copy_(rotated.mul_(scale.reciprocal()).round_())
+    y = _product(levels.view(torch.uint8).bitwise_xor_(ZERO), weights)  # which adds ZERO
     return y.mul_(scales) if bias is None else torch.addcmul(bias, y, scales, out=y)
 
 
@@ -79,7 +78,7 @@ def _levels(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     Without VNNI, a processor adds each two neighbouring products in 16 bits, so two weights share one's range.
     """
     scale = torch.maximum(_largest(weight), _largest(weight[:, :-1:2] + weight[:, 1::2])) / MOST
-    levels = weight.div_(scale[:, None]).round_()
+    levels = weight.mul_(scale.reciprocal()[:, None]).round_()
     return levels.to(torch.int8), scale, levels.sum(1)
 
 

@@ -1,0 +1,98 @@
+"""What a model's linear layers gave while it sampled.
+
+The pass that then scores the samples, with gradients, has the same weights and tokens. It takes the outputs from here,
+and so runs no matrix product until its backward pass.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from tunefork.models.packing import Ids
+
+
+class Tape:
+    """On the CPU. Each token of the prompts, and each that their samples may get, has a place in it."""
+
+    def __init__(self, prompts: Sequence[Ids], copies: int, new_tokens: int) -> None:
+        self.lengths, self.new_tokens = [len(prompt) for prompt in prompts], new_tokens
+        *self.starts, self.size = accumulate((length + copies * new_tokens for length in self.lengths), initial=0)
+        self.outputs: dict[object, Tensor] = {}  # [places, width] for each layer
+
+    @contextmanager
+    def at(self, places: Tensor) -> Iterator[None]:
+        """Around a forward pass, on a fast path, of the tokens that have these places."""
+        token = _PASS.set(Pass(self.outputs, self.size, places))
+        try:
+            yield
+        finally:
+            _PASS.reset(token)
+
+    def section(self, prompts: Sequence[int], first_copy: int, copies: int) -> "Section":
+        stems = [place for prompt in prompts for place in self._of_prompt(prompt)]
+        starts = [self._of_sample(prompt, first_copy + copy).start for prompt in prompts for copy in range(copies)]
+        return Section(self, torch.tensor(stems), torch.tensor(starts))
+
+    def places_of(self, continuations: Sequence[Sequence[Ids]]) -> Tensor:
+        """Of the tokens that `pack_continuations` packs."""
+        places: list[int] = []
+        for prompt, group in enumerate(continuations):
+            places += self._of_prompt(prompt)
+            for copy, tokens in enumerate(group):
+                places += self._of_sample(prompt, copy)[: len(tokens) - 1]
+        return torch.tensor(places)
+
+    def _of_prompt(self, prompt: int) -> range:
+        return range(self.starts[prompt], self.starts[prompt] + self.lengths[prompt])
+
+    def _of_sample(self, prompt: int, copy: int) -> range:
+        start = self._of_prompt(prompt).stop + copy * self.new_tokens
+        return range(start, start + self.new_tokens)
+
+
+@dataclass(frozen=True)
+class Section:
+    """The part of a tape for rows that are decoded together."""
+
+    tape: Tape
+    stems: Tensor  # [prompt tokens]: their places
+    starts: Tensor  # [rows]: the place of each one's first new token
+
+    def prompts(self) -> AbstractContextManager[None]:
+        return self.tape.at(self.stems)
+
+    def step(self, rows: Tensor, number: int) -> AbstractContextManager[None]:
+        return self.tape.at(self.starts[rows] + number)
+
+
+@dataclass
+class Pass:
+    """One forward pass. Without gradients its layers write to the tape, and with them they read from it."""
+
+    outputs: dict[object, Tensor]
+    size: int
+    places: Tensor  # [tokens]
+
+    def write(self, layer: object, output: Tensor) -> None:
+        if layer not in self.outputs:
+            self.outputs[layer] = output.new_empty(self.size, output.shape[1])
+        self.outputs[layer].index_copy_(0, self.places, output)
+
+    def read(self, layer: object, *, again: bool) -> Tensor:
+        """Unless it will be read `again`, a layer's memory is freed, since autograd now holds what it needs."""
+        return (self.outputs[layer] if again else self.outputs.pop(layer)).index_select(0, self.places)
+
+
+_PASS = ContextVar[Pass | None]("pass", default=None)
+current = _PASS.get
+
+
+def narrow(at: Tensor) -> None:
+    """The pass goes on with only its tokens `at`."""
+    if (running := current()) is not None:
+        running.places = running.places[at]
