@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from tunefork.api.arguments import Classifier, Data, LabelMap, Location, Precision, Tokenizer
+from tunefork.api.arguments import Classifier, Data, InferencePrecision, LabelMap, Location, Tokenizer
 from tunefork.api.calls import command, settings
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.progress import note
@@ -30,7 +30,7 @@ def evaluate_classifier(
     sheet: str | None = None,
     skip_damaged: bool = False,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     seed: int = 0,
     config: Location | None = None,
 ) -> Scores:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer, Words
+from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer, Words
 from tunefork.api.calls import command
 from tunefork.api.scored_rows import row_output
 from tunefork.api.scoring import method_settings, open_data
@@ -48,7 +48,7 @@ def evaluate_pairs(
     sheet: str | None = None,
     skip_damaged: bool = False,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     config: Location | None = None,
 ) -> PairsResult:
     """Count how often a model prefers the acceptable sentence of a minimal pair, as in BLiMP.

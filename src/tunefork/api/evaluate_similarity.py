@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer
+from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer
 from tunefork.api.calls import command, settings
 from tunefork.api.embedding import Pooling, open_encoder, report_truncated
 from tunefork.data.options import ReadOptions
@@ -41,7 +41,7 @@ def evaluate_similarity(
     sheet: str | None = None,
     skip_damaged: bool = False,
     device: str = "auto",
-    precision: Precision = "fp32",
+    precision: InferencePrecision = "fp32",
     seed: int = 0,
     config: Location | None = None,
 ) -> SimilarityResult:
