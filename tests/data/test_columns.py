@@ -1,8 +1,9 @@
 import pytest
 
 from tunefork import TuneforkError
-from tunefork.data.columns import find_column, text_of
+from tunefork.data.columns import find_column
 from tunefork.data.reading import open_table
+from tunefork.data.values import text_of
 
 SENTENCES = ["a fine film", "far too long", "warm and funny", "not for me"]
 CLASSES = ["very good", "bad", "very good", "bad"]

@@ -1,6 +1,6 @@
 from collections import Counter
 
-from tunefork.data.examples import ExampleReader, hold_out, make_room, spread
+from tunefork.data.examples import ExampleReader, evenly_spaced, hold_out, make_room
 from tunefork.data.reading import open_table
 
 SORTED = [{"text": f"row {n}", "label": "a" if n < 300 else "b" if n < 398 else "c"} for n in range(400)]
@@ -37,4 +37,4 @@ def test_a_column_in_the_way_of_a_new_one_gets_a_free_name():
 
 
 def test_rows_to_show_cover_labels_that_alternate():
-    assert Counter(spread("ab" * 12, 4, label=str)) == {"a": 2, "b": 2}
+    assert Counter(evenly_spaced("ab" * 12, 4, label=str)) == {"a": 2, "b": 2}

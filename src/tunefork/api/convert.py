@@ -76,11 +76,14 @@ def convert(
 
     chunks, schema, tokenizing = table.chunks(limit), table.schema, None
     if tokenizer is not None:
-        column = str(find_column(table, "text", text))
-        tokenizing = Tokenizing(_load_tokenizer(tokenizer, model), column, pack)
+        from tunefork.models.special_tokens import Frame
+
+        column, loaded = find_column(table, "text", text), _load_tokenizer(tokenizer, model)
+        frame = Frame.of(loaded)
+        tokenizing = Tokenizing(loaded, frame.opening, frame.closing, column, pack)
         chunks, schema = tokenizing.apply(chunks), tokenizing.schema(table.schema)
     elif text is not None:
-        schema = text_schema([str(find_column(table, "text", text))])
+        schema = text_schema([find_column(table, "text", text)])
 
     with open_writer(out, to, table.paths, shards=shards, schema=schema) as writer, progress("Converting") as advance:
         for chunk in chunks:

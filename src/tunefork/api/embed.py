@@ -92,7 +92,6 @@ def embed(
 
     columns = None if pair is None else PairColumns.find(table, text, pair, None)
     first = columns.first if columns else find_column(table, "text", text)
-    assert first is not None  # it is required
 
     from tunefork.api.resuming import resumable
     from tunefork.embedding import streaming

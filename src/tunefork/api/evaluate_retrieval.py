@@ -86,8 +86,8 @@ def evaluate_retrieval(
     searches = Searches.read(columns, further, limit)
     encoder = open_encoder(arguments)
     task = Retrieval(searches, encoder, prompt, pair_prompt)
-    report_truncated(task.truncated, task.inputs, encoder, searches.name)
-    with progress("Embedding", task.inputs) as advance:
+    report_truncated(task.truncated, task.input_count, encoder, searches.name)
+    with progress("Embedding", task.input_count) as advance:
         ranks = task.ranks(advance)
     reciprocals = reciprocal_ranks(ranks)
     return RetrievalResult(

@@ -69,8 +69,8 @@ def evaluate_similarity(
     pairs = ScoredPairs.read(columns, limit)
     encoder = open_encoder(arguments)
     task = Similarity(pairs, encoder, prompt, pair_prompt)
-    report_truncated(task.truncated, task.inputs, encoder, pairs.name)
-    with progress("Embedding", task.inputs) as advance:
+    report_truncated(task.truncated, task.input_count, encoder, pairs.name)
+    with progress("Embedding", task.input_count) as advance:
         found = task.similarities(advance)
     return SimilarityResult(
         spearman=spearman(found, pairs.scores),

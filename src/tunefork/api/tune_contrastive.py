@@ -146,7 +146,7 @@ def _tune(
     validation = None
     if held_out is not None:
         task = Retrieval(held_out, encoder) if isinstance(held_out, Searches) else Similarity(held_out, encoder)
-        report_truncated(task.truncated, task.inputs, encoder, held_out.name)
+        report_truncated(task.truncated, task.input_count, encoder, held_out.name)
         validation = Validation(task.metric, task.measure, steps_between_measurements(arguments, schedule))
     contrastive = objective.ContrastiveObjective(views, encoder, arguments["loss"], arguments["temperature"])
     run.begin(identity, run_options(arguments))

@@ -10,7 +10,7 @@ from typing import Any
 from tunefork.augmentation.quotas import evenly
 from tunefork.augmentation.row_format import RowFormat, first_line
 from tunefork.augmentation.row_reward import RowReward
-from tunefork.data.examples import Example, spread
+from tunefork.data.examples import Example, evenly_spaced
 from tunefork.generation import tuning
 from tunefork.generation.measures import Fluency
 from tunefork.generation.objective import RewardObjective
@@ -75,6 +75,6 @@ def tune_generator(
     shown = [
         {"label": old.prompt.example.label, "source": old.prompt.example.text}
         | {"before": first_line(old.text), "after": first_line(new.text)}
-        for old, new in spread(tuned.samples, SHOWN_SAMPLES, lambda pair: pair[0].prompt.example.label)
+        for old, new in evenly_spaced(tuned.samples, SHOWN_SAMPLES, lambda pair: pair[0].prompt.example.label)
     ]
     return tuned.summary() | {"held_out": len(held_out), "samples": shown}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tunefork.augmentation.selection import NewRow, Selection
-from tunefork.data.examples import Example, ExampleReader, make_room, spread
+from tunefork.data.examples import Example, ExampleReader, evenly_spaced, make_room
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 from tunefork.data.values import text_of
@@ -44,8 +44,8 @@ def read_new_rows(path: Path, text_column: str) -> list[tuple[int, str]]:
 def summarise(selection: Selection, examples: Sequence[Example]) -> dict[str, Any]:
     """As JSON values. New and real rows are compared in equal numbers, since variety falls as rows are added."""
     count = min(len(selection.rows), len(examples), COMPARED_ROWS)
-    new = spread([(row.text, row.source.label) for row in selection.rows], count, itemgetter(1))
-    real = spread([(example.text, example.label) for example in examples], count, itemgetter(1))
+    new = evenly_spaced([(row.text, row.source.label) for row in selection.rows], count, itemgetter(1))
+    real = evenly_spaced([(example.text, example.label) for example in examples], count, itemgetter(1))
 
     def measured(rows: list[tuple[str, str]]) -> dict[str, Any] | None:
         if not rows:
@@ -66,6 +66,6 @@ def summarise(selection: Selection, examples: Sequence[Example]) -> dict[str, An
         "rejected": dict((+selection.rejected).most_common()),
         "preview": [
             {"label": row.source.label, "text": row.text, "confidence": row.confidence, "source": row.source.text}
-            for row in spread(selection.rows, SHOWN_ROWS, lambda row: row.source.label)
+            for row in evenly_spaced(selection.rows, SHOWN_ROWS, lambda row: row.source.label)
         ],
     }

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from tunefork.classification.averaging import add_averaging
 from tunefork.classification.labelled import Labels
 from tunefork.classification.linear import Problem
-from tunefork.data.examples import spread
+from tunefork.data.examples import evenly_spaced
 from tunefork.data.labels import label_key
 from tunefork.models.classifier import ModelClassifier
 from tunefork.models.loading import Loaded, load, load_config, quietly
@@ -35,7 +35,7 @@ class Start:
     loaded: Loaded
     labels: Labels  # in the order of the model's outputs
     has_trained_head: bool
-    first_token: bool = False  # whether the encoder was trained to be read there
+    pools_first_token: bool = False
 
     @classmethod
     def of(cls, source: Any, tokenizer: Any, labels: Labels, compute: Compute, seed: int) -> "Start":
@@ -51,12 +51,12 @@ class Start:
         encoder = load_sentence_encoder(source, compute, tokenizer, to_train=True)
         loaded = _under_head(encoder.loaded, labels, seed)
         loaded.tokenizer.model_max_length = encoder.length
-        return cls(loaded, labels, has_trained_head=False, first_token=encoder.settings.modes == ("first",))
+        return cls(loaded, labels, has_trained_head=False, pools_first_token=encoder.settings.modes == ("first",))
 
     def shape_head(self, rows: Sequence[Ids], compute: Compute) -> list[nn.Module]:
         """Returns the modules that need no training."""
-        sample = spread(rows, CENTRING_ROWS)
-        return add_averaging(self.loaded.model, sample, compute, first_token=self.first_token)
+        sample = evenly_spaced(rows, CENTRING_ROWS)
+        return add_averaging(self.loaded.model, sample, compute, first_token=self.pools_first_token)
 
 
 @torch.no_grad()

@@ -14,14 +14,14 @@ from tunefork.classification.metrics import Scores
 from tunefork.classification.objective import LabelObjective
 from tunefork.classification.predicting import inputs_of
 from tunefork.classification.starting import Start, fit_head
-from tunefork.data.examples import Example, hold_out, spread
+from tunefork.data.examples import Example, evenly_spaced, hold_out
 from tunefork.models.classifier import ModelClassifier
 from tunefork.runtime import processes
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.progress import note
-from tunefork.training import weights as trainable
 from tunefork.training.loop import Schedule, Trained, train
 from tunefork.training.validation import Validation
+from tunefork.training.weights import make_trainable, save_model
 
 LEAST_ROWS_TO_TUNE = 1000
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 1000
@@ -43,11 +43,16 @@ def split_for_choosing(examples: Sequence[Example], seed: int) -> tuple[list[Exa
 
 
 def tune_classifier(
-    start: Start, training: Sequence[Example], held_out: Sequence[Example], recipe: Recipe, on: Compute, folder: Path
+    start: Start,
+    training: Sequence[Example],
+    held_out: Sequence[Example],
+    recipe: Recipe,
+    compute: Compute,
+    folder: Path,
 ) -> dict[str, Any]:
     """Train, going on from the checkpoint in `folder`, save the model there, and sum the outcome up as JSON values."""
     schedule, labels, loaded = recipe.schedule, start.labels, start.loaded
-    reading = ModelClassifier(loaded, on)
+    reading = ModelClassifier(loaded, compute)
     rows, held_rows = inputs_of(reading, training), inputs_of(reading, held_out)
     if reading.cut:
         note(f"{reading.cut:,} of {len(rows) + len(held_rows):,} texts were cut to {reading.longest:,} tokens")
@@ -60,20 +65,18 @@ def tune_classifier(
 
     scores, fixed = None, []
     if not start.has_trained_head:
-        fixed = start.shape_head(rows, on)
+        fixed = start.shape_head(rows, compute)
         some, shares = _head_rows(training, targets, MOST_HEAD_ROWS if schedule.steps else len(rows))
-        exact = ModelClassifier(loaded, Compute(on.device))  # the head is saved in fp32, and may be sensitive
+        exact = ModelClassifier(loaded, Compute(compute.device))  # the head is saved in fp32, and may be sensitive
         predicted = fit_head(exact, [rows[row] for row in some], targets[some], weights[some] * shares, schedule.seed)
         scores = scores_of(targets[some], predicted)
 
     trained = Trained([])
     if schedule.steps:
-        loaded = trainable.make_trainable(
-            loaded, lora=recipe.lora, embeddings=recipe.train_embeddings, seed=schedule.seed
-        )
+        loaded = make_trainable(loaded, lora=recipe.lora, embeddings=recipe.train_embeddings, seed=schedule.seed)
         for module in fixed:
             module.requires_grad_(False)
-    classifier = ModelClassifier(loaded, on)
+    classifier = ModelClassifier(loaded, compute)
 
     @torch.no_grad()
     def measured() -> Scores:
@@ -86,7 +89,7 @@ def tune_classifier(
         objective = LabelObjective(classifier, rows, targets, weights)
         trained, scores = train(objective, loaded.model, schedule, folder, "Tuning", validation), None
     scores = measured() if held_out else scores
-    trainable.save_model(loaded, folder)
+    save_model(loaded, folder)
     return trained.summary() | {
         "rows": len(training),
         "labels": labels.names,
@@ -105,7 +108,7 @@ def _head_rows(training: Sequence[Example], targets: Tensor, most: int) -> tuple
     some = [
         row
         for _, group in sorted(groups.items())
-        for row in spread(group, max(LEAST_HEAD_ROWS_A_LABEL, most * len(group) // len(training)))
+        for row in evenly_spaced(group, max(LEAST_HEAD_ROWS_A_LABEL, most * len(group) // len(training)))
     ]
     shares = (torch.bincount(targets) / len(targets)) / (torch.bincount(targets[some]) / len(some))
     return some, shares[targets[some]]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, overload
 
 from tunefork.data.labels import label_key
 from tunefork.data.names import USUAL_NAMES, name_key
@@ -11,19 +11,24 @@ from tunefork.data.token_ids import COMPANIONS, are_ids
 from tunefork.data.values import NUMBER, text_of
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
 
-__all__ = ["find_column", "named_column", "text_of"]
-
 Role: TypeAlias = Literal["text", "label", "ids"]
+Named: TypeAlias = str | int | None
 
 _HELD = {"text": "the text", "label": "the labels", "ids": "the token ids"}
 _SENTENCE = re.compile(r"\w\W*\s\W*\w|[\u0e00-\u0e7f\u3040-\u9fff]{3}")
 _LONGEST_LABEL = 40
 
 
+@overload
+def find_column(table: Table, role: Role, named: Named = None, *, besides: Collection[str | None] = ()) -> str: ...
+@overload
+def find_column(
+    table: Table, role: Role, named: Named = None, *, required: bool, besides: Collection[str | None] = ()
+) -> str | None: ...
 def find_column(
     table: Table,
     role: Role,
-    named: str | int | None = None,
+    named: Named = None,
     *,
     required: bool = True,
     besides: Collection[str | None] = (),

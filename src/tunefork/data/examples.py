@@ -12,7 +12,7 @@ from tunefork.data.labels import label_key
 from tunefork.data.table import Table
 from tunefork.data.token_ids import id_row
 from tunefork.data.values import as_json, text_of, well_formed
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, counted
 from tunefork.runtime.progress import note
 
 T = TypeVar("T")
@@ -98,9 +98,7 @@ class ExampleReader:
             problem = f"{self.table.name} has no usable rows"
             raise TuneforkError(problem, f"Every row has nothing in {needed}.", "Check the file, --text and --label.")
         if self.skipped:
-            note(
-                f"{self.table.name}: skipped {self.skipped:,} empty row{'s' * (self.skipped > 1)} (nothing in {needed})"
-            )
+            note(f"{self.table.name}: skipped {counted(self.skipped, 'empty row')} (nothing in {needed})")
 
 
 def by_label(examples: Iterable[Example]) -> dict[str, list[Example]]:
@@ -121,7 +119,7 @@ def hold_out(examples: Sequence[Example], count: int, seed: int) -> tuple[list[E
     return [example for example in examples if example.text not in texts], held
 
 
-def spread(items: Iterable[T], count: int, label: Callable[[T], str] = lambda item: "") -> list[T]:
+def evenly_spaced(items: Iterable[T], count: int, label: Callable[[T], str] = lambda item: "") -> list[T]:
     """At most `count` items, evenly spaced within each label, in whatever order the labels come."""
     items = sorted(items, key=label)
     count = min(count, len(items))

@@ -66,7 +66,7 @@ class Retrieval:
         self.documents, also_cut = encoder.inputs(searches.documents, prompts[1], searches.name)
         numbers = {document: number for number, document in enumerate(searches.documents)}
         self.answers = [[numbers[document] for document in found] for found in searches.answers.values()]
-        self.inputs, self.truncated = len(self.queries) + len(self.documents), cut + also_cut
+        self.input_count, self.truncated = len(self.queries) + len(self.documents), cut + also_cut
 
     def ranks(self, advance: Callable[[int], None] = lambda count: None) -> list[np.ndarray]:
         """For each query, the ranks of its documents from 1, best first."""

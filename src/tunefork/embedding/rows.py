@@ -41,7 +41,7 @@ class TrainingRows:
         """All usable rows, or a seeded sample of `limit`."""
         wrong = [named_column(table, "negatives", column) for column in negatives]
         columns = None if pair is None else PairColumns.find(table, text, pair, label, besides=wrong)
-        needed = [columns.first, columns.second] if columns else [find_column(table, "text", text, besides=wrong) or ""]
+        needed = [columns.first, columns.second] if columns else [find_column(table, "text", text, besides=wrong)]
         if both := set(wrong) & set(needed):
             raise TuneforkError(f"{both.pop()!r} holds texts to train on, and is also in --negatives", "Name another.")
         if columns and columns.score and label is None:

@@ -57,7 +57,7 @@ class Similarity:
         prompts = encoder.prompts(prompt, pair_prompt, searching=False)
         self.firsts, cut = encoder.inputs(pairs.firsts, prompts[0], pairs.name)
         self.seconds, also_cut = encoder.inputs(pairs.seconds, prompts[1], pairs.name)
-        self.inputs, self.truncated = 2 * len(self.firsts), cut + also_cut
+        self.input_count, self.truncated = 2 * len(self.firsts), cut + also_cut
 
     def similarities(self, advance: Callable[[int], None] = lambda count: None) -> np.ndarray:
         """[pairs], by the model's own measure."""

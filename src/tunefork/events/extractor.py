@@ -81,7 +81,7 @@ class Extractor:
     def _read_batch(self, sentences: Sequence[Sentence], rows: Sequence[Prepared]) -> Iterator[Reading]:
         words = self.inputs.words(rows)
         states = self.policy.read(words)
-        upper = cut(self.policy.upper(states.words).softmax(1).cpu().numpy(), words.lengths)
+        upper = split_rows(self.policy.upper(states.words).softmax(1).cpu().numpy(), words.lengths)
         beliefs = [self._likely_triggers(chances) for chances in upper]
         pairs = self.inputs.pairs(rows, [list(found) for found in beliefs])
         lower = np.zeros((0, len(self.schema.tags)), dtype=np.float32)
@@ -90,7 +90,7 @@ class Extractor:
             tilt = torch.tensor([weight or 1.0 for weight in self.schema.tags.weights(self.tag_weights)]).log()
             lower = (self.policy.lower(states, pairs).cpu() - tilt).softmax(1).numpy()
         sizes = [len(found) * length for found, length in zip(beliefs, words.lengths, strict=True)]
-        for sentence, found, chances in zip(sentences, beliefs, cut(lower, sizes), strict=True):
+        for sentence, found, chances in zip(sentences, beliefs, split_rows(lower, sizes), strict=True):
             chances = chances.reshape(len(found), len(sentence), lower.shape[1])
             yield Reading(sentence, list(found), chances, np.array(list(found.values())), self.schema)
 
@@ -115,7 +115,7 @@ class Extractor:
                 self.pretrained.remember([row.pieces for row in rows])
             words = self.inputs.words(rows)
             marks = self.policy.tagger(self.policy.embedder(words), words).argmax(1).cpu().numpy()
-            for number, row_marks in zip(numbers, cut(marks, words.lengths), strict=True):
+            for number, row_marks in zip(numbers, split_rows(marks, words.lengths), strict=True):
                 document, sentence = located[number]
                 found[document] += marked_spans(sentence, row_marks, self.schema.entity_types)
         return [
@@ -145,5 +145,5 @@ def marked_spans(sentence: Sentence, marks: np.ndarray, types: Sequence[str]) ->
     return [sentence.span(types[(marks[stop - 1] - 1) // 2], range(first, stop)) for first, stop in runs]
 
 
-def cut(flat: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
+def split_rows(flat: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
     return [flat[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]

@@ -76,7 +76,7 @@ class WordStates(nn.Module):
         return mean_of(states, as_index(np.repeat(np.arange(len(counts)), counts), self.device), len(counts))
 
     @torch.no_grad()
-    def remember(self, rows: Sequence[Pieces], advance: Callable[[int], object] = int) -> None:
+    def remember(self, rows: Sequence[Pieces], advance: Callable[[int], None] = lambda count: None) -> None:
         """For weights that will not change: read each sentence once, and keep its states in half precision."""
         new = [row for row in dict.fromkeys(rows) if row not in self.remembered]
         advance(len(rows) - len(new))

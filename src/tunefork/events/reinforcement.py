@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tunefork.events.actions import Annotated, Trigger, lower_actions, triggers_of
 from tunefork.events.decoding import decode_actions
-from tunefork.events.extractor import Extractor, cut
+from tunefork.events.extractor import Extractor, split_rows
 from tunefork.events.scoring import Scorer
 from tunefork.events.tags import PLAIN, TRI_B, TRI_I
 from tunefork.models.packing import as_index
@@ -88,7 +88,7 @@ class Reinforcement:
         self, logprobs: Tensor, sizes: list[int], generators: Sequence[np.random.Generator]
     ) -> list[np.ndarray]:
         """For each sentence [samples, its size], drawn by that sentence's own generator."""
-        cumulative = cut(logprobs.detach().exp().cpu().numpy().cumsum(1), sizes)
+        cumulative = split_rows(logprobs.detach().exp().cpu().numpy().cumsum(1), sizes)
         return [
             (generator.random((self.samples, len(sums), 1)) * sums[:, -1:] > sums).sum(2)
             for sums, generator in zip(cumulative, generators, strict=True)

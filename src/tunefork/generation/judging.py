@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tunefork.data.examples import Example, spread
+from tunefork.data.examples import Example, evenly_spaced
 from tunefork.generation.rewards import Judge
 from tunefork.models.classifier import Classifier
 from tunefork.models.label_matching import describe_match, match_labels
@@ -18,7 +18,7 @@ def make_judge(classifier: Classifier, examples: Sequence[Example], label_map: s
     outputs, how = match_labels(labels, classifier, label_map)
     note(describe_match(outputs, classifier, how))
     judge = Judge(classifier, outputs)
-    checked = spread(examples, CHECKED_ROWS, lambda example: example.label)
+    checked = evenly_spaced(examples, CHECKED_ROWS, lambda example: example.label)
     agreement = judge([example.text for example in checked], [example.label for example in checked])[1].mean()
     if agreement < 1 / len(classifier.labels) + 0.1:
         warn(

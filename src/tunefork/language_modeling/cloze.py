@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tunefork.data.chunks import Row
-from tunefork.data.columns import find_column, named_column, text_of
+from tunefork.data.columns import find_column, named_column
 from tunefork.data.table import Table
+from tunefork.data.values import text_of
 from tunefork.language_modeling.blanks import Blanked, Blanks
 from tunefork.language_modeling.corpus import joined
 
@@ -27,7 +28,7 @@ class Cloze:
         others = [column for column in table.columns if column != paired]
         masked = [column for column in others if any(blanks.are_in(text_of(row[column])) for row in table.head)]
         column = masked[0] if text is None and len(masked) == 1 else find_column(table, "text", text, besides=[paired])
-        return cls(table, blanks, str(column), paired, limit)
+        return cls(table, blanks, column, paired, limit)
 
     def check(self) -> tuple[int, int]:
         """Refuse a row that cannot be filled before any work is done. Returns the counts of rows and of cut ones."""

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunefork.data.chunks import Row, in_chunks
-from tunefork.data.columns import find_column, text_of
+from tunefork.data.columns import find_column
 from tunefork.data.names import USUAL_NAMES, name_key
 from tunefork.data.table import Table
 from tunefork.data.token_ids import are_ids, id_row
+from tunefork.data.values import text_of
 from tunefork.language_modeling.passages import Passage, Passages
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
@@ -32,12 +33,12 @@ class Corpus:
         named = [column for column in table.columns if name_key(column) in usual]
         has_ids = any(name_key(c) != "ids" or are_ids([row[c] for row in table.head]) for c in named)
         if text is None and (ids is not None or has_ids):
-            return cls(table, str(find_column(table, "ids", ids)), True, limit)
+            return cls(table, find_column(table, "ids", ids), True, limit)
         if column := find_column(table, "text", text, required=False):
             return cls(table, column, False, limit)
         if column := find_column(table, "ids", required=False):
             return cls(table, column, True, limit)
-        return cls(table, str(find_column(table, "text")), False, limit)
+        return cls(table, find_column(table, "text"), False, limit)
 
     def check(self, makers: Sequence[Passages]) -> int:
         """Refuse a row that does not fit before any work is done, and count the rows."""
@@ -55,7 +56,7 @@ class Corpus:
         return count
 
     def chunks(self) -> Iterator[tuple[int, list[Row]]]:
-        """Rows, and the number of the first of them."""
+        """Rows, and the number of the first of them. The journals of `compare` depend on where they are cut."""
         first = 1
         for rows in in_chunks(self.table.rows(self.limit)):
             yield first, rows

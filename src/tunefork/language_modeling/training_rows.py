@@ -10,6 +10,7 @@ from tunefork.data.chunks import Row
 from tunefork.data.token_ids import parse_ids
 from tunefork.language_modeling.corpus import Corpus
 from tunefork.language_modeling.passages import Passage
+from tunefork.language_modeling.perplexity import MOST_UNKNOWN
 from tunefork.language_modeling.scorer import Scorer
 from tunefork.language_modeling.token_rows import TokenRows
 from tunefork.language_modeling.windows import Window, Windows
@@ -17,7 +18,6 @@ from tunefork.models.special_tokens import end_token
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, progress, warn
 
-MOST_UNKNOWN = 0.05
 SHORTEST_BLOCK = 16
 _MASKED_COLUMNS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 
