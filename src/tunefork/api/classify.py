@@ -8,8 +8,7 @@ from typing import Any
 
 from tunefork.api.arguments import Classifier, Data, InferencePrecision, Location, Tokenizer
 from tunefork.api.calls import command
-from tunefork.api.scored_rows import row_output
-from tunefork.api.scoring import open_data
+from tunefork.api.scored_rows import open_data, row_output
 from tunefork.runtime.progress import note
 
 COLUMNS = ("prediction", "confidence")

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer, Words
 from tunefork.api.calls import command
-from tunefork.api.scored_rows import row_output
-from tunefork.api.scoring import open_data
+from tunefork.api.scored_rows import open_data, row_output
 from tunefork.runtime.errors import TuneforkError, flag
 from tunefork.runtime.progress import progress, warn
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer
 from tunefork.api.calls import command, settings
-from tunefork.api.scored_rows import row_output
-from tunefork.data.options import ReadOptions
+from tunefork.api.scored_rows import open_data, row_output
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, progress
 
@@ -71,13 +70,7 @@ def generate(
         raise TuneforkError("give either DATA or --prompt", "DATA is a file of rows to continue; --prompt is one text.")
     if prompt is not None and not prompt.strip():
         raise TuneforkError("--prompt is empty", "Give a text to continue.")
-
-    from tunefork.data.reading import open_table
-    from tunefork.data.writing import check_output
-
-    table = open_table([{"prompt": prompt}] if data is None else data, settings(ReadOptions, arguments))
-    if out is not None:
-        check_output(out, inputs=table.paths)
+    table = open_data(arguments | {"data": [{"prompt": prompt}] if data is None else data})
 
     from tunefork.api.prompting import PromptColumns
     from tunefork.api.resuming import resumable

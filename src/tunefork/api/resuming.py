@@ -77,7 +77,8 @@ class _State:
     """The journals of one output. Each run that starts from the beginning has its own, so it spoils no other."""
 
     def __init__(self, arguments: Mapping[str, Any], stem: Path | None) -> None:
-        self.stem, self.resume, self.work_dir = stem, arguments["resume"], arguments["work_dir"]
+        self.stem, self.resume = stem, arguments["resume"]
+        self.out, self.work_dir = arguments["out"], arguments["work_dir"]
         self.files = {name: Path(arguments[name]) for name in ("out", "report") if arguments.get(name) is not None}
         self.journal: Journal | None = None
         self.stored: Iterator[Any] = iter(())
@@ -93,7 +94,7 @@ class _State:
         earlier = self._earlier(header)
         if earlier and self.resume and "result" in earlier.header:
             note("this run has already finished")
-            return False, {name: tuple(v) if isinstance(v, list) else v for name, v in earlier.header["result"].items()}
+            return False, self._revived(earlier.header["result"])
         if earlier and self.resume:
             note(f"resuming from {earlier.path}")
             self.journal, self.stored, self.has_results, self.began = earlier, earlier.replay(), True, -math.inf
@@ -120,7 +121,7 @@ class _State:
             for path in self._paths():
                 if kept is None or path != kept.path:
                     path.unlink()
-            if kept is not None and "out" in self.files:
+            if kept is not None and self.out is not None:
                 Journal.create(kept.path, kept.header | {"result": result, "files": self._checksums})
 
     def stop(self, error: BaseException) -> None:
@@ -152,6 +153,11 @@ class _State:
             raise refusal
         return max(same, key=lambda entry: entry[0])[1] if same else None
 
+    def _revived(self, result: dict[str, Any]) -> dict[str, Any]:
+        """JSON has made its intervals lists, and the call may now spell --out in another way."""
+        values = {name: tuple(value) if isinstance(value, list) else value for name, value in result.items()}
+        return values | {"out": str(self.out)} if "out" in values else values
+
     def _paths(self) -> list[Path]:
         return sorted(self.stem.parent.glob(f"{glob.escape(self.stem.name)}.????????.journal")) if self.stem else []
 
@@ -165,7 +171,7 @@ class _State:
         try:
             yield
         except (OSError, TuneforkError) as error:
-            if self.resume or self.work_dir or "out" in self.files:
+            if self.resume or self.work_dir or self.out:
                 cause = error.problem if isinstance(error, TuneforkError) else error
                 warn(f"from here on, no work is kept for --resume: {cause}")
             self.journal = None

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer, Words
 from tunefork.api.calls import command
-from tunefork.api.scored_rows import row_output
-from tunefork.api.scoring import Method, method_settings, open_data
+from tunefork.api.scored_rows import open_data, row_output
+from tunefork.api.scoring import Method, method_settings
 from tunefork.runtime.atomic import check_writable
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import on_first

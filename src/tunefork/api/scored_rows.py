@@ -1,4 +1,4 @@
-"""Where the per-row results of a command go: to the file that was named, or back to the caller."""
+"""The rows of a command that adds columns to them. They go to the file that was named, or back to the caller."""
 
 import pickle
 import tempfile
@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tunefork.api.arguments import Location
+from tunefork.api.calls import settings
+from tunefork.data.options import ReadOptions
 from tunefork.runtime.atomic import full_disk_explained
 from tunefork.runtime.processes import is_first
 
@@ -60,6 +62,17 @@ class KeptRows(Sequence[Row]):
         return repr(self[:5]).removesuffix("]") + (f", and {len(self) - 5:,} more]" if len(self) > 5 else "]")
 
 
+def open_data(arguments: Mapping[str, Any]) -> "Table":
+    """Open DATA and check --out, before seconds go into importing PyTorch and loading a model."""
+    from tunefork.data.reading import open_table
+    from tunefork.data.writing import check_output
+
+    table = open_table(arguments["data"], settings(ReadOptions, arguments))
+    if arguments["out"] is not None:
+        check_output(arguments["out"], inputs=table.paths)
+    return table
+
+
 @contextmanager
 def row_output(
     table: "Table", out: Location | None, added: Sequence[str]
@@ -71,10 +84,9 @@ def row_output(
     names = make_room(table.columns, added)
 
     def joined(rows: Sequence[Mapping[str, Any]], values: Sequence[Sequence[Any]]) -> list[Row]:
-        return [
-            {names[name]: value for name, value in row.items()} | dict(zip(added, new, strict=True))
-            for row, new in zip(rows, values, strict=True)
-        ]
+        if any(old != new for old, new in names.items()):
+            rows = [{names[name]: value for name, value in row.items()} for row in rows]
+        return [dict(row, **dict(zip(added, new, strict=True))) for row, new in zip(rows, values, strict=True)]
 
     if not is_first():
         yield lambda rows, values: None, None

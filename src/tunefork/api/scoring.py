@@ -1,14 +1,12 @@
-"""What `score`, `compare`, `evaluate pairs` and `fill` do alike with their arguments."""
+"""What `score`, `compare` and `evaluate pairs` do alike with their arguments."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from tunefork.api.calls import settings
-from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError, flag
 
 if TYPE_CHECKING:
-    from tunefork.data.table import Table
     from tunefork.language_modeling.scorer import Settings
 
 Method: TypeAlias = Literal["auto", "causal", "pll", "pll-word", "masked", "cover"]
@@ -20,17 +18,6 @@ _ONLY_FOR = {
     "random_rate": "masked",
     "keep_rate": "masked",
 }
-
-
-def open_data(arguments: Mapping[str, Any]) -> "Table":
-    """Open DATA and check --out, before seconds go into importing PyTorch and loading a model."""
-    from tunefork.data.reading import open_table
-    from tunefork.data.writing import check_output
-
-    table = open_table(arguments["data"], settings(ReadOptions, arguments))
-    if arguments["out"] is not None:
-        check_output(arguments["out"], inputs=table.paths)
-    return table
 
 
 def method_settings(arguments: Mapping[str, Any]) -> "Settings":

@@ -45,12 +45,15 @@ class Layout:
 
     def rows(self, grid: Grid, tally: Tally, tidy: Callable[[Any], Any] | None = None) -> Iterator[Row]:
         width = max(self.names, default=-1) + 1
+        names = list(self.names.values())
         for _, cells in islice(grid, self.first_row, None):
             if _is_empty(cells):
                 tally.empty += 1
             elif not _repeats(self.header, cells):
-                values = [*(map(tidy, cells) if tidy else cells), *[None] * (width - len(cells))]
-                yield {name: values[place] for place, name in self.names.items()}
+                values = list(map(tidy, cells)) if tidy else cells
+                if not len(values) == len(names) == width:
+                    values = [values[place] if place < len(values) else None for place in self.names]
+                yield dict(zip(names, values))  # noqa: B905 - the lengths are equal, and `strict` would slow every row
 
 
 def find_top(rows: Sequence[Sequence[Any]], header: bool | None = None) -> Top:

@@ -17,8 +17,6 @@ from tunefork.data.source import Source
 from tunefork.data.table import Findings, Part, Table
 from tunefork.runtime.errors import TuneforkError, flag, listing
 
-__all__ = ["Table", "open_table", "read_batches"]
-
 
 def read_batches(
     path: Any,

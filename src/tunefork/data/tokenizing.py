@@ -1,6 +1,6 @@
 """Texts to token ids: a row for each text, or packed into rows of one length."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -12,13 +12,18 @@ from tunefork.data.values import text_of
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
 
+BARE_IDS = dict.fromkeys(("add_special_tokens", "return_attention_mask", "return_token_type_ids", "verbose"), False)
+"""The options with which a tokenizer gives a text's own ids, however many, and spends no time on anything else."""
+
 
 class Tokenizing:
     """Every row that comes out has the special tokens that the tokenizer puts around one text."""
 
-    def __init__(self, tokenizer: Any, column: str, pack: int | None) -> None:
+    def __init__(
+        self, tokenizer: Any, opening: Sequence[int], closing: Sequence[int], column: str, pack: int | None
+    ) -> None:
         self.tokenizer, self.column, self.pack = tokenizer, column, pack
-        self.opening, self.closing = _special_tokens(tokenizer)
+        self.opening, self.closing = opening, closing
         # Ids that the input already has, with their mask, came from some other tokenizer.
         self.replaced = {column, IDS, *COMPANIONS}
         self.tokens = self.skipped = 0
@@ -49,7 +54,8 @@ class Tokenizing:
             rows = [row for row in as_rows(chunk) if text_of(row.get(self.column)).strip()]
             self.skipped += len(chunk) - len(rows)
             if rows:
-                yield from zip(_encode(self.tokenizer, [text_of(row[self.column]) for row in rows]), rows, strict=True)
+                texts = [text_of(row[self.column]) for row in rows]
+                yield from zip(self.tokenizer(texts, **BARE_IDS)["input_ids"], rows, strict=True)
 
     def _packed(self, texts: Iterable[list[int]], length: int) -> Iterator[list[int]]:
         room = length - len(self.opening) - len(self.closing)
@@ -68,14 +74,3 @@ class Tokenizing:
             )
         if pending:
             note(f"left out the last {len(pending):,} tokens, which do not fill a row of {length:,}.")
-
-
-def _encode(tokenizer: Any, texts: list[str], *, special: bool = False) -> list[list[int]]:
-    return tokenizer(texts, add_special_tokens=special, return_attention_mask=False, verbose=False)["input_ids"]
-
-
-def _special_tokens(tokenizer: Any) -> tuple[list[int], list[int]]:
-    """What the tokenizer puts before and after a text."""
-    (bare,), (full,) = _encode(tokenizer, ["a"]), _encode(tokenizer, ["a"], special=True)
-    start = next(start for start in range(len(full) + 1) if full[start : start + len(bare)] == bare)
-    return full[:start], full[start + len(bare) :]

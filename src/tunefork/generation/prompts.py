@@ -8,11 +8,12 @@ from itertools import accumulate, islice
 from typing import Any
 
 from tunefork.data.examples import Example, ExampleReader
+from tunefork.data.tokenizing import BARE_IDS
 from tunefork.data.values import text_of
 from tunefork.data.wording import join_words
 from tunefork.generation.sampler import Sample
 from tunefork.models.loading import Loaded
-from tunefork.models.special_tokens import end_token
+from tunefork.models.special_tokens import Frame, end_token
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
 from tunefork.runtime.progress import note, warn
 
@@ -57,10 +58,10 @@ class Template:
         self.parts = [(literal, name is not None, sources.get(name or "")) for literal, name, _, _ in parsed]
 
     def __call__(self, row: Mapping[str, Any], text: str) -> str:
-        return "".join(
-            literal + ("" if not has_field else text if column is None else text_of(row[column]))
-            for literal, has_field, column in self.parts
-        )
+        filled = ""
+        for literal, has_field, column in self.parts:
+            filled += literal + ("" if not has_field else text if column is None else text_of(row[column]))
+        return filled
 
 
 class Codec:
@@ -76,12 +77,11 @@ class Codec:
             ends += stated if isinstance(stated, list) else [stated]
         self.ends = [end for end in dict.fromkeys(ends) if end is not None and end < self.limits.vocabulary]
         # What the tokenizer puts before a text belongs to a prompt. What it puts after would end one.
-        special, plain = tokenizer("a")["input_ids"], self.encode(["a"])[0]
-        self.start: list[int] = special[: special.index(plain[0])] if plain else []
+        self.start = list(Frame.of(tokenizer).opening)
         self.spaces_characters = " " in tokenizer.decode(self.encode(["好好"])[0]).strip()
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return self.tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"]
+        return self.tokenizer(list(texts), **BARE_IDS)["input_ids"]
 
     def decode(self, ids: Sequence[int]) -> str:
         known = [token for token in ids if 0 <= token < self.size]  # an embedding may have spare rows

@@ -1,14 +1,13 @@
 """From a text or a row of ids to what is scored, with every check that comes before the model sees it."""
 
 import hashlib
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from tunefork.data.token_ids import IdRow, between_padding
+from tunefork.data.tokenizing import BARE_IDS
 from tunefork.data.values import well_formed
 from tunefork.language_modeling.pieces import pieces_of_ids, pieces_of_text, words_of_pieces
 from tunefork.models.limits import Limits
@@ -27,10 +26,10 @@ class Passage:
     text: str | None = None
     encoding: Any = None  # from a fast tokenizer: it knows the words and offsets
 
-    @cached_property
+    @property
     def key(self) -> int:
         """A number that depends on the tokens alone, and so not on the row's place in a file or a batch."""
-        digest = hashlib.blake2b(np.asarray(self.ids, dtype="<i8").tobytes(), digest_size=8).digest()
+        digest = hashlib.blake2b(struct.pack(f"<{len(self.ids)}q", *self.ids), digest_size=8).digest()
         return int.from_bytes(digest, "little")
 
 
@@ -44,16 +43,17 @@ class Passages:
         self.adds_start = bool(self.frame.opening)
         if causal:
             self.frame = Frame(self.frame.opening[:1] or (_start_token(self.tokenizer),), self.frame.closing)
+        self._framing = {*self.frame.opening, *self.frame.closing}
         limits.check_ids(self.frame.opening + self.frame.closing, "the tokenizer's start and end tokens")
 
     def from_texts(self, texts: Sequence[str], places: Sequence[str]) -> list[Passage]:
         texts = [well_formed(text) if text.strip() else "" for text in texts]
-        encoded = self.tokenizer(texts, add_special_tokens=False, return_attention_mask=False, verbose=False)
+        encoded = self.tokenizer(texts, **BARE_IDS)
         encodings = encoded.encodings or [None] * len(texts)
         passages = []
         for text, ids, encoding, place in zip(texts, encoded["input_ids"], encodings, places, strict=True):
             self.limits.check_ids(ids, place)
-            if spelled_out := self._frame_in(ids):
+            if not self._framing.isdisjoint(ids) and (spelled_out := self._frame_in(ids)):
                 ids, text, encoding = self._without(spelled_out, ids), self._unframed(text), None
             passages.append(Passage(ids, self.frame, self._scorable(ids), None, text, encoding))
         return passages
@@ -101,6 +101,8 @@ class Passages:
         """The UTF-8 bytes that the scorable tokens stand for, where the text is known."""
         if passage.text is None:
             return None
+        if len(passage.scorable) == len(passage.ids):
+            return len(passage.text.encode())
         unscored = (decode(self.tokenizer, [token]) for token in passage.ids if token in self.unscored)
         return max(0, len(passage.text.encode()) - len("".join(unscored).encode()))
 

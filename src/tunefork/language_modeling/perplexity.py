@@ -28,18 +28,19 @@ class Tally:
     def __init__(self, scorer: Scorer) -> None:
         self.scorer, self.totals = scorer, Totals(COLUMNS)
         self.texts = self.empty = self.unknown = 0
+        self._unknown_id = scorer.loaded.tokenizer.unk_token_id  # each look-up takes as long as the rest of `add`
 
     def add(self, scored: Scored) -> tuple[float, int, float]:
         """Count a row, and return its `COLUMNS`."""
-        passage, tokens = scored.passage, len(scored.logprobs)
-        unknown = self.scorer.loaded.tokenizer.unk_token_id
+        passage, surprise, tokens = scored.passage, -scored.logprob, len(scored.logprobs)
         self.texts += 1
         self.empty += not passage.scorable
-        self.unknown += sum(passage.ids[position] == unknown for position in scored.positions)
+        if self._unknown_id in passage.ids:
+            self.unknown += sum(passage.ids[position] == self._unknown_id for position in scored.positions)
         # `masked` scores a sample of the tokens, which stands for the same share of the bytes.
         size = (self.scorer.passages.size(passage) or 0) * tokens / max(1, len(passage.scorable))
-        self.totals.add(passage.key, -scored.logprob, tokens, size)
-        return -scored.logprob, tokens, size
+        self.totals.add(passage.key, surprise, tokens, size)
+        return surprise, tokens, size
 
     @property
     def tokens(self) -> int:

@@ -1,5 +1,6 @@
 """Sums over rows, with a bootstrap that needs neither the rows nor their order."""
 
+import operator
 from collections.abc import Callable
 
 import numpy as np
@@ -19,18 +20,18 @@ class Totals:
     """
 
     def __init__(self, columns: int) -> None:
-        self._sums = np.zeros((BUCKETS, columns))
+        self._buckets = [(0.0,) * columns] * BUCKETS
 
     def add(self, key: int, *values: float) -> None:
-        self._sums[key % BUCKETS] += values
+        self._buckets[key % BUCKETS] = tuple(map(operator.add, self._buckets[key % BUCKETS], values))
 
     @property
     def sums(self) -> np.ndarray:
-        return self._sums.sum(axis=0)
+        return np.sum(self._buckets, axis=0)
 
     def interval(self, statistic: Callable[[np.ndarray], np.ndarray], seed: int) -> Interval | None:
         """The 95 % interval of a function of the sums [columns, resamples]. One distinct row gives none."""
-        used = self._sums[self._sums.any(axis=1)]
+        used = np.array(list(filter(any, self._buckets)))
         if len(used) < 2:
             return None
         random = np.random.default_rng(seed)

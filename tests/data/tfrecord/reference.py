@@ -123,10 +123,8 @@ def read(*paths, on_loss=None, **options):
 
 
 def write(path, *tables, **options):
-    with path.open("wb") as file:
-        writer = TFRecordWriter(file, **options)
+    with path.open("wb") as file, TFRecordWriter(file, **options) as writer:
         for table in tables:
             for batch in pa.table(table).to_batches():
                 writer.write(batch)
-        writer.close()
     return path

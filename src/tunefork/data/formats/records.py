@@ -45,7 +45,6 @@ def read_shards(sources: Sequence[Source]) -> Part:
 def write(target: Target, raw: bool = False) -> Iterator[Write]:
     from tunefork.data.tfrecord.format import TFRecordWriter
 
-    writer = TFRecordWriter(target.file, "zlib" if target.path.suffix.lower() == ".zlib" else None, raw=raw)
     mixed = pa.schema([])
 
     def write_chunk(chunk: Chunk) -> None:
@@ -54,7 +53,7 @@ def write(target: Target, raw: bool = False) -> Iterator[Write]:
         mixed = batch.schema if any(field.metadata for field in batch.schema) else mixed
         writer.write(batch)
 
-    with writer:
+    with TFRecordWriter(target.file, "zlib" if target.path.suffix.lower() == ".zlib" else None, raw=raw) as writer:
         yield write_chunk
     note_mixed_columns(target.path, mixed)
 

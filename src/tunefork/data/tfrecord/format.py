@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import pyarrow as pa
 
@@ -17,7 +17,6 @@ from tunefork.data.tfrecord.examples import read_examples
 from tunefork.data.tfrecord.records import Damage, read_records
 from tunefork.data.tfrecord.schema import Schema
 from tunefork.data.tfrecord.survey import Survey
-from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
 
 _PART_BYTES = 2**22
@@ -68,12 +67,12 @@ class TFRecordWriter:
     """Writes each row as an `Example`, or as a `SequenceExample` if a column holds lists of lists.
 
     With `raw`, which `write_rows` takes under that name, the rows' only column holds the records' bytes.
-    Whatever TFRecord cannot hold as it is gets a warning or is refused. `close` leaves `file` open.
+    Whatever TFRecord cannot hold as it is gets a warning or is refused. The end of its `with` block leaves `file` open.
     """
 
-    def __init__(self, file: BinaryIO, compression: str | None = None, *, raw: bool = False) -> None:
-        if compression is not None and compression not in WINDOW_BITS:
-            raise TuneforkError(f"unknown compression {compression!r}", "TFRecord files take 'gzip' or 'zlib'.")
+    def __init__(
+        self, file: BinaryIO, compression: Literal["gzip", "zlib"] | None = None, *, raw: bool = False
+    ) -> None:
         self._file = file
         self._deflater = zlib.compressobj(wbits=WINDOW_BITS[compression]) if compression else None
         self._encoder = RawEncoder() if raw else ExampleEncoder()
@@ -97,15 +96,10 @@ class TFRecordWriter:
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         self._thread.shutdown()  # it must not outlive the file
         if failure is None:
-            self.close()
-
-    def close(self) -> None:
-        self._thread.shutdown()
-        self._wait()
-        if self._deflater:
-            self._file.write(self._deflater.flush())
-            self._deflater = None
-        self._encoder.finish()
+            self._wait()
+            if self._deflater:
+                self._file.write(self._deflater.flush())
+            self._encoder.finish()
 
     def _wait(self) -> None:
         if self._storing:

@@ -20,7 +20,7 @@ from tunefork.data.tfrecord.compression import (
     read_chunks,
 )
 from tunefork.data.tfrecord.frames import FRAME_BYTES, MAX_RECORD_BYTES
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, counted
 from tunefork.runtime.progress import warn
 
 MAX_SKIPPED_BYTES = MAX_RECORD_BYTES
@@ -79,7 +79,7 @@ class Damage:
     def end_file(self) -> None:
         if self._first and self.report:
             rest = ", and whatever followed the break in the compressed stream" if self._lost_the_rest else ""
-            lost = f"{self._lost:,} damaged record{'s' * (self._lost != 1)}"
+            lost = counted(self._lost, "damaged record")
             self.report(f"skipped at least {lost}{rest}; first, {self._first}")
             if self.on_loss:
                 self.on_loss(self._lost)
