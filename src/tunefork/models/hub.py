@@ -14,6 +14,8 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import huggingface_hub
+from huggingface_hub import constants, errors
+from huggingface_hub.utils import validate_repo_id
 
 from tunefork.runtime.device_errors import reason
 from tunefork.runtime.errors import TuneforkError
@@ -29,7 +31,7 @@ _SMALL_FILE = re.compile(r"(\d+_[^/]+/)?[^/]+\.(json|txt|jinja|model|bpe|codes|s
 
 def is_hub_name(name: str) -> bool:
     try:
-        huggingface_hub.utils.validate_repo_id(name)
+        validate_repo_id(name)
     except ValueError:
         return False
     return not Path(name).exists()
@@ -39,7 +41,7 @@ def at_hand(name: str) -> Path | None:
     """The folder `name`, or the cache's folder for the Hub name, whatever it holds so far."""
     if not is_hub_name(name):
         return Path(name) if name and Path(name).is_dir() else None
-    repository = Path(huggingface_hub.constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
+    repository = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
     main = repository / "refs" / "main"
     commit = main.read_text(encoding="utf-8").strip() if main.is_file() else ""
     return folder if commit and (folder := repository / "snapshots" / commit).is_dir() else None
@@ -150,10 +152,9 @@ def _listing(name: str, seconds: float) -> frozenset[str]:
 
 
 def _not_given(name: str, error: Exception) -> TuneforkError:
-    errors = huggingface_hub.errors
     cause = reason(error)
     advice = "Run this once with a network, or name a folder that holds the model."
-    if isinstance(error, errors.OfflineModeIsEnabled) or huggingface_hub.constants.HF_HUB_OFFLINE:
+    if isinstance(error, errors.OfflineModeIsEnabled) or constants.HF_HUB_OFFLINE:
         cause = "HF_HUB_OFFLINE is set, so the Hub was not asked."
     elif isinstance(error, errors.RevisionNotFoundError):
         cause, advice = "The Hub no longer has the version that is cached.", f"Run `hf download {name}`."
