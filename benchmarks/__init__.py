@@ -1,1 +1,1 @@
-"""One script a job. Each times the peer and tunefork in turn, in one run: `python -m benchmarks.NAME`."""
+"""`python -m benchmarks` times each job beside its peer. Modules with a `main` measure quality, and run alone."""

@@ -17,9 +17,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 import tunefork
+from benchmarks.parts import DATA, DISTILGPT2, GPT2, JUDGE
 
-JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-SECOND_JUDGE, FLUENCY = "facebook/bart-large-mnli", "openai-community/gpt2"
+SECOND_JUDGE = "facebook/bart-large-mnli"
 
 
 def padded_batches(tokenizer, rows, size=32):
@@ -32,7 +32,7 @@ def padded_batches(tokenizer, rows, size=32):
 
 @torch.no_grad()
 def perplexity(texts: list[str]) -> float:
-    tokenizer, model = AutoTokenizer.from_pretrained(FLUENCY), AutoModelForCausalLM.from_pretrained(FLUENCY)
+    tokenizer, model = AutoTokenizer.from_pretrained(GPT2), AutoModelForCausalLM.from_pretrained(GPT2)
     tokenizer.pad_token = tokenizer.eos_token
     nats = tokens = 0
     for _, inputs in padded_batches(tokenizer, [tokenizer.bos_token + text for text in texts]):
@@ -66,10 +66,10 @@ def describe(rows: list[dict]) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data/sst2/stsa.binary.train"))
+    parser.add_argument("--data", type=Path, default=DATA / "sst2/stsa.binary.train")
     parser.add_argument("--rows", type=int, default=600)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--model", default="distilbert/distilgpt2")
+    parser.add_argument("--model", default=DISTILGPT2)
     parser.add_argument("--keep", type=Path, help="a folder for the new rows and the report")
     options = parser.parse_args()
     lines = random.Random(options.seed).sample(options.data.read_text(encoding="utf-8").splitlines(), options.rows)

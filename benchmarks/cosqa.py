@@ -11,10 +11,11 @@ import tempfile
 from pathlib import Path
 
 import tunefork
+from benchmarks.parts import DATA, DISTILBERT, MINILM
 
 RECIPES = {  # the model, where texts are cut, and the options that differ from the defaults
-    "distilbert": ("distilbert/distilbert-base-uncased", 64, {"steps": 10, "batch_size": 32, "lr": 1e-4}),
-    "minilm": ("sentence-transformers/all-MiniLM-L6-v2", 128, {}),
+    "distilbert": (DISTILBERT, 64, {"steps": 10, "batch_size": 32, "lr": 1e-4}),
+    "minilm": (MINILM, 128, {}),
 }
 
 
@@ -31,7 +32,7 @@ def split(folder: Path, held_out: int) -> tuple[list[dict[str, str]], list[dict[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
+    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--recipe", choices=RECIPES, default="distilbert")
     parser.add_argument("--held-out", type=int, default=350, help="functions")
     options = parser.parse_args()

@@ -1,11 +1,15 @@
-"""Disjoint training, development and final parts of three public data sets, as lists of dicts."""
+"""The benchmarks' public models and data: samples of text, and disjoint training, development and final parts."""
 
 import csv
+import json
 import random
 from collections import defaultdict
 from pathlib import Path
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+DISTILGPT2, GPT2 = "distilbert/distilgpt2", "openai-community/gpt2"
+DISTILBERT, ROBERTA = "distilbert/distilbert-base-uncased", "FacebookAI/roberta-base"
+MINILM, JUDGE = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TREC_LABELS = {
     "ABBR": "abbreviation",
     "DESC": "description",
@@ -18,8 +22,54 @@ TREC_LABELS = {
 Rows = list[dict[str, str]]
 
 
-def _lines(path: Path, label_of) -> Rows:
-    split = (line.split(" ", 1) for line in path.read_text(encoding="latin-1").splitlines())
+def sentences(count: int, part: str = "dev") -> Rows:
+    """Drawn at random from SST-2, with the labels 0 and 1."""
+    return random.Random(0).sample(_lines(DATA / f"sst2/stsa.binary.{part}", str, "utf-8"), count)
+
+
+def texts(rows: Rows) -> list[str]:
+    return [row["text"] for row in rows]
+
+
+def similar_pairs(part: str) -> list[dict]:
+    with (DATA / f"stsb/stsb-en-{part}.csv").open(encoding="utf-8", newline="") as file:
+        return [{"sentence1": one, "sentence2": other, "score": float(score)} for one, other, score in csv.reader(file)]
+
+
+def distinct_sentences(count: int) -> list[str]:
+    """Drawn at random from STS-B."""
+    every = {row[side] for row in similar_pairs("train") for side in ("sentence1", "sentence2")}
+    return random.Random(0).sample(sorted(every), count)
+
+
+def minimal_pairs(count: int) -> list[dict]:
+    """Drawn at random from BLiMP."""
+    files = sorted((DATA / "blimp/data").glob("*.jsonl"))
+    lines = [line for file in files for line in file.read_text(encoding="utf-8").splitlines()]
+    pairs = map(json.loads, random.Random(0).sample(lines, count))
+    return [{side: pair[side] for side in ("sentence_good", "sentence_bad")} for pair in pairs]
+
+
+def last_word_masked(count: int) -> list[str]:
+    return [pair["sentence_good"].rpartition(" ")[0] + " <mask>." for pair in minimal_pairs(count)]
+
+
+def wikitext(part: str) -> str:
+    return (DATA / f"wikitext2/wiki.{part}.raw").read_text(encoding="utf-8")
+
+
+def paragraphs(count: int) -> list[str]:
+    """Of about 100 tokens, drawn at random from WikiText-2."""
+    lines = [line.strip() for line in wikitext("valid").splitlines() if 400 <= len(line) <= 560]
+    return random.Random(0).sample(lines, count)
+
+
+def event_corpus(name: str, part: str) -> Path:
+    return DATA / "events" / f"{name}.tar.gz" / name / part
+
+
+def _lines(path: Path, label_of, encoding: str = "latin-1") -> Rows:
+    split = (line.split(" ", 1) for line in path.read_text(encoding=encoding).splitlines())
     return [{"text": text, "label": label_of(label)} for label, text in split]
 
 

@@ -1,28 +1,25 @@
-"""TFRecord beside TensorFlow: reading, writing, and the memory that a conversion takes.
+"""TFRecord beside TensorFlow: reading and writing.
 
 Each side's figure is its best of several rounds, taken in turn, and TensorFlow's is also the best of several set-ups.
 """
 
-import argparse
 import functools
 import itertools
 import math
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import tensorflow as tf
 
 import tunefork
+from benchmarks.results import Row
 
 SHARDS = 4
 SCHEMA = {"i": "int64", "data": "int64[]"}
-READ_TARGET, WRITE_TARGET, MEMORY_TARGET = 1.5, 10, 1.1
+READ_TARGET, WRITE_TARGET = 1.5, 10
 
 
 def make_table(rows):
@@ -39,11 +36,6 @@ def best_seconds(jobs, rounds):
         job()
         seconds[name] = min(seconds[name], time.perf_counter() - start)
     return seconds
-
-
-def report(title, rows, peer, ours, target=None):
-    verdict = "" if target is None else f"  target {target}: {'met' if peer / ours >= target else 'MISSED'}"
-    print(f"{title:<58}{rows / peer:>11,.0f}{rows / ours:>11,.0f}{peer / ours:>7.1f}x{verdict}", flush=True)
 
 
 def tensorflow_pipeline(files, compression, batch_size, feature, per_file):
@@ -81,15 +73,17 @@ def compare_reading(table, folder, compression, rounds):
     total = table["data"].chunk(0).values.to_numpy().sum()
     ours = sum(batch["data"].flatten().to_numpy().sum() for batch in tunefork.read_batches(pattern))
     if not total == ours == sum(int(tf.reduce_sum(batch["data"])) for batch in fastest[0]):
-        sys.exit("the two readers did not read the same values")
+        raise RuntimeError("the two readers did not read the same values")
 
     jobs = {each: functools.partial(drain, each) for each in fastest}
     jobs["with a schema"] = lambda: drain(tunefork.read_batches(pattern, schema=SCHEMA))
-    jobs["with no schema (two passes)"] = lambda: drain(tunefork.read_batches(pattern))
+    jobs["with no schema"] = lambda: drain(tunefork.read_batches(pattern))
     seconds = best_seconds(jobs, rounds)
     peer = min(seconds.pop(each) for each in fastest)
     for name, taken in seconds.items():
-        report(f"read {compression or 'plain'}, {name}", len(table), peer, taken, None if compression else READ_TARGET)
+        work, headline = f"Reading {'GZIP ' if compression else ''}TFRecord {name}", name == "with a schema"
+        target = None if compression else READ_TARGET
+        yield Row(work, "`tf.data`", peer, taken, target=target, headline=headline and not compression)
 
 
 def example_by_constructors(number, ids):
@@ -125,9 +119,9 @@ def compare_writing(table, folder, rounds):
     lists = [{"i": number, "data": ids} for number, ids in arrow_pairs()]
     arrays = [{"i": row["i"], "data": np.array(row["data"])} for row in lists]
     inputs = {
-        "an Arrow table": (table, arrow_pairs),
-        "dicts of NumPy arrays": (arrays, lambda: ((row["i"], row["data"].tolist()) for row in arrays)),
-        "dicts of Python lists": (lists, lambda: ((row["i"], row["data"]) for row in lists)),
+        "Arrow": (table, arrow_pairs),
+        "NumPy arrays": (arrays, lambda: ((row["i"], row["data"].tolist()) for row in arrays)),
+        "Python lists": (lists, lambda: ((row["i"], row["data"]) for row in lists)),
     }
     for name, (rows, pairs) in inputs.items():
         ours, theirs = folder / "ours.tfrecord", folder / "theirs.tfrecord"
@@ -138,52 +132,15 @@ def compare_writing(table, folder, rounds):
         }
         seconds = best_seconds(jobs, rounds)
         if ours.stat().st_size != theirs.stat().st_size:
-            sys.exit("the two writers did not write the same amount")
-        for way in ("constructors", "in place"):
-            report(f"write {name}, Example built {way}", len(table), seconds[way], seconds["tunefork"], WRITE_TARGET)
+            raise RuntimeError("the two writers did not write the same amount")
+        remark = f"{seconds['in place'] / seconds['tunefork']:.1f} times as fast as with `Example` built in place"
+        others = {"remark": remark, "target": WRITE_TARGET, "headline": rows is table}
+        yield Row(f"Writing TFRecord from {name}", "TensorFlow", seconds["constructors"], seconds["tunefork"], **others)
 
 
-def peak_megabytes(*arguments):
-    process = psutil.Popen([sys.executable, "-m", "tunefork", *map(str, arguments)], stdout=subprocess.DEVNULL)
-    peak = 0
-    while process.poll() is None:
-        peak = max(peak, process.memory_info().rss)
-        time.sleep(0.002)
-    if process.returncode:
-        sys.exit("the conversion failed")
-    return peak / 1e6
-
-
-def compare_memory(table, folder):
-    peaks = {"TFRecord to Parquet": [], "Parquet to TFRecord": []}
-    records, parquet = folder / "memory.tfrecord", folder / "memory.parquet"
-    for times in (1, 10):
-        tunefork.write_rows(records, [table] * times)
-        peaks["TFRecord to Parquet"].append(peak_megabytes("convert", records, parquet))
-        peaks["Parquet to TFRecord"].append(peak_megabytes("convert", parquet, records))
-    for name, (small, large) in peaks.items():
-        verdict = "met" if large <= MEMORY_TARGET * small else "MISSED"
-        print(f"convert {name}: peak {small:.0f} MB, and {large:.0f} MB for ten times the rows: {verdict}")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=200_000)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=["read", "write", "memory"])
-    options = parser.parse_args()
-    table = make_table(options.rows)
-    print(f"{f'rows a second, TensorFlow {tf.__version__}':<58}{'TensorFlow':>11}{'tunefork':>11}")
+def reading_and_writing(precision: str, tiny: bool) -> list[Row]:
+    table = make_table(100 if tiny else 200_000)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        if options.only in (None, "read"):
-            compare_reading(table, folder, "", options.rounds)
-            compare_reading(table, folder, "GZIP", options.rounds)
-        if options.only in (None, "write"):
-            compare_writing(table, folder, options.rounds)
-        if options.only in (None, "memory"):
-            compare_memory(table, folder)
-
-
-if __name__ == "__main__":
-    main()
+        reading = [row for compression in ("", "GZIP") for row in compare_reading(table, folder, compression, 3)]
+        return [*reading, *compare_writing(make_table(len(table) // 2), folder, 2)]

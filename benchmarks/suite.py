@@ -1,0 +1,50 @@
+"""The speed benchmarks by name, and one run of one."""
+
+import dataclasses
+import importlib.metadata
+import multiprocessing
+import pkgutil
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+from benchmarks.results import Result
+
+BENCHMARKS = {  # a function from (precision, tiny) to rows, and the peer's package
+    "reward": ("training:reward", "trl"),
+    "contrastive": ("training:contrastive", "sentence-transformers"),
+    "mlm": ("training:mlm", "transformers"),
+    "sampling": ("inference:sampling", "transformers"),
+    "pll": ("inference:pll", "minicons"),
+    "causal": ("inference:causal", "minicons"),
+    "embed": ("inference:embed", "sentence-transformers"),
+    "fill": ("inference:fill", "transformers"),
+    "events": ("event_loss:losses", "torch"),
+    "tfrecord": ("tfrecord:reading_and_writing", "tensorflow-cpu"),
+}
+ONLY_IN_FP32 = ("events", "tfrecord")
+
+
+def run(name: str, tiny: bool) -> Result:
+    """A shared machine's speed drifts, so its peak rate is the better of two, taken before and after."""
+    import torch
+
+    from benchmarks.timing import peak_rate
+    from tunefork.runtime.backends import hardware
+    from tunefork.runtime.devices import choose_compute
+
+    place, peer = BENCHMARKS[name]
+    benchmark, auto = pkgutil.resolve_name(f"benchmarks.{place}"), choose_compute("cpu", "auto")
+    has_bf16, rows = auto.dtype == torch.bfloat16, []
+    for precision in ["fp32", "bf16"] if has_bf16 and name not in ONLY_IN_FP32 else ["fp32"]:
+        before, found, after = peak_rate(precision, tiny), benchmark(precision, tiny), peak_rate(precision, tiny)
+        rows += [dataclasses.replace(row, peak_rate=max(before, after)) for row in found]
+    features = f"{torch.backends.cpu.get_cpu_capability()}, {'with' if has_bf16 else 'no'} bf16"
+    machine = f"{torch.get_num_threads()} cores of {hardware(auto.device)} ({features})"
+    packages = dict.fromkeys(["torch", "transformers", peer])
+    return Result(machine, {package: importlib.metadata.version(package) for package in packages}, rows)
+
+
+def in_own_process(job: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(job, *arguments).result()
