@@ -104,3 +104,9 @@ quality: install
 		--model distilbert/distilbert-base-uncased --temperature 0.1 --lr 1.5e-4 --batch-size 32 --steps 48 \
 		--out build/simcse --resume
 	$(BIN)/tunefork evaluate similarity ../shared/data/stsb/stsb-en-dev.csv --model build/simcse
+
+.PHONY: scale
+
+# Time and memory from 100,000 to 1,000,000 rows.
+scale: install
+	$(BIN)/python -m benchmarks.scale
