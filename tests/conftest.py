@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import signal
@@ -14,6 +15,10 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore the tests' Ctrl-C
 if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker already; torch reads this when it is first imported
     os.environ["OMP_NUM_THREADS"] = "1"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else the collector spends a tenth of the run on the objects of torch and transformers
 
 
 def pytest_make_parametrize_id(val, argname):

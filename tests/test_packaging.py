@@ -104,3 +104,5 @@ def test_the_demo_runs_in_an_empty_environment(built, tmp_path, source):
     for ending in ("tfrecord", "xlsx", "parquet"):  # each needs libraries that the demo does not
         run("tunefork", "convert", "tunefork-demo/new_rows.csv", f"rows.{ending}")
         assert json.loads(run("tunefork", "peek", f"rows.{ending}", "--json"))["rows"] == result["rows"]
+    run("python", "-m", "pip", "install", "--quiet", "--force-reinstall", "--no-deps", ROOT)  # as the README does
+    assert json.loads(run("tunefork", "peek", "rows.parquet", "--json"))["rows"] == result["rows"]

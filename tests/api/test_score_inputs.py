@@ -61,8 +61,11 @@ def test_a_bare_vocabulary_with_capitals_is_not_lowered(tmp_path, words, expecte
     ],
 )
 @torch.no_grad()
-def test_real_models_score_text_and_its_ids_as_a_plain_loop_over_words_does(name, text):
-    model, tokenizer = transformers.AutoModelForMaskedLM.from_pretrained(name), load_tokenizer(name)
+def test_real_tokenizers_score_text_and_its_ids_as_a_plain_loop_over_words_does(name, text):
+    narrow = {"hidden_size": 32, "num_attention_heads": 4, "intermediate_size": 48, "initializer_range": 0.2}
+    torch.manual_seed(0)
+    config, tokenizer = transformers.AutoConfig.from_pretrained(name, **narrow), load_tokenizer(name)
+    model = transformers.AutoModelForMaskedLM.from_config(config).eval()
     encoded = tokenizer(text)
     ids, words, expected = encoded["input_ids"], encoded.word_ids(), 0.0
     for at in range(1, len(ids) - 1):

@@ -66,6 +66,6 @@ def test_the_other_shells_get_a_script_that_holds_the_flags(cli, shell):
     outcome = cli("completion", shell)
     assert outcome.code == 0
     assert re.search(r"\bskip-damaged\b", outcome.out)
-    assert "\r" not in outcome.out
+    assert outcome.out.isascii() and "\r" not in outcome.out
     if shell == "zsh":
         assert re.search(r"^(\w+)\(\) \{$.*^compdef \1 tunefork$", outcome.out, re.MULTILINE | re.DOTALL)

@@ -1,5 +1,6 @@
 """Shell completion. The scripts know the commands, flags and choices, and call back only for `SUGGESTIONS`."""
 
+import io
 import sys
 from collections.abc import Callable
 from typing import Literal
@@ -23,7 +24,9 @@ def completion_command(app: App) -> Callable[..., None]:
         script = app.generate_completion(shell=shell)
         if shell == "zsh":  # cyclopts defines the function, and leaves it to a file's name to bind it
             script += "\ncompdef _cyclopts_tunefork tunefork\n"
-        sys.stdout.buffer.write(script.encode())  # as bytes, since bash on Windows cannot read carriage returns
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(newline="\n")  # bash on Windows cannot read carriage returns
+        print(script.replace("…", "..."), end="")
 
     return completion
 
