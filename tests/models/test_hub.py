@@ -5,6 +5,7 @@ import http.server
 import json
 import shutil
 import socket
+import sys
 import threading
 
 import huggingface_hub
@@ -97,6 +98,14 @@ class Network:
         self.monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         self.monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", endpoint)
 
+    def fail_as_for_a_new_process(self):
+        """In which `huggingface_hub` makes a request of its own, even when it is told to use only its cache."""
+        self.fail()
+        self.monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", False)
+        self.monkeypatch.setattr(huggingface_hub.constants, "AGENT_HARNESSES_PATH", "", raising=False)
+        if detection := sys.modules.get("huggingface_hub.utils._detect_agent"):
+            self.monkeypatch.setattr(detection, "_registry", None, raising=False)
+
     def fail(self, how="refuses"):
         look_up = socket.getaddrinfo
 
@@ -121,6 +130,7 @@ def network(published, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Answers) as server:
         server.root, server.asked = published, []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -139,7 +149,7 @@ def vectors(model):
 def test_a_model_that_was_used_once_loads_without_a_connection(network, published, name):
     load(f"we/{name}", "causal", CPU)
     assert name == "pickled" or not any("pytorch_model.bin" in path for path in network.server.asked)
-    network.fail()
+    network.fail_as_for_a_new_process()
     found, expected = (load(source, "causal", CPU) for source in (f"we/{name}", version(published, name)))
     ids = found.tokenizer(TEXTS[0], return_tensors="pt").input_ids
     assert ids.tolist() == [tiny.word_tokenizer()(TEXTS[0]).input_ids]
@@ -152,7 +162,7 @@ def test_a_model_that_was_used_once_loads_without_a_connection(network, publishe
 @pytest.mark.parametrize("name", ["encoder", "sentences", "nested"])
 def test_an_embedding_model_that_was_used_once_needs_no_connection(network, published, capsys, name):
     vectors(f"we/{name}")
-    network.fail()
+    network.fail_as_for_a_new_process()
     np.testing.assert_array_equal(vectors(f"we/{name}"), vectors(version(published, name)))
     assert not network.tries and "the Hub did not" not in capsys.readouterr().err
 

@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 
 import huggingface_hub
 from huggingface_hub import constants, errors
-from huggingface_hub.utils import validate_repo_id
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from tunefork.runtime.device_errors import reason
 from tunefork.runtime.errors import TuneforkError

@@ -40,9 +40,20 @@ def load_tokenizer(source: Any, config: Any = None) -> Any:
             return _from_folder(name, config)
         if hub.at_hand(name):
             with suppress(Exception):  # the cache may hold the model and not its tokenizer
-                return _from_files(name)
+                return _from_cache(name)
         hub.fetch_small_files(name)
-        return _from_files(name)
+        return _from_cache(name)
+
+
+def _from_cache(name: str) -> Any:
+    """From its folder there: given a name, `huggingface_hub` makes a request even when told to use only its cache."""
+    if (folder := hub.at_hand(name)) is None:
+        raise _no_tokenizer(name)
+    hints = {}
+    with suppress(OSError, ValueError):  # a tokenizer needs no config
+        hints["config"] = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        hints["config"].name_or_path = name  # by which `transformers` chooses the class of some tokenizers
+    return _from_files(name, str(folder), **hints)
 
 
 def _from_folder(name: str, config: Any) -> Any:
@@ -51,17 +62,21 @@ def _from_folder(name: str, config: Any) -> Any:
     hints = {"config": config} if config and not says else {}
     if _has_cased_vocabulary(folder):
         hints["do_lower_case"] = False
-    return load_bpe(folder, functools.partial(_from_files, **hints)) or _from_files(name, **hints)
+    from_files = functools.partial(_from_files, name, **hints)
+    return load_bpe(folder, from_files) or from_files(name)
 
 
-def _from_files(name: str, **hints: Any) -> Any:
-    """By its name also from the cache, since `transformers` chooses some tokenizers' class by that."""
-    load = transformers.AutoTokenizer.from_pretrained
-    tokenizer = load(name, trust_remote_code=False, local_files_only=hub.is_hub_name(name), **hints)
+def _from_files(name: str, folder: str, **hints: Any) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **hints)
     # Without its files, `transformers` builds a tokenizer that knows only the special tokens.
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
-        raise TuneforkError(f"{name} holds no tokenizer", "Name the tokenizer's folder or Hub name with --tokenizer.")
+        raise _no_tokenizer(name)
+    tokenizer.name_or_path = name
     return tokenizer
+
+
+def _no_tokenizer(name: str) -> TuneforkError:
+    return TuneforkError(f"{name} holds no tokenizer", "Name the tokenizer's folder or Hub name with --tokenizer.")
 
 
 def _has_cased_vocabulary(folder: Path) -> bool:
