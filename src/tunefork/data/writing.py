@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias, cast
+from typing import IO, Any, BinaryIO, TypeAlias, cast
 
 import pyarrow as pa
 
@@ -151,7 +151,7 @@ def _atomic_set(paths: Sequence[Path]) -> Iterator[list[Path]]:
 class _Waiting:
     """Chunks on disk, in a file that has no name and that only this process has written."""
 
-    def __init__(self, file: BinaryIO, schema: pa.Schema | None, format: Format) -> None:
+    def __init__(self, file: IO[bytes], schema: pa.Schema | None, format: Format) -> None:
         self.file = file
         self._to_arrow = format.to_arrow
         self.schema = schema or pa.schema([])
