@@ -57,7 +57,7 @@ test-directml-versions: .venv-directml/installed
 		--editable ".[dev]" torchvision
 	touch $@
 
-.PHONY: test-peers released test-manual manual reference picture benchmarks quality
+.PHONY: test-peers released test-manual manual reference picture benchmarks startup quality
 
 test-peers: peers
 	.venv-peers/bin/pytest -m peer
@@ -82,6 +82,9 @@ picture: install
 # The tables and the chart of docs/speed.md. NAMES="pll embed" narrows it. It needs ../shared/data and an idle machine.
 benchmarks: peers
 	.venv-peers/bin/python -m benchmarks $(NAMES)
+
+startup: peers
+	.venv-peers/bin/python -m benchmarks.startup
 
 # The accuracy figures of the manual. It takes hours, and needs ../shared/data.
 quality: install

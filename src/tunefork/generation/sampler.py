@@ -63,7 +63,7 @@ class Sampler:
         randoms = [np.random.default_rng(seed) for seed in seeds]
         for numbers, count in self._batches(prompts, copies):
             uniforms = np.vstack([randoms[n].random((count, self.max_new_tokens), np.float32) for n in numbers])
-            section = tape and tape.section(numbers, len(samples[numbers[0]]), count)
+            section = tape.section(numbers, len(samples[numbers[0]]), count) if tape else None
             with packed():
                 drawn = self._decode([prompts[n] for n in numbers], count, torch.from_numpy(uniforms), record, section)
             for place, number in enumerate(numbers):

@@ -69,7 +69,7 @@ class MaskedModel:
             chosen = states.index_select(0, as_index(rows, states.device))
             return target_logprobs(self.head, chosen, as_index(tokens, states.device)).tolist()
 
-        found = {}
+        found: dict[tuple[Query, tuple[int, ...]], list[float]] = {}
         for group, scores in self._each_batch(score, list(distinct)):
             values = iter(scores)
             found |= {(one, wanted): list(islice(values, len(wanted))) for one in group for wanted in distinct[one]}
