@@ -4,8 +4,8 @@ GOOD = {"delicious", "excellent", "fresh", "friendly", "good", "great", "lovely"
 BAD = {"awful", "bad", "bland", "burnt", "cold", "dirty", "rude", "slow", "stale", "terrible"}
 
 
-def asks_a_question(prompts: list[str], completions: list[str], **columns: object) -> list[float]:
-    return [float("?" in completion) for completion in completions]
+def brevity(prompts: list[str], completions: list[str], **columns: object) -> list[float]:
+    return [-len(completion) / 10 for completion in completions]
 
 
 def count_words(texts: list[str]) -> list[dict[str, float]]:

@@ -30,7 +30,7 @@ def steps_to_run(page):
 def run(page, folder, adapt=lambda words: words):
     """Yield each step with what it printed: its standard output, and its error message if it has one.
 
-    `adapt` may change a command's words, or return none to leave it out.
+    Paths are given from the folder. `adapt` may change a command's words, or return none to leave it out.
     """
     shutil.copytree(ROOT / "examples", folder / "examples", dirs_exist_ok=True)
     variables = {"__name__": "__main__"}
@@ -45,7 +45,8 @@ def run(page, folder, adapt=lambda words: words):
                 code = _step(step, place, variables, adapt)
             out, err = map(_content, streams)
             assert code == int(step.marks.get("exit code", 0)), f"{place}: {step.code}\n{out}{err}"
-            yield step, out + "".join(err.partition("error: ")[1:] if code == 2 else ())
+            printed = out + "".join(err.partition("error: ")[1:] if code == 2 else ())
+            yield step, printed.replace(f"{folder.resolve()}{os.sep}", "")
 
 
 def words_of(command):

@@ -54,6 +54,11 @@ def test_make_runs_the_commands_that_their_page_does_not(page):
     assert all((step.kind == "windows") == (page in WINDOWS_PAGES) for step in found)
 
 
+@pytest.mark.parametrize("page", RUN)
+def test_no_output_is_left_to_record(page):
+    assert not [step.code for step in steps(text_of(page)) if step.output_lines is not None and not step.shown]
+
+
 @pytest.mark.parametrize(("page", "original"), TRANSLATIONS.items())
 def test_a_translation_has_the_commands_of_its_original(page, original):
     assert [step.code for step in steps(text_of(page))] == [step.code for step in steps(text_of(original))]
