@@ -10,6 +10,7 @@ from tests import tiny
 from tests.language_modeling import models
 from tunefork import TuneforkError
 from tunefork.models.loading import load
+from tunefork.models.tokenizer_files import load_tokenizer
 
 CPU = torch.device("cpu")
 
@@ -90,6 +91,12 @@ def test_a_folder_without_a_tokenizer_points_to_the_flag(tmp_path):
     models.masked()["model"].save_pretrained(tmp_path)
     with pytest.raises(TuneforkError, match="--tokenizer"):
         load(tmp_path, "masked", CPU)
+
+
+def test_bare_vocabulary_files_without_a_model_are_explained(tmp_path):
+    (tmp_path / "vocab.txt").write_text("good\nbad\n", encoding="utf-8")
+    with pytest.raises(TuneforkError, match="does not say which one reads its files"):
+        load_tokenizer(tmp_path)
 
 
 def test_a_tokenizer_that_cannot_belong_to_the_model_is_refused():

@@ -1,6 +1,5 @@
 """A tokenizer from a Hub name, a folder or memory, and whether it belongs to a model."""
 
-import functools
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -59,11 +58,16 @@ def _from_cache(name: str) -> Any:
 def _from_folder(name: str, config: Any) -> Any:
     folder = Path(name)
     says = json_value(folder / TOKENIZER_CONFIG, "tokenizer_class") or json_value(folder / CONFIG_FILE, "model_type")
+    if not (says or config or (folder / "tokenizer.json").exists()):
+        raise TuneforkError(
+            f"{name} holds no tokenizer, or does not say which one reads its files",
+            f"It needs a tokenizer.json, a {TOKENIZER_CONFIG} that names the class, or the model's {CONFIG_FILE}.",
+            f"Copy the model's {CONFIG_FILE} into it, or name another folder with --tokenizer.",
+        )
     hints = {"config": config} if config and not says else {}
     if _has_cased_vocabulary(folder):
         hints["do_lower_case"] = False
-    from_files = functools.partial(_from_files, name, **hints)
-    return load_bpe(folder, from_files) or from_files(name)
+    return load_bpe(folder, lambda copy: _from_files(name, copy, **hints)) or _from_files(name, name, **hints)
 
 
 def _from_files(name: str, folder: str, **hints: Any) -> Any:
