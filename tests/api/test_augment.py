@@ -1,6 +1,7 @@
 import csv
 import itertools
 import random
+import re
 import signal
 from collections import Counter
 from importlib import resources
@@ -66,7 +67,8 @@ def test_new_rows_keep_their_labels_and_copy_nothing(augment, generators, tokens
     result = augment(model=generators[tokens], lr=lr, warm_steps=40)
     rows = read(result.out)
     assert list(rows[0]) == ["content", "label", "source_row", "confidence"]
-    assert len(rows) == result.rows == len(ROWS) - sum(result.shortfall.values()) > 15
+    assert len(rows) == result.rows == len(ROWS) - sum(result.shortfall.values()) > 10
+    assert not any(re.search("[\x00-\x08\x0e-\x1f]", row["content"]) for row in rows)
     assert result.sampled == result.rows + sum(result.rejected.values())
     earlier = [word_pairs(row["content"]) for row in ROWS]
     for row in rows:
@@ -252,3 +254,13 @@ def test_the_demo_ships_240_different_reviews_in_two_equal_labels():
     rows = list(csv.DictReader(text.splitlines()))
     assert Counter(row["label"] for row in rows) == {"positive": 120, "negative": 120}
     assert len({row["content"] for row in rows}) == 240
+
+
+def test_sampling_more_runs_no_code_that_came_with_the_work_folder(augment, tmp_path):
+    code = tmp_path / "work" / "judge.py"
+    code.parent.mkdir()
+    code.write_text("from tests.api.test_augment import judge\n", encoding="utf-8")
+    augment(classifier=f"{code}:judge", work_dir=code.parent, steps=0, effort=1)
+    code.write_text("raise SystemExit('it ran')\n", encoding="utf-8")
+    with pytest.raises(tunefork.TuneforkError, match="never run unasked"):
+        tunefork.augment(ROWS, work_dir=code.parent, out=tmp_path / "more.csv")

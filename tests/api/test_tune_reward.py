@@ -219,3 +219,12 @@ def test_chat_messages_are_refused_and_not_spelled_out_as_a_prompt(tmp_path, gen
     rows = [{"prompt": [{"role": "user", "content": "the film"}]}]
     with pytest.raises(tunefork.TuneforkError, match="chat messages"):
         tunefork.tune_reward(rows, model=generator_folder, reward=length, out=tmp_path)
+
+
+@pytest.mark.parametrize(("rewarded", "warns"), [(2, True), (4, False)])
+def test_a_run_that_leaves_many_samples_out_says_so(generator_folder, tmp_path, capsys, rewarded, warns):
+    def reward(completions):
+        return [number if number % 4 < rewarded else None for number in range(len(completions))]
+
+    tunefork.tune_reward(tiny.ROWS, model=generator_folder, reward=reward, out=tmp_path, **QUICK)
+    assert ("of the samples were empty or had no reward" in capsys.readouterr().err) == warns

@@ -14,6 +14,7 @@ from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note, warn
+from tunefork.runtime.user_code import names_a_function
 
 if TYPE_CHECKING:
     from tunefork.api.augment_judge import OwnJudge
@@ -233,13 +234,25 @@ def _tune_and_write(
 def _left_unsaid(arguments: dict[str, Any], run: RunFolder) -> dict[str, Any]:
     """The options of a finished run that a call to sample more from it has left at their defaults."""
     parameters = inspect.signature(augment).parameters
-    return {
+    inherited = {
         name: value
         for name, value in run.options().items()
         if name in parameters
         and name not in (*_WRITING, "balance", "data", "eval", "out", "device", "precision")
         and arguments[name] == parameters[name].default != value
     }
+    judge = inherited.get("classifier", "")
+    if names_a_function(judge) and not _was_named_by_a_user(Path(judge), run.path):
+        raise TuneforkError(
+            f"{run.path} names the judge {judge}, and code that comes with a folder is never run unasked",
+            "If you trust it, name it with --classifier.",
+        )
+    return inherited
+
+
+def _was_named_by_a_user(function: Path, folder: Path) -> bool:
+    """A run stores the whole path of its judge, which lies among the user's own files."""
+    return function.is_absolute() and not function.resolve().is_relative_to(folder.resolve())
 
 
 @on_first

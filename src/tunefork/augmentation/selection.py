@@ -1,6 +1,7 @@
 """Sampling until every row has its new rows, and keeping the best of those that pass."""
 
 import functools
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ WRITING_STREAM = 3
 CHOICES = 4  # samples for each row that is wanted, in one round
 MOST_COPIES = 64  # of one prompt, in one round
 NOVELTY_WEIGHT, LENGTH_WEIGHT = 3.0, 1.5  # against fluency, in nats a token
+_NO_CHARACTER = re.compile("[\x00-\x08\x0e-\x1f\x7f\ufffd]")  # a control code, or part of a character
 
 
 @dataclass(frozen=True)
@@ -142,7 +144,7 @@ class Selection:
     def _fault(self, completion: Completion, text: str) -> str | None:
         if not completion.sample.complete or self.format.echoes_prompt(text, completion.prompt.example):
             return "unfinished"
-        if "\ufffd" in text or not any(map(str.isalnum, text)):
+        if _NO_CHARACTER.search(text) or not any(map(str.isalnum, text)):
             return "no_text"
         return "near_copy" if self.known.has_near_copy_of(text) else None
 

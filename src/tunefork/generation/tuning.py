@@ -1,5 +1,6 @@
 """A whole reward-tuning job: measure, train, measure."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -12,8 +13,9 @@ from tunefork.generation.prompts import Completion, Prompt
 from tunefork.models.causal import CausalModel
 from tunefork.runtime.progress import warn
 from tunefork.training.loop import Schedule, Trained, train
+from tunefork.training.metrics import Metrics
 
-HELD_OUT_SHARE = 0.1
+HELD_OUT_SHARE, MOST_LEFT_OUT = 0.1, 0.2
 
 
 @dataclass(frozen=True)
@@ -48,5 +50,15 @@ def tune(
     trained = train(objective, policy.module, schedule, folder, "Tuning")
     if trained.history and not any(metrics.get("gradient_norm") for metrics in trained.history):
         warn("nothing was learned: in every step, the samples of each prompt had equal rewards, or none")
+    elif (left_out := _share_left_out(trained.history)) > MOST_LEFT_OUT:
+        warn(
+            f"towards the end, {left_out:.0%} of the samples were empty or had no reward. They count neither in "
+            "training nor in `reward`. If they are empty, try a --template, a lower --lr or a higher --kl."
+        )
     after, new = measure(held_out, objective.sampler, objective.reward, fluency, schedule.seed, schedule.steps)
     return Tuned(trained, before, after, list(zip(old, new, strict=True)))
+
+
+def _share_left_out(history: Sequence[Metrics]) -> float:
+    """Of the samples in the last quarter of the steps."""
+    return statistics.fmean([metrics["left_out"] for metrics in history[3 * len(history) // 4 :]] or [0])

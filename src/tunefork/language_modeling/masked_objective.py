@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 import numpy as np
 
 from tunefork.language_modeling.cross_entropy import Predictions, cross_entropy
 from tunefork.language_modeling.scorer import Scorer
 from tunefork.language_modeling.token_rows import TokenRows
-from tunefork.models.masked import MaskedModel, Query
-from tunefork.models.packing import batches_by_length, pack
+from tunefork.models.masked import MaskedModel, Query, pack_queries
+from tunefork.models.packing import batches_by_length
 from tunefork.training.objective import Loss, Visit
 
 
@@ -41,10 +40,5 @@ class MaskedObjective:
         return Query(shown, tuple(at), tuple(types) if types else None), [ids[position] for position in at]
 
     def _predictions(self, rows: Sequence[tuple[Query, list[int]]]) -> Predictions:
-        queries = [query for query, _ in rows]
-        typed = any(query.types for query in queries)
-        types = [query.types or (0,) * len(query.ids) for query in queries] if typed else None
-        batch = pack([query.ids for query in queries], self.model.compute.device, types)
-        starts = accumulate(batch.lengths, initial=0)
-        at = [start + position for query, start in zip(queries, starts, strict=False) for position in query.at]
-        return Predictions(batch, batch.index(at), batch.index([token for _, targets in rows for token in targets]))
+        batch, at = pack_queries([query for query, _ in rows], self.model.compute.device)
+        return Predictions(batch, at, batch.index([token for _, targets in rows for token in targets]))

@@ -100,11 +100,11 @@ class RunFolder:
             return {}
         try:
             state = json.loads(file.read_text(encoding="utf-8"))
-            version, command, _ = state["format_version"], state["command"], state["settings"]
+            if (version := state["format_version"]) != FORMAT_VERSION:
+                raise TuneforkError(f"{file} has format version {version}, not {FORMAT_VERSION}", "Upgrade tunefork.")
+            command, _ = state["command"], state["settings"]
         except (ValueError, KeyError, TypeError) as error:
             raise TuneforkError(f"{file} is damaged: {error!r}", "Restore it, or name another folder.") from error
-        if version != FORMAT_VERSION:
-            raise TuneforkError(f"{file} has format version {version}, not {FORMAT_VERSION}", "Upgrade tunefork.")
         if command != self.command:
             raise TuneforkError(f"{self.path} holds a run of `tunefork {command}`", "Name another folder.")
         return state
