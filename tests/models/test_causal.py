@@ -54,7 +54,13 @@ def test_shared_prompts_and_a_chunked_head_give_the_values_and_gradients_of_tran
 
 
 @pytest.mark.parametrize(
-    ("family", "options", "fast"), [("gpt2", {}, True), ("llama", {}, True), ("llama", {"use_dora": True}, False)]
+    ("family", "options", "fast"),
+    [
+        ("gpt2", {}, True),
+        ("llama", {}, True),
+        ("llama", {"use_dora": True}, False),
+        ("llama", {"modules_to_save": ["lm_head"]}, False),
+    ],
 )
 def test_adapters_that_are_not_zero_count_in_values_and_gradients(family, options, fast):
     model = tiny.with_lora(tiny.causal(family), **options)

@@ -28,14 +28,15 @@ class CausalModel:
         self.inner = without_wrapper(model)
         self.decoder: Decoder | None = None
         self.head: Head = GivenLogits(self.inner.config.get_text_config().vocab_size)
+        decoder = None
         with suppress(NoFastPath):
-            self.decoder = decoder_for(self.inner, compute.dtype)
+            decoder = decoder_for(self.inner, compute.dtype)
         with suppress(NoFastPath):
-            dtype = compute.dtype if self.decoder else input_dtype(compute.dtype)
+            dtype = compute.dtype if decoder else input_dtype(compute.dtype)
             # A backward pass needs the head unpacked, and it is too large to hold twice.
             head = LinearHead(self.inner.get_output_embeddings(), dtype, packs_weights=not trains)
-            if self.decoder or ends_in_output_layer(self.inner, compute, use_cache=False):
-                self.head = head
+            if decoder or ends_in_output_layer(self.inner, compute, use_cache=False):
+                self.decoder, self.head = decoder, head  # a decoder's states are of no use without this head
 
     def states(self, batch: Packed, at: Tensor) -> Tensor:
         if self.decoder is None:
