@@ -67,6 +67,23 @@ def python(code, **environment):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def test_what_a_users_function_wrote_to_a_file_left_open_is_not_lost(tmp_path):
+    log, source = tmp_path / "log.txt", tmp_path / "judge.py"
+    source.write_text(
+        f"import gc\nlog = open({str(log)!a}, 'w')\ndef judge():\n    log.write('seen')\ngc.collect()\n",
+        encoding="ascii",
+    )
+    code = f"""
+from tunefork.cli.startup import hasten
+from tunefork.runtime.user_code import load_function
+hasten()
+load_function({f"{source}:judge"!a})()
+print(0)
+"""
+    python(code)
+    assert log.read_bytes() == b"seen"
+
+
 def test_commands_that_need_no_model_import_nothing_heavy(tmp_path):
     (tmp_path / "rows.csv").write_bytes(b"text,label\ngood,1\n")
     lines = [

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.user_code import imported_files
 
 FORMAT_VERSION = 1
 _SCANNING_MODULE, _SCAN = "transformers.utils.import_utils", "create_import_structure_from_path"
@@ -22,8 +23,17 @@ _SCANNING_MODULE, _SCAN = "transformers.utils.import_utils", "create_import_stru
 
 def hasten() -> None:
     gc.callbacks.append(_ImportsSpared())
-    atexit.register(gc.freeze)  # or the interpreter's last act is to search all that memory for garbage
+    atexit.register(_end)
     sys.meta_path.insert(0, _ScanFinder())
+
+
+def _end() -> None:
+    """The interpreter's last search for garbage is slow, but only it writes out files that a user's code left open."""
+    if imported_files:
+        gc.callbacks[:] = [callback for callback in gc.callbacks if not isinstance(callback, _ImportsSpared)]
+        gc.unfreeze()
+    else:
+        gc.freeze()
 
 
 class _ImportsSpared:

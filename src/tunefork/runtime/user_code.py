@@ -12,6 +12,8 @@ from typing import Any
 
 from tunefork.runtime.errors import TuneforkError, did_you_mean
 
+imported_files: set[Path] = set()
+
 
 def names_a_function(source: object) -> bool:
     return isinstance(source, str) and re.fullmatch(r".+\.py(:[\w.]*)?", source) is not None
@@ -30,6 +32,7 @@ def load_function(source: str) -> Callable[..., Any]:
     assert spec is not None and spec.loader is not None  # true of every path that ends in .py
     found: Any = importlib.util.module_from_spec(spec)
     sys.modules[module_name] = found
+    imported_files.add(path)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # so that it can import its neighbours
     with blaming(f"importing {file}.py"):
