@@ -19,7 +19,7 @@ import tunefork
 from tests import tiny
 from tests.embedding import folders
 from tunefork.models import hub
-from tunefork.models.loading import load
+from tunefork.models.loading import load, load_tokenizer
 
 CPU = torch.device("cpu")
 TEXTS = ["the film was good", "bad end"]
@@ -226,6 +226,30 @@ def test_a_cache_with_only_the_config_is_completed_from_the_same_commit(network,
     huggingface_hub.hf_hub_download("we/changing", "config.json")
     tiny.save(version(root, "changing", 2), tiny.causal(vocabulary=len(words), seed=1), words)
     assert torch.equal(load("we/changing", "causal", CPU).model.lm_head.weight, first.lm_head.weight)
+
+
+@pytest.mark.parametrize("cached", ["tokenizer.json", "tokenizer_config.json"])
+def test_half_of_a_tokenizer_in_the_cache_is_completed(network, tmp_path, cached):
+    """Either half loads alone: one lowers the case, and the other knows only the added tokens."""
+    network.server.root = tmp_path / "hub"
+    folder, tokens = version(tmp_path / "hub", "cased"), ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "us", "US"]
+    transformers.BertTokenizer(vocab={token: n for n, token in enumerate(tokens)}).save_pretrained(folder)
+    tiny.config("bert", 9).save_pretrained(folder)
+    added = {str(number): {"content": f"<{number}>", "special": False} for number in (7, 8)}
+    folders.write_json(folder / "tokenizer_config.json", {"do_lower_case": False, "added_tokens_decoder": added})
+    for file in ("config.json", cached):
+        huggingface_hub.hf_hub_download("we/cased", file)
+    assert load_tokenizer("we/cased")("US us").input_ids == [2, 6, 5, 3]
+
+
+def test_the_hub_is_asked_once_about_a_tokenizer_that_has_no_config(network, published, tmp_path):
+    network.server.root = tmp_path / "hub"
+    shutil.copytree(published / "encoder", tmp_path / "hub" / "bare", ignore=lambda *_: ["tokenizer_config.json"])
+    for file in ("config.json", "tokenizer.json"):
+        huggingface_hub.hf_hub_download("we/bare", file)
+    network.server.asked.clear()
+    load_tokenizer("we/bare"), load_tokenizer("we/bare")
+    assert len(network.server.asked) == 1
 
 
 def test_a_cache_without_the_weights_is_named_as_partial(network):

@@ -21,9 +21,10 @@ from tunefork.runtime.device_errors import reason
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
 
-SECONDS_TO_ANSWER = 10.0
+SECONDS_TO_ANSWER: float = min(constants.HF_HUB_ETAG_TIMEOUT, 3600)  # 10, unless the user has set it
 SECONDS_TO_ANSWER_IF_CACHED = 2.0  # about a file that the model can do without
-MODULES_FILE, GENERATION_FILE = "modules.json", "generation_config.json"
+MODULES_FILE, GENERATION_FILE, TOKENIZER_CONFIG = "modules.json", "generation_config.json", "tokenizer_config.json"
+_OPTIONAL_FILES = frozenset({MODULES_FILE, GENERATION_FILE, TOKENIZER_CONFIG})
 
 # Configs and vocabularies, at the top or in the numbered folder of a sentence-transformers module.
 _SMALL_FILE = re.compile(r"(\d+_[^/]+/)?[^/]+\.(json|txt|jinja|model|bpe|codes|spm|tiktoken|tokenizer)")
@@ -65,7 +66,7 @@ def fetch(name: str, *choices: str) -> list[Path]:
 
 
 def fetch_optional(name: str, file: str) -> Path | None:
-    """`MODULES_FILE` or `GENERATION_FILE`. If another program filled the cache, the Hub may be asked, once."""
+    """One of `_OPTIONAL_FILES`. If another program filled the cache, the Hub may be asked, once."""
     if is_hub_name(name) and not file_at_hand(name, file) and not _is_known_to_lack(name, file):
         if at_hand(name) is None:
             fetch_small_files(name)
@@ -183,6 +184,6 @@ def _note_lacking(name: str, listed: Collection[str]) -> None:
         return
     marks = folder.parents[1] / ".no_exist" / folder.name
     with suppress(OSError):  # a shared cache may be read-only
-        for file in {MODULES_FILE, GENERATION_FILE}.difference(listed):
+        for file in _OPTIONAL_FILES.difference(listed):
             marks.mkdir(parents=True, exist_ok=True)
             (marks / file).touch()

@@ -10,6 +10,7 @@ import transformers
 from tunefork.models import hub
 from tunefork.models.adapters import adapter_base
 from tunefork.models.configs import CONFIG_FILE, json_value
+from tunefork.models.hub import TOKENIZER_CONFIG
 from tunefork.models.limits import Limits
 from tunefork.models.load_errors import while_loading
 from tunefork.models.sentencepiece_bpe import load_bpe
@@ -17,7 +18,6 @@ from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
 from tunefork.runtime.user_code import describe
 
-TOKENIZER_CONFIG = "tokenizer_config.json"
 FEWEST_ROWS_USED = 0.9  # of an embedding, which is often padded a little, to a round size
 
 
@@ -39,7 +39,8 @@ def load_tokenizer(source: Any, config: Any = None) -> Any:
             return _from_folder(name, config)
         if hub.at_hand(name):
             with suppress(Exception):  # the cache may hold the model and not its tokenizer
-                return _from_cache(name)
+                if _was_whole(name, tokenizer := _from_cache(name)):
+                    return tokenizer
         hub.fetch_small_files(name)
         return _from_cache(name)
 
@@ -53,6 +54,14 @@ def _from_cache(name: str) -> Any:
         hints["config"] = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         hints["config"].name_or_path = name  # by which `transformers` chooses the class of some tokenizers
     return _from_files(name, str(folder), **hints)
+
+
+def _was_whole(name: str, tokenizer: Any) -> bool:
+    """Whether the cache held both its vocabulary and its config. Either alone loads too, as another tokenizer."""
+    vocabularies = tokenizer.vocab_files_names.values()
+    if vocabularies and not any(hub.file_at_hand(name, file) for file in [*vocabularies, "tokenizer.json"]):
+        return False
+    return hub.file_at_hand(name, TOKENIZER_CONFIG) is not None or hub.fetch_optional(name, TOKENIZER_CONFIG) is None
 
 
 def _from_folder(name: str, config: Any) -> Any:
