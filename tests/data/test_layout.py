@@ -1,6 +1,7 @@
 import pytest
 
 from tunefork import TuneforkError
+from tunefork.data.columns import find_column
 
 DATA = "1,A fine film,4.5\n2,Far too long,1.5\n3,Warm and funny,5\n4,Not for me,2\n"
 
@@ -104,3 +105,17 @@ def test_a_single_column_from_a_french_excel_is_not_split_at_its_commas(rows_of)
 def test_whole_rows_in_single_cells_are_pointed_out(table_of, capsys):
     table_of("a.csv", '"text,label"\n"a fine film,1"\n')
     assert "Text to Columns" in capsys.readouterr().err
+
+
+TICKETS = "".join(f"T-10{day};0{day}.03.2026;The box came late.;Shipping\n" for day in range(1, 7))
+
+
+def test_names_above_dates_and_codes_are_a_header_even_if_one_ends_like_a_sentence(table_of):
+    assert table_of("a.csv", f"Ticket Nr.;Opened;Customer wrote;Queue\n{TICKETS}").columns[2] == "Customer wrote"
+    assert table_of("b.csv", TICKETS).columns[2] == "column_3"
+
+
+def test_naming_a_column_of_a_header_that_was_read_as_data_gives_the_fix(table_of):
+    table = table_of("a.csv", "What did they say?;Team\nThe box came late.;Team\nIt broke.;Team\n")
+    with pytest.raises(TuneforkError, match="add --header"):
+        find_column(table, "text", "What did they say?")

@@ -1,5 +1,6 @@
 """Models by name, from a Hub of our own on loopback, and then with each kind of dead network."""
 
+import errno
 import hashlib
 import http.server
 import json
@@ -210,6 +211,16 @@ def test_where_the_hub_cannot_say_that_the_model_loads_with_a_warning(network, p
     network.fail("hangs")
     np.testing.assert_array_equal(vectors("we/encoder"), vectors(version(published, "encoder")))
     assert "did not say whether we/encoder has a modules.json" in capsys.readouterr().err and len(network.tries) == 1
+
+
+def test_a_cache_that_cannot_be_written_still_loads_with_a_warning(network, monkeypatch, capsys):
+    def refuse(*args, **options):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    cache_as_transformers_does("we/sentences")
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
+    assert len(vectors("we/sentences")) == len(TEXTS)
+    assert "The cache cannot be written" in capsys.readouterr().err
 
 
 def test_a_model_in_memory_needs_neither_the_cache_nor_the_hub(network):

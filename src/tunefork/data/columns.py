@@ -68,6 +68,9 @@ def named_column(table: Table, option: str, named: str) -> str:
         return alike[0]
     if named.isdecimal() and len(named) < 10 and 1 <= int(named) <= len(table.columns):
         return table.columns[int(named) - 1]
+    if table.findings.header is False and any(named in row.values() for row in table.head[:1]):
+        problem = f"{table.name} has no column {named!r} ({flag(option)}), since its first row was read as data"
+        raise TuneforkError(problem, "If that row names the columns, add --header.")
     raise TuneforkError(
         f"{table.name} has no column {named!r} ({flag(option)})",
         f"Its columns are {listing(table.columns)}.",

@@ -22,6 +22,7 @@ TOP_ROWS = 200
 MOST_TITLE_ROWS = 20
 _PROSE = re.compile(r"[.!?]$|[，。！？]|(\S+\s+){4}\S|.{50}|[\u3040-\u9fff]{7}|^\[.*\]$")
 _DETAIL = re.compile(r"[:：]|\d{4}[-/.年]\d|\d[-/.]\d{4}")
+_DIGITS = re.compile(r"\d+")
 _TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
 
 
@@ -136,7 +137,7 @@ def _header_evidence(row: list[str], below: list[list[str]]) -> tuple[int, int]:
             votes -= 2 if cell in column else 1
         elif is_usual_name(cell):
             names += 1
-        elif column and sum(map(_is_number, column)) >= 0.8 * len(column):
+        elif (column and sum(map(_is_number, column)) >= 0.8 * len(column)) or (_are_codes(column) and not _DIGITS.search(cell)):
             votes += 2
         elif _PROSE.search(cell):
             votes -= 1
@@ -207,6 +208,12 @@ def _bare(cell: Any) -> str:
 
 def _is_number(cell: str) -> bool:
     return bool(NUMBER.fullmatch(cell.replace(",", ".")))
+
+
+def _are_codes(column: list[str]) -> bool:
+    """Such as dates or ticket numbers: single words that differ only in their digits."""
+    shapes = {_DIGITS.sub("0", cell) for cell in column}
+    return len(set(column)) > 3 and len(shapes) == 1 and " " not in shapes.pop()
 
 
 def _repeats(header: list[str] | None, cells: Sequence[Any]) -> bool:

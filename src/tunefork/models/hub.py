@@ -76,8 +76,11 @@ def fetch_optional(name: str, file: str) -> Path | None:
         except TuneforkError:
             warn(f"the Hub did not say whether {name} has a {file}; the cache has none, so none is used")
             return None
-        if file in listed:
-            _download_small_files(name, listed)
+        try:
+            if file in listed:
+                _download_small_files(name, listed)
+        except TuneforkError as error:  # a shared cache may be read-only
+            warn(f"the {file} of {name} could not be added to the cache, so none is used. {error.details[0]}")
         _note_lacking(name, listed)
     return file_at_hand(name, file)
 
