@@ -137,7 +137,7 @@ def _header_evidence(row: list[str], below: list[list[str]]) -> tuple[int, int]:
             votes -= 2 if cell in column else 1
         elif is_usual_name(cell):
             names += 1
-        elif (column and sum(map(_is_number, column)) >= 0.8 * len(column)) or (_are_codes(column) and not _DIGITS.search(cell)):
+        elif _are_numbers(column) or (_are_codes(column) and not _DIGITS.search(cell)):
             votes += 2
         elif _PROSE.search(cell):
             votes -= 1
@@ -208,6 +208,10 @@ def _bare(cell: Any) -> str:
 
 def _is_number(cell: str) -> bool:
     return bool(NUMBER.fullmatch(cell.replace(",", ".")))
+
+
+def _are_numbers(column: list[str]) -> bool:
+    return bool(column) and sum(map(_is_number, column)) >= 0.8 * len(column)
 
 
 def _are_codes(column: list[str]) -> bool:
