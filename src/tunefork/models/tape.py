@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import accumulate
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from tunefork.models.packing import Ids
 
 
 class Tape:
-    """On the CPU. Each token of the prompts, and each that their samples may get, has a place in it."""
+    """On the CPU, in fp32. Each token of the prompts, and each that their samples may get, has a place in it."""
 
     def __init__(self, prompts: Sequence[Ids], copies: int, new_tokens: int) -> None:
         self.lengths, self.new_tokens = [len(prompt) for prompt in prompts], new_tokens
@@ -80,8 +81,9 @@ class Pass:
 
     def write(self, layer: object, output: Tensor) -> None:
         if layer not in self.outputs:
-            self.outputs[layer] = output.new_empty(self.size, output.shape[1])
-        self.outputs[layer].index_copy_(0, self.places, output)
+            # NumPy asks Linux for huge pages. In small ones, touching new memory would take longer than the copy.
+            self.outputs[layer] = torch.from_numpy(np.empty((self.size, output.shape[1]), np.float32))
+        self.outputs[layer].numpy()[self.places.numpy()] = output.numpy()  # by rows; `index_copy_` goes by values
 
     def read(self, layer: object, *, again: bool) -> Tensor:
         """Unless it will be read `again`, a layer's memory is freed, since autograd now holds what it needs."""
