@@ -59,7 +59,7 @@ def generate(
 
     Args:
         data: Rows to continue.
-        model: A causal model: a Hub name or a local folder. Required.
+        model: A causal model: a Hub name, such as distilbert/distilgpt2, or a local folder. Required.
         out: The file to write: each input row plus `completion`, once for each sample. Without it they are printed.
         prompt: One text to continue, instead of DATA.
         resume: Go on where a run that was stopped left off, or give the result of one that finished under --resume.

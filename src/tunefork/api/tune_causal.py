@@ -46,7 +46,8 @@ def tune_causal(
 
     Args:
         data: Texts, or rows of token ids.
-        model: A causal model to go on from, or a config.json (or its folder) to start from random weights. Required.
+        model: A causal model to go on from, such as distilbert/distilgpt2, or a config.json (or its folder) to start
+            from random weights. Required.
         out: The folder for the model, its metrics and its checkpoints. Required.
         from_scratch: Take only the configuration of --model, and start from random weights.
         new_tokenizer: From scratch: learn a tokenizer of at most this many tokens from DATA.

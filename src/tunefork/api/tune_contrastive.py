@@ -72,7 +72,7 @@ def tune_contrastive(
 
     Args:
         data: Texts, or with --pair, pairs of texts that belong together.
-        model: The model to tune: a Hub name or a local folder. Required.
+        model: The model to tune: a Hub name, such as sentence-transformers/all-MiniLM-L6-v2, or a folder. Required.
         out: The folder for the tuned model, which sentence-transformers opens, and its metrics. Required.
         pair: The column of each text's partner. Without it, the two views of a text differ by dropout alone.
         negatives: Columns of hard negatives: texts that look like partners and are not.

@@ -78,7 +78,7 @@ def tune_reward(
     Args:
         data: Rows to prompt with; with a classifier, also their labels.
         out: The folder for the tuned model, its metrics and its checkpoints. Required.
-        model: The causal model to tune: a Hub name or a local folder. Required.
+        model: The causal model to tune: a Hub name, such as distilbert/distilgpt2, or a local folder. Required.
         reward: FILE.py:NAME, a reward function with TRL's signature, instead of a classifier.
         log_reward: Reward the log of the label's probability (the negative cross-entropy), not the probability.
         lr: Peak learning rate. By default 5e-5, or 5e-4 with --lora.

@@ -2,7 +2,7 @@
 
 GROUPS: dict[str, dict[str, str]] = {
     "Models": {
-        "model": "A Hub name or a local folder.",
+        "model": "A name on the Hugging Face Hub, or a local folder.",
         "tokenizer": "A Hub name or a local folder, if the tokenizer is not with the model.",
         "classifier": "A Hub name, a folder, or FILE.py:NAME, a function from texts to label probabilities.",
         "label_map": "Pairs the data's labels with the classifier's, as in good=POSITIVE,bad=NEGATIVE.",

@@ -46,7 +46,8 @@ class RunFolder:
         if not resume:
             raise TuneforkError(
                 f"{self.path} already holds {'a finished' if self.result else 'an unfinished'} run",
-                f"Add --resume to {'see its result' if self.result else 'go on with it'}, or name another folder.",
+                f"Add --resume to {'see its result' if self.result else 'go on with it'}.",
+                "To start afresh, give another --out (or --work-dir, if you named one).",
             )
         compared = {name: value for name, value in settings.items() if name not in ignore}
         if changes := differences(self.state["settings"], compared):
