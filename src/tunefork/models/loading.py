@@ -19,7 +19,7 @@ from tunefork.models.plain import without_wrapper
 from tunefork.models.tokenizer_files import check_mask_and_padding, check_sizes, load_tokenizer
 from tunefork.models.weight_files import from_pretrained
 from tunefork.runtime.errors import TuneforkError, listing
-from tunefork.runtime.placement import move
+from tunefork.runtime.placement import move, seeded
 from tunefork.runtime.user_code import describe
 
 __all__ = [
@@ -103,7 +103,7 @@ def from_config(name: str, config: Any, kind: Kind) -> Any:
 def _from_checkpoint(name: str, config: Any, kind: Kind, *, head_follows: bool = False) -> Any:
     check_kind(name, config, kind)
     _, wording, example = KINDS[kind]
-    with while_loading("model", name):
+    with while_loading("model", name), seeded(0):  # a pooler that the file lacks is made up, and then compared or saved
         model, report = from_pretrained(KINDS[kind].auto_class, name, config)
     missing = [key for key in report["missing_keys"] if kind != "encoder" or "pooler" not in key]  # never used
     if missing and not head_follows:
