@@ -133,7 +133,7 @@ def _atomic_set(paths: Sequence[Path]) -> Iterator[list[Path]]:
             yield [partial]
         return
     first = paths[0].resolve()
-    remove_leftovers(first.parent, SHARD_NUMBER.split(first.name)[0])
+    remove_leftovers(first.parent, *(path.name for path in paths))
     with ExitStack() as stack:
         partials = [stack.enter_context(atomic_file(file, tidy=False)) for file in paths]
         yield partials

@@ -6,6 +6,7 @@ import os
 import re
 import secrets
 import shutil
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from tunefork.runtime.errors import TuneforkError
 
 # Libraries wrap the system's error in types of their own, so it is known by its words and numbers.
 _NO_ROOM = re.compile(r"No space left on device|not enough space on the disk|quota exceeded|File too large|error 112\)")
-_PARTIAL = re.compile(r"\..*\.(?P<process>[0-9]+)-(?P<token>[0-9a-f]{8})-[0-9]+\.partial", re.DOTALL)
+_PARTIAL = re.compile(r"(?s)\.(?P<name>.*)\.(?P<process>[0-9]+)-(?P<token>[0-9a-f]{8})-[0-9]+\.partial")
 _TOKEN = secrets.token_hex(4)  # in a container, a new process often gets the number of the one that was killed
 _OPEN_FILES_ARE_LOCKED = os.name == "nt"  # as a table is by Excel
 _serials = itertools.count()
@@ -24,7 +25,10 @@ class DiskFullError(TuneforkError, OSError):
     def __init__(self, path: Path) -> None:
         advice = "Nothing that was saved before is lost. Make room, and run the command again; add --resume to go on."
         super().__init__(f"cannot write {path}: the disk is full", advice)
-        self.errno = errno.ENOSPC
+        self.errno, self.path = errno.ENOSPC, path
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return DiskFullError, (self.path,)
 
 
 @contextmanager
@@ -106,12 +110,16 @@ def full_disk_explained(path: Path) -> Iterator[None]:
         raise
 
 
-def remove_leftovers(folder: Path, name: str = "") -> None:
-    """Remove the partial files in `folder` whose process is gone: all of them, or those of the file `name`."""
+def remove_leftovers(folder: Path, *names: str) -> None:
+    """Remove the partial files in `folder` whose process is gone: all of them, or those of the files `names`.
+
+    A process on another machine looks gone too, so in a folder that others may write to, give the names.
+    """
+    own = set(map(_shortened, names))
     with suppress(OSError):
         for entry in os.listdir(folder):  # noqa: PTH208 - making a Path of every name takes ten times as long
-            found = entry.startswith(f".{name[:50]}") and _PARTIAL.fullmatch(entry)
-            if found and not _is_alive(int(found["process"]), found["token"]):
+            found = _PARTIAL.fullmatch(entry)
+            if found and (not own or found["name"] in own) and not _is_alive(int(found["process"]), found["token"]):
                 shutil.rmtree(folder / entry, ignore_errors=True)
                 (folder / entry).unlink(missing_ok=True)
 
@@ -123,7 +131,11 @@ def _is_alive(process: int, token: str) -> bool:
 
 
 def _partial_name(path: Path) -> Path:
-    return path.with_name(f".{path.name[:50]}.{os.getpid()}-{_TOKEN}-{next(_serials)}.partial")
+    return path.with_name(f".{_shortened(path.name)}.{os.getpid()}-{_TOKEN}-{next(_serials)}.partial")
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= 50 else f"{name[:42]}-{zlib.crc32(os.fsencode(name)):08x}"
 
 
 def _publish(partial: Path, path: Path, mode: int) -> None:
