@@ -83,6 +83,7 @@ class _State:
         self.journal: Journal | None = None
         self.stored: Iterator[Any] = iter(())
         self.has_results = False
+        self.longer: list[Path] = []  # journals of stopped runs over more rows, which a trial with --limit leaves alone
         self.began = time.monotonic()
 
     def begin(self, header: dict[str, Any]) -> tuple[bool, dict[str, Any] | None]:
@@ -119,7 +120,7 @@ class _State:
         kept = self.journal if self.resume else None
         with suppress(OSError, TuneforkError):  # the output is safe, and that is what counts
             for path in self._paths():
-                if kept is None or path != kept.path:
+                if path not in self.longer and (kept is None or path != kept.path):
                     path.unlink()
             if kept is not None and self.out is not None:
                 Journal.create(kept.path, kept.header | {"result": result, "files": self._checksums})
@@ -143,6 +144,8 @@ class _State:
                 finished = "result" in journal.header
                 if finished and journal.header["files"] != self._checksums:
                     continue  # it speaks of files that are gone or changed
+                if not finished and _most_rows(journal.header) > _most_rows(header):
+                    self.longer.append(path)
                 if found := changes(journal.header, header):
                     advice = "Call it as it was, or leave out --resume to start from the beginning."
                     raise TuneforkError(f"cannot resume the run in {path}", *found, advice)
@@ -192,6 +195,10 @@ def _stem(command: str, arguments: Mapping[str, Any], table: Table) -> Path | No
     with suppress(RuntimeError):  # there is no home folder
         return cache_folder() / "journals" / f"{command}-{_hashed(*sources)}"
     return None
+
+
+def _most_rows(header: Mapping[str, Any]) -> float:
+    return header["settings"].get("limit") or math.inf
 
 
 def _hashed(*parts: object) -> str:

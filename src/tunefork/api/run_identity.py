@@ -1,6 +1,7 @@
 """What must be the same for `score` and its like to resume: the rows, the models and the settings."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from tunefork.data.checksums import checksum, table_checksum
@@ -13,6 +14,7 @@ _NOT_SETTINGS = (
     *("data", "model", "against", "tokenizer", "against_tokenizer"),  # known by what they hold, not by their names
     *("out", "report", "work_dir", "resume", "config", "device"),
 )
+_PROBE = "The  Film wasn't Good:\n1234 Café 好"  # one vocabulary can go with other rules for case, spaces and the start
 
 
 def identity(
@@ -43,7 +45,10 @@ def changes(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
 def _checksum_of(part: Any) -> str:
     if hasattr(part, "get_vocab"):
         vocabulary = part.get_vocab()
-        return checksum(["\n".join(sorted(vocabulary, key=vocabulary.get)).encode(errors="replace")])
+        lines = sorted(vocabulary, key=vocabulary.get)
+        with suppress(Exception):  # which is what a tokenizer without an unknown token raises
+            lines.append(str(part(_PROBE, verbose=False)["input_ids"]))
+        return checksum(["\n".join(lines).encode(errors="replace")])
     if isinstance(part, str):
         return part  # the name of a user's function, which is all that is known of it
     # Sorted, since releases of `transformers` differ in how they name and order the parameters.
