@@ -66,3 +66,9 @@ def test_real_models_write_on_the_fast_path_what_greedy_generate_writes(name):
         inputs = tokenizer(prompt, return_tensors="pt")
         expected = model.generate(**inputs, max_new_tokens=8, do_sample=False)[0, inputs["input_ids"].shape[1] :]
         assert found == tokenizer.decode(expected)
+
+
+def test_the_template_says_which_of_two_columns_of_text_is_the_prompt(generator_folder):
+    rows = [{"asked": f"was the {thing} good", "told": f"the {thing} was dull"} for thing in ("film", "plot", "cast")]
+    options = {"model": generator_folder, "template": "Q: {asked} A:", "max_new_tokens": 3}
+    assert tunefork.generate(rows, **options).output == tunefork.generate(rows, text="asked", **options).output

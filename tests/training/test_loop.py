@@ -122,6 +122,12 @@ def test_the_weights_that_measured_best_are_kept(tmp_path, lower, best):
     torch.testing.assert_close(model.state_dict(), seen[best], rtol=0, atol=0)
 
 
+def test_where_every_score_is_zero_the_trained_weights_are_kept(tmp_path):
+    model, trained, seen = validated(tmp_path, [0, 0, 0, 0])
+    assert trained.best.step == 6
+    torch.testing.assert_close(model.state_dict(), seen[-1], rtol=0, atol=0)
+
+
 @pytest.mark.parametrize("scores", [[0.5, 0.9, 0.2, 0.7], [0.5, 0.6, 0.2, 0.7], [0.5, 0.1, 0.2, 0.3]])
 def test_the_best_weights_outlive_a_crash(tmp_path, scores):
     whole, expected, _ = validated(tmp_path / "whole", scores)

@@ -23,8 +23,12 @@ class PromptColumns:
 
     @classmethod
     def find(cls, table: Table, arguments: Mapping[str, Any], *, needs_label: bool) -> "PromptColumns":
-        found = ExampleReader.find(table, arguments["text"], arguments["ids"])
-        pattern, text, ids = arguments["template"], found.text, found.ids
+        pattern, text = arguments["template"], arguments["text"]
+        if pattern and text is None and arguments["ids"] is None:  # where the table does not tell, the template may
+            fields = [column for column in table.columns if column != "label" and f"{{{column}}}" in pattern]
+            text = find_column(table, "text", required=False) or max(fields, key=pattern.rfind, default=None)
+        found = ExampleReader.find(table, text, arguments["ids"])
+        text, ids = found.text, found.ids
         if ids and pattern:
             raise TuneforkError(f"--template cannot change the token ids in {ids!r}", "Give text, or leave it out.")
         label = None

@@ -44,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"error: this command does not expect {extra}\n  {advice}", WRONG_INPUT, words)
     except CycloptsError as error:
         error.verbose = False
+        if words[:1] in (["train"], ["finetune"]):
+            return _fail(f"error: there is no command {words[0]!r}\n  Did you mean 'tune'?", WRONG_INPUT, words)
         return _fail(f"error: {error}\n  Add --help to see what is accepted.", WRONG_INPUT, words)
     except BrokenPipeError:  # the reader of our output, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

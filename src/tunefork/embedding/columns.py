@@ -18,6 +18,7 @@ _SECONDS = (
     "code_tokens code doc"
 )
 _SCORES = "score similarity similarity_score relatedness_score label relevant relevance is_duplicate"
+_RATINGS = "rating grade gold"  # which may mean something else, unless a score is needed
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 
 
@@ -71,7 +72,8 @@ class PairColumns:
 
     def scored(self) -> "PairColumns":
         """Where scores are needed, a column with their usual name is taken whatever it holds, so its faults show."""
-        if (score := self.score or usual_column(self.table, _SCORES, (self.first, self.second))) is None:
+        score = self.score or usual_column(self.table, f"{_SCORES} {_RATINGS}", (self.first, self.second))
+        if score is None:
             raise column_not_found(self.table, "the scores", "Name it with --label.")
         return replace(self, score=score)
 

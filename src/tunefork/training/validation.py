@@ -45,7 +45,10 @@ class BestKeeper:
     def measure(self, step: int) -> float:
         score = self._score()
         gain = self.best.after - score if self.validation.lower_is_better else score - self.best.after
-        if gain > 0 or (math.isnan(self.best.after) and not math.isnan(score)):
+        both_useless = (
+            score == self.best.after == 0 and not self.validation.lower_is_better
+        )  # the later has learned more
+        if gain > 0 or both_useless or (math.isnan(self.best.after) and not math.isnan(score)):
             self._keep(Best(self.best.metric, self.best.before, score, step))
         return score
 
