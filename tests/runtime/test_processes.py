@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 import torch
@@ -73,6 +74,16 @@ def _differ():
 
 def test_processes_that_read_different_rows_are_refused():
     assert together(_differ) == [True, True]
+
+
+def test_the_module_that_would_keep_the_group_alive_is_imported_before_there_is_one(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.delitem(sys.modules, "torch.distributed.nn", raising=False)
+    monkeypatch.setattr("torch.distributed.init_process_group", lambda *_, **__: sys.exit())
+    with pytest.raises(SystemExit), processes.joined():
+        pass
+    assert "torch.distributed.nn" in sys.modules
 
 
 def test_a_command_that_is_not_spread_runs_and_prints_once(tmp_path):

@@ -166,6 +166,9 @@ def joined() -> Iterator[None]:
     import torch
     import torch.distributed as dist
 
+    # Imported later, it would keep the group in its default arguments, and Gloo's threads could then abort the exit.
+    import torch.distributed.nn  # noqa: F401
+
     dist.init_process_group("gloo", timeout=LONGEST_WAIT)
     _group = _Group(dist.get_rank(), dist.get_world_size())
     for backend in (torch.cuda, torch.xpu):
