@@ -12,7 +12,7 @@ import traceback
 from tunefork.cli.main import main
 from tunefork.runtime import processes
 
-PATIENCE = 600  # seconds
+PATIENCE = 240  # seconds
 
 # Where that is safe, the slow imports are made once, and each process is a copy of the one that made them.
 _context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")

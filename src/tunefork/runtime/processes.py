@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -180,6 +181,8 @@ def joined() -> Iterator[None]:
         if not _group.lost:
             with suppress(TuneforkError):
                 _meet((None, None))  # torchrun ends the rest when one exits with an error, so let the first print it
+            # Gloo's threads need the GIL to free their last tensors, and torch 2.4 holds it while it waits for them.
+            time.sleep(0.1)
             dist.destroy_process_group()
         _group = _Group()
 
