@@ -149,14 +149,6 @@ def other_case(options):
     options["tokenizer"] = transformers.BertTokenizer(vocab=options["tokenizer"].get_vocab(), do_lower_case=False)
 
 
-def other_case(options):
-    options["tokenizer"] = transformers.BertTokenizer(vocab=options["tokenizer"].get_vocab(), do_lower_case=False)
-
-
-def other_case(options):
-    options["tokenizer"] = transformers.BertTokenizer(vocab=options["tokenizer"].get_vocab(), do_lower_case=False)
-
-
 def other_row(options):
     tunefork.write_rows("rows.csv", [{"id": number, "text": text} for number, text in enumerate([*TEXTS[:-1], "bad"])])
 
@@ -166,8 +158,6 @@ def other_row(options):
     [
         (other_weight, "The weights of --model have changed."),
         (other_tokens, "The tokens of --tokenizer have changed."),
-        (other_case, "The tokens of --tokenizer have changed."),
-        (other_case, "The tokens of --tokenizer have changed."),
         (other_case, "The tokens of --tokenizer have changed."),
         (other_row, "The rows of DATA have changed."),
         (lambda options: options.update(method="cover"), "--method was 'pll' and is now 'cover'."),
@@ -184,38 +174,6 @@ def test_a_changed_run_is_refused_with_the_difference_and_loses_nothing(change, 
         tunefork.score("rows.csv", resume=True, **options)
     assert caught.value.details[:-1] == (message,)
     assert {path: path.read_bytes() for path in journals(tmp_path)} == before != {}
-
-
-def test_a_checkpoint_that_lacks_the_pooler_is_the_same_model_each_time(work, tmp_path):
-    folder = tiny.save(tmp_path / "masked", **models.masked())
-    call = call_of("embed", model=folder, tokenizer=None)
-    work.stopped(call)
-    assert 0 < work.counted(lambda: call(resume=True))[1] < len(TEXTS)
-
-
-@pytest.mark.parametrize("out", [None, "out.npy"])
-def test_a_look_at_the_first_rows_spares_the_work_of_a_longer_run(out, work):
-    call = call_of("embed", out=out)
-    work.stopped(call)
-    left = len(TEXTS) - work.items
-    call(limit=3)
-    assert work.counted(lambda: call(resume=True))[1] == left
-
-
-def test_a_checkpoint_that_lacks_the_pooler_is_the_same_model_each_time(work, tmp_path):
-    folder = tiny.save(tmp_path / "masked", **models.masked())
-    call = call_of("embed", model=folder, tokenizer=None)
-    work.stopped(call)
-    assert 0 < work.counted(lambda: call(resume=True))[1] < len(TEXTS)
-
-
-@pytest.mark.parametrize("out", [None, "out.npy"])
-def test_a_look_at_the_first_rows_spares_the_work_of_a_longer_run(out, work):
-    call = call_of("embed", out=out)
-    work.stopped(call)
-    left = len(TEXTS) - work.items
-    call(limit=3)
-    assert work.counted(lambda: call(resume=True))[1] == left
 
 
 def test_a_checkpoint_that_lacks_the_pooler_is_the_same_model_each_time(work, tmp_path):

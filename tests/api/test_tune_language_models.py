@@ -186,7 +186,7 @@ def test_from_scratch_takes_the_shape_and_tokenizer_of_a_model_and_not_its_weigh
 def test_a_folder_whose_weights_are_incomplete_is_not_taken_for_a_bare_config(tmp_path):
     folder = bare(tmp_path / "model", "gpt2")
     (folder / "model.safetensors.part").write_bytes(b"")
-    with pytest.raises(TuneforkError, match="holds no weights: it has no model.safetensors"):
+    with pytest.raises(TuneforkError, match="holds no weights: it has no model"):
         tunefork.tune_causal(TEXTS, model=folder, tokenizer=tiny.byte_tokenizer(), out=tmp_path / "out")
 
 

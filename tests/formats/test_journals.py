@@ -1,5 +1,6 @@
 """Journals that earlier releases left resume. Run this module to store those of the present format version."""
 
+import contextlib
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -53,4 +54,6 @@ if __name__ == "__main__":
         with mock.patch.object(resuming._State, "finish"):
             call(name, stopped)
         (stopped / given["out"]).unlink()
-        call(name, finished, resume=True)
+        finished.mkdir(exist_ok=True)
+        with contextlib.chdir(finished):  # a result holds its path
+            call(name, Path(), resume=True)

@@ -1,9 +1,5 @@
 import errno
 import pickle
-import errno
-import pickle
-import errno
-import pickle
 import time
 from pathlib import Path
 from unittest import mock
@@ -65,38 +61,6 @@ def test_what_a_killed_writer_left_is_removed_and_what_a_live_one_writes_is_not(
         writer.kill()
         writer.join()
     assert path.read_bytes() == b"whole"
-
-
-@pytest.mark.parametrize("names", [("rows.csv.gz", "rows.csv"), ("long" * 20 + "1.csv", "long" * 20 + "2.csv")])
-def test_a_writer_on_another_machine_keeps_its_partial_file_of_a_similar_name(names, tmp_path, monkeypatch):
-    monkeypatch.setattr(atomic, "_is_alive", lambda *_: False)
-    with atomic_file(tmp_path / names[0]) as theirs:
-        theirs.write_bytes(b"whole")
-        with atomic_file(tmp_path / names[1]):
-            pass
-    assert (tmp_path / names[0]).read_bytes() == b"whole"
-
-
-def test_the_error_of_a_full_disk_can_leave_a_worker_process():
-    error = atomic.DiskFullError(Path("rows.csv"))
-    copy = pickle.loads(pickle.dumps(error))
-    assert (type(copy), str(copy), copy.errno) == (type(error), str(error), errno.ENOSPC)
-
-
-@pytest.mark.parametrize("names", [("rows.csv.gz", "rows.csv"), ("long" * 20 + "1.csv", "long" * 20 + "2.csv")])
-def test_a_writer_on_another_machine_keeps_its_partial_file_of_a_similar_name(names, tmp_path, monkeypatch):
-    monkeypatch.setattr(atomic, "_is_alive", lambda *_: False)
-    with atomic_file(tmp_path / names[0]) as theirs:
-        theirs.write_bytes(b"whole")
-        with atomic_file(tmp_path / names[1]):
-            pass
-    assert (tmp_path / names[0]).read_bytes() == b"whole"
-
-
-def test_the_error_of_a_full_disk_can_leave_a_worker_process():
-    error = atomic.DiskFullError(Path("rows.csv"))
-    copy = pickle.loads(pickle.dumps(error))
-    assert (type(copy), str(copy), copy.errno) == (type(error), str(error), errno.ENOSPC)
 
 
 @pytest.mark.parametrize("names", [("rows.csv.gz", "rows.csv"), ("long" * 20 + "1.csv", "long" * 20 + "2.csv")])

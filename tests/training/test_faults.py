@@ -2,8 +2,6 @@ import contextlib
 import io
 import json
 import os
-import os
-import os
 import random
 import signal
 import sys
@@ -27,8 +25,6 @@ OPTIONS = {"steps": 12, "batch_size": 4, "lr": 2e-3, "save_every": 2, "resume": 
 
 
 def quietly(name, models, out):
-    torch.manual_seed(os.getpid())  # as in a new process, and unlike in a forked one
-    torch.manual_seed(os.getpid())  # as in a new process, and unlike in a forked one
     torch.manual_seed(os.getpid())  # as in a new process, and unlike in a forked one
     with contextlib.redirect_stderr(io.StringIO()):
         run(name, models, out, **OPTIONS)
