@@ -16,7 +16,7 @@ from typing import Any, BinaryIO, TypeAlias
 import pyarrow as pa
 
 from tunefork.runtime.atomic import atomic_file
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, check_format_version
 
 Dispatch: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Sequence[Any]]
 """Gives `work(items)`: a list or a flat array for each item. They may come from a journal or from another process."""
@@ -47,9 +47,8 @@ class Journal:
             if content is None:
                 raise TuneforkError(f"{path} is damaged", "Delete it, or leave out --resume, to start again.")
             header = json.loads(content)
-            if header["format_version"] != FORMAT_VERSION:
-                problem = f"{path} has format version {header['format_version']}, not {FORMAT_VERSION}"
-                raise TuneforkError(problem, "Upgrade tunefork to go on with this run.")
+            advice = "Upgrade tunefork to go on with this run."
+            check_format_version(path, header["format_version"], FORMAT_VERSION, advice)
             return cls(path, header, file.tell())
 
     def replay(self) -> Iterator[Any]:

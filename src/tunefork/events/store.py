@@ -15,7 +15,7 @@ from tunefork.events.tags import class_weights
 from tunefork.models.loading import load
 from tunefork.runtime.atomic import atomic_files
 from tunefork.runtime.devices import Compute
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, check_format_version
 from tunefork.runtime.processes import on_first
 from tunefork.training.run_folder import STATE_FILE, RunFolder
 from tunefork.training.weights import save_model
@@ -68,8 +68,7 @@ def _description(folder: Path) -> dict[str, Any]:
         if state.get("command") == "tune events":
             raise TuneforkError(f"the run in {folder} has not finished", "Go on with `tunefork tune events --resume`.")
         raise TuneforkError(f"{folder} holds no event model", "Name a folder that `tunefork tune events` wrote.")
-    if (version := state["events"]["format_version"]) != FORMAT_VERSION:
-        raise TuneforkError(f"{file} has format version {version}, not {FORMAT_VERSION}", "Upgrade tunefork.")
+    check_format_version(file, state["events"]["format_version"], FORMAT_VERSION)
     return state["events"]
 
 

@@ -19,6 +19,11 @@ class TuneforkError(Exception):
         return "\n  ".join([self.problem, *self.details])
 
 
+def check_format_version(file: object, found: object, known: object, advice: str = "Upgrade tunefork.") -> None:
+    if found != known:
+        raise TuneforkError(f"{file} has format version {found}, not {known}", advice)
+
+
 def listing(values: Iterable[object], most: int = 12) -> str:
     """`'a', 'b' and 3 more`, for messages."""
     shown = [repr(value) for value in values]

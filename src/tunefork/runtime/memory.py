@@ -21,7 +21,7 @@ class Halving(Generic[A, R]):
     def __call__(self, items: Sequence[A]) -> list[R]:
         results: list[R] = []
         while len(results) < len(items):
-            part = items[len(results) :][: self.most]
+            part = items[len(results) : len(results) + (self.most or len(items))]
             try:
                 results += self.work(part)
                 continue

@@ -16,7 +16,7 @@ from torch import Tensor
 from tunefork.models.dense import forget_copies
 from tunefork.runtime import processes
 from tunefork.runtime.atomic import atomic_files
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, check_format_version
 from tunefork.training.run_folder import CHECKPOINT_FILE
 
 FORMAT_VERSION = 1
@@ -78,9 +78,8 @@ def read_weights(path: Path, parameters: Parameters, *, load: bool) -> tuple[dic
                 stored[name][kind] = file.get_tensor(key).clone()  # not mapped: the file will be replaced
     except safetensors.SafetensorError as error:
         raise TuneforkError(f"{path} is damaged: {error}", "Delete it to start the run again.") from error
-    if metadata.get("format_version") != str(FORMAT_VERSION):
-        problem = f"{path} has format version {metadata.get('format_version')}, not {FORMAT_VERSION}"
-        raise TuneforkError(problem, "Upgrade tunefork to go on with this run.")
+    advice = "Upgrade tunefork to go on with this run."
+    check_format_version(path, metadata.get("format_version"), str(FORMAT_VERSION), advice)
     if load:
         shapes = {name: parameter.shape for name, parameter in parameters.items()}
         if {name: tensors["weight"].shape for name, tensors in stored.items()} != shapes:

@@ -9,7 +9,7 @@ from typing import Any
 import tomli_w
 
 from tunefork.runtime.atomic import check_writable, remove_leftovers, write_text
-from tunefork.runtime.errors import TuneforkError, flag, listing
+from tunefork.runtime.errors import TuneforkError, check_format_version, flag, listing
 from tunefork.runtime.processes import on_first, require_same
 from tunefork.training.metrics import METRICS_FILE
 
@@ -101,8 +101,7 @@ class RunFolder:
             return {}
         try:
             state = json.loads(file.read_text(encoding="utf-8"))
-            if (version := state["format_version"]) != FORMAT_VERSION:
-                raise TuneforkError(f"{file} has format version {version}, not {FORMAT_VERSION}", "Upgrade tunefork.")
+            check_format_version(file, state["format_version"], FORMAT_VERSION)
             command, _ = state["command"], state["settings"]
         except (ValueError, KeyError, TypeError) as error:
             raise TuneforkError(f"{file} is damaged: {error!r}", "Restore it, or name another folder.") from error
