@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tunefork.models import hub
+from tunefork.models.loading import hub
 
 GENERATOR, ENCODER = "distilbert/distilgpt2", "distilbert/distilbert-base-uncased"
 CLASSIFIER, EMBEDDER = f"{ENCODER}-finetuned-sst-2-english", "sentence-transformers/all-MiniLM-L6-v2"

@@ -12,7 +12,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks.results import Row
-from tunefork.models import onednn
+from tunefork.models.fast import onednn
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 PEAK_SHAPES = [(1024, 768, 768), (1024, 3072, 768), (2048, 768, 3072)]  # rows, inputs, outputs

@@ -10,8 +10,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks import pages, results, timing
 from benchmarks.results import Result, Row
 from tests import tiny
-from tunefork.models import onednn
 from tunefork.models.causal import CausalModel
+from tunefork.models.fast import onednn
 from tunefork.models.packing import pack
 
 ROOT = Path(__file__).parents[1]

@@ -7,7 +7,7 @@ import tunefork
 from tests import tiny
 from tests.language_modeling import models
 from tunefork import TuneforkError
-from tunefork.models import recent
+from tunefork.models.loading import recent
 
 
 def close(expected):

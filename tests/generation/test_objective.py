@@ -12,8 +12,9 @@ from tunefork.generation import sampler as sampler_module
 from tunefork.generation.distribution import Sampling, pack_kept
 from tunefork.generation.objective import sample_loss
 from tunefork.generation.sampler import Sample, Sampler
-from tunefork.models import head, onednn
+from tunefork.models import head
 from tunefork.models.causal import CausalModel
+from tunefork.models.fast import onednn
 from tunefork.training.weights import frozen_twin
 
 VOCABULARY, STOP, LONGEST, PROMPT = 4, 0, 2, [1, 3]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tunefork.models.attention import attend, attend_by_length, attend_padded
+from tunefork.models.fast.attention import attend, attend_by_length, attend_padded
 from tunefork.models.packing import pack, pack_continuations
 
 CPU = torch.device("cpu")

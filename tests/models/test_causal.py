@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from tests import tiny
-from tunefork.models import head, onednn
+from tunefork.models import head
 from tunefork.models.causal import CausalModel
+from tunefork.models.fast import onednn
 from tunefork.models.packing import pack, pack_continuations
 
 FAST = ["gpt2", "llama", "mistral", "qwen2"]

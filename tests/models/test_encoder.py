@@ -3,7 +3,7 @@ import torch
 import transformers
 
 from tests import tiny
-from tunefork.models.encoder import Encoder
+from tunefork.models.fast.encoder import Encoder
 from tunefork.models.packing import pack
 
 FAMILIES = ["bert", "roberta", "camembert", "xlm-roberta", "distilbert", "mpnet", "electra"]

@@ -19,8 +19,7 @@ import transformers
 import tunefork
 from tests import tiny
 from tests.embedding import folders
-from tunefork.models import hub
-from tunefork.models.loading import load, load_tokenizer
+from tunefork.models.loading import hub, load, load_tokenizer
 
 CPU = torch.device("cpu")
 TEXTS = ["the film was good", "bad end"]

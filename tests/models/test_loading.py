@@ -10,7 +10,7 @@ from tests import tiny
 from tests.language_modeling import models
 from tunefork import TuneforkError
 from tunefork.models.loading import load
-from tunefork.models.tokenizer_files import load_tokenizer
+from tunefork.models.loading.tokenizer_files import load_tokenizer
 
 CPU = torch.device("cpu")
 

@@ -11,7 +11,7 @@ import tunefork
 from tests import tiny
 from tests.embedding import folders
 from tunefork.models.loading import load
-from tunefork.models.untrained import read_config
+from tunefork.models.loading.untrained import read_config
 
 CPU = torch.device("cpu")
 TEXTS = ["the film was good"]

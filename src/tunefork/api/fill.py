@@ -75,9 +75,9 @@ def fill(
 
     from tunefork.language_modeling.blanks import Blanks
     from tunefork.language_modeling.filling import Filler
-    from tunefork.models.dense import packed, unpacked
+    from tunefork.models.fast.dense import packed, unpacked
+    from tunefork.models.loading.recent import load_again
     from tunefork.models.masked import MaskedModel
-    from tunefork.models.recent import load_again
     from tunefork.runtime.devices import choose_compute
 
     compute = choose_compute(device, precision, model)

@@ -98,9 +98,8 @@ def _starting_model(
     kind: Kind, arguments: dict[str, Any], corpus: Corpus, device: torch.device
 ) -> tuple[Loaded, float]:
     """The model, ready to train, and the learning rate that suits it."""
-    from tunefork.models import untrained
-    from tunefork.models.added_tokens import AddedTokens
-    from tunefork.models.loading import language_model_kind, load
+    from tunefork.models.loading import language_model_kind, load, untrained
+    from tunefork.models.loading.added_tokens import AddedTokens
     from tunefork.training.weights import make_trainable
 
     source, lora, embeddings = arguments["model"], arguments["lora"], arguments["train_embeddings"]
@@ -132,9 +131,8 @@ def _starting_model(
 
 def _from_scratch(kind: Kind, config: Any, arguments: dict[str, Any], corpus: Corpus, device: torch.device) -> Loaded:
     from tunefork.language_modeling.new_tokenizer import learn_tokenizer
-    from tunefork.models import untrained
-    from tunefork.models.added_tokens import with_tokens
-    from tunefork.models.loading import load, load_tokenizer
+    from tunefork.models.loading import load, load_tokenizer, untrained
+    from tunefork.models.loading.added_tokens import with_tokens
 
     source, named, size = arguments["model"], arguments["tokenizer"], arguments["new_tokenizer"]
     if arguments["lora"] or arguments["train_embeddings"] is False:

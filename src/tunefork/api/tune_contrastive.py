@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from tunefork.embedding.retrieval import Searches
     from tunefork.embedding.rows import TrainingRows
     from tunefork.embedding.similarity import ScoredPairs
+    from tunefork.models.loading.sentence_folder import SentenceSettings
     from tunefork.models.sentence_encoder import SentenceEncoder
-    from tunefork.models.sentence_folder import SentenceSettings
     from tunefork.training.run_folder import RunFolder
 
 DEFAULT_LR = 5e-5
@@ -168,7 +168,7 @@ def _tuned_settings(start: SentenceEncoder, arguments: dict[str, Any], prompts: 
 
 @on_first
 def _save(encoder: SentenceEncoder, folder: Path) -> None:
-    from tunefork.models.sentence_folder import write_settings
+    from tunefork.models.loading.sentence_folder import write_settings
     from tunefork.training.weights import save_model
 
     tokenizer = copy.deepcopy(encoder.loaded.tokenizer)

@@ -12,8 +12,8 @@ import transformers
 from torch import Tensor, nn
 
 from tunefork.generation.distribution import Sampling, draw, pack_kept, unpack_kept
-from tunefork.models import onednn
 from tunefork.models.causal import CausalModel
+from tunefork.models.fast import onednn
 from tunefork.models.head import pick_logprobs
 from tunefork.models.masked import MaskedModel
 from tunefork.models.packing import pack

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tunefork.models.dense import unpacked
+from tunefork.models.fast.dense import unpacked
 from tunefork.models.packing import as_index
 from tunefork.models.sentence_encoder import Input, SentenceEncoder
 from tunefork.runtime import processes

@@ -12,7 +12,7 @@ from tunefork.generation.prompts import Codec, Completion, Prompt
 from tunefork.generation.rewards import Reward, usable_rewards
 from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
-from tunefork.models.dense import unpacked
+from tunefork.models.fast.dense import unpacked
 from tunefork.runtime import processes
 from tunefork.runtime.memory import Halving
 from tunefork.runtime.progress import progress

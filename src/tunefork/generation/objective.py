@@ -13,10 +13,10 @@ from tunefork.generation.prompts import Codec, Completion, Prompt
 from tunefork.generation.rewards import Reward, usable_rewards
 from tunefork.generation.sampler import Sample, Sampler
 from tunefork.models.causal import CausalModel
-from tunefork.models.dense import forget_copies
+from tunefork.models.fast.dense import forget_copies
+from tunefork.models.fast.tape import Tape
 from tunefork.models.head import pick_logprobs, summed_loss
 from tunefork.models.packing import Ids, pack_continuations, padded
-from tunefork.models.tape import Tape
 from tunefork.training.objective import Loss, Visit
 from tunefork.training.policy_gradient import advantages, policy_gradient_loss
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from tunefork.generation.distribution import Sampling, draw, pack_kept
 from tunefork.models.causal import CausalModel
-from tunefork.models.dense import packed
+from tunefork.models.fast.dense import packed
+from tunefork.models.fast.tape import Section, Tape
 from tunefork.models.packing import Ids, as_index, padded
-from tunefork.models.tape import Section, Tape
 from tunefork.runtime.errors import TuneforkError
 
 CPU_ROWS, CPU_CACHE_BYTES = 128, 2**29

@@ -9,7 +9,7 @@ from tunefork.data.token_ids import IdRow
 from tunefork.language_modeling.perplexity import perplexity
 from tunefork.language_modeling.scorer import Scorer
 from tunefork.language_modeling.token_rows import TokenRows
-from tunefork.models.dense import unpacked
+from tunefork.models.fast.dense import unpacked
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import spread
 from tunefork.runtime.progress import warn

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from tunefork.models.dense import NoFastPath
-from tunefork.models.encoder import Encoder
+from tunefork.models.fast.dense import NoFastPath
+from tunefork.models.fast.encoder import Encoder
 from tunefork.models.packing import Packed
 from tunefork.models.plain import batches_for, run_padded, without_wrapper
 from tunefork.runtime.devices import Compute

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunefork.models.attention import attend
-from tunefork.models.decoder import Decoder, decoder_for
 from tunefork.models.decoding import CachedDecoding, Decoding, PaddedDecoding, UncachedDecoding
-from tunefork.models.dense import NoFastPath, input_dtype
+from tunefork.models.fast.attention import attend
+from tunefork.models.fast.decoder import Decoder, decoder_for
+from tunefork.models.fast.dense import NoFastPath, input_dtype
 from tunefork.models.head import DEVICE_CHUNK_LOGITS, GivenLogits, Head, LinearHead, target_logprobs
 from tunefork.models.limits import first_position
 from tunefork.models.packing import Ids, Packed, batches_by_length, pack, pack_continuations

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tunefork.models.dense import NoFastPath, unpacked
-from tunefork.models.encoder import Encoder
+from tunefork.models.fast.dense import NoFastPath, unpacked
+from tunefork.models.fast.encoder import Encoder
 from tunefork.models.loading import Loaded, load
 from tunefork.models.packing import Ids, as_index, pack
 from tunefork.models.plain import batches_for, run_padded, without_wrapper

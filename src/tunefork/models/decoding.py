@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tunefork.models.attention import attend, attention_dtype
-from tunefork.models.decoder import Decoder
+from tunefork.models.fast.attention import attend, attention_dtype
+from tunefork.models.fast.decoder import Decoder
 from tunefork.models.head import Head
 from tunefork.models.packing import Ids, Packed, as_index, batches_by_length, pack
 from tunefork.runtime.devices import Compute

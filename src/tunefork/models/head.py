@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from tunefork.models.dense import Dense, derived, input_dtype
+from tunefork.models.fast.dense import Dense, derived, input_dtype
 
 # A chunk is one matrix product, which wants many rows. A block is what one softmax takes, and on a CPU fits its cache.
 CPU_CHUNK_LOGITS, CPU_BLOCK_LOGITS = 6_500_000, 410_000

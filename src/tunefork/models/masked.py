@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from tunefork.models.dense import Dense, NoFastPath, activation_named
-from tunefork.models.encoder import Encoder
+from tunefork.models.fast.dense import Dense, NoFastPath, activation_named
+from tunefork.models.fast.encoder import Encoder
 from tunefork.models.head import GivenLogits, Head, LinearHead, chunks, target_logprobs
 from tunefork.models.packing import Ids, Packed, as_index, pack
 from tunefork.models.plain import batches_for, logits_at, without_wrapper

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from tunefork.models.body import Body
 from tunefork.models.loading import Loaded, language_model_kind, load, quietly
+from tunefork.models.loading.sentence_folder import SentenceSettings, read_settings
 from tunefork.models.packing import Packed, pack
 from tunefork.models.pairs import PairLayout
 from tunefork.models.pooling import pool
-from tunefork.models.sentence_folder import SentenceSettings, read_settings
 from tunefork.models.special_tokens import Frame, encode
 from tunefork.runtime.cores import on_all_cores
 from tunefork.runtime.device_errors import is_out_of_memory

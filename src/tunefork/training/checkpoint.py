@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from tunefork.models.dense import forget_copies
+from tunefork.models.fast.dense import forget_copies
 from tunefork.runtime import processes
 from tunefork.runtime.atomic import atomic_files
 from tunefork.runtime.errors import TuneforkError, check_format_version

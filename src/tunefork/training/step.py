@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from tunefork.models.dense import forget_copies
+from tunefork.models.fast.dense import forget_copies
 from tunefork.runtime import processes
 from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.errors import TuneforkError

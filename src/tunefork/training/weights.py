@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tunefork.models.dense import is_linear
+from tunefork.models.fast.dense import is_linear
 from tunefork.models.loading import Loaded, language_model_kind, quietly
 from tunefork.models.plain import without_wrapper
 from tunefork.runtime.atomic import atomic_files

@@ -6,7 +6,7 @@ from tunefork.diagnosis.findings import Finding
 from tunefork.diagnosis.fit.rows import Faulty, Rows
 from tunefork.diagnosis.fit.subject import Subject, failure
 from tunefork.models.limits import NO_LENGTH_LIMIT
-from tunefork.models.tokenizer_files import FEWEST_ROWS_USED
+from tunefork.models.loading.tokenizer_files import FEWEST_ROWS_USED
 from tunefork.runtime.errors import counted, listing
 
 

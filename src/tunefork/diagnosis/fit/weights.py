@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from tunefork.diagnosis.findings import Finding, named
 from tunefork.diagnosis.fit.subject import Subject, failure
 from tunefork.diagnosis.gradients.operations import is_broken, magnitude
+from tunefork.models.loading.sentence_folder import read_settings
 from tunefork.models.plain import without_wrapper
-from tunefork.models.sentence_folder import read_settings
 
 _UNUSED = ("pooler", "original_module")  # by masked models, and by PEFT once it has a copy to train
 

@@ -31,7 +31,7 @@ def model_of(source: Any) -> tuple[nn.Module, Any]:
 
 def ids_of(text: str, model: nn.Module, source: Any) -> list[int]:
     """`source` is a tokenizer, or what the model came from."""
-    from tunefork.models.tokenizer_files import load_tokenizer
+    from tunefork.models.loading.tokenizer_files import load_tokenizer
 
     if isinstance(source, nn.Module) or names_a_function(source):
         source = getattr(model, "name_or_path", "")

@@ -10,10 +10,9 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from tunefork.models import hub
-from tunefork.models.loading import adapter_base, quietly
-from tunefork.models.sentence_folder import SentenceSettings, read_settings
-from tunefork.models.untrained import read_config
+from tunefork.models.loading import adapter_base, hub, quietly
+from tunefork.models.loading.sentence_folder import SentenceSettings, read_settings
+from tunefork.models.loading.untrained import read_config
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.user_code import describe
 

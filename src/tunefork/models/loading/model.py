@@ -9,32 +9,18 @@ from typing import Any
 
 import torch
 
-from tunefork.models.adapters import adapter_base, trained_as, with_adapters
-from tunefork.models.configs import load_config
-from tunefork.models.dense import forget_copies
-from tunefork.models.kinds import KINDS, Kind, check_kind, language_model_kind, saved_kind
+from tunefork.models.fast.dense import forget_copies
 from tunefork.models.limits import Limits
-from tunefork.models.load_errors import quietly, while_loading
+from tunefork.models.loading.adapters import adapter_base, trained_as, with_adapters
+from tunefork.models.loading.configs import load_config
+from tunefork.models.loading.kinds import KINDS, Kind, check_kind, saved_kind
+from tunefork.models.loading.load_errors import while_loading
+from tunefork.models.loading.tokenizer_files import check_mask_and_padding, check_sizes, load_tokenizer
+from tunefork.models.loading.weight_files import from_pretrained
 from tunefork.models.plain import without_wrapper
-from tunefork.models.tokenizer_files import check_mask_and_padding, check_sizes, load_tokenizer
-from tunefork.models.weight_files import from_pretrained
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.placement import move, seeded
 from tunefork.runtime.user_code import describe
-
-__all__ = [
-    "Kind",
-    "Loaded",
-    "adapter_base",
-    "from_config",
-    "language_model_kind",
-    "load",
-    "load_as_saved",
-    "load_config",
-    "load_tokenizer",
-    "quietly",
-    "saved_kind",
-]
 
 
 @dataclass(frozen=True)

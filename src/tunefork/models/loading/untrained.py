@@ -9,9 +9,9 @@ from typing import Any
 import torch
 import transformers
 
-from tunefork.models.configs import load_config, with_built_in_kernels
-from tunefork.models.kinds import KINDS, Kind
-from tunefork.models.load_errors import quietly
+from tunefork.models.loading.configs import load_config, with_built_in_kernels
+from tunefork.models.loading.kinds import KINDS, Kind
+from tunefork.models.loading.load_errors import quietly
 from tunefork.models.special_tokens import end_token
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.placement import seeded

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunefork.models import tape
-from tunefork.models.dense import Dense, NoFastPath, activation_named, input_dtype, unpacked
+from tunefork.models.fast import tape
+from tunefork.models.fast.dense import Dense, NoFastPath, activation_named, input_dtype, unpacked
 
 Attention = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 """(layer number, query, key, value, dropout): [tokens, heads, size] each, to [tokens, heads * size]."""

@@ -8,10 +8,10 @@ from typing import Any
 
 import safetensors.torch
 
-from tunefork.models import hub
-from tunefork.models.kinds import Kind
-from tunefork.models.load_errors import needs_code, while_loading
-from tunefork.models.pickled_weights import read_pickled_weights
+from tunefork.models.loading import hub
+from tunefork.models.loading.kinds import Kind
+from tunefork.models.loading.load_errors import needs_code, while_loading
+from tunefork.models.loading.pickled_weights import read_pickled_weights
 from tunefork.runtime.errors import TuneforkError
 
 ADAPTER_CONFIG = "adapter_config.json"

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tunefork.models import onednn, tape
+from tunefork.models.fast import onednn, tape
 from tunefork.runtime import int8
 from tunefork.runtime.capabilities import supports
 

@@ -8,9 +8,9 @@ import torch
 import transformers
 from torch import Tensor
 
-from tunefork.models import hub
-from tunefork.models.adapters import ADAPTER_CONFIG
-from tunefork.models.pickled_weights import read_pickled_weights
+from tunefork.models.loading import hub
+from tunefork.models.loading.adapters import ADAPTER_CONFIG
+from tunefork.models.loading.pickled_weights import read_pickled_weights
 from tunefork.runtime.errors import TuneforkError
 
 WEIGHT_FILES = (

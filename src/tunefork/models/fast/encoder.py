@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tunefork.models.attention import attend
-from tunefork.models.dense import Dense, NoFastPath, activation_named, input_dtype
+from tunefork.models.fast.attention import attend
+from tunefork.models.fast.dense import Dense, NoFastPath, activation_named, input_dtype
 from tunefork.models.packing import Packed
 
 ROBERTA_FAMILY = ("roberta", "camembert", "xlm-roberta")

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 import transformers
 
-from tunefork.models import hub
-from tunefork.models.adapters import ADAPTER_CONFIG, adapter_base
-from tunefork.models.load_errors import while_loading
+from tunefork.models.loading import hub
+from tunefork.models.loading.adapters import ADAPTER_CONFIG, adapter_base
+from tunefork.models.loading.load_errors import while_loading
 from tunefork.models.plain import without_wrapper
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.user_code import describe

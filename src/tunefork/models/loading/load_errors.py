@@ -7,7 +7,7 @@ from typing import Any
 
 import transformers
 
-from tunefork.models.hub import is_hub_name
+from tunefork.models.loading.hub import is_hub_name
 from tunefork.runtime.device_errors import reason
 from tunefork.runtime.errors import TuneforkError
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import transformers
 
-from tunefork.models import hub
-from tunefork.models.adapters import adapter_base
-from tunefork.models.configs import CONFIG_FILE, json_value
-from tunefork.models.hub import TOKENIZER_CONFIG
 from tunefork.models.limits import Limits
-from tunefork.models.load_errors import while_loading
-from tunefork.models.sentencepiece_bpe import load_bpe
+from tunefork.models.loading import hub
+from tunefork.models.loading.adapters import adapter_base
+from tunefork.models.loading.configs import CONFIG_FILE, json_value
+from tunefork.models.loading.hub import TOKENIZER_CONFIG
+from tunefork.models.loading.load_errors import while_loading
+from tunefork.models.loading.sentencepiece_bpe import load_bpe
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
 from tunefork.runtime.user_code import describe

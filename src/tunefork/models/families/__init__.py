@@ -1,0 +1,1 @@
+"""One record for each model family: where it keeps its layers and heads, and how it attends."""
