@@ -143,3 +143,18 @@ def test_a_generator_may_fill_one_list_or_array_again_and_again(tmp_path, make):
 
     write_rows(tmp_path / "a.tfrecord", rows())
     assert read(tmp_path / "a.tfrecord") == [{"ids": [number, 9]} for number in range(3)]
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "rows.csv.gz", "rows.xlsx"])
+def test_before_rename_sees_the_complete_file_and_can_stop_it(tmp_path, name):
+    out, seen = tmp_path / name, []
+    with open_writer(out, before_rename=lambda partial: seen.append((partial.read_bytes(), out.exists()))) as writer:
+        writer.write([{"text": "first"}])
+    assert seen == [(out.read_bytes(), False)]
+
+    def refuse(partial):
+        raise TuneforkError("refused")
+
+    with pytest.raises(TuneforkError, match="refused"), open_writer(out, before_rename=refuse) as writer:
+        writer.write([{"text": "second"}])
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [seen[0][0]]

@@ -5,7 +5,7 @@ import os
 import pickle
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TypeAlias, cast
@@ -54,7 +54,7 @@ def write_rows(
     if raw and chosen is not records.TFRECORD:
         raise TuneforkError(f"raw is for TFRecord, but {path} is {chosen.name}", "End the name with .tfrecord.")
     tally = Tally()
-    with _open_writer(Path(path), records.RAW_TFRECORD if raw else chosen, shards, None) as writer:
+    with _open_writer(Path(path), records.RAW_TFRECORD if raw else chosen, shards) as writer:
         for chunk in object_chunks(rows, tally, "rows"):
             writer.write(chunk)
     if tally.empty:
@@ -94,19 +94,26 @@ def open_writer(
     *,
     shards: int | None = None,
     schema: pa.Schema | None = None,
+    before_rename: Callable[[Path], None] | None = None,
 ) -> AbstractContextManager[Writer]:
     """A writer whose files take their names only if the block ends without error.
 
     A header needs every column, and shards of equal size need the count of rows. Where these are not known from
-    `schema`, rows wait in a temporary file until the block ends.
+    `schema`, rows wait in a temporary file until the block ends. `before_rename` is as for `atomic_file`.
     """
-    return _open_writer(Path(path), check_output(path, format, inputs, shards=shards), shards, schema)
+    return _open_writer(Path(path), check_output(path, format, inputs, shards=shards), shards, schema, before_rename)
 
 
 @contextmanager
-def _open_writer(path: Path, chosen: Format, shards: int | None, schema: pa.Schema | None) -> Iterator[Writer]:
+def _open_writer(
+    path: Path,
+    chosen: Format,
+    shards: int | None,
+    schema: pa.Schema | None = None,
+    before_rename: Callable[[Path], None] | None = None,
+) -> Iterator[Writer]:
     paths = _shard_paths(path, shards)
-    with _atomic_set(paths) as partials, full_disk_explained(path):
+    with _atomic_set(paths, before_rename) as partials, full_disk_explained(path):
         if len(paths) == 1 and (schema is not None or not chosen.needs_columns):
             with _open_file(chosen, partials[0], paths[0], schema or pa.schema([])) as write:
                 yield Writer(write, paths)
@@ -125,11 +132,11 @@ def _open_writer(path: Path, chosen: Format, shards: int | None, schema: pa.Sche
 
 
 @contextmanager
-def _atomic_set(paths: Sequence[Path]) -> Iterator[list[Path]]:
+def _atomic_set(paths: Sequence[Path], before_rename: Callable[[Path], None] | None) -> Iterator[list[Path]]:
     """Several files cannot take their names at one stroke. While they do, the first is missing, so that a kill leaves
     a set that is plainly incomplete, and never one of old and new shards."""
     if len(paths) == 1:
-        with atomic_file(paths[0]) as partial:
+        with atomic_file(paths[0], before_rename=before_rename) as partial:
             yield [partial]
         return
     first = paths[0].resolve()

@@ -7,7 +7,7 @@ import re
 import secrets
 import shutil
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -32,10 +32,13 @@ class DiskFullError(TuneforkError, OSError):
 
 
 @contextmanager
-def atomic_file(path: Path, *, tidy: bool = True) -> Iterator[Path]:
+def atomic_file(
+    path: Path, *, tidy: bool = True, before_rename: Callable[[Path], None] | None = None
+) -> Iterator[Path]:
     """Yield an empty file beside `path` to write to. It takes the final name only if the block ends without error.
 
-    With `tidy`, what a killed process had written of the same file is removed first.
+    With `tidy`, what a killed process had written of the same file is removed first. `before_rename` is called with
+    the complete file just before it takes its name; if it raises, nothing is published.
     """
     check_writable(path)
     final = path.resolve()  # write through a link, not over it
@@ -48,6 +51,8 @@ def atomic_file(path: Path, *, tidy: bool = True) -> Iterator[Path]:
             partial.touch()
             usual = partial.stat().st_mode
             yield partial
+            if before_rename:
+                before_rename(partial)
             _publish(partial, final, final.stat().st_mode if final.exists() else usual)
     finally:
         partial.unlink(missing_ok=True)
