@@ -49,6 +49,7 @@ def test_the_wheel_holds_the_package_with_its_data_and_licence_and_nothing_else(
     assert names == package | {f"tunefork-{tunefork.__version__}.dist-info/{name}" for name in about}
     data = {name.removeprefix("tunefork/") for name in package if not name.endswith(".py")}
     assert {name for name in data if not name.startswith("report/templates/")} == {
+        "__init__.pyi",
         "augmentation/demo_reviews.csv",
         "py.typed",
     }

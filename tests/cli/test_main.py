@@ -71,7 +71,7 @@ def test_the_usage_line_says_what_is_required(cli, usage):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_argument_of_a_function_is_a_described_flag_of_its_command(cli, command):
-    function = getattr(tunefork, command.replace(" ", "_"))
+    function = getattr(tunefork, COMMANDS[command])
     printed = cli(*command.split(), "--help").out
     for name in inspect.signature(function).parameters:
         assert f"--{name.replace('_', '-')}" in printed
@@ -86,6 +86,8 @@ def test_every_argument_of_a_function_is_a_described_flag_of_its_command(cli, co
         (["generate", "--model", "m", "--temperature", "nan"], "finite"),
         (["generate", "--model", "m", "--samples", "two"], "two"),
         (["augmint"], "augment"),
+        (["train", "causal"], 'Did you mean "tune"?'),
+        (["finetune"], 'Did you mean "tune"?'),
         (["score", "a.csv", "b.csv", "--model", "m"], "does not expect 'b.csv'"),
     ],
 )

@@ -2,22 +2,18 @@
 
 import atexit
 import contextlib
-import dataclasses
 import functools
 import io
-import json
-import math
 import os
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from importlib import import_module
 from typing import Any
 
 from cyclopts import CycloptsError, UnusedCliTokensError
 
 import tunefork
-from tunefork.cli.commands import SPREAD
+from tunefork.cli.commands import runs_in_all_processes
 from tunefork.cli.parser import build_app, split_at_script
 from tunefork.cli.startup import hasten
 from tunefork.runtime import processes
@@ -44,8 +40,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"error: this command does not expect {extra}\n  {advice}", WRONG_INPUT, words)
     except CycloptsError as error:
         error.verbose = False
-        if words[:1] in (["train"], ["finetune"]):
-            return _fail(f"error: there is no command {words[0]!r}\n  Did you mean 'tune'?", WRONG_INPUT, words)
         return _fail(f"error: {error}\n  Add --help to see what is accepted.", WRONG_INPUT, words)
     except BrokenPipeError:  # the reader of our output, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -58,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(passed_on: list[str], name: str, arguments: dict[str, Any]) -> int:
     with processes.failing_together():
-        if name not in SPREAD and not name.startswith("tune_"):
+        if not runs_in_all_processes(name):
             return processes.on_first(_run_here)(passed_on, name, arguments)
         if processes.count() > 1 and "-" in (arguments.get("data"), arguments.get("eval")):
             raise TuneforkError("several processes cannot all read standard input", "Put the rows in a file.")
@@ -76,13 +70,9 @@ def _run_here(passed_on: list[str], name: str, arguments: dict[str, Any]) -> int
         result = getattr(tunefork, name)(**arguments)
     if not processes.is_first():
         return DONE
-    if as_json:
-        print(json.dumps(_plain(result), allow_nan=False))
-    else:
-        from rich.console import Console
+    from tunefork.cli.show import show
 
-        console = Console(markup=False, emoji=False, highlight=False)
-        import_module(f"tunefork.cli.show.{name}").show(result, console)
+    show(name, result, as_json)
     return CHECK_FAILED if getattr(result, "failed", False) else DONE
 
 
@@ -112,19 +102,6 @@ def _end_output() -> None:
     with contextlib.suppress(OSError, ValueError):
         sys.stdout.flush()
         os.dup2(2, 1)
-
-
-def _plain(value: Any) -> Any:
-    """A result as JSON values. Fields declared with `repr=False` hold bulk data for library users and are left out."""
-    if dataclasses.is_dataclass(value):
-        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value) if field.repr}
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int | str) else str(value)
 
 
 def _fail(message: str, code: int, words: Sequence[str]) -> int:

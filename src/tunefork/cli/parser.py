@@ -12,7 +12,7 @@ from cyclopts import App, Group, Parameter, Token
 
 import tunefork
 from tunefork.api.calls import typed_hints
-from tunefork.cli.commands import COMMANDS, FAMILIES
+from tunefork.cli.commands import COMMANDS, FAMILIES, SYNONYMS
 from tunefork.cli.completion import CALLBACK, SUGGESTIONS, completion_command
 from tunefork.cli.flags import GROUPS, NOT_SHARED, PATH_TYPES, VALUE_NAMES
 from tunefork.runtime.errors import flag
@@ -43,9 +43,10 @@ def build_app(words: Sequence[str], run: Run) -> App:
         family, _, name = command.rpartition(" ")
         if family and family not in app:
             members = ", ".join(other.split()[1] for other in COMMANDS if other.split()[0] == family)
-            app.command(App(name=family, help=f"{FAMILIES[family]}: {members}.", sort_key=order))
+            about = f"{FAMILIES[family]}: {members}."
+            app.command(App(name=family, help=about, sort_key=order, synonym=SYNONYMS.get(family)))
         parent = app[family] if family else app
-        entry = _entry(command.replace(" ", "_"), run, dash)
+        entry = _entry(COMMANDS[command], run, dash)
         parent.command(entry, name=name, sort_key=order, usage=_usage(command))
     app.command(completion_command(app), sort_key=len(COMMANDS))
     return app
@@ -66,12 +67,12 @@ def _needed(words: Sequence[str]) -> Sequence[str]:
     if list(words) == ["--version"]:
         return ()
     first = words[1:2] if CALLBACK in words[:1] else words[:1]
-    return [command for command in COMMANDS if command.split()[0] in first] or COMMANDS
+    return [command for command in COMMANDS if command.split()[0] in first] or list(COMMANDS)
 
 
 def _usage(command: str) -> str:
     words = ["tunefork", command]
-    for parameter in inspect.signature(getattr(tunefork, command.replace(" ", "_"))).parameters.values():
+    for parameter in inspect.signature(getattr(tunefork, COMMANDS[command])).parameters.values():
         required, name = parameter.default is parameter.empty, parameter.name
         if parameter.kind is not parameter.KEYWORD_ONLY:
             words.append(name.upper() if required else f"[{name.upper()}]")

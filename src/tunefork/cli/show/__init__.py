@@ -1,1 +1,54 @@
-"""How each command's result looks in a terminal: one module a command, each with `show(result, console)`."""
+"""Prints a command's result. The view of the command NAME is `show_NAME(result, console)`, in its job's module here.
+
+All these modules are imported together, so none imports anything slow at its top.
+"""
+
+import dataclasses
+import json
+import math
+from typing import Any
+
+from rich.console import Console
+
+from tunefork.cli.show import (
+    augmentation,
+    classification,
+    data,
+    diagnosis,
+    embedding,
+    events,
+    generation,
+    language_modeling,
+)
+from tunefork.runtime.errors import visible
+
+_JOBS = (augmentation, classification, data, diagnosis, embedding, events, generation, language_modeling)
+
+
+def show(name: str, result: Any, as_json: bool) -> None:
+    """Print what the function `tunefork.NAME` returned."""
+    if as_json:
+        print(json.dumps(_plain(result), allow_nan=False))
+        return
+    view = next((getattr(job, f"show_{name}") for job in _JOBS if hasattr(job, f"show_{name}")), _show_fields)
+    view(result, Console(markup=False, emoji=False, highlight=False))
+
+
+def _show_fields(result: Any, console: Console) -> None:
+    """The view of a command that has none of its own: a line for each key of its JSON that has a value."""
+    for key, value in _plain(result).items():
+        if value is not None:
+            console.print(visible(f"{key.replace('_', ' ')}: {value}"), soft_wrap=True)
+
+
+def _plain(value: Any) -> Any:
+    """A result as JSON values. Fields declared with `repr=False` hold bulk data for library users and are left out."""
+    if dataclasses.is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value) if field.repr}
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)

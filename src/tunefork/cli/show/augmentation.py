@@ -1,15 +1,23 @@
+"""Prints the results of `augment` and `demo`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from rich.console import Console
 from rich.table import Column, Table
 
-from tunefork.api.augment import Augmented
-from tunefork.augmentation.trial import ARMS, CLASSIFIERS, Trial
-from tunefork.cli.show.measures import measures_table
+from tunefork.cli.show.parts import measures_table
 from tunefork.runtime.errors import visible
+
+if TYPE_CHECKING:
+    from tunefork.api.augment import Augmented
+    from tunefork.augmentation.trial import Trial
 
 SHOWN_ROWS = 8
 
 
-def show(result: Augmented, console: Console) -> None:
+def show_augment(result: Augmented, console: Console) -> None:
     if result.preview:
         rows = Table("label", "new row", box=None, pad_edge=False)
         for row in result.preview[:: -(-len(result.preview) // SHOWN_ROWS)]:
@@ -35,6 +43,8 @@ def show(result: Augmented, console: Console) -> None:
 
 
 def _show_trial(trial: Trial, console: Console) -> None:
+    from tunefork.augmentation.trial import ARMS, CLASSIFIERS
+
     metric = "Accuracy" if trial.metric == "accuracy" else "Macro F1"
     console.print(f"Did it help? {metric} in % on {trial.rows:,} rows, with 95 % intervals", style="bold")
     columns = (Column(CLASSIFIERS[kind], justify="right") for kind in trial.classifiers)
@@ -48,3 +58,6 @@ def _show_trial(trial: Trial, console: Console) -> None:
     for kind, verdict in trial.classifiers.items():
         console.print(f"{CLASSIFIERS[kind]}: {verdict.in_words}.")
     console.print()
+
+
+show_demo = show_augment

@@ -1,15 +1,24 @@
+"""Prints the results of `peek` and `convert`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from tunefork.api.peek import PeekResult
 from tunefork.data.values import spelled
 from tunefork.runtime.errors import counted, visible
+
+if TYPE_CHECKING:
+    from tunefork.api.convert import ConvertResult
+    from tunefork.api.peek import PeekResult
 
 _LONGEST_VALUE = 200
 
 
-def show(result: PeekResult, console: Console) -> None:
+def show_peek(result: PeekResult, console: Console) -> None:
     console.print(f"{counted(result.rows, 'row')}, {counted(len(result.columns), 'column')}", style="bold")
     console.print(", ".join(_how_it_was_read(result)))
     roles = {result.text: "text", result.label: "label", result.ids: "token ids"}
@@ -44,3 +53,14 @@ def _how_it_was_read(result: PeekResult) -> list[str]:
 
 def _shortened(text: str) -> str:
     return visible(text[:_LONGEST_VALUE]) + "..." * (len(text) > _LONGEST_VALUE)
+
+
+def show_convert(result: ConvertResult, console: Console) -> None:
+    first, *others = result.files
+    files = f"{len(result.files):,} files, {first} to {others[-1]}" if others else first
+    tokens = "" if result.tokens is None else f" ({result.tokens:,} tokens)"
+    console.print(f"Wrote {counted(result.rows, 'row')}{tokens} to {files}", soft_wrap=True)
+    if result.skipped:
+        console.print(f"Empty rows skipped: {result.skipped:,}")
+    if result.damaged:
+        console.print(f"Damaged records skipped: {result.damaged:,}")

@@ -1,3 +1,0 @@
-from tunefork.cli.show.augment import show
-
-__all__ = ["show"]

@@ -1,0 +1,84 @@
+"""Prints the results of the commands that train and score language models."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from tunefork.cli.show.parts import show_tuned, with_interval
+from tunefork.runtime.errors import counted, visible
+
+if TYPE_CHECKING:
+    from tunefork.api.compare import CompareResult
+    from tunefork.api.evaluate_pairs import PairsResult
+    from tunefork.api.fill import FillResult
+    from tunefork.api.score import ScoreResult
+
+ROWS_SHOWN = 50
+
+
+def show_score(result: ScoreResult, console: Console) -> None:
+    perplexity = with_interval(result.perplexity, result.interval, ",.3f")
+    console.print(f"Perplexity by {result.method}: {perplexity}", style="bold", soft_wrap=True)
+    if result.bits_per_byte is not None:
+        console.print(f"Bits per byte: {result.bits_per_byte:.4f}")
+    console.print(f"Scored {result.tokens:,} tokens in {counted(result.texts, 'row')}")
+
+
+def show_compare(result: CompareResult, console: Console) -> None:
+    sides = (Column(name, justify="right") for name in ("model", "against"))
+    table = Table(f"{result.method}, {result.texts:,} rows", *sides, box=box.SIMPLE_HEAD)
+    table.add_row("perplexity", f"{result.perplexity:,.3f}", f"{result.against_perplexity:,.3f}")
+    if result.bits_per_byte is not None and result.against_bits_per_byte is not None:
+        table.add_row("bits per byte", f"{result.bits_per_byte:.4f}", f"{result.against_bits_per_byte:.4f}")
+    table.add_row("tokens", f"{result.tokens:,}", f"{result.against_tokens:,}")
+    table.add_row("window", f"{result.window:,}", f"{result.against_window:,}")
+    console.print(table)
+    if result.measure != "perplexity":
+        console.print("The tokenizers differ, so only bits per byte can be compared.")
+    measure, difference = result.measure.replace("_", " "), with_interval(result.difference, result.interval, "+,.4f")
+    console.print(f"Difference in {measure}: {difference}", style="bold", soft_wrap=True)
+    console.print(_verdict(result.interval))
+
+
+def _verdict(interval: tuple[float, float] | None) -> str:
+    if interval is None:
+        return "An interval needs at least two different rows."
+    if interval[0] <= 0 <= interval[1]:
+        return "These rows do not show which is better."
+    return f"The {'first' if interval[1] < 0 else 'second'} is better."
+
+
+def show_fill(result: FillResult, console: Console) -> None:
+    if result.texts > 1 and result.output is None:
+        console.print(f"Filled {result.texts:,} texts")
+        return
+    fills = [(fill.logprob, fill.words, fill.text) for fill in result.fills]
+    if result.texts > 1 and result.output is not None:
+        fills = [(row["logprob"], row["fills"][0]["words"], row["filled"]) for row in result.output[:ROWS_SHOWN]]
+    numbers = (Column(name, justify="right") for name in ("probability", "logprob"))
+    table = Table(*numbers, "fill", "text", box=box.SIMPLE_HEAD)
+    for logprob, words, text in fills:
+        table.add_row(f"{math.exp(logprob):.4f}", f"{logprob:.3f}", visible(", ".join(words)), visible(text))
+    console.print(table)
+    if result.texts > ROWS_SHOWN:
+        console.print(f"These are the first {ROWS_SHOWN} of {result.texts:,} texts. --out writes them all.")
+
+
+def show_evaluate_pairs(result: PairsResult, console: Console) -> None:
+    if result.groups:
+        table = Table("group", *(Column(name, justify="right") for name in ("pairs", "accuracy")), box=box.SIMPLE_HEAD)
+        for group in result.groups:
+            table.add_row(visible(group.name), f"{group.pairs:,}", f"{group.accuracy:.1%}")
+        console.print(table)
+    summary = with_interval(result.accuracy, result.interval, ".1%", of=counted(result.pairs, "pair"))
+    console.print(f"Accuracy by {result.method}: {summary}", style="bold", soft_wrap=True)
+    if result.ties:
+        console.print(f"Ties, counted as wrong: {result.ties:,}")
+
+
+show_tune_causal = show_tune_mlm = show_tuned

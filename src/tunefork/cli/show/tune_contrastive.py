@@ -1,3 +1,0 @@
-from tunefork.cli.show.tuned import show
-
-__all__ = ["show"]
