@@ -36,6 +36,8 @@ Inputs: TypeAlias = Any
 TagWeights: TypeAlias = str | Mapping[str, float]
 Documents: TypeAlias = Location | Iterable[Any]
 Words: TypeAlias = Sequence[str]
+Pooling: TypeAlias = Literal["auto", "mean", "first", "last", "max"]
+Method: TypeAlias = Literal["auto", "causal", "pll", "pll-word", "masked", "cover"]
 Precision: TypeAlias = Literal["auto", "fp32", "bf16"]
 InferencePrecision: TypeAlias = Literal["auto", "fp32", "bf16", "int8"]
 

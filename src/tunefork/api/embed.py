@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer
 from tunefork.api.calls import command, settings
-from tunefork.api.embedding import open_encoder, pooling_of, report_truncated
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import is_first
@@ -95,8 +94,10 @@ def embed(
 
     from tunefork.api.resuming import resumable
     from tunefork.embedding import streaming
+    from tunefork.embedding.opening import open_encoder, pooling_of
+    from tunefork.runtime.devices import choose_compute
 
-    encoder = open_encoder(arguments)
+    encoder = open_encoder(model, choose_compute(device, precision, model), tokenizer, pooling, max_length)
     second = (columns.second, encoder.pair_layout(pair_layout)) if columns else None
     resolved = {
         "pooling": "tokens" if per_token else pooling_of(encoder),
@@ -138,6 +139,8 @@ def embed(
 
 
 def _report(embedder: RowEmbedder, skipped: int) -> None:
+    from tunefork.embedding.opening import report_truncated
+
     name, empty = embedder.name, embedder.empty
     report_truncated(embedder.truncated, embedder.rows, embedder.encoder, name)
     if empty:

@@ -2,9 +2,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer
+from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Pooling, Tokenizer
 from tunefork.api.calls import command, settings
-from tunefork.api.embedding import Pooling, open_encoder, report_truncated
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.progress import note, progress
 
@@ -81,10 +80,12 @@ def evaluate_retrieval(
     further = [] if corpus is None else texts_of(open_table(corpus, reading), columns.second)
 
     from tunefork.embedding.intervals import bootstrap
+    from tunefork.embedding.opening import open_encoder, report_truncated
     from tunefork.embedding.retrieval import Retrieval, Searches, recall, reciprocal_ranks
+    from tunefork.runtime.devices import choose_compute
 
     searches = Searches.read(columns, further, limit)
-    encoder = open_encoder(arguments)
+    encoder = open_encoder(model, choose_compute(device, precision, model), tokenizer, pooling, max_length)
     task = Retrieval(searches, encoder, prompt, pair_prompt)
     report_truncated(task.truncated, task.input_count, encoder, searches.name)
     with progress("Embedding", task.input_count) as advance:

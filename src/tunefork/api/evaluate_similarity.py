@@ -2,9 +2,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer
+from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Pooling, Tokenizer
 from tunefork.api.calls import command, settings
-from tunefork.api.embedding import Pooling, open_encoder, report_truncated
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.progress import progress
 
@@ -64,10 +63,12 @@ def evaluate_similarity(
 
     columns = PairColumns.find(open_table(data, settings(ReadOptions, arguments)), text, pair, label)
 
+    from tunefork.embedding.opening import open_encoder, report_truncated
     from tunefork.embedding.similarity import ScoredPairs, Similarity, pearson, spearman
+    from tunefork.runtime.devices import choose_compute
 
     pairs = ScoredPairs.read(columns, limit)
-    encoder = open_encoder(arguments)
+    encoder = open_encoder(model, choose_compute(device, precision, model), tokenizer, pooling, max_length)
     task = Similarity(pairs, encoder, prompt, pair_prompt)
     report_truncated(task.truncated, task.input_count, encoder, pairs.name)
     with progress("Embedding", task.input_count) as advance:

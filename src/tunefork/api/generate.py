@@ -72,8 +72,8 @@ def generate(
         raise TuneforkError("--prompt is empty", "Give a text to continue.")
     table = open_data(arguments | {"data": [{"prompt": prompt}] if data is None else data})
 
-    from tunefork.api.prompting import PromptColumns
     from tunefork.api.resuming import resumable
+    from tunefork.generation.columns import PromptColumns
     from tunefork.generation.distribution import Sampling
     from tunefork.generation.prompts import Codec, fit_lengths, report_cuts, usual_length
     from tunefork.generation.sampler import Sampler
@@ -82,7 +82,7 @@ def generate(
     from tunefork.models.loading import load
     from tunefork.runtime.devices import choose_compute
 
-    columns = PromptColumns.find(table, arguments, needs_label=False)
+    columns = PromptColumns.find(table, text, ids, label, template, needs_label=False)
     compute = choose_compute(device, precision, model)
     loaded = load(model, "causal", compute.device, tokenizer)
     codec = Codec(loaded)

@@ -5,9 +5,8 @@ import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from tunefork.api.arguments import Data, Location, Model, Precision, Tokenizer, Words
+from tunefork.api.arguments import Data, Location, Model, Pooling, Precision, Tokenizer, Words
 from tunefork.api.calls import command, settings
-from tunefork.api.embedding import Pooling, open_encoder, report_truncated
 from tunefork.api.runs import run_options, run_settings
 from tunefork.api.tuning import Tuned, check_length, schedule_for, steps_between_measurements
 from tunefork.data.options import ReadOptions
@@ -121,14 +120,19 @@ def _tune(
     identity: dict[str, Any],
 ) -> None:
     from tunefork.embedding import objective
+    from tunefork.embedding.opening import open_encoder, report_truncated
     from tunefork.embedding.retrieval import Retrieval, Searches
     from tunefork.embedding.similarity import Similarity
     from tunefork.models.sentence_encoder import SentenceEncoder
+    from tunefork.runtime.devices import choose_compute
     from tunefork.training import weights
     from tunefork.training.loop import train
     from tunefork.training.validation import Validation
 
-    start = open_encoder(arguments, to_train=True)
+    compute = choose_compute(arguments["device"], arguments["precision"], model := arguments["model"])
+    start = open_encoder(
+        model, compute, arguments["tokenizer"], arguments["pooling"], arguments["max_length"], to_train=True
+    )
     lora, embeddings, seed = (arguments[name] for name in ("lora", "train_embeddings", "seed"))
     loaded = weights.make_trainable(start.loaded, lora=lora, embeddings=embeddings, seed=seed)
     prompts = start.prompts(arguments["prompt"], arguments["pair_prompt"], searching=rows.pair is not None)

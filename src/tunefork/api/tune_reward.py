@@ -92,9 +92,9 @@ def tune_reward(
     reading = settings(ReadOptions, arguments)
     tables = [open_table(source, reading) for source in (data, eval) if source is not None]
 
-    from tunefork.api.prompting import PromptColumns
     from tunefork.data.examples import digest
     from tunefork.generation import tuning
+    from tunefork.generation.columns import PromptColumns
     from tunefork.generation.distribution import Sampling
     from tunefork.generation.judging import make_judge
     from tunefork.generation.measures import MOST_PROMPTS, Fluency, Measures
@@ -110,7 +110,7 @@ def tune_reward(
     from tunefork.training.loop import Schedule
     from tunefork.training.run_folder import RunFolder
 
-    columns = [PromptColumns.find(table, arguments, needs_label=classifier is not None) for table in tables]
+    columns = [PromptColumns.find(table, text, ids, label, template, classifier is not None) for table in tables]
     run = RunFolder(Path(out), "tune reward")
     run.check(run_settings(arguments), resume=resume)
     compute = choose_compute(device, precision, model)
