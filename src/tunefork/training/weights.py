@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from tunefork.models.fast.dense import is_linear
-from tunefork.models.loading import Loaded, language_model_kind, quietly
+from tunefork.models.loading import Loaded, language_model_kind, model_checksum, quietly
+from tunefork.models.loading.checksums import BASE_CHECKSUM_FILE
 from tunefork.models.plain import without_wrapper
 from tunefork.runtime.atomic import atomic_files
 from tunefork.runtime.errors import TuneforkError
@@ -51,7 +52,7 @@ def make_trainable(loaded: Loaded, *, lora: int | None, embeddings: bool, seed: 
                 f"{loaded.name} cannot take LoRA on its linear layers", str(error), "Leave --lora out."
             ) from error
     wrapped.active_peft_config.base_model_name_or_path = loaded.origin
-    return dataclasses.replace(loaded, model=wrapped)
+    return dataclasses.replace(loaded, model=wrapped, origin_checksum=loaded.origin and model_checksum(loaded.origin))
 
 
 def _task(model: Any) -> str | None:
@@ -91,6 +92,8 @@ def save_model(loaded: Loaded, folder: Path) -> None:
         model.save_pretrained(partial, **options)
         loaded.tokenizer.save_pretrained(partial)
         (partial / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
+        if loaded.origin and loaded.origin_checksum:
+            (partial / BASE_CHECKSUM_FILE).write_text(loaded.origin_checksum, encoding="ascii")
 
 
 def _mend_generation_config(model: Any) -> None:

@@ -37,17 +37,21 @@ def trained_as(name: str) -> Kind:
     return tasks.get(settings.get("task_type"), "encoder")
 
 
+def adapter_weights(name: str) -> Path:
+    if not (files := hub.fetch(name, _SAFE, _PICKLED)):
+        raise TuneforkError(f"{name} has an {ADAPTER_CONFIG} but no {_SAFE}", "Download or save it again.")
+    return files[0]
+
+
 def with_adapters(model: Any, name: str, *, trainable: bool = False) -> Any:
     import peft
 
     with while_loading("adapter", name):
-        if not (files := hub.fetch(name, _SAFE, _PICKLED)):
-            raise TuneforkError(f"{name} has an {ADAPTER_CONFIG} but no {_SAFE}", "Download or save it again.")
-        if files[0].name == _SAFE:
-            return peft.PeftModel.from_pretrained(model, str(files[0].parent), is_trainable=trainable)
+        if (file := adapter_weights(name)).name == _SAFE:
+            return peft.PeftModel.from_pretrained(model, str(file.parent), is_trainable=trainable)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as copy:  # PEFT would call `torch.load`
-            shutil.copy(files[0].with_name(ADAPTER_CONFIG), copy)
-            safetensors.torch.save_file(read_pickled_weights(files[0]), Path(copy, _SAFE))
+            shutil.copy(file.with_name(ADAPTER_CONFIG), copy)
+            safetensors.torch.save_file(read_pickled_weights(file), Path(copy, _SAFE))
             return peft.PeftModel.from_pretrained(model, copy, is_trainable=trainable)
 
 

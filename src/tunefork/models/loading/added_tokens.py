@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunefork.models.loading import quietly
+from tunefork.models.loading.load_errors import quietly
 from tunefork.models.special_tokens import encode
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.progress import note

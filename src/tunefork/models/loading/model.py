@@ -12,6 +12,7 @@ import torch
 from tunefork.models.fast.dense import forget_copies
 from tunefork.models.limits import Limits
 from tunefork.models.loading.adapters import adapter_base, trained_as, with_adapters
+from tunefork.models.loading.checksums import check_base
 from tunefork.models.loading.configs import load_config
 from tunefork.models.loading.kinds import KINDS, Kind, check_kind, saved_kind
 from tunefork.models.loading.load_errors import while_loading
@@ -32,6 +33,7 @@ class Loaded:
     limits: Limits
     name: str
     origin: str | None  # the name that loads exactly these weights again, if there is one
+    origin_checksum: str | None = None  # of those weights, once adapters are put on them
 
 
 def load(
@@ -74,6 +76,7 @@ def load_as_saved(name: str) -> tuple[Any, Kind, dict[str, Any]]:
     with while_loading("model", base or name):
         model, report = from_pretrained(KINDS[kind].auto_class, base or name, config, ignore_mismatched_sizes=True)
     if base is not None:
+        check_base(name, base)
         if kind == "classifier":  # its head comes with the adapters
             report["missing_keys"] = [key for key in report["missing_keys"] if key.startswith(model.base_model_prefix)]
         model = with_adapters(model, name, trainable=True)
@@ -103,6 +106,7 @@ def _from_checkpoint(name: str, config: Any, kind: Kind, *, head_follows: bool =
 
 
 def _from_adapters(name: str, base: str, config: Any, kind: Kind) -> Any:
+    check_base(name, base)
     base_kind = trained_as(name) if kind == "encoder" else kind
     model = with_adapters(_from_checkpoint(base, config, base_kind, head_follows=base_kind == "classifier"), name)
     with while_loading("adapter", name):

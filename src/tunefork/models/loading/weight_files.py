@@ -21,10 +21,15 @@ WEIGHT_FILES = (
 )
 
 
+def weight_names(config: Any) -> tuple[str, ...]:
+    """The names that the model's weight file may have, best first."""
+    own_name = getattr(config, "transformers_weights", None)
+    return (own_name,) if own_name else WEIGHT_FILES
+
+
 def from_pretrained(auto_class: Any, name: str, config: Any, **options: Any) -> tuple[Any, dict[str, Any]]:
     """The model of a Hub name or a folder in fp32, and the report of `transformers` on its missing and unused keys."""
-    own_name = getattr(config, "transformers_weights", None)
-    choices = (own_name,) if own_name else WEIGHT_FILES
+    choices = weight_names(config)
     if not (files := hub.fetch(name, *choices)):
         raise TuneforkError(
             f"{name} holds no weights: it has no {' or '.join(choices[::2])}",
