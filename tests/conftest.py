@@ -15,6 +15,8 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would ignore the tests' Ctrl-C
 if "PYTEST_XDIST_WORKER" in os.environ:  # each core has a worker already; torch reads this when it is first imported
     os.environ["OMP_NUM_THREADS"] = "1"
+# What `--precision auto` chooses does not depend on the processor. TUNEFORK_AUTO_PRECISION=bf16 runs all tests in bf16.
+os.environ.setdefault("TUNEFORK_AUTO_PRECISION", "fp32")
 
 
 def pytest_collection_finish():
@@ -24,6 +26,13 @@ def pytest_collection_finish():
 def pytest_make_parametrize_id(val, argname):
     """A file's content makes no id: gzip's holds the time, so workers would disagree, and Windows limits its length."""
     return argname if isinstance(val, bytes) or (isinstance(val, str) and len(val) > 100) else None
+
+
+@pytest.fixture(params=["fp32", "bf16"])
+def auto_precision(request, monkeypatch):
+    """Run a test once with each choice of `--precision auto`, which also holds in the processes that it starts."""
+    monkeypatch.setenv("TUNEFORK_AUTO_PRECISION", request.param)
+    return request.param
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ from tunefork.cli.main import main
 from tunefork.runtime import processes
 
 PATIENCE = 240  # seconds
+AUTO_PRECISION = "TUNEFORK_AUTO_PRECISION"
 
 # Where that is safe, the slow imports are made once, and each process is a copy of the one that made them.
 _context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
@@ -22,7 +23,7 @@ if _context.get_start_method() == "forkserver":
 
 def start(function, *args):
     """A running process. `function` must be at the top level of its module."""
-    process = _context.Process(target=function, args=args, daemon=True)
+    process = _context.Process(target=_run, args=(os.environ[AUTO_PRECISION], function, args), daemon=True)
     process.start()
     return process
 
@@ -53,6 +54,11 @@ def run_cli(*words):
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
         code = main([str(word) for word in words])
     return code, out.getvalue(), err.getvalue()
+
+
+def _run(auto_precision, function, args):
+    os.environ[AUTO_PRECISION] = auto_precision  # the fork server has the environment of the test that started it
+    function(*args)
 
 
 def _answer(receiver, sender):

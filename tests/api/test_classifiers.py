@@ -12,6 +12,7 @@ from tests import tiny
 from tunefork.classification import tuning
 from tunefork.classification.averaging import add_averaging
 from tunefork.classification.objective import LabelObjective
+from tunefork.models.classifier import ModelClassifier
 
 TEXTS = [row["content"] for row in tiny.ROWS]
 LABELS = [row["label"] for row in tiny.ROWS]
@@ -81,6 +82,21 @@ def test_the_reported_accuracy_is_on_rows_that_the_head_did_not_see(encoder, tmp
     result = tunefork.tune_classifier(rows, model=encoder(), out=tmp_path)
     assert (result.cross_validated, result.measured_rows, result.labels) == (True, 60, ["0", "1", "2"])
     assert result.accuracy < 0.5 < tunefork.evaluate_classifier(rows, model=tmp_path).accuracy + 0.05
+
+
+def test_the_head_is_the_same_in_either_precision(encoder, tmp_path):
+    for precision in ("fp32", "bf16"):
+        tunefork.tune_classifier(tiny.ROWS, model=encoder(), out=tmp_path / precision, precision=precision)
+    torch.testing.assert_close(*(load_file(file) for file in tmp_path.glob("*/model.safetensors")), atol=0, rtol=0)
+
+
+def test_a_run_measures_with_the_logits_of_the_model_that_it_saves(encoder, tmp_path, monkeypatch, auto_precision):
+    seen, logits = [], ModelClassifier.logits
+    monkeypatch.setattr(ModelClassifier, "logits", lambda *given: seen.append(logits(*given)) or seen[-1])
+    result = tunefork.tune_classifier(tiny.ROWS, model=encoder(), out=tmp_path, eval=tiny.ROWS, steps=2, lr=1e-3)
+    measured = seen[-1]
+    assert tunefork.evaluate_classifier(tiny.ROWS, model=tmp_path).accuracy == result.accuracy == result.eval_after
+    torch.testing.assert_close(measured.sort(0).values, seen[-1].sort(0).values, rtol=1e-4, atol=1e-4)
 
 
 def test_balance_gives_a_rare_label_the_weight_of_a_common_one(encoder, tmp_path):
@@ -156,8 +172,8 @@ def test_long_texts_are_counted_and_eval_rows_that_data_has_are_warned_of(encode
     assert saved is None or saved["max_length"] == 64
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(encoder, tmp_path, monkeypatch):
-    options = {"model": encoder(), "steps": 6, "lr": 1e-3, "batch_size": 8, "eval_every": 2, "precision": "fp32"}
+def test_an_interrupted_run_resumes_to_the_same_weights(encoder, tmp_path, monkeypatch, auto_precision):
+    options = {"model": encoder(), "steps": 6, "lr": 1e-3, "batch_size": 8, "eval_every": 2}
     tunefork.tune_classifier(tiny.ROWS, out=tmp_path / "whole", **options)
     loss = LabelObjective.loss
 

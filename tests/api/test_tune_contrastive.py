@@ -52,13 +52,13 @@ def test_unlabelled_texts_are_told_apart_and_a_finished_run_is_kept(folder, tmp_
 def test_accumulating_changes_neither_the_negatives_nor_the_dropout_masks(folder, tmp_path):
     texts = [f"{one} . {other}" for one in TEXTS[:16] for other in TEXTS[:8]]  # three chunks
     for parts in (1, 8):
-        options = {"steps": 2, "batch_size": 128, "lr": 1e-3, "accumulate": parts}
+        options = {"steps": 2, "batch_size": 128, "lr": 1e-3, "accumulate": parts, "precision": "fp32"}
         tunefork.tune_contrastive(texts, model=folder, out=tmp_path / str(parts), **options)
     for whole, split in zip(metrics(tmp_path / "1"), metrics(tmp_path / "8"), strict=True):
         assert (split["loss"], split["gradient_norm"]) == pytest.approx((whole["loss"], whole["gradient_norm"]), 1e-4)
 
 
-def test_the_weights_with_the_best_spearman_are_saved(folder, tmp_path):
+def test_the_weights_with_the_best_spearman_are_saved(folder, tmp_path, auto_precision):
     scored = [(TEXTS[n], TEXTS[5 * n % 47 + 1], n % 5) for n in range(30)]
     result = tunefork.tune_contrastive(TEXTS, model=folder, out=tmp_path, steps=6, lr=0.02, eval=scored)
     best = max(result.eval_before, *(step["eval"] for step in metrics(tmp_path)))
@@ -92,7 +92,7 @@ def test_the_temperature_of_the_loss_is_not_listed_as_one_of_sampling(cli):
 
 def test_false_pairs_are_left_out_and_hard_negatives_join_the_loss(folder, tmp_path):
     rows = [pair | {"wrong": TEXTS[1:3] if n == 1 else None, "label": n % 2} for n, pair in enumerate(PAIRS)]
-    options = {"pair": "code", "negatives": "wrong", "label": "label", "dropout": 0, "steps": 1}
+    options = {"pair": "code", "negatives": "wrong", "label": "label", "dropout": 0, "steps": 1, "precision": "fp32"}
     result = tunefork.tune_contrastive(rows, model=folder, out=tmp_path, **options)
     texts = [pair[side] for side in ("query", "code") for pair in PAIRS[1::2]] + TEXTS[1:3]
     views = torch.from_numpy(tunefork.embed(texts, model=folder).output)
@@ -139,7 +139,7 @@ def test_the_saved_tokenizer_pads_on_the_right_and_the_callers_is_unchanged(gene
     assert (tokenizer.padding_side, tokenizer.pad_token) == ("left", None)
 
 
-def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(folder, tmp_path, monkeypatch):
+def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(folder, tmp_path, monkeypatch, auto_precision):
     options = {"model": folder, "steps": 4, "batch_size": 8, "lr": 1e-2, "save_every": 2}
     tunefork.tune_contrastive(TEXTS, out=tmp_path / "whole", **options)
     step = Stepper.__call__

@@ -67,7 +67,7 @@ def test_a_masked_model_learns_rows_by_heart_and_plain_transformers_fills_them_i
 
 
 @each_kind
-def test_before_and_after_are_what_score_gives_for_the_two_models(tmp_path, folders, kind):
+def test_before_and_after_are_what_score_gives_for_the_two_models(tmp_path, folders, kind, auto_precision):
     rows = [" ".join(TEXTS[first:][::7]) for first in range(48)] * 4
     result = KINDS[kind][0](TEXTS, model=folders[kind], out=tmp_path, eval=rows, seed=3, **QUICK)
     found = [tunefork.score(rows, model=model, method=kind, seed=3).perplexity for model in (folders[kind], tmp_path)]
@@ -112,7 +112,7 @@ def test_added_tokens_get_rows_that_train_even_where_the_others_are_frozen(tmp_p
 
 
 @pytest.mark.parametrize("family", ["roberta", "modernbert"])
-def test_a_grown_model_is_saved_as_it_was_measured(tmp_path, family):
+def test_a_grown_model_is_saved_as_it_was_measured(tmp_path, family, auto_precision):
     pair, rows = models.masked(family, cls_token_id=2, sep_token_id=3), [f"<spk> {text}" for text in TEXTS]
     result = tunefork.tune_mlm(rows, **pair, add_tokens=["<spk>"], lora=2, eval=rows * 8, out=tmp_path, **QUICK)
     assert result.eval_after < result.eval_before
@@ -151,7 +151,7 @@ def test_a_tokenizer_that_has_grown_resizes_a_copy_of_the_model_and_a_new_word_s
 
 
 @each_kind
-def test_a_resumed_run_ends_with_the_weights_of_one_that_never_stopped(tmp_path, monkeypatch, kind):
+def test_a_resumed_run_ends_with_the_weights_of_one_that_never_stopped(tmp_path, monkeypatch, kind, auto_precision):
     config = bare(tmp_path / "bare", {"causal": "llama", "masked": "roberta"}[kind], attention_dropout=0.1)
     tune, options = KINDS[kind][0], {"model": config, "new_tokenizer": 300, "save_every": 2, "resume": True} | QUICK
     whole, step = tune(TEXTS, out=tmp_path / "whole", **options), Stepper.__call__

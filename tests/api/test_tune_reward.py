@@ -115,14 +115,15 @@ def test_missing_rewards_and_empty_completions_never_reach_the_weights(tmp_path,
 
 
 @pytest.mark.parametrize("lora", [None, 2])
-def test_ctrl_c_keeps_a_checkpoint_that_resumes_to_the_same_weights(tmp_path, generator_folder, lora):
+def test_ctrl_c_keeps_a_checkpoint_that_resumes_to_the_same_weights(tmp_path, generator_folder, lora, auto_precision):
     def run(folder, stop_at=None, **more):
         def reward(completions, trainer_state):
             if trainer_state.global_step == stop_at:
                 signal.raise_signal(signal.SIGINT)
             return length(completions)
 
-        tunefork.tune_reward(tiny.ROWS, model=generator_folder, reward=reward, out=folder, lora=lora, **QUICK | more)
+        options = QUICK | {"precision": "auto"} | more
+        tunefork.tune_reward(tiny.ROWS, model=generator_folder, reward=reward, out=folder, lora=lora, **options)
         return load_file(next(folder.glob("*model.safetensors")))
 
     with pytest.raises(KeyboardInterrupt):

@@ -15,6 +15,7 @@ import tunefork
 from tests import tiny
 from tests.events.samples import EXAMPLES, document, encoder, files, write
 from tunefork.events.corpus import read_corpus
+from tunefork.events.extractor import Extractor
 from tunefork.events.pretraining import Pretraining
 from tunefork.events.reinforcement import Reinforcement
 from tunefork.events.tuning import hold_out
@@ -135,6 +136,20 @@ def test_a_pretrained_encoder_changes_only_if_asked_and_opens_without_tunefork(
     before, after = (transformers.AutoModel.from_pretrained(folder)(ids)[0] for folder in (encoder_folder, tmp_path))
     assert torch.equal(before, after) == (not options)
     assert tunefork.extract(EXAMPLES / "dev", model=tmp_path, find_entities=True).documents == 2
+
+
+@pytest.mark.parametrize("options", [{}, {"encoder_lr": 1e-3}], ids=str)
+def test_a_run_measures_with_the_chances_that_extract_gets_from_its_model(
+    encoder_folder, tmp_path, monkeypatch, auto_precision, options
+):
+    seen, triggers = [], Extractor._likely_triggers
+    monkeypatch.setattr(Extractor, "_likely_triggers", lambda *given: seen.append(given[1]) or triggers(*given))
+    tunefork.tune_events(TRAIN, eval=EXAMPLES / "dev", model=encoder_folder, out=tmp_path, **SHORT, **options)
+    in_training = len(seen)
+    tunefork.extract(EXAMPLES / "dev", model=tmp_path)
+    extracted = seen[in_training:]
+    assert extracted
+    torch.testing.assert_close(seen[in_training - len(extracted) : in_training], extracted, rtol=1e-5, atol=0)
 
 
 @pytest.mark.parametrize("phase", [Pretraining, Reinforcement])

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import tunefork
+from tests.processes import together
 from tunefork.runtime import backends, devices
 
 
@@ -68,5 +69,15 @@ def test_a_device_asked_for_by_name_and_missing_is_an_error(monkeypatch, name, m
     [("auto", True, "bf16"), ("auto", False, "fp32"), ("fp32", True, "fp32"), ("bf16", False, "bf16")],
 )
 def test_auto_precision_is_bf16_only_where_the_hardware_has_it(monkeypatch, precision, native, expected):
-    monkeypatch.setattr(devices, "_has_bf16", lambda device: native)
+    monkeypatch.delenv("TUNEFORK_AUTO_PRECISION")
+    for probe in ("_is_avx512_bf16_supported", "_is_amx_tile_supported"):
+        monkeypatch.setattr(torch.cpu, probe, lambda: native, raising=False)
     assert str(devices.choose_compute("cpu", precision)) == f"cpu in {expected}"
+
+
+def chosen_by_auto():
+    return str(devices.choose_compute("cpu", "auto"))
+
+
+def test_the_suite_decides_what_auto_chooses_here_and_in_other_processes(auto_precision):
+    assert {chosen_by_auto(), *together(chosen_by_auto)} == {f"cpu in {auto_precision}"}

@@ -149,7 +149,8 @@ def _tune(
     )
     validation = None
     if held_out is not None:
-        task = Retrieval(held_out, encoder) if isinstance(held_out, Searches) else Similarity(held_out, encoder)
+        exact = SentenceEncoder(loaded, encoder.settings, encoder.compute.fp32)
+        task = Retrieval(held_out, exact) if isinstance(held_out, Searches) else Similarity(held_out, exact)
         report_truncated(task.truncated, task.input_count, encoder, held_out.name)
         validation = Validation(task.metric, task.measure, steps_between_measurements(arguments, schedule))
     contrastive = objective.ContrastiveObjective(views, encoder, arguments["loss"], arguments["temperature"])

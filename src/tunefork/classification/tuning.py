@@ -52,7 +52,7 @@ def tune_classifier(
 ) -> dict[str, Any]:
     """Train, going on from the checkpoint in `folder`, save the model there, and sum the outcome up as JSON values."""
     schedule, labels, loaded = recipe.schedule, start.labels, start.loaded
-    reading = ModelClassifier(loaded, compute)
+    reading = ModelClassifier(loaded, compute.fp32)
     rows, held_rows = inputs_of(reading, training), inputs_of(reading, held_out)
     if reading.cut:
         note(f"{reading.cut:,} of {len(rows) + len(held_rows):,} texts were cut to {reading.longest:,} tokens")
@@ -65,9 +65,9 @@ def tune_classifier(
 
     scores, fixed = None, []
     if not start.has_trained_head:
-        fixed = start.shape_head(rows, compute)
+        fixed = start.shape_head(rows, compute.fp32)
         some, shares = _head_rows(training, targets, MOST_HEAD_ROWS if schedule.steps else len(rows))
-        exact = ModelClassifier(loaded, Compute(compute.device))  # the head is saved in fp32, and may be sensitive
+        exact = ModelClassifier(loaded, compute.fp32)
         predicted = fit_head(exact, [rows[row] for row in some], targets[some], weights[some] * shares, schedule.seed)
         scores = scores_of(targets[some], predicted)
 
@@ -76,7 +76,7 @@ def tune_classifier(
         loaded = make_trainable(loaded, lora=recipe.lora, embeddings=recipe.train_embeddings, seed=schedule.seed)
         for module in fixed:
             module.requires_grad_(False)
-    classifier = ModelClassifier(loaded, compute)
+    classifier = ModelClassifier(loaded, compute.fp32)
 
     @torch.no_grad()
     def measured() -> Scores:
@@ -86,7 +86,7 @@ def tune_classifier(
     if schedule.steps:
         name, key = ("macro F1", "macro_f1") if recipe.balance else ("accuracy", "accuracy")
         validation = Validation(name, lambda: getattr(measured(), key), recipe.measure_every) if held_out else None
-        objective = LabelObjective(classifier, rows, targets, weights)
+        objective = LabelObjective(ModelClassifier(loaded, compute), rows, targets, weights)
         trained, scores = train(objective, loaded.model, schedule, folder, "Tuning", validation), None
     scores = measured() if held_out else scores
     save_model(loaded, folder)

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -64,6 +65,18 @@ class WordStates(nn.Module):
         self.body = Body(model, compute)
         self.width: int = model.config.hidden_size
         self.remembered: dict[Pieces, Tensor] = {}
+        self.remembered_as = torch.float16
+        self._for_measuring = Body(model, compute.fp32), dict[Pieces, Tensor](), torch.float32
+
+    @contextmanager
+    def measuring(self) -> Iterator[None]:
+        """Inside the block, sentences are read in fp32, and remembered in fp32 apart from those of training."""
+        usual = self.body, self.remembered, self.remembered_as
+        self.body, self.remembered, self.remembered_as = self._for_measuring
+        try:
+            yield
+        finally:
+            self.body, self.remembered, self.remembered_as = usual
 
     def forward(self, rows: Sequence[Pieces]) -> Tensor:
         """[words, width]."""
@@ -77,13 +90,13 @@ class WordStates(nn.Module):
 
     @torch.no_grad()
     def remember(self, rows: Sequence[Pieces], advance: Callable[[int], None] = lambda count: None) -> None:
-        """For weights that will not change: read each sentence once, and keep its states in half precision."""
+        """Read each sentence once and keep its states. It is for weights that will not change."""
         new = [row for row in dict.fromkeys(rows) if row not in self.remembered]
         advance(len(rows) - len(new))
         batches = [[new[n] for n in numbers] for numbers in self.body.batches([sum(map(len, row)) for row in new])]
         for first in range(0, len(batches), processes.count()):
             some = batches[first : first + processes.count()]
-            states = processes.spread(lambda own: [self(batch).cpu().half() for batch in own], some)
+            states = processes.spread(lambda own: [self(batch).cpu().to(self.remembered_as) for batch in own], some)
             for batch, found in zip(some, states, strict=True):
                 self.remembered.update(zip(batch, found.split([len(row) for row in batch]), strict=True))
                 advance(len(batch))

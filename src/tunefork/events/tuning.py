@@ -1,10 +1,10 @@
 """Training an extractor: pretraining, then reinforcement, each keeping the weights that do best on other documents."""
 
 import dataclasses
-import functools
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,7 +79,12 @@ def tune(
     """`rows` are the sentences of `documents`. Gives the fields of the result."""
     policy, schedule = extractor.policy, plan.schedule
     extractor.tag_weights = dict(plan.weights)
-    measure = functools.partial(calibrate, extractor, [Scorer(document) for document in held_out])
+    held_out_scorers = [Scorer(document) for document in held_out]
+
+    def measure() -> float:
+        with extractor.pretrained.measuring() if extractor.pretrained else nullcontext():
+            return calibrate(extractor, held_out_scorers)
+
     objective = Pretraining(extractor, rows, plan.weights, schedule.seed)
     factors = {PRETRAINED: (plan.encoder_lr or 0) / schedule.lr}
     if plan.encoder_lr is None:
@@ -117,9 +122,11 @@ def _read_once(extractor: Extractor, objective: Pretraining, held_out: Sequence[
     if extractor.pretrained is None:
         return
     measured = [row.sentence for row in annotate(held_out, most_words(extractor.encoder))]
-    prepared = [*objective.prepared, *map(extractor.inputs.prepare, filter(extractor.schema.may_hold_event, measured))]
-    with progress("reading sentences", len(prepared)) as advance:
-        extractor.pretrained.remember([row.pieces for row in prepared], advance)
+    pieces = [extractor.inputs.prepare(one).pieces for one in measured if extractor.schema.may_hold_event(one)]
+    with progress("reading sentences", len(objective.prepared) + len(pieces)) as advance:
+        extractor.pretrained.remember([row.pieces for row in objective.prepared], advance)
+        with extractor.pretrained.measuring():
+            extractor.pretrained.remember(pieces, advance)
 
 
 def _no_attention_dropout(policy: nn.Module) -> None:

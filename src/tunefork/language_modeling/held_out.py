@@ -48,7 +48,7 @@ class Perplexity:
         settings = scorer.settings
         targets = settings.masking.mask_rate * sum(len(passage.scorable) for passage in self.passages)
         repeats = min(MOST_REPEATS, math.ceil(LEAST_TARGETS / max(1, targets)))
-        self.scorer = Scorer(scorer.loaded, scorer.model.compute, dataclasses.replace(settings, repeats=repeats))
+        self.scorer = Scorer(scorer.loaded, scorer.model.compute.fp32, dataclasses.replace(settings, repeats=repeats))
 
     def __call__(self) -> float:
         with unpacked():  # a packed copy of every weight would be stale after one step

@@ -1,6 +1,7 @@
 """Where a model runs, and in which precision."""
 
 import functools
+import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -30,6 +31,11 @@ class Compute:
     @property
     def on_cpu(self) -> bool:
         return self.device.type == "cpu"
+
+    @property
+    def fp32(self) -> "Compute":
+        """The same device in fp32. A run measures so, as the commands that will measure its saved model do."""
+        return Compute(self.device)
 
     @property
     def batch_tokens(self) -> int:
@@ -122,6 +128,9 @@ def _default_first(offer: backends.Offer) -> Iterator[torch.device]:
 
 
 def _has_bf16(chosen: torch.device) -> bool:
+    """Whether the device has bf16 instructions. The tests answer for it, so that any machine runs both choices."""
+    if forced := os.environ.get("TUNEFORK_AUTO_PRECISION"):
+        return forced == "bf16"
     if chosen.type == "cuda":
         return torch.cuda.get_device_capability(chosen)[0] >= 8 and torch.cuda.is_bf16_supported()
     if chosen.type == "cpu":
