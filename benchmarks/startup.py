@@ -105,7 +105,7 @@ def timed(*words: str, offline: bool = False) -> str:
 def main() -> None:
     for name in (GENERATOR, ENCODER, CLASSIFIER, EMBEDDER):
         hub.fetch(name, "model.safetensors")
-    timed("-c", "from tunefork.cli.startup import hasten; hasten(); import transformers")  # as any first run does
+    timed("-c", "import transformers")  # so that the first row does not pay for a cold disk
     print("| Command | tunefork: seconds (of the processor) | Plain script |\n|---|---|---|")
     print(f"| `import torch` alone | | {timed('-c', 'import torch')} |", flush=True)
     for job in JOBS:

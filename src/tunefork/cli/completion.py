@@ -26,7 +26,7 @@ def completion_command(app: App) -> Callable[..., None]:
             script += "\ncompdef _cyclopts_tunefork tunefork\n"
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(newline="\n")  # bash on Windows cannot read carriage returns
-        print(script.replace("…", "..."), end="")
+        print(script.replace("…", "..."), end="", flush=True)
 
     return completion
 

@@ -15,25 +15,30 @@ from cyclopts import CycloptsError, UnusedCliTokensError
 import tunefork
 from tunefork.cli.commands import runs_in_all_processes
 from tunefork.cli.parser import build_app, split_at_script
-from tunefork.cli.startup import hasten
+from tunefork.cli.process import collect_garbage_less, guard_streams
 from tunefork.runtime import processes
 from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.interrupts import terminations_as_interrupts
 from tunefork.runtime.progress import note
 
 DONE, CHECK_FAILED, WRONG_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line and return its exit code. Only without `argv` is the process ours to set up."""
     words, passed_on = split_at_script(list(sys.argv[1:] if argv is None else argv))
-    if argv is None and words[:1] != ["trace"]:  # the process is ours, and no traced script's
-        hasten()
+    is_ours_alone = argv is None and words[:1] != ["trace"]  # a traced script keeps its signals and its collector
+    if argv is None:
+        guard_streams()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a console that lacks a character must not end a run
+    if is_ours_alone:
+        collect_garbage_less()
     try:
-        return (
-            build_app(words, functools.partial(_run, passed_on))(words, exit_on_error=False, print_error=False) or DONE
-        )
+        with terminations_as_interrupts() if is_ours_alone else contextlib.nullcontext():
+            app = build_app(words, functools.partial(_run, passed_on))
+            return app(words, exit_on_error=False, print_error=False) or DONE
     except UnusedCliTokensError as error:
         advice = 'Put a glob, or a text with spaces, in quotes, as in "*.csv". Add --help to see what is accepted.'
         extra = listing(error.unused_tokens or (), most=3)
@@ -41,13 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except CycloptsError as error:
         error.verbose = False
         return _fail(f"error: {error}\n  Add --help to see what is accepted.", WRONG_INPUT, words)
-    except BrokenPipeError:  # the reader of our output, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (TuneforkError, OSError) as error:
         return _fail(f"error: {error}", WRONG_INPUT, words)
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED, words)
-    return DONE
 
 
 def _run(passed_on: list[str], name: str, arguments: dict[str, Any]) -> int:
@@ -78,17 +80,16 @@ def _run_here(passed_on: list[str], name: str, arguments: dict[str, Any]) -> int
 
 @contextlib.contextmanager
 def _script_output(to_stderr: bool) -> Iterator[None]:
-    """That includes what the script's C libraries write, and the programs that it starts."""
+    """Send all that a traced script prints to standard error, even from C libraries and programs that it starts."""
     if not to_stderr:
         yield
         return
     sys.stdout.flush()
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError):  # one of the two is closed
-            kept = os.dup(1)
-            stack.callback(os.close, kept)
-            os.dup2(2, 1)
-            stack.callback(os.dup2, kept, 1)
+        kept = os.dup(1)
+        stack.callback(os.close, kept)
+        os.dup2(2, 1)
+        stack.callback(os.dup2, kept, 1)
         stack.callback(lambda: sys.stdout.flush())  # the script may have put another in its place
         stack.callback(atexit.register, _end_output)  # registered last, it runs before the script's own handlers
         if sys.stdout is not sys.__stdout__:

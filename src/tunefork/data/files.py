@@ -30,6 +30,7 @@ _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
 }
 # Hidden files, Spark's markers, Excel's lock files, and what describes a data set.
 _NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e|thumbs\.db|desktop\.ini)\b", re.IGNORECASE)
+_OPEN_FILES = Path("/proc/self/fd")  # on Linux
 _COPIED_FROM: dict[Path, str] = {}
 
 
@@ -61,11 +62,16 @@ def keep_stream(stream: Path | None) -> Path:
     """Copy a pipe, or standard input, to a file that lasts as long as the process, so that it can be read again."""
     if stream is None and (sys.stdin is None or sys.stdin.isatty()):
         raise TuneforkError("- stands for standard input, but nothing is piped in", "Pipe rows in, or name a file.")
-    folder = Path(tempfile.mkdtemp(prefix="tunefork-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    copy = folder / (stream.name if stream else "standard input")
+    if not (stream and stream.suffix) and _OPEN_FILES.is_dir():  # a file without a name does not outlive a kill -9
+        descriptor, name = tempfile.mkstemp(prefix="tunefork-")
+        Path(name).unlink()
+        copy = _OPEN_FILES / str(descriptor)
+    else:
+        folder = Path(tempfile.mkdtemp(prefix="tunefork-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        copy = folder / (stream.name if stream else "standard input")
     _COPIED_FROM[copy] = str(stream or "standard input")
-    with full_disk_explained(copy), copy.open("wb") as kept:
+    with full_disk_explained(Path(tempfile.gettempdir())), copy.open("wb") as kept:
         if stream is None:
             shutil.copyfileobj(sys.stdin.buffer, kept)
         else:

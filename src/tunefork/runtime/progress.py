@@ -1,12 +1,12 @@
 """Notes, warnings and progress. All go to standard error, so that standard output holds only the result.
 
-Of several processes, only the first shows them.
+Of several processes, only the first shows them. What cannot be shown is dropped, and the work goes on.
 """
 
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from tunefork.runtime.processes import is_first
@@ -19,8 +19,9 @@ class Advance(Protocol):
 
 
 def note(message: str) -> None:
-    if is_first():
-        print(message, file=sys.stderr, flush=True)
+    if _is_shown():
+        with suppress(OSError):
+            print(message, file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:
@@ -30,7 +31,7 @@ def warn(message: str) -> None:
 @contextmanager
 def progress(title: str, total: int | None = None, done: int = 0) -> Iterator[Advance]:
     """Yield a function to call as work gets done: a bar on a terminal, an occasional plain line in a log."""
-    if not (is_first() and sys.stderr.isatty()):
+    if not (_is_shown() and sys.stderr.isatty()):
         yield _Lines(title, total, done)
         return
 
@@ -45,9 +46,18 @@ def progress(title: str, total: int | None = None, done: int = 0) -> Iterator[Ad
         bars.TextColumn("{task.fields[status]}", markup=False),
     )
     console = Console(stderr=True)
-    with bars.Progress(*columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=total, completed=done, status="")
+    bar = bars.Progress(*columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False)
+    task = bar.add_task(title, total=total, completed=done, status="")
+    try:
+        bar.start()
         yield lambda count=1, status="": bar.update(task, advance=count, status=status)
+    finally:
+        with suppress(OSError):  # the terminal has been closed
+            bar.stop()
+
+
+def _is_shown() -> bool:
+    return is_first() and sys.stderr is not None and not getattr(sys.stderr, "closed", False)
 
 
 class _Lines:

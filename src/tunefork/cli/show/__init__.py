@@ -28,7 +28,7 @@ _JOBS = (augmentation, classification, data, diagnosis, embedding, events, gener
 def show(name: str, result: Any, as_json: bool) -> None:
     """Print what the function `tunefork.NAME` returned."""
     if as_json:
-        print(json.dumps(_plain(result), allow_nan=False))
+        print(json.dumps(_plain(result), allow_nan=False), flush=True)
         return
     view = next((getattr(job, f"show_{name}") for job in _JOBS if hasattr(job, f"show_{name}")), _show_fields)
     view(result, Console(markup=False, emoji=False, highlight=False))
