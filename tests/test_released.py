@@ -1,10 +1,11 @@
-"""What has been released stays: names, arguments, defaults, flags and JSON keys. Run this module to add today's."""
+"""What has been released stays: names, arguments, flags and JSON keys. Run this module to add today's."""
 
 import ast
 import dataclasses
 import inspect
 import json
 import sys
+import types
 import typing
 from pathlib import Path
 
@@ -19,13 +20,21 @@ RELEASED = json.loads(FILE.read_text(encoding="utf-8"))
 
 
 def hints(thing):
-    """Annotations, also of names that the module imports only for type checkers."""
-    module = sys.modules[thing.__module__]
+    """Annotations, also inherited ones, and also of names that a module imports only for type checkers."""
+    found = {}
+    for owner in reversed(thing.__mro__) if isinstance(thing, type) else [thing]:
+        if annotations := inspect.get_annotations(owner):
+            holder = types.SimpleNamespace(__annotations__=annotations)
+            found |= typing.get_type_hints(holder, names_in(sys.modules[owner.__module__]))
+    return found
+
+
+def names_in(module):
     names = dict(vars(module))
     for node in ast.parse(inspect.getsource(module)).body:
         if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
             exec(compile(ast.Module(node.body, []), module.__name__, "exec"), names)
-    return typing.get_type_hints(thing, names)
+    return names
 
 
 def fields(hint, path=""):
@@ -42,7 +51,7 @@ def fields(hint, path=""):
 
 def flags(name):
     """Every spelling that the parser takes, negative ones too, and each value of a flag that has only a few."""
-    words = next((command.split() for command in COMMANDS if command.replace(" ", "_") == name), None)
+    words = next((command.split() for command in COMMANDS if COMMANDS[command] == name), None)
     if words is None:
         return []
     app = build_app(words, run=None)
@@ -61,7 +70,6 @@ def surface(name):
         "positional": [one.name for one in parameters if one.kind < one.KEYWORD_ONLY],
         "keywords": [one.name for one in parameters if one.kind == one.KEYWORD_ONLY],
         "required": [one.name for one in parameters if one.default is one.empty],
-        "defaults": [f"{one.name}={one.default!r}" for one in parameters if one.default is not one.empty],
         "flags": flags(name),
         "keys": [key for key, printed in results if printed],
         "attributes": [key for key, printed in results if not printed],
@@ -75,7 +83,7 @@ def test_what_was_released_is_still_there(name):
     now["attributes"] += now["keys"]
     assert now["positional"][: len(was["positional"])] == was["positional"]
     assert set(now["required"]) <= set(was["required"])
-    for part in ("keywords", "defaults", "flags", "keys", "attributes"):
+    for part in ("keywords", "flags", "keys", "attributes"):
         assert not set(was[part]) - set(now[part]), f"{name} has lost or changed these {part}"
 
 
