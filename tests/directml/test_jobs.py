@@ -108,7 +108,7 @@ def test_fill(on_both, folders, candidates):
     [("gpt2", {}), ("llama", {"top_k": 9, "repetition_penalty": 1.3, "temperature": 1.5}), ("gpt_neox", {"top_p": 1})],
 )
 def test_generate_draws_the_same_samples_from_the_same_seed(on_both, folders, family, options):
-    options |= {"model": folders[family], "samples": 3, "max_new_tokens": 11}
+    options |= {"model": folders[family], "samples": 3, "max_new_tokens": 11, "precision": "fp32"}
     found, expected = on_both(lambda device, _: tunefork.generate(TEXTS, **options, device=device))
     assert found.output == expected.output
 
