@@ -2,7 +2,7 @@
 
 import datetime
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, TypeAlias
@@ -44,15 +44,15 @@ def as_rows(chunk: Chunk) -> list[Row]:
     return chunk if isinstance(chunk, list) else chunk.to_pylist()
 
 
-def as_batch(chunk: Chunk, shortcut: Callable[[list[Any]], pa.Array | None] = lambda values: None) -> pa.RecordBatch:
-    """The chunk in Arrow, with the types that its own values have. `shortcut` converts the columns that it can."""
+def as_batch(chunk: Chunk) -> pa.RecordBatch:
+    """The chunk in Arrow, with the types that its own values have."""
     if not isinstance(chunk, list):
         return chunk
     names = list(dict.fromkeys(chain.from_iterable(chunk)))
     fields, arrays = [], []
     for name in names:
         values = [row.get(name) for row in chunk]
-        natural = shortcut(values) or _natural_array(values)
+        natural = _natural_array(values)
         arrays.append(_text_array(values) if natural is None else natural)
         fields.append(pa.field(name, arrays[-1].type, metadata=MIXED if natural is None else None))
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))

@@ -49,19 +49,13 @@ def write(target: Target, raw: bool = False) -> Iterator[Write]:
 
     def write_chunk(chunk: Chunk) -> None:
         nonlocal mixed
-        batch = conform(chunk, target.schema) if target.schema.names else _to_arrow(chunk)
+        batch = conform(chunk, target.schema) if target.schema.names else as_batch(chunk)
         mixed = batch.schema if any(field.metadata for field in batch.schema) else mixed
         writer.write(batch)
 
     with TFRecordWriter(target.file, "zlib" if target.path.suffix.lower() == ".zlib" else None, raw=raw) as writer:
         yield write_chunk
     note_mixed_columns(target.path, mixed)
-
-
-def _to_arrow(chunk: Chunk) -> pa.RecordBatch:
-    from tunefork.data.tfrecord.lists import integer_lists
-
-    return as_batch(chunk, shortcut=integer_lists)
 
 
 TFRECORD = Format(
@@ -72,7 +66,7 @@ TFRECORD = Format(
     lambda source: looks_like_tfrecord(source.path),
     read_shards=read_shards,
     is_text=False,
-    to_arrow=_to_arrow,
+    to_arrow=as_batch,
     needs_columns=False,
     never_written_as=(),
 )

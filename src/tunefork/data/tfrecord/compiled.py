@@ -29,14 +29,14 @@ unsigned = np.uint64
 signed: Callable[[Any], Any] = np.int64
 
 
-def kernel(*arguments: Any, nogil: bool = True) -> Callable[[F], F]:
+def kernel(*arguments: Any) -> Callable[[F], F]:
     """Compile a function that Python calls, for these types only, and keep the machine code on disk."""
 
     def build(function: F) -> F:
         try:
-            return numba.njit(arguments, cache=True, nogil=nogil, _nrt=False)(function)
+            return numba.njit(arguments, cache=True, nogil=True, _nrt=False)(function)
         except (RuntimeError, OSError):  # neither the package's folder nor the user's cache can be written
-            return numba.njit(arguments, nogil=nogil, _nrt=False)(function)
+            return numba.njit(arguments, nogil=True, _nrt=False)(function)
 
     return build
 
