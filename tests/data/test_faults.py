@@ -88,17 +88,17 @@ def test_ctrl_c_in_the_middle_of_a_file_stays_ctrl_c_and_leaves_nothing(ending, 
     assert not contents(tmp_path)
 
 
-def test_shards_are_never_a_whole_set_of_old_and_new_ones(tmp_path, monkeypatch, capsys):
-    path, seen, replace = tmp_path / "rows.tfrecord", [], Path.replace
+def test_shards_are_never_a_whole_set_of_old_and_new_ones(tmp_path, monkeypatch):
+    path, moved, replace = tmp_path / "rows.tfrecord", [], Path.replace
 
     def watched(partial, final):
-        """What a kill at this moment would leave."""
-        texts = {text for batch in read_batches(tmp_path) for text in batch["text"].to_pylist()}
-        seen.append((texts, "holds only 2 of the 3 shards of 'rows'" in capsys.readouterr().err))
+        """Check what a kill at this moment would leave."""
+        with pytest.raises(TuneforkError, match=r"incomplete: 'rows-00000-of-00003\.tfrecord'"):
+            read_batches(tmp_path)
+        moved.append(final)
         return replace(partial, final)
 
     write_rows(path, ["old"] * 6, shards=3)
     monkeypatch.setattr(Path, "replace", watched)
     write_rows(path, ["new"] * 6, shards=3)
-    assert seen == [({"old"}, True), ({"old", "new"}, True), ({"new"}, True)]
-    assert len(contents(tmp_path)) == 3
+    assert len(moved) == len(contents(tmp_path)) == 3

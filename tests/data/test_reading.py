@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tunefork import TuneforkError, read_batches, write_rows
+from tunefork import RecordDataset, TuneforkError, read_batches, write_rows
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 
@@ -242,3 +242,35 @@ def test_the_mark_that_copy_on_windows_appends_is_not_a_row(rows_of, name, conte
 
 def test_delimited_text_that_was_exported_as_xls_is_read(rows_of):
     assert rows_of("a.xls", CSV.replace(b",", b"\t")) == ROWS
+
+
+def save_shards(folder, *names):
+    for name in names:
+        write_rows(folder / f"{name}.tfrecord", [name])
+
+
+@pytest.mark.parametrize("read", [read_batches, RecordDataset])
+@pytest.mark.parametrize(
+    "names, said",
+    [
+        (["a-0-of-1", "a-0-of-2", "a-1-of-2"], r"more than one set.*'a-0-of-1\.tfrecord'"),
+        (["a-0-of-1-" + "0" * 16, "a-0-of-1-" + "f" * 16], "more than one set"),
+        (["a-00-of-03", "a-02-of-03", "b-01-of-01"], r"incomplete: 'a-01-of-03\.tfrecord' cannot"),
+        (["a-1-of-3", "a-3-of-3"], r"incomplete: 'a-2-of-3\.tfrecord' cannot"),
+    ],
+)
+def test_a_mixed_or_incomplete_set_of_shards_is_refused(tmp_path, read, names, said):
+    save_shards(tmp_path, *names)
+    for source in (tmp_path, tmp_path / "*", tmp_path / "a-*.tfrecord"):
+        with pytest.raises(TuneforkError, match=said):
+            read(source)
+
+
+def test_shards_that_are_picked_on_purpose_are_read(tmp_path):
+    save_shards(tmp_path, "a", "a-0-of-4", "a-1-of-4", "a-2-of-4", "a-1-of-2", "a-2-of-2")
+    for pattern, rows in {"a-1-of-4.tfrecord": 1, "a-[01]-of-4*": 2, "*-of-2.*": 2}.items():
+        assert sum(map(len, read_batches(tmp_path / pattern))) == rows
+    with pytest.raises(TuneforkError, match=r"'a-3-of-4\.tfrecord' cannot"):
+        read_batches(tmp_path / "a-[23]-of-4*")
+    with pytest.raises(TuneforkError, match=r"more than one set.*'a\.tfrecord'"):
+        read_batches(tmp_path / "*[a2].tfrecord")

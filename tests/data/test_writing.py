@@ -1,11 +1,14 @@
 import gzip
+import io
 import json
+import sys
 import tracemalloc
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -85,10 +88,47 @@ def test_shards_are_even_and_keep_the_order(tmp_path, ending, rows):
     assert read(tmp_path) == ROWS
 
 
-def test_shards_of_an_earlier_run_are_pointed_out(tmp_path, capsys):
-    write_rows(tmp_path / "a.jsonl", ROWS, shards=1)
-    write_rows(tmp_path / "a.jsonl", ROWS, shards=2)
-    assert "'a-00000-of-00001.jsonl'" in capsys.readouterr().err
+@pytest.mark.parametrize("name, shards", [("a.jsonl", 2), ("a.jsonl.gz", 3)])
+def test_shards_are_not_written_beside_another_set_of_the_same_name(tmp_path, name, shards):
+    for _ in range(2):  # the same set is replaced
+        write_rows(tmp_path / "a.jsonl", ROWS, shards=3)
+    rows = iter(ROWS)
+    with pytest.raises(TuneforkError, match=r"another set of shards of a\.jsonl: 'a-00000-of-00003\.jsonl'"):
+        write_rows(tmp_path / name, rows, shards=shards)
+    assert (read(tmp_path), list(rows)) == (ROWS, ROWS)
+    assert write_rows(tmp_path / "b.jsonl", ROWS, shards=shards) == len(ROWS)
+
+
+@pytest.mark.parametrize("format", [None, "csv"])
+def test_a_workbook_is_replaced_only_if_it_has_one_sheet(tmp_path, format):
+    path = tmp_path / "book.xlsx"
+    write_rows(path, ROWS[:1])
+    assert write_rows(path, ROWS, format=format) == len(ROWS)
+    with xlsxwriter.Workbook(path) as book:
+        book.add_worksheet("May").write(0, 0, "kept")
+        book.add_worksheet("June").hide()
+    before = path.read_bytes()
+    with pytest.raises(TuneforkError, match="has the sheets 'May', 'June'"):
+        write_rows(path, ROWS, format=format)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("through_a_pipe, limit", [(False, None), (False, 2), (True, 2)])
+def test_the_file_behind_standard_input_is_not_overwritten(tmp_path, monkeypatch, through_a_pipe, limit):
+    path = tmp_path / "rows.csv"
+    write_rows(path, ROWS)
+    with io.BytesIO(path.read_bytes()) if through_a_pipe else path.open("rb") as stream:
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(stream, encoding="utf-8"))
+        with pytest.raises(TuneforkError, match="also the input"):
+            convert("-", path, limit=limit)
+    assert read(path) == ROWS
+
+
+def test_a_pipe_can_be_converted_twice_to_a_file_of_the_same_bytes(tmp_path, monkeypatch):
+    for _ in range(2):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b'{"text": "a"}\n'), encoding="utf-8"))
+        convert("-", tmp_path / "rows.jsonl")
+        assert (tmp_path / "rows.jsonl").read_bytes() == b'{"text": "a"}\n'
 
 
 @pytest.mark.parametrize("ending", TABLES)

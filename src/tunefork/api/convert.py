@@ -68,11 +68,12 @@ def convert(
         raise TuneforkError("--model needs --tokenizer", "It only tells which kind of tokenizer that is.")
     if to is None and format is not None and _describes_output(format, data, Path(out)):
         to, format = format, None
-    written = check_output(out, to, shards=shards)
+    written = check_output(out, to, shards=shards, lossless=True)
     if text is not None and tokenizer is None and written.name != "text":
         raise TuneforkError("--text is for --tokenizer, or for writing a .txt file", "Other formats keep every column.")
     table = open_table(data, settings(ReadOptions, locals()))
-    check_output(out, to, table.paths, shards=shards)
+    lossless = limit is None and tokenizer is None and written.name != "text"
+    check_output(out, to, table.paths, shards=shards, lossless=lossless)
 
     chunks, schema, tokenizing = table.chunks(limit), table.schema, None
     if tokenizer is not None:
@@ -85,7 +86,10 @@ def convert(
     elif text is not None:
         schema = text_schema([find_column(table, "text", text)])
 
-    with open_writer(out, to, table.paths, shards=shards, schema=schema) as writer, progress("Converting") as advance:
+    with (
+        open_writer(out, to, table.paths, shards=shards, schema=schema, lossless=lossless) as writer,
+        progress("Converting") as advance,
+    ):
         for chunk in chunks:
             writer.write(chunk)
             advance(len(chunk))

@@ -2,6 +2,7 @@
 
 import atexit
 import bz2
+import filecmp
 import glob
 import gzip
 import lzma
@@ -11,17 +12,18 @@ import shutil
 import sys
 import tempfile
 import zlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from tunefork.runtime.atomic import full_disk_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
-from tunefork.runtime.progress import note, warn
+from tunefork.runtime.progress import note
 
-SHARD_NUMBER = re.compile(r"-\d+-of-\d+")
+SHARD_NUMBER = re.compile(r"-(\d+)-of-(\d{1,6})(?!\d)(?:-[0-9a-f]{16})?")  # `datasets` once added a hash
 _PACKED_ENDINGS = (".gz", ".gzip", ".zlib", ".bz2", ".xz")
 _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
     rb"\x1f\x8b": gzip.open,
@@ -40,12 +42,12 @@ def expand(source: str | os.PathLike[str]) -> list[Path]:
     if not os.fspath(source):
         raise TuneforkError("the name of the data file is empty", "Give a file, a glob, a folder or - for a pipe.")
     if path.is_dir():
-        return _shards_in(path)
+        return _whole_sets(_files_in(path), "*")
     if path.exists():
         return [path]
     matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207 - may be absolute
     if files := [match for match in matches if match.is_file()]:
-        return sorted(files, key=_natural_order)
+        return _whole_sets(sorted(files, key=_natural_order), path.name)
     if re.search(r"[*?]", str(path)):
         raise TuneforkError(f"no file matches {path}", "Check the pattern and the folder that you are in.")
     neighbours = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
@@ -56,6 +58,27 @@ def ending_of(path: Path) -> str:
     """`.csv` for `Train.CSV`, `train.csv.gz` and `train.csv-00000-of-00002`."""
     bare = Path(SHARD_NUMBER.sub("", path.name.lower()))
     return bare.with_suffix("").suffix if bare.suffix in _PACKED_ENDINGS else bare.suffix
+
+
+def set_name(path: Path) -> str:
+    """The name that a shard shares with the others of its set: `train.csv` for `train-00000-of-00002.csv.gz`."""
+    bare = Path(SHARD_NUMBER.sub("", path.name))
+    return bare.stem if bare.suffix.lower() in _PACKED_ENDINGS else bare.name
+
+
+def identity(path: Path) -> object:
+    """A value that is the same for every link to a file."""
+    status = path.stat()
+    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
+
+
+def was_piped_in(path: Path, *, by_content: bool) -> bool:
+    """Whether this file was read as standard input or, `by_content`, holds the very bytes that came through a pipe."""
+    with suppress(OSError, ValueError):  # standard input may be closed, or no file at all
+        if by_content and any(filecmp.cmp(copy, path, shallow=False) for copy in _COPIED_FROM if copy.exists()):
+            return True
+        return "standard input" in _COPIED_FROM.values() and os.path.samestat(os.fstat(sys.stdin.fileno()), path.stat())
+    return False
 
 
 def keep_stream(stream: Path | None) -> Path:
@@ -102,7 +125,7 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
         raise TuneforkError(f"cannot read {name_of(path)}: {error.strerror or error}") from error
 
 
-def _shards_in(folder: Path) -> list[Path]:
+def _files_in(folder: Path) -> list[Path]:
     entries = sorted((entry for entry in folder.iterdir() if not _NOT_DATA.match(entry.name)), key=_natural_order)
     files = [entry for entry in entries if entry.is_file()]
     shards = [file for file in files if SHARD_NUMBER.search(file.name)] or files
@@ -111,15 +134,34 @@ def _shards_in(folder: Path) -> list[Path]:
         raise TuneforkError(f"the folder {folder} holds no data files", inside)
     if left_out := sorted({*entries} - {*shards}):
         note(f"{folder}: left out {listing((entry.name for entry in left_out), most=4)}. A glob picks other files.")
-    _warn_of_missing_shards(folder, shards)
     return shards
 
 
-def _warn_of_missing_shards(folder: Path, files: list[Path]) -> None:
-    sets = Counter(found.groups() for file in files if (found := re.match(r"(.*)-\d+-of-(\d{1,9})", file.name)))
-    for (name, count), present in sets.items():
-        if present < int(count):
-            warn(f"{folder} holds only {present:,} of the {int(count):,} shards of {name!r}")
+def _whole_sets(files: list[Path], pattern: str) -> list[Path]:
+    """Return the files that `pattern` found, or refuse them if they mix two sets of shards or lack a shard."""
+    sets = defaultdict(list)
+    for file in files:
+        sets[file.parent / set_name(file)].append(file)
+    for name, members in sets.items():
+        found = [shard for file in members if (shard := SHARD_NUMBER.search(file.name))]
+        if not found:
+            continue
+        numbers, counts = {int(shard[1]) for shard in found}, {int(shard[2]) for shard in found}
+        if len(counts) > 1 or len(numbers) < len(members):
+            raise TuneforkError(
+                f"there is more than one set of shards of {name}: {listing((file.name for file in members), most=6)}",
+                "Rows would be read twice. Delete the older set, or pick one with a glob.",
+            )
+        shard, (count,) = found[0], counts
+        first = int(count in numbers)  # some programs count from 1
+        before, after = shard.string[: shard.start(1)], shard.string[shard.end(1) :]
+        absent = (f"{before}{n:0{len(shard[1])}}{after}" for n in range(first, first + count) if n not in numbers)
+        if missing := [file for file in absent if fnmatch(file, pattern)]:  # a glob may leave others out on purpose
+            raise TuneforkError(
+                f"the {count:,} shards of {name} are incomplete: {listing(missing, most=3)} cannot be found",
+                'Write or copy the set again. To read only some, pick them by number, as in "*-0000[0-3]-of-*".',
+            )
+    return files
 
 
 def _natural_order(path: Path) -> list[Any]:

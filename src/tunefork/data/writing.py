@@ -6,22 +6,21 @@ import pickle
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TypeAlias, cast
 
 import pyarrow as pa
 
 from tunefork.data.chunks import Chunk, as_batch, type_name, widen
-from tunefork.data.files import SHARD_NUMBER
-from tunefork.data.formats import FORMATS, format_by_ending, format_named, records
+from tunefork.data.files import SHARD_NUMBER, identity, set_name, was_piped_in
+from tunefork.data.formats import FORMATS, excel, format_by_ending, format_named, records
 from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.objects import object_chunks
 from tunefork.data.table import Tally
-from tunefork.runtime.atomic import atomic_file, check_writable, full_disk_explained, remove_leftovers
+from tunefork.runtime.atomic import atomic_set, check_writable, full_disk_explained
 from tunefork.runtime.errors import TuneforkError, listing
-from tunefork.runtime.interrupts import interrupt_deferred
-from tunefork.runtime.progress import note, warn
+from tunefork.runtime.progress import note
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -50,11 +49,8 @@ def write_rows(
     order to that many files, named as in `train-00000-of-00004.tfrecord`. With `raw`, each row is the bytes of
     one TFRecord record.
     """
-    chosen = check_output(path, format, shards=shards)
-    if raw and chosen is not records.TFRECORD:
-        raise TuneforkError(f"raw is for TFRecord, but {path} is {chosen.name}", "End the name with .tfrecord.")
     tally = Tally()
-    with _open_writer(Path(path), records.RAW_TFRECORD if raw else chosen, shards) as writer:
+    with open_writer(path, format, shards=shards, raw=raw) as writer:
         for chunk in object_chunks(rows, tally, "rows"):
             writer.write(chunk)
     if tally.empty:
@@ -63,19 +59,26 @@ def write_rows(
 
 
 def check_output(
-    path: Location, format: str | None = None, inputs: Iterable[Location] = (), *, shards: int | None = None
+    path: Location,
+    format: str | None = None,
+    inputs: Iterable[Location] = (),
+    *,
+    shards: int | None = None,
+    lossless: bool = False,
 ) -> Format:
-    """Refuse an output that cannot be written, before the work that it is to hold."""
+    """Return the format of an output, or refuse it before the work that it is to hold.
+
+    The arguments `inputs` and `lossless` are those of `check_replaceable`.
+    """
     path = Path(path)
     if str(path) == "-":
         raise TuneforkError("cannot write rows to standard output", "Give the name of a file, such as rows.jsonl.")
     if shards is not None and not 1 <= shards <= MOST_SHARDS:
         raise TuneforkError(f"--shards is {shards}", f"It must be from 1 to {MOST_SHARDS:,}.")
-    read = {_identity(Path(file)) for file in inputs if Path(file).exists()}
-    for file in _shard_paths(path, shards):
-        check_writable(file)
-        if file.exists() and _identity(file) in read:
-            raise TuneforkError(f"{file} is also the input", "The input is never overwritten. Choose another name.")
+    files = _shard_paths(path, shards)
+    check_replaceable(*files, inputs=inputs, lossless=lossless)
+    if shards:
+        _refuse_older_shards(files)
     chosen = format_named(format) if format else format_by_ending(path)
     if chosen is None or chosen.write is None:
         raise TuneforkError(
@@ -87,6 +90,27 @@ def check_output(
     return chosen
 
 
+def check_replaceable(*paths: Path, inputs: Iterable[Location], lossless: bool = False) -> None:
+    """Refuse to write files that cannot be written, that are among the `inputs`, or that are workbooks of many sheets.
+
+    A pipe does not tell which file feeds it, so a file with the very bytes that were piped in counts as an input,
+    unless the output is `lossless`: it holds all that the input does.
+    """
+    read = {identity(Path(file)) for file in inputs if Path(file).exists()}
+    for path in paths:
+        check_writable(path)
+        if not path.exists():
+            continue
+        if identity(path) in read or was_piped_in(path, by_content=not lossless):
+            raise TuneforkError(f"{path} is also the input", "The input is never overwritten. Choose another name.")
+        if len(sheets := excel.sheet_names(path)) > 1:
+            raise TuneforkError(
+                f"{path} has the sheets {listing(sheets)}, and writing it would lose them all",
+                "Choose another name, or delete the workbook first.",
+            )
+
+
+@contextmanager
 def open_writer(
     path: Location,
     format: str | None = None,
@@ -94,26 +118,20 @@ def open_writer(
     *,
     shards: int | None = None,
     schema: pa.Schema | None = None,
+    lossless: bool = False,
+    raw: bool = False,
     before_rename: Callable[[Path], None] | None = None,
-) -> AbstractContextManager[Writer]:
-    """A writer whose files take their names only if the block ends without error.
+) -> Iterator[Writer]:
+    """Yield a writer whose files take their names only if the block ends without error.
 
     A header needs every column, and shards of equal size need the count of rows. Where these are not known from
     `schema`, rows wait in a temporary file until the block ends. `before_rename` is as for `atomic_file`.
     """
-    return _open_writer(Path(path), check_output(path, format, inputs, shards=shards), shards, schema, before_rename)
-
-
-@contextmanager
-def _open_writer(
-    path: Path,
-    chosen: Format,
-    shards: int | None,
-    schema: pa.Schema | None = None,
-    before_rename: Callable[[Path], None] | None = None,
-) -> Iterator[Writer]:
-    paths = _shard_paths(path, shards)
-    with _atomic_set(paths, before_rename) as partials, full_disk_explained(path):
+    chosen = check_output(path, format, inputs, shards=shards, lossless=lossless)
+    if raw and chosen is not records.TFRECORD:
+        raise TuneforkError(f"raw is for TFRecord, but {path} is {chosen.name}", "End the name with .tfrecord.")
+    chosen, paths = records.RAW_TFRECORD if raw else chosen, _shard_paths(Path(path), shards)
+    with atomic_set(paths) as partials, full_disk_explained(Path(path)):
         if len(paths) == 1 and (schema is not None or not chosen.needs_columns):
             with _open_file(chosen, partials[0], paths[0], schema or pa.schema([])) as write:
                 yield Writer(write, paths)
@@ -127,32 +145,8 @@ def _open_writer(
                     with _open_file(chosen, partial, file, waiting.schema) as write:
                         for chunk in waiting.take(len(range(index, writer.rows, len(paths)))):
                             write(chunk)
-    if shards:
-        _warn_of_older_shards(paths)
-
-
-@contextmanager
-def _atomic_set(paths: Sequence[Path], before_rename: Callable[[Path], None] | None) -> Iterator[list[Path]]:
-    """Several files cannot take their names at one stroke. While they do, the first is missing, so that a kill leaves
-    a set that is plainly incomplete, and never one of old and new shards."""
-    if len(paths) == 1:
-        with atomic_file(paths[0], before_rename=before_rename) as partial:
-            yield [partial]
-        return
-    first = paths[0].resolve()
-    remove_leftovers(first.parent, *(path.name for path in paths))
-    with ExitStack() as stack:
-        partials = [stack.enter_context(atomic_file(file, tidy=False)) for file in paths]
-        yield partials
-        for partial in partials:  # some disks say only now that they are full
-            with partial.open("rb+") as file:
-                os.fsync(file.fileno())
-        mode = (first if first.exists() else partials[0]).stat().st_mode
-        with interrupt_deferred():
-            first.unlink(missing_ok=True)
-            stack.close()  # from the last to the first
-            with suppress(OSError):
-                first.chmod(mode)
+        if before_rename:
+            before_rename(partials[0])
 
 
 class _Waiting:
@@ -194,12 +188,6 @@ def _open_file(format: Format, partial: Path, path: Path, schema: pa.Schema) -> 
         yield stack.enter_context(cast(Any, format.write)(Target(file, path, schema)))
 
 
-def _identity(path: Path) -> object:
-    """The same for every link to a file."""
-    status = path.stat()
-    return (status.st_dev, status.st_ino) if status.st_ino else path.resolve()
-
-
 def _shard_paths(path: Path, shards: int | None) -> list[Path]:
     if shards is None:
         return [path]
@@ -207,8 +195,11 @@ def _shard_paths(path: Path, shards: int | None) -> list[Path]:
     return [path.parent / f"{stem}-{index:05}-of-{shards:05}{path.name[len(stem) :]}" for index in range(shards)]
 
 
-def _warn_of_older_shards(paths: Sequence[Path]) -> None:
-    bare = SHARD_NUMBER.sub("-", paths[0].name)
-    alike = {file.name for file in paths[0].parent.iterdir() if SHARD_NUMBER.sub("-", file.name) == bare}
-    if older := sorted(alike - {path.name for path in paths}):
-        warn(f"older shards lie beside the new ones, and a glob would read them too: {listing(older, most=3)}")
+def _refuse_older_shards(paths: Sequence[Path]) -> None:
+    folder, name = paths[0].parent, set_name(paths[0])
+    shards = {file for file in folder.glob("*-of-*") if SHARD_NUMBER.search(file.name) and set_name(file) == name}
+    if older := sorted(file.name for file in shards - {*paths}):
+        raise TuneforkError(
+            f"{folder} holds another set of shards of {name}: {listing(older, most=4)}",
+            "The two sets could not be read apart. Delete those files, or choose another name.",
+        )

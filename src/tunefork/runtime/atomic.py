@@ -6,19 +6,26 @@ import os
 import re
 import secrets
 import shutil
+import time
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.interrupts import interrupt_deferred
 
 # Libraries wrap the system's error in types of their own, so it is known by its words and numbers.
 _NO_ROOM = re.compile(r"No space left on device|not enough space on the disk|quota exceeded|File too large|error 112\)")
-_PARTIAL = re.compile(r"(?s)\.(?P<name>.*)\.(?P<process>[0-9]+)-(?P<token>[0-9a-f]{8})-[0-9]+\.partial")
+_PARTIAL = re.compile(r"(?s)\.(?P<name>.*)\.(?P<process>[0-9]{1,9})-(?P<token>[0-9a-f]{8})-[0-9]+\.partial")
 _TOKEN = secrets.token_hex(4)  # in a container, a new process often gets the number of the one that was killed
 _OPEN_FILES_ARE_LOCKED = os.name == "nt"  # as a table is by Excel
+_PAUSES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8, 1.5, 2.0)  # seconds between tries
 _serials = itertools.count()
+
+
+class FileHeldError(TuneforkError):
+    """A rename or a delete was still refused after several seconds."""
 
 
 class DiskFullError(TuneforkError, OSError):
@@ -40,22 +47,32 @@ def atomic_file(
     With `tidy`, what a killed process had written of the same file is removed first. `before_rename` is called with
     the complete file just before it takes its name; if it raises, nothing is published.
     """
-    check_writable(path)
-    final = path.resolve()  # write through a link, not over it
-    partial = _partial_name(final)
-    try:
-        with full_disk_explained(path):
-            final.parent.mkdir(parents=True, exist_ok=True)
-            if tidy:
-                remove_leftovers(final.parent, final.name)
+    with atomic_set([path], tidy=tidy) as (partial,):
+        yield partial
+        if before_rename:
+            before_rename(partial)
+
+
+@contextmanager
+def atomic_set(paths: Sequence[Path], *, tidy: bool = True) -> Iterator[list[Path]]:
+    """Yield a file to write to for each of `paths`, as `atomic_file` does for one.
+
+    Several files cannot take their names at one stroke. While they do, the first is missing, so that a kill leaves a
+    set that is plainly incomplete, and never one of old and new files.
+    """
+    for path in paths:
+        check_writable(path)
+    finals = {_partial_name(final): final for final in map(Path.resolve, paths)}  # write through a link, not over it
+    first, *others = finals.values()
+    with _removed_afterwards(finals), full_disk_explained(paths[0]):
+        first.parent.mkdir(parents=True, exist_ok=True)
+        if tidy:
+            remove_leftovers(first.parent, *(final.name for final in finals.values()))
+        for partial in finals:
             partial.touch()
-            usual = partial.stat().st_mode
-            yield partial
-            if before_rename:
-                before_rename(partial)
-            _publish(partial, final, final.stat().st_mode if final.exists() else usual)
-    finally:
-        partial.unlink(missing_ok=True)
+        modes = {partial: (final if final.exists() else partial).stat().st_mode for partial, final in finals.items()}
+        yield list(finals)
+        _publish(dict(reversed(finals.items())), modes, first.parent, remove_first=first if others else None)
 
 
 @contextmanager
@@ -65,17 +82,22 @@ def atomic_files(folder: Path, *, last: Collection[str] = ()) -> Iterator[Path]:
     Files with a name in `last` move after all the others.
     """
     partial = _partial_name(folder / "files")
+    with _removed_afterwards([partial]), full_disk_explained(folder):
+        partial.mkdir(parents=True)
+        remove_leftovers(folder, "files")
+        yield partial
+        files = sorted(filter(Path.is_file, partial.rglob("*")), key=lambda file: (file.name in last, file))
+        finals = {file: folder / file.relative_to(partial) for file in files}
+        _publish(finals, dict.fromkeys(files, partial.stat().st_mode & 0o666), folder)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder if it is there, and wait for a program that holds it for a moment."""
     try:
-        with full_disk_explained(folder):
-            partial.mkdir(parents=True)
-            remove_leftovers(folder)
-            yield partial
-            for file in sorted(filter(Path.is_file, partial.rglob("*")), key=lambda file: (file.name in last, file)):
-                final = folder / file.relative_to(partial)
-                final.parent.mkdir(parents=True, exist_ok=True)
-                _publish(file, final, partial.stat().st_mode & 0o666)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        _retried(_delete, path)
+    except PermissionError as error:
+        problem = f"cannot delete {path}: it is open in another program, or read-only"
+        raise FileHeldError(problem, "Close it there, and run the command again.") from error
 
 
 def write_text(path: Path, text: str) -> None:
@@ -124,9 +146,10 @@ def remove_leftovers(folder: Path, *names: str) -> None:
     with suppress(OSError):
         for entry in os.listdir(folder):  # noqa: PTH208 - making a Path of every name takes ten times as long
             found = _PARTIAL.fullmatch(entry)
-            if found and (not own or found["name"] in own) and not _is_alive(int(found["process"]), found["token"]):
-                shutil.rmtree(folder / entry, ignore_errors=True)
-                (folder / entry).unlink(missing_ok=True)
+            if not found or (own and found["name"] not in own) or _is_alive(int(found["process"]), found["token"]):
+                continue
+            if not any(folder.glob(f"unsaved-{found['token']}-*")):  # or it may be a finished file: see `_keep`
+                _delete(folder / entry)
 
 
 def _is_alive(process: int, token: str) -> bool:
@@ -143,10 +166,77 @@ def _shortened(name: str) -> str:
     return name if len(name) <= 50 else f"{name[:42]}-{zlib.crc32(os.fsencode(name)):08x}"
 
 
-def _publish(partial: Path, path: Path, mode: int) -> None:
-    """The mode is set here because safetensors leaves files that only their owner can read."""
-    with partial.open("rb+") as file:
+@contextmanager
+def _removed_afterwards(partials: Iterable[Path]) -> Iterator[None]:
+    try:
+        yield
+    except FileHeldError:
+        partials = []
+        raise
+    finally:
+        for partial in partials:
+            with suppress(OSError):  # the next run tidies it away
+                _retried(_delete, partial)
+
+
+def _publish(
+    finals: Mapping[Path, Path], modes: Mapping[Path, int], folder: Path, remove_first: Path | None = None
+) -> None:
+    """Give partial files their final names in `folder`, in order, once all of them are on the disk."""
+    final = folder
+    try:
+        for partial, final in finals.items():
+            final.parent.mkdir(parents=True, exist_ok=True)
+            _retried(_flush, partial)  # some disks say only now that they are full
+            with suppress(OSError):  # some file systems have no modes
+                partial.chmod(modes[partial])  # safetensors leaves files that only their owner can read
+        with interrupt_deferred():
+            if remove_first:
+                final = remove_first
+                _retried(_delete, remove_first)
+            for partial, final in finals.items():
+                _retried(partial.replace, final)
+    except PermissionError as error:
+        raise FileHeldError(
+            f"cannot write {final}: it is open in another program, or read-only",
+            f"What was written is kept in {' and '.join(map(str, _keep(finals, folder)))}.",
+            "Close that program, and move the files into place yourself.",
+        ) from error
+
+
+def _keep(finals: Mapping[Path, Path], folder: Path) -> list[Path]:
+    """Move finished files that cannot take their names into a new folder, and return the places where they are.
+
+    A file that cannot even be moved stays where it is, and the new folder keeps `remove_leftovers` from it.
+    """
+    kept, places = folder / f"unsaved-{_TOKEN}-{next(_serials)}", []
+    for partial in filter(Path.exists, finals):
+        moved = kept / (finals[partial].relative_to(folder) if finals[partial].is_relative_to(folder) else partial.name)
+        try:
+            moved.parent.mkdir(parents=True, exist_ok=True)
+            partial.rename(moved)
+            places.append(moved if len(finals) == 1 else kept)
+        except OSError:
+            places.append(partial)
+    return list(dict.fromkeys(places))
+
+
+def _retried(action: Callable[[Path], object], path: Path) -> object:
+    """Call `action` until it is allowed. On Windows a virus scanner or an indexer holds new files for a moment."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return action(path)
+        time.sleep(pause)
+    return action(path)
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb+") as file:
         os.fsync(file.fileno())
-    with suppress(OSError):  # some file systems have no modes
-        partial.chmod(mode)
-    partial.replace(path)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

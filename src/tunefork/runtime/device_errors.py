@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from tunefork.runtime.errors import TuneforkError
 
 _CPU_IS_FULL = "DefaultCPUAllocator"
-_OUT_OF_MEMORY = ("out of memory", "not enough GPU video memory", _CPU_IS_FULL)
+_E_OUTOFMEMORY = ("-2147024882", "Not enough memory resources")  # Windows' 0x8007000E, as a number and in words
+_OUT_OF_MEMORY = ("out of memory", "not enough GPU video memory", *_E_OUTOFMEMORY, _CPU_IS_FULL)
 _FROM_DIRECTML = ("The parameter is incorrect", "The GPU ", "DirectML", "'PrivateUse1'", "Unknown error -")
 
 

@@ -6,8 +6,9 @@ import math
 import tempfile
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from tunefork.data.chunks import Chunk, as_rows, text_schema
@@ -42,6 +43,16 @@ def read(source: Source) -> Part:
     if _has_error_cells(source):
         source.note("cells that show an error, such as #N/A or #NAME?, are read as empty.")
     return Part.surveyed(lambda tally: tally.chunked(layout.rows(_grid(sheet), tally, _empty_as_none)))
+
+
+def sheet_names(path: Path) -> list[str]:
+    """The sheets of a file, whatever its ending. A file that is not a workbook has none."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    with suppress(CalamineError, OSError), path.open("rb") as file:
+        if file.peek().startswith((b"PK", _OLD_EXCEL)):
+            return CalamineWorkbook.from_filelike(file).sheet_names
+    return []
 
 
 def _chosen_sheet(workbook: Any, source: Source) -> Any:
