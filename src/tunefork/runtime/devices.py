@@ -13,6 +13,7 @@ import torch
 from tunefork.runtime import backends, int8
 from tunefork.runtime.backends import ACCELERATORS, label
 from tunefork.runtime.capabilities import DIRECTML, supports
+from tunefork.runtime.cpu_memory import keep_cpu_memory_flat
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, warn
 from tunefork.runtime.self_check import known_problem, last_verdict
@@ -97,6 +98,8 @@ def choose_compute(name: str, precision: str, *models: object) -> Compute:
     """Resolve `--device` and `--precision`. Under `auto`, a model that is already loaded decides the device."""
     loaded = [model for model in models if isinstance(model, torch.nn.Module)]
     chosen = next(loaded[0].parameters()).device if loaded and name == "auto" else device(str(name))
+    if chosen.type == "cpu":
+        keep_cpu_memory_flat()
     if chosen.type == DIRECTML:
         chosen = device(str(chosen))  # a caller who imported the plug-in needs our kernels too
     if chosen.type in (*ACCELERATORS, DIRECTML) and (problem := last_verdict(chosen)):

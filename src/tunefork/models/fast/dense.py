@@ -39,10 +39,6 @@ _ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
 _COPIES, _COPYING = WeakIdKeyDictionary(), threading.RLock()
 _PACKS = ContextVar("packs", default=not onednn.has_avx2_alone())  # there, few rows a call are needed for it to pay
 
-# glibc keeps freed memory up to twice the largest block, under 32 MB, that it has ever freed. Without this one it would
-# hand a layer's activations back to the system, and fault them in again for the next: a tenth of a small model's time.
-torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
-
 
 class NoFastPath(Exception):
     """The model has a part that the fast paths do not know. It then runs through `transformers`."""

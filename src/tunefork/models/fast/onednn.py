@@ -5,14 +5,9 @@ used here are private to PyTorch, so they are probed once, and everything falls 
 """
 
 import functools
-import os
 
 import torch
 from torch import Tensor
-
-# Packed batches seldom repeat a shape, so the default caches of 1,024 kernels only grow, by hundreds of megabytes.
-os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "24")
-os.environ.setdefault("LRU_CACHE_CAPACITY", "24")
 
 MANY_ROWS, MANY_OUTPUTS = 256, 8192
 FUSED_ACTIVATIONS: dict[str | None, tuple[str, str]] = {
