@@ -5,8 +5,10 @@ import pytest
 import torch
 
 from tests import tiny
+from tests.manual import pages
 from tunefork.models import head
 from tunefork.models.causal import CausalModel
+from tunefork.models.families import record
 from tunefork.models.fast import onednn
 from tunefork.models.packing import pack, pack_continuations
 
@@ -52,6 +54,19 @@ def test_shared_prompts_and_a_chunked_head_give_the_values_and_gradients_of_tran
     runner = CausalModel(model, tiny.CPU)
     assert (runner.decoder is not None) == (family in FAST)
     assert_same_loss_and_gradients(model, runner)
+
+
+def test_the_family_file_of_the_manual_gives_its_model_the_fast_path(monkeypatch):
+    monkeypatch.setattr(record, "FAMILIES", {})
+    model = tiny.causal("olmo", num_key_value_heads=2)
+    assert CausalModel(model, tiny.CPU).decoder is None
+    steps = pages.steps(pages.text_of("docs/architecture.md"))
+    (file,) = (step.code for step in steps if "register(OLMO" in step.code)
+    exec(file, {})
+    runner = CausalModel(model, tiny.CPU)
+    assert runner.decoder is not None
+    assert_same_loss_and_gradients(model, runner)
+    assert CausalModel(tiny.causal("olmo", clip_qkv=1.0), tiny.CPU).decoder is None
 
 
 @pytest.mark.parametrize(

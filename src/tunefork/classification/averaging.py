@@ -7,12 +7,13 @@ zero: it attends to all tokens equally, and hands their mean to the first.
 
 import copy
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
 
 from tunefork.models.body import Body
+from tunefork.models.families.record import EncoderFamily, family_of
 from tunefork.models.packing import Ids, pack
 from tunefork.runtime.devices import Compute
 
@@ -20,34 +21,17 @@ MEAN_OVER_RESIDUAL = 100.0
 NEARLY_LINEAR = 0.25  # what goes into the head's tanh or ReLU is scaled to where these change little
 
 
-class _Names(NamedTuple):
-    layers: str  # in the body
-    value: str  # in a layer, as is the next
-    merge: str
-    middle: str  # in the model: the head's first linear layer
-    shift: float = 0.0
-
-
-_BERT = _Names("encoder.layer", "attention.self.value", "attention.output.dense", "classifier.dense")
-_FAMILIES = {
-    **dict.fromkeys(["roberta", "camembert", "xlm-roberta"], _BERT),
-    "bert": _BERT._replace(middle="bert.pooler.dense"),
-    "distilbert": _Names("transformer.layer", "attention.v_lin", "attention.out_lin", "pre_classifier", shift=0.5),
-    "mpnet": _BERT._replace(value="attention.attn.v", merge="attention.attn.o"),  # its position bias tilts the mean
-}
-
-
 @torch.no_grad()
 def add_averaging(model: Any, sample: Sequence[Ids], compute: Compute, *, first_token: bool) -> list[nn.Module]:
     """Make the head read the mean state, centred on `sample`, or else plainly the `first_token`'s.
 
-    Returns the modules that were set, which need no training. A family that is not known here is left as it is.
+    Returns the modules that were set, which need no training. Any other family is left as it is.
     """
-    names = _FAMILIES.get(model.config.model_type)
-    if names is None:
+    family = family_of(model.config)
+    if not isinstance(family, EncoderFamily) or family.classifier_dense is None:
         return []
-    middle = model.get_submodule(names.middle)
-    _set(middle, NEARLY_LINEAR, names.shift)
+    middle = model.get_submodule(family.classifier_dense)
+    _set(middle, NEARLY_LINEAR, family.classifier_shift)
     if first_token:
         return [middle]
     body, means = Body(model, compute), []
@@ -57,13 +41,13 @@ def add_averaging(model: Any, sample: Sequence[Ids], compute: Compute, *, first_
     centre = torch.stack(means).mean(0)
     spread = float((torch.stack(means) - centre).square().mean().sqrt()) or 1.0
 
-    layers = model.base_model.get_submodule(names.layers)
+    layers = model.base_model.get_submodule(family.layers)
     layer = copy.deepcopy(layers[-1], {id(model.config): model.config})
     for module in layer.modules():
         for name, parameter in module.named_parameters(recurse=False):
             parameter.fill_(isinstance(module, nn.LayerNorm) and name == "weight")
-    _set(layer.get_submodule(names.value), 1 / spread, -centre / spread)
-    _set(layer.get_submodule(names.merge), MEAN_OVER_RESIDUAL, 0.0)
+    _set(layer.get_submodule(family.qkv_proj[2]), 1 / spread, -centre / spread)
+    _set(layer.get_submodule(family.o_proj), MEAN_OVER_RESIDUAL, 0.0)
     layers.append(layer)
     model.config.num_hidden_layers += 1
     return [middle, layer]

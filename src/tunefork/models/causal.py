@@ -9,14 +9,13 @@ from torch import Tensor
 
 from tunefork.models.decoding import CachedDecoding, Decoding, PaddedDecoding, UncachedDecoding
 from tunefork.models.fast.attention import attend
-from tunefork.models.fast.decoder import Decoder, decoder_for
+from tunefork.models.fast.decoder import Decoder
 from tunefork.models.fast.dense import NoFastPath, input_dtype
 from tunefork.models.head import DEVICE_CHUNK_LOGITS, GivenLogits, Head, LinearHead, target_logprobs
 from tunefork.models.limits import first_position
 from tunefork.models.packing import Ids, Packed, batches_by_length, pack, pack_continuations
-from tunefork.models.plain import ends_in_output_layer, logits_at, output_layer_inputs, without_wrapper
+from tunefork.models.plain import ends_in_output_layer, logits_at, map_batches, output_layer_inputs, without_wrapper
 from tunefork.runtime.capabilities import supports
-from tunefork.runtime.cores import on_all_cores
 from tunefork.runtime.devices import Compute
 
 
@@ -30,7 +29,7 @@ class CausalModel:
         self.head: Head = GivenLogits(self.inner.config.get_text_config().vocab_size)
         decoder = None
         with suppress(NoFastPath):
-            decoder = decoder_for(self.inner, compute.dtype)
+            decoder = Decoder(self.inner, compute.dtype)
         with suppress(NoFastPath):
             dtype = compute.dtype if decoder else input_dtype(compute.dtype)
             # A backward pass needs the head unpacked, and it is too large to hold twice.
@@ -63,7 +62,10 @@ class CausalModel:
 
     @torch.no_grad()
     def logprobs(self, contexts: Sequence[Ids], targets: Sequence[Ids]) -> list[Tensor]:
-        """For each row, on the CPU, the log-probability of each of its targets after its context. None is empty."""
+        """For each row, on the CPU, the log-probability of each of its targets after its context.
+
+        Every context and every row of targets must have at least one token.
+        """
 
         def score(rows: list[int]) -> Tensor:
             device = self.compute.device
@@ -74,7 +76,6 @@ class CausalModel:
         found: dict[int, Tensor] = {}
         lengths = [len(context) + len(row) - 1 for context, row in zip(contexts, targets, strict=True)]
         batches = list(batches_by_length(lengths, self.batch_tokens()))
-        each = on_all_cores if self.decoder and self.compute.on_cpu else map
-        for rows, values in zip(batches, each(score, batches), strict=True):
+        for rows, values in zip(batches, map_batches(score, batches, self.decoder, self.compute), strict=True):
             found.update(zip(rows, values.split([len(targets[row]) for row in rows]), strict=True))
         return [found[row] for row in range(len(targets))]

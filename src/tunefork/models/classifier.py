@@ -13,9 +13,8 @@ from tunefork.models.fast.dense import NoFastPath, unpacked
 from tunefork.models.fast.encoder import Encoder
 from tunefork.models.loading import Loaded, load
 from tunefork.models.packing import Ids, as_index, pack
-from tunefork.models.plain import batches_for, run_padded, without_wrapper
+from tunefork.models.plain import batches_for, map_batches, run_padded, without_wrapper
 from tunefork.models.special_tokens import Frame
-from tunefork.runtime.cores import on_all_cores
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.user_code import blaming, describe, load_function, names_a_function
@@ -40,7 +39,7 @@ def load_classifier(source: Any, compute: Compute, examples: Sequence[str], *, p
     if isinstance(model, str | os.PathLike) or (isinstance(model, torch.nn.Module) and hasattr(model, "config")):
         classifier = ModelClassifier(load(model, "classifier", compute.device, tokenizer), compute, packs=packs)
         if classifier.encoder is not None and compute.dtype == torch.bfloat16 and isinstance(model, str | os.PathLike):
-            _shrink(classifier.model, compute.dtype)
+            _shrink(classifier.model, classifier.encoder.family.layers, compute.dtype)
         return classifier
     return FunctionClassifier(source, describe(source), examples)
 
@@ -90,8 +89,8 @@ class ModelClassifier:
     def logits(self, rows: Sequence[Ids]) -> Tensor:
         """[rows, outputs] in fp32, with gradients where they are on."""
         batches = list(self.batches(rows))
-        each = on_all_cores if self.encoder and self.compute.on_cpu and not torch.is_grad_enabled() else map
-        parts = list(each(lambda numbers: self._logits([rows[number] for number in numbers]).float(), batches))
+        groups = [[rows[number] for number in numbers] for numbers in batches]
+        parts = list(map_batches(self._logits, groups, self.encoder, self.compute))
         order = np.argsort([number for numbers in batches for number in numbers])
         return torch.cat(parts).index_select(0, as_index(order, self.compute.device))
 
@@ -103,11 +102,8 @@ class ModelClassifier:
     def _logits(self, rows: Sequence[Ids]) -> Tensor:
         model, batch = self.model, pack(rows, self.compute.device)
         if self.encoder is None:
-            return run_padded(model, batch, self.compute).logits
-        first = self.encoder.states(batch, at=batch.starts)[:, None]  # [rows, 1, width]
-        if model.config.model_type == "distilbert":
-            return model.classifier(model.dropout(model.pre_classifier(first[:, 0]).relu()))
-        return model.classifier(model.dropout(model.bert.pooler(first)) if model.config.model_type == "bert" else first)
+            return run_padded(model, batch, self.compute).logits.float()
+        return self.encoder.family.classify(model, self.encoder.states(batch, at=batch.starts)[:, None]).float()
 
 
 class FunctionClassifier:
@@ -153,8 +149,8 @@ class FunctionClassifier:
         return values
 
 
-def _shrink(model: Any, dtype: torch.dtype) -> None:
+def _shrink(model: Any, layers: str, dtype: torch.dtype) -> None:
     """Keep the large matrices only in `dtype`. The rest is copied too, or it would keep the whole file mapped."""
     for name, parameter in model.named_parameters():
-        large = parameter.ndim == 2 and (".layer." in name or "word_embeddings" in name)
+        large = parameter.ndim == 2 and (f".{layers}." in name or "word_embeddings" in name)
         parameter.data = parameter.data.to(dtype if large else torch.float32, copy=True)

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tunefork.models.families.record import family_of
 from tunefork.models.fast.attention import attend, attention_dtype
 from tunefork.models.fast.decoder import Decoder
 from tunefork.models.head import Head
@@ -94,8 +95,8 @@ class PaddedDecoding:
     @staticmethod
     def suits(model: Any) -> bool:
         accepted = inspect.signature(model.forward).parameters
-        counts_by_mask = model.config.model_type == "bloom"
-        return "past_key_values" in accepted and ("position_ids" in accepted or counts_by_mask)
+        knows_positions = "position_ids" in accepted or family_of(model.config).positions_from_mask
+        return "past_key_values" in accepted and knows_positions
 
     def advance(self, tokens: Tensor) -> None:
         self.mask = F.pad(self.mask, (0, 1), value=1)

@@ -7,13 +7,15 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
+from tunefork.models.families.record import EncoderFamily
 from tunefork.models.fast.dense import Dense, NoFastPath, activation_named
 from tunefork.models.fast.encoder import Encoder
+from tunefork.models.fast.layer import fast_family, part
 from tunefork.models.head import GivenLogits, Head, LinearHead, chunks, target_logprobs
 from tunefork.models.packing import Ids, Packed, as_index, pack
-from tunefork.models.plain import batches_for, logits_at, without_wrapper
-from tunefork.runtime.cores import on_all_cores
+from tunefork.models.plain import batches_for, logits_at, map_batches, without_wrapper
 from tunefork.runtime.devices import Compute
 
 R = TypeVar("R")
@@ -44,15 +46,18 @@ class MaskedModel:
         self.encoder: Encoder | None = None
         self.head: Head = GivenLogits(self.inner.config.get_text_config().vocab_size)
         with suppress(NoFastPath):
-            linear, activation, norm, output = _prediction_layers(self.inner)
-            encoder, widen = Encoder(self.inner, compute.dtype), Dense(linear, compute.dtype, activation)
-            self.head, self.encoder = LinearHead(output, compute.dtype), encoder
-            self._transform: Callable[[Tensor], Tensor] = lambda states: norm(widen(states).float())
+            family = fast_family(self.inner, EncoderFamily, MODEL_FOR_MASKED_LM_MAPPING_NAMES)
+            if family.mlm_head:
+                linear, self._norm = (part(self.inner, path) for path in family.mlm_head)
+                activation = activation_named(family.mlm_activation or part(self.inner.config, family.activation))
+                self._dense = Dense(linear, compute.dtype, activation)
+                head = LinearHead(self.inner.get_output_embeddings(), compute.dtype)
+                self.head, self.encoder = head, Encoder(self.inner, compute.dtype)
 
     def states(self, batch: Packed, at: Tensor) -> Tensor:
         if self.encoder is None:
             return logits_at(self.inner, batch, at, self.compute)
-        return self._transform(self.encoder.states(batch, at))
+        return self._norm(self._dense(self.encoder.states(batch, at)).float())
 
     @torch.no_grad()
     def logprobs(self, queries: Sequence[Query], targets: Sequence[Ids]) -> list[list[float]]:
@@ -83,8 +88,8 @@ class MaskedModel:
 
         def choose(group: list[Query], states: Tensor) -> list[list[tuple[int, float]]]:
             best = []
-            for part in chunks(self.head, states):
-                logprobs = self.head(states[part]).log_softmax(-1)[:, : len(allowed)]
+            for chunk in chunks(self.head, states):
+                logprobs = self.head(states[chunk]).log_softmax(-1)[:, : len(allowed)]
                 values, tokens = logprobs.masked_fill(~allowed, -torch.inf).topk(count)
                 best += [list(zip(*row, strict=True)) for row in zip(tokens.tolist(), values.tolist(), strict=True)]
             return best
@@ -104,20 +109,4 @@ class MaskedModel:
 
         lengths = [len(query.ids) for query in queries]
         batches = batches_for(self.inner, lengths, self.compute.batch_tokens, pads=self.encoder is None)
-        each = on_all_cores if self.encoder and self.compute.on_cpu else map
-        return each(run, [[queries[number] for number in numbers] for numbers in batches])
-
-
-def _prediction_layers(model: Any) -> tuple[Any, str, Any, Any]:
-    """The linear layer, activation, norm and output layer that follow the encoder."""
-    kind = type(model)
-    match kind.__name__ if kind.__module__.startswith("transformers.") else None:
-        case "BertForMaskedLM":
-            head, activation = model.cls.predictions, activation_named(model.config.hidden_act)
-            return head.transform.dense, activation, head.transform.LayerNorm, head.decoder
-        case "RobertaForMaskedLM" | "CamembertForMaskedLM" | "XLMRobertaForMaskedLM":
-            return model.lm_head.dense, "gelu", model.lm_head.layer_norm, model.lm_head.decoder
-        case "DistilBertForMaskedLM":
-            activation = activation_named(model.config.activation)
-            return model.vocab_transform, activation, model.vocab_layer_norm, model.vocab_projector
-    raise NoFastPath(kind.__name__)
+        return map_batches(run, [[queries[n] for n in numbers] for numbers in batches], self.encoder, self.compute)

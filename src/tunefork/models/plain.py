@@ -3,20 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from tunefork.models.families.record import family_of
 from tunefork.models.packing import Packed, batches_by_length, pack
+from tunefork.runtime.cores import on_all_cores
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
 
-# Their attention mask keeps padding out. Into some other models it leaks, through convolutions or Fourier transforms.
-_IGNORE_PADDING = {
-    *("albert", "bert", "camembert", "deberta", "deberta-v2", "distilbert", "electra", "ernie", "modernbert", "mpnet"),
-    *("roberta", "xlm-roberta", "gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3"),
-}
+A = TypeVar("A")
+R = TypeVar("R")
 
 
 def batches_for(model: Any, lengths: Sequence[int], most_tokens: int, *, pads: bool) -> Iterator[list[int]]:
@@ -24,10 +23,16 @@ def batches_for(model: Any, lengths: Sequence[int], most_tokens: int, *, pads: b
     for rows in batches_by_length(lengths, most_tokens):
         if not pads:
             yield rows
-        elif model.config.model_type in _IGNORE_PADDING:  # at most half of a batch is padding
+        elif family_of(model.config).ignores_padding:  # at most half of a batch is padding
             yield from (list(alike) for _, alike in groupby(rows, lambda row: lengths[row].bit_length()))
         else:
             yield from (list(alike) for _, alike in groupby(rows, lengths.__getitem__))
+
+
+def map_batches(work: Callable[[A], R], batches: Sequence[A], fast_path: object, compute: Compute) -> Iterator[R]:
+    """`map(work, batches)`, with several batches at once where a fast path runs on a CPU without gradients."""
+    at_once = fast_path is not None and compute.on_cpu and not torch.is_grad_enabled()
+    return on_all_cores(work, batches) if at_once else map(work, batches)
 
 
 def run_padded(model: Any, batch: Packed, compute: Compute, **options: Any) -> Any:
@@ -43,15 +48,15 @@ def run_padded(model: Any, batch: Packed, compute: Compute, **options: Any) -> A
 
 def logits_at(model: Any, batch: Packed, at: Tensor, compute: Compute, **options: Any) -> Tensor:
     """[at, vocabulary]. Logits for every token can cost more than the model, so the output layer gets only these."""
-    cells, narrowed = batch.cells[at], False
+    cells, selected = batch.cells[at], False
 
-    def narrow(inputs: Tensor) -> Tensor:
-        nonlocal narrowed
-        narrowed = inputs.shape[:-1] == batch.grid.shape
-        return inputs.flatten(0, 1).index_select(0, cells)[None] if narrowed else inputs
+    def select(inputs: Tensor) -> Tensor:
+        nonlocal selected
+        selected = inputs.shape[:-1] == batch.grid.shape
+        return inputs.flatten(0, 1).index_select(0, cells)[None] if selected else inputs
 
-    logits = _run_with_output_layer_fed(narrow, model, batch, compute, **options)
-    return logits[0] if narrowed else logits.flatten(0, 1).index_select(0, cells)
+    logits = _run_with_output_layer_fed(select, model, batch, compute, **options)
+    return logits[0] if selected else logits.flatten(0, 1).index_select(0, cells)
 
 
 def output_layer_inputs(model: Any, batch: Packed, at: Tensor, compute: Compute, **options: Any) -> Tensor:

@@ -15,9 +15,9 @@ from tunefork.models.loading import Loaded, language_model_kind, load, quietly
 from tunefork.models.loading.sentence_folder import SentenceSettings, read_settings
 from tunefork.models.packing import Packed, pack
 from tunefork.models.pairs import PairLayout
+from tunefork.models.plain import map_batches
 from tunefork.models.pooling import pool
 from tunefork.models.special_tokens import Frame, encode
-from tunefork.runtime.cores import on_all_cores
 from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
@@ -114,8 +114,8 @@ class SentenceEncoder:
         advance(len(inputs) - len(distinct))
         parts, places = list[Tensor](), dict[Input, int]()
         batches = [[distinct[number] for number in numbers] for numbers in self.batches(distinct)]
-        each = on_all_cores if self.body.encoder and self.compute.on_cpu else map
-        for batch, vectors in zip(batches, each(self.forward, batches), strict=True):
+        results = map_batches(self.forward, batches, self.body.encoder, self.compute)
+        for batch, vectors in zip(batches, results, strict=True):
             parts.append(vectors)
             places |= {one: len(places) + row for row, one in enumerate(batch)}
             advance(len(batch))

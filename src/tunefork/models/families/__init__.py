@@ -1,1 +1,7 @@
-"""One record for each model family: where it keeps its layers and heads, and how it attends."""
+"""What tunefork knows of each model family. Every file of this folder is imported, and registers its own."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

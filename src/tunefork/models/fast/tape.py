@@ -35,9 +35,9 @@ class Tape:
             _PASS.reset(token)
 
     def section(self, prompts: Sequence[int], first_copy: int, copies: int) -> "Section":
-        stems = [place for prompt in prompts for place in self._of_prompt(prompt)]
+        prompt_places = [place for prompt in prompts for place in self._of_prompt(prompt)]
         starts = [self._of_sample(prompt, first_copy + copy).start for prompt in prompts for copy in range(copies)]
-        return Section(self, torch.tensor(stems), torch.tensor(starts))
+        return Section(self, torch.tensor(prompt_places), torch.tensor(starts))
 
     def places_of(self, continuations: Sequence[Sequence[Ids]]) -> Tensor:
         """Of the tokens that `pack_continuations` packs."""
@@ -61,11 +61,11 @@ class Section:
     """The part of a tape for rows that are decoded together."""
 
     tape: Tape
-    stems: Tensor  # [prompt tokens]: their places
+    prompt_places: Tensor  # [prompt tokens]: their places
     starts: Tensor  # [rows]: the place of each one's first new token
 
     def prompts(self) -> AbstractContextManager[None]:
-        return self.tape.at(self.stems)
+        return self.tape.at(self.prompt_places)
 
     def step(self, rows: Tensor, number: int) -> AbstractContextManager[None]:
         return self.tape.at(self.starts[rows] + number)
@@ -94,7 +94,7 @@ _PASS = ContextVar[Pass | None]("pass", default=None)
 current = _PASS.get
 
 
-def narrow(at: Tensor) -> None:
+def keep_only(at: Tensor) -> None:
     """The pass goes on with only its tokens `at`."""
     if (running := current()) is not None:
         running.places = running.places[at]

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import transformers
 from transformers.models.auto import modeling_auto
 
+from tunefork.models.families.record import family_of
 from tunefork.runtime.errors import TuneforkError
 
 Kind = Literal["causal", "masked", "classifier", "encoder"]
@@ -48,8 +49,8 @@ def saved_kind(config: Any, classes: Sequence[str] | None) -> Kind:
     if any("SequenceClassification" in name for name in classes or ()):
         return "classifier"
     heads = [name.rpartition("For")[2] for name in classes or () if "PreTrainedModel" not in name]
-    discriminates = config.model_type in ("electra", "funnel")  # their pre-training head predicts no token
-    predicts = not classes or any("LM" in head or ("PreTraining" in head and not discriminates) for head in heads)
+    pretraining_predicts = family_of(config).pretraining_predicts_tokens
+    predicts = not classes or any("LM" in head or ("PreTraining" in head and pretraining_predicts) for head in heads)
     bare = modeling_auto.MODEL_MAPPING_NAMES.get(config.model_type) in (classes or ())  # as in XLMRobertaModel
     return (language_model_kind(config) if predicts and not bare else None) or "encoder"
 

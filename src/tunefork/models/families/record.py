@@ -1,0 +1,72 @@
+"""The record of a model family. Its strings are attribute paths, such as "mlp.up_proj", or None for a missing part."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """What even the plain `transformers` path must know. The defaults are safe for any model."""
+
+    ignores_padding: bool = False  # it leaks into some models, through convolutions or Fourier transforms
+    positions_from_mask: bool = False  # it takes no position ids, and can still decode prompts padded on the left
+    pretraining_predicts_tokens: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class FastFamily(Family):
+    """The parts that encoders and decoders share. From `qkv_proj` on, the paths start in one layer."""
+
+    ignores_padding: bool = True
+    needs: Mapping[str, object] = field(default_factory=dict)  # a config with other values takes the plain path
+    activation: str = "hidden_act"  # in the config
+    layers: str  # in the body, which is the model's `base_model`
+    qkv_proj: tuple[str, ...]  # three layers, or one that is fused
+    head_size: str
+    attention_dropout: str  # a module or a number
+    o_proj: str
+    o_dropout: str | None = None
+    attention_norm: str
+    gate_proj: str | None = None
+    up_proj: str
+    down_proj: str
+    down_dropout: str | None = None
+    mlp_norm: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderFamily(FastFamily):
+    """Causal attention, with a norm before each half of a layer. These paths start in the body."""
+
+    embed_tokens: str
+    embed_positions: str | None = None
+    embed_dropout: str | None = None
+    rotary_emb: str | None = None
+    final_norm: str
+    first_token_in_floats: bool = False  # its MLP's features are thousands of times the others, too large for int8
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderFamily(FastFamily):
+    """BERT's embeddings and attention to the whole row, with a norm after each half of a layer."""
+
+    embed_proj: str | None = None  # in the body, which may lack it
+    position_bias: str | None = None  # in the body: a function that gives what is added to the attention scores
+    mlm_head: tuple[str, str] | None = None  # in a masked model: the linear layer and the norm before the output layer
+    mlm_activation: str | None = None  # between those two, where it is not the config's
+    classify: Callable[[Any, Any], Any] = lambda model, first: model.classifier(first)  # [rows, 1, width] to logits
+    classifier_dense: str | None = None  # in a classifier: its head's first linear layer, if mean pooling can be added
+    classifier_shift: float = 0.0  # the input near which the activation after that layer is linear
+
+
+FAMILIES: dict[str, Family] = {}
+
+
+def register(family: Family, *model_types: str) -> None:
+    """Make `family` the record of the configs that have one of these values of `model_type`."""
+    FAMILIES.update(dict.fromkeys(model_types, family))
+
+
+def family_of(config: Any) -> Family:
+    return FAMILIES.get(config.model_type, Family())
