@@ -4,14 +4,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tunefork.generation.distribution import Sampling, _floor_by_sorting, draw, pack_kept, unpack_kept
+from tunefork.generation.distribution import _floor_by_sorting, draw, pack_kept, token_weights, unpack_kept
+from tunefork.generation.options import Sampling
 
 
 @given(st.integers(0, 1000), st.sampled_from([0.01, 1.0, 4.0, 50.0]), st.floats(0.01, 0.999), st.integers(1, 3000))
 def test_top_p_keeps_the_smallest_set_that_reaches_its_share(seed, spread, top_p, vocabulary):
     logits = spread * torch.randn(3, vocabulary, generator=torch.Generator().manual_seed(seed))
     probabilities = logits.softmax(-1)
-    by_histogram = Sampling(top_p=top_p).weights(logits, None) > 0
+    by_histogram = token_weights(Sampling(top_p=top_p), logits, None) > 0
     by_sorting = probabilities >= _floor_by_sorting(probabilities, top_p)
     for kept, row in zip([*by_histogram, *by_sorting], [*probabilities.double()] * 2, strict=True):
         least = row[kept].min()
@@ -21,13 +22,13 @@ def test_top_p_keeps_the_smallest_set_that_reaches_its_share(seed, spread, top_p
 
 
 def test_tokens_that_tie_at_the_cut_are_all_kept():
-    weights = Sampling(top_p=0.5).weights(torch.tensor([[0.4, 0.25, 0.25, 0.1]]).log(), None)
+    weights = token_weights(Sampling(top_p=0.5), torch.tensor([[0.4, 0.25, 0.25, 0.1]]).log(), None)
     assert (weights > 0).tolist() == [[True, True, True, False]]
 
 
 @pytest.mark.parametrize(("top_k", "kept"), [(0, 5), (2, 2), (99, 5)])
 def test_top_k_is_off_at_zero_and_beyond_the_vocabulary(top_k, kept):
-    assert Sampling(top_p=1, top_k=top_k).weights(torch.arange(5.0)[None], None).count_nonzero() == kept
+    assert token_weights(Sampling(top_p=1, top_k=top_k), torch.arange(5.0)[None], None).count_nonzero() == kept
 
 
 def test_the_extreme_random_numbers_still_fall_on_kept_tokens():

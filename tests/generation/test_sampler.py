@@ -4,7 +4,7 @@ import torch
 from tests import tiny
 from tunefork import TuneforkError
 from tunefork.generation import sampler as module
-from tunefork.generation.distribution import Sampling
+from tunefork.generation.options import Sampling
 from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
 

@@ -194,8 +194,8 @@ def _tune_and_write(
     from tunefork.augmentation.row_format import RowFormat
     from tunefork.augmentation.selection import Wanted
     from tunefork.classification.labelled import check_labels
-    from tunefork.generation.distribution import Sampling
     from tunefork.generation.judging import make_judge
+    from tunefork.generation.options import Sampling
     from tunefork.generation.rewards import Judge
     from tunefork.models.classifier import load_classifier
     from tunefork.models.language_fit import warn_of_misfit

@@ -10,15 +10,19 @@ import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from tunefork.api.arguments import AS_TYPED, Words
+from tunefork.runs.places import located
 from tunefork.runtime.device_errors import device_errors_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_given_names: ContextVar[frozenset[str]] = ContextVar("given_names")
 
 _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
     name: (holds, wording)
@@ -35,6 +39,7 @@ _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
     ]
     for name in names.split()
 }
+_LENGTHS = {"steps", "epochs"}  # two ways to say one thing, so either flag overrules both in a config file
 _KINDS: dict[type, tuple[type, str]] = {
     bool: (bool, "true or false"),
     int: (numbers.Integral, "a whole number"),
@@ -54,7 +59,12 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
         given = {name: value for name, value in given.items() if value is not None}  # None asks for the default
         hints = typed_hints(function)
         if "config" in given:
-            given = _read_config(Path(given["config"]), hints) | given
+            overruled = _LENGTHS if _LENGTHS & given.keys() else set()
+            in_file = _read_config(Path(given["config"]), hints)
+            folder = Path(given["config"]).parent
+            given |= {name: located(name, in_file[name], folder) for name in in_file.keys() - overruled - given.keys()}
+        if given.keys() >= _LENGTHS:
+            raise TuneforkError("both --steps and --epochs were given", "Give one of them, to say how long to train.")
         for name, parameter in signature.parameters.items():
             if parameter.default is parameter.empty and name not in given:
                 spelled = flag(name) if parameter.kind is parameter.KEYWORD_ONLY else name.upper()
@@ -68,10 +78,19 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
                     given[name] = hints[name](given[name])  # it may be NumPy's
                 elif parameter.annotation in ("Words", Words):
                     given[name] = _words(name, given[name])
-        with _modes_kept(given.values()), device_errors_explained():
-            return typing.cast(Callable[..., T], function)(**given)
+        outer = _given_names.set(frozenset(given))
+        try:
+            with _modes_kept(given.values()), device_errors_explained():
+                return typing.cast(Callable[..., T], function)(**given)
+        finally:
+            _given_names.reset(outer)
 
     return call
+
+
+def given() -> frozenset[str]:
+    """The names of the arguments that the running command got from its caller or its config file."""
+    return _given_names.get()
 
 
 @functools.cache

@@ -74,7 +74,7 @@ def generate(
 
     from tunefork.api.resuming import resumable
     from tunefork.generation.columns import PromptColumns
-    from tunefork.generation.distribution import Sampling
+    from tunefork.generation.options import Sampling
     from tunefork.generation.prompts import Codec, fit_lengths, report_cuts, usual_length
     from tunefork.generation.sampler import Sampler
     from tunefork.generation.streaming import complete_all

@@ -95,10 +95,10 @@ def tune_reward(
     from tunefork.data.examples import digest
     from tunefork.generation import tuning
     from tunefork.generation.columns import PromptColumns
-    from tunefork.generation.distribution import Sampling
     from tunefork.generation.judging import make_judge
     from tunefork.generation.measures import MOST_PROMPTS, Fluency, Measures
     from tunefork.generation.objective import RewardObjective
+    from tunefork.generation.options import Sampling
     from tunefork.generation.prompts import Codec, fit_lengths, report_cuts, usual_length
     from tunefork.generation.rewards import ClassifierReward, FunctionReward
     from tunefork.generation.sampler import Sampler

@@ -14,8 +14,8 @@ from tunefork.augmentation.selection import Selection, Wanted
 from tunefork.data.chunks import in_chunks, text_schema
 from tunefork.data.examples import Example, ExampleReader
 from tunefork.data.writing import open_writer
-from tunefork.generation.distribution import Sampling
 from tunefork.generation.measures import Fluency
+from tunefork.generation.options import Sampling
 from tunefork.generation.rewards import Judge
 from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from tunefork.runtime.options import OptionGroup
+
 
 @dataclass(frozen=True)
-class ReadOptions:
+class ReadOptions(OptionGroup):
     format: str | None = None
     encoding: str | None = None
     separator: str | None = None

@@ -11,7 +11,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from tunefork.generation.distribution import Sampling, draw, pack_kept, unpack_kept
+from tunefork.generation.distribution import draw, pack_kept, token_weights, unpack_kept
+from tunefork.generation.options import Sampling
 from tunefork.models.causal import CausalModel
 from tunefork.models.fast import onednn
 from tunefork.models.head import pick_logprobs
@@ -111,7 +112,7 @@ def _sample(device: torch.device) -> Outputs:
     """Eight draws under top-p with a penalty, and the set that each was drawn from, as it comes back from its bits."""
     logits = (3 * torch.arange(8 * 50.0).view(8, 50).square().mul(0.01).sin()).to(device)
     history = (torch.arange(16).view(8, 2) * 3).to(device)
-    weights = Sampling(temperature=0.8, top_p=0.7, repetition_penalty=1.3).weights(logits, history)
+    weights = token_weights(Sampling(temperature=0.8, top_p=0.7, repetition_penalty=1.3), logits, history)
     tokens, _ = draw(weights, torch.linspace(0.03, 0.97, 8).to(device))
     kept = unpack_kept(pack_kept(weights), 50) == 0
     return {"values": torch.cat([tokens[:, None], kept.long()], dim=1)}

@@ -1,52 +1,42 @@
 """The distribution that tokens are drawn from, and scored under."""
 
 import functools
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tunefork.generation.options import Sampling
 from tunefork.runtime.capabilities import supports
 
 _DROPPED_BITS, _BINS = 18, 4096  # the leading bits of a float in [0, 1] number these bins in order of size
 
 
-@dataclass(frozen=True)
-class Sampling:
-    """Applied in the order of `transformers`: penalty, temperature, top-k, top-p. Ties at a cut are all kept."""
+def reshape(sampling: Sampling, logits: Tensor, history: Tensor | None) -> Tensor:
+    """Penalise the tokens in `history` [rows, any], and apply the temperature."""
+    if history is not None:
+        seen = torch.zeros_like(logits, dtype=torch.bool).scatter_(1, history, True)
+        factor = torch.where(logits < 0, sampling.repetition_penalty, 1 / sampling.repetition_penalty)
+        logits = logits * factor.where(seen, 1.0)
+    return logits if sampling.temperature == 1 else logits / sampling.temperature
 
-    temperature: float = 1.0
-    top_p: float = 0.9
-    top_k: int = 0
-    repetition_penalty: float = 1.0
 
-    @property
-    def truncates(self) -> bool:
-        return self.top_k > 0 or self.top_p < 1
-
-    def reshape(self, logits: Tensor, history: Tensor | None) -> Tensor:
-        """Penalise the tokens in `history` [rows, any], and apply the temperature."""
-        if history is not None:
-            seen = torch.zeros_like(logits, dtype=torch.bool).scatter_(1, history, True)
-            factor = torch.where(logits < 0, self.repetition_penalty, 1 / self.repetition_penalty)
-            logits = logits * factor.where(seen, 1.0)
-        return logits if self.temperature == 1 else logits / self.temperature
-
-    def weights(self, logits: Tensor, history: Tensor | None) -> Tensor:
-        """[rows, vocabulary]: proportional to each token's probability, and zero outside the kept set."""
-        probabilities = self.reshape(logits, history).softmax(-1)
-        if 0 < self.top_k < logits.shape[1]:
-            best = probabilities.topk(self.top_k).values
-            floor = _floor_by_sorting(best, self.top_p * best.sum(1, keepdim=True)) if self.top_p < 1 else best[:, -1:]
-        elif self.top_p == 1:
-            return probabilities
-        elif supports(logits.device, "histogram"):
-            floor = _floor_by_histogram(probabilities, self.top_p)
-            return probabilities.mul_(torch.ge(probabilities, floor, out=torch.empty_like(probabilities)))
-        else:
-            floor = _floor_by_sorting(probabilities, self.top_p)
-        return probabilities.masked_fill_(probabilities < floor, 0)
+def token_weights(sampling: Sampling, logits: Tensor, history: Tensor | None) -> Tensor:
+    """[rows, vocabulary]: proportional to each token's probability, and zero outside the kept set."""
+    probabilities = reshape(sampling, logits, history).softmax(-1)
+    if 0 < sampling.top_k < logits.shape[1]:
+        best = probabilities.topk(sampling.top_k).values
+        floor = (
+            _floor_by_sorting(best, sampling.top_p * best.sum(1, keepdim=True)) if sampling.top_p < 1 else best[:, -1:]
+        )
+    elif sampling.top_p == 1:
+        return probabilities
+    elif supports(logits.device, "histogram"):
+        floor = _floor_by_histogram(probabilities, sampling.top_p)
+        return probabilities.mul_(torch.ge(probabilities, floor, out=torch.empty_like(probabilities)))
+    else:
+        floor = _floor_by_sorting(probabilities, sampling.top_p)
+    return probabilities.masked_fill_(probabilities < floor, 0)
 
 
 def draw(weights: Tensor, uniforms: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tunefork.generation.distribution import unpack_kept
+from tunefork.generation.distribution import reshape, unpack_kept
 from tunefork.generation.prompts import Codec, Completion, Prompt
 from tunefork.generation.rewards import Reward, usable_rewards
 from tunefork.generation.sampler import Sample, Sampler
@@ -84,7 +84,7 @@ def sample_loss(
     frozen = [] if reference is None else [(reference.head, reference.states(batch, at))]
 
     def loss_of(logits: Tensor, part: slice, reference_logits: Tensor | None = None) -> Tensor:
-        shaped = sampler.sampling.reshape(logits, None if history is None else history[part])
+        shaped = reshape(sampler.sampling, logits, None if history is None else history[part])
         if kept is not None:
             shaped = shaped + unpack_kept(kept[part], logits.shape[1])
         chosen = pick_logprobs(shaped, tokens[part])

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tunefork.generation.distribution import Sampling, draw, pack_kept
+from tunefork.generation.distribution import draw, pack_kept, token_weights
+from tunefork.generation.options import Sampling
 from tunefork.models.causal import CausalModel
 from tunefork.models.fast.dense import packed
 from tunefork.models.fast.tape import Section, Tape
@@ -109,7 +110,7 @@ class Sampler:
         for step in range(self.max_new_tokens):
             for block, logits in zip(live.split(block_rows), decoding.logits.split(block_rows), strict=True):
                 history = torch.cat([stems[block], tokens[block]], 1)[:, : stems.shape[1] + step] if penalises else None
-                weights = self.sampling.weights(logits, history)
+                weights = token_weights(self.sampling, logits, history)
                 tokens[block, step], logprobs[block, step] = draw(weights, uniforms[block, step])
                 if kept is not None:
                     kept[block, step] = pack_kept(weights)

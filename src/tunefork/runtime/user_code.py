@@ -19,14 +19,21 @@ def names_a_function(source: object) -> bool:
     return isinstance(source, str) and re.fullmatch(r".+\.py(:[\w.]*)?", source) is not None
 
 
-def load_function(source: str) -> Callable[..., Any]:
-    """Import the file and return the function. NAME may be dotted, as in `judge.py:pipeline.predict_proba`."""
+def split_function(source: str) -> tuple[Path, str]:
+    """The whole path of FILE.py, and NAME."""
     file, _, name = source.rpartition(".py:")
     if not file or not name:
         raise TuneforkError(f"{source!r} does not name a function", "Write it as FILE.py:NAME.")
     path = Path(f"{file}.py").resolve()
     if not path.is_file():
         raise TuneforkError(f"there is no file {file}.py", "Write the function as FILE.py:NAME.")
+    return path, name
+
+
+def load_function(source: str) -> Callable[..., Any]:
+    """Import the file and return the function. NAME may be dotted, as in `judge.py:pipeline.predict_proba`."""
+    path, name = split_function(source)
+    file = source.rpartition(".py:")[0]
     module_name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     spec = importlib.util.spec_from_file_location(module_name, path)
     assert spec is not None and spec.loader is not None  # true of every path that ends in .py

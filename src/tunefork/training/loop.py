@@ -24,6 +24,7 @@ from tunefork.runtime.progress import note, progress
 from tunefork.training.checkpoint import Checkpoint
 from tunefork.training.metrics import Metrics, MetricsLog
 from tunefork.training.objective import JointObjective, Objective, Visit
+from tunefork.training.options import Training
 from tunefork.training.run_folder import BEST_FILE
 from tunefork.training.step import Stepper
 from tunefork.training.validation import Best, BestKeeper, Validation
@@ -40,6 +41,13 @@ class Schedule:
     save_every: int = 50
     seed: int = 0
     dropout: bool = False  # whether the loop turns it on for the steps, and off again to measure
+
+    @classmethod
+    def of(cls, training: Training, *, dropout: bool) -> "Schedule":
+        """The schedule of options whose steps and learning rate are resolved."""
+        steps, lr = training.steps, training.lr
+        assert steps is not None and lr is not None
+        return cls(steps, lr, training.batch_size, training.accumulate, training.save_every, training.seed, dropout)
 
     def lr_at(self, step: int) -> float:
         """A short linear rise, then a linear fall to a tenth. Steps count from 1."""

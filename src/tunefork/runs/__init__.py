@@ -1,0 +1,1 @@
+"""What a run keeps on disk: its folder, record, lock, own files, checksums and journal."""
