@@ -1,10 +1,12 @@
+import re
+
 import pytest
 
 from tunefork import TuneforkError
 
 TEXTS = [
     ("gb18030", "很快，好吃"),
-    ("gb18030", "a good phone 好"),
+    ("gb18030", "a good phone 很好用"),
     ("gb18030", "很 好 吃 不 错"),
     ("gb18030", "這部電影非常好看，值得推薦。"),
     ("cp950", "這部電影非常好看，值得推薦。"),
@@ -14,6 +16,8 @@ TEXTS = [
     ("cp1252", "Une idée créée l’été"),
     ("cp1252", "Schöne Grüße – “5 €”"),
     ("mac_roman", "Le café était très mauvais à Noël"),
+    ("cp1250", "Obsługa była miła, ale zupa zimna i za słona"),
+    ("cp1254", "Yemekler çok soğuktu, hiç beğenmedim, şikayetçiyim"),
     ("cp1251", "Это очень хороший фильм и я советую его всем своим друзьям"),
     ("utf-16-le", "Le café"),
     ("utf-16-be", "很快，好吃"),
@@ -22,8 +26,9 @@ TEXTS = [
 
 @pytest.mark.parametrize("encoding, text", TEXTS)
 def test_a_short_file_in_another_encoding_is_read_and_the_guess_is_stated(rows_of, capsys, encoding, text):
-    assert rows_of("a.csv", f"label,text\n1,{text}\n".encode(encoding)) == [{"label": "1", "text": text}]
-    assert f"as {encoding}" in capsys.readouterr().err
+    assert rows_of("a.csv", f'label,text\n1,"{text}"\n'.encode(encoding)) == [{"label": "1", "text": text}]
+    stated = re.search(r"is read as (\S+)\. ", capsys.readouterr().err)[1]
+    assert text.encode(encoding).decode(stated) == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
@@ -37,15 +42,24 @@ def test_chinese_utf16_without_a_mark_is_known_by_its_line_ends(rows_of):
     assert rows_of("a.txt", "\n".join(lines).encode("utf-16-le")) == [{"text": line} for line in lines]
 
 
-def test_one_foreign_byte_far_into_a_file_is_found_before_reading(rows_of, capsys):
-    assert rows_of("a.txt", b"plain words\n" * 50_000 + b"caf\xe9\n")[-1] == {"text": "café"}
-    assert "line 50,001" in capsys.readouterr().err
+@pytest.mark.parametrize("encoding, text", [("cp1252", "a crème brûlée"), ("gbk", "送餐速度很快，味道也很好")])
+def test_a_foreign_line_far_into_a_file_decides_its_encoding(rows_of, encoding, text):
+    assert rows_of("a.txt", b"these are plain words\n" * 30_000 + text.encode(encoding))[-1] == {"text": text}
 
 
-def test_a_latin_line_in_a_utf8_file_does_not_spoil_the_others(rows_of, capsys):
-    rows = rows_of("a.txt", "很快，好吃\n".encode() + b"caf\xe9\n")
-    assert rows == [{"text": "很快，好吃"}, {"text": "café"}]
-    assert "stray bytes, the first on line 2" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    "content, line",
+    [
+        ("很快，好吃\n".encode() + b"caf\xe9\n", 2),
+        ("it’s fine\nok\n".encode("utf-8-sig") + b"fi\xffne\n", 3),
+        ("送餐速度很快，味道也很好，下次还会再来\n".encode().replace("快".encode(), b"\xe5?\xab"), 1),
+        ("très bon\n".encode() * 40_000 + b"\xc3", 40_001),
+    ],
+    ids=["joined", "marked", "one line", "cut short"],
+)
+def test_utf8_with_a_damaged_byte_is_refused_and_not_read_in_a_code_page(rows_of, content, line):
+    with pytest.raises(TuneforkError, match=f"is UTF-8 text, except on line {line:,}"):
+        rows_of("a.txt", content)
 
 
 def test_a_named_encoding_wins_and_is_held_to(rows_of):

@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TextIO
 
-from tunefork.data.encodings import STRAY_BYTES, is_utf8, likeliest_encoding, marked_encoding
+from tunefork.data.encodings import guess_encoding, is_damaged_utf8, is_utf8, telling_lines
 from tunefork.data.files import name_of, open_bytes
 from tunefork.data.options import ReadOptions
 from tunefork.data.table import Findings
@@ -60,10 +60,9 @@ class Source:
     @contextmanager
     def open_text(self) -> Iterator[TextIO]:
         """The text after any byte-order mark, with its line ends as they are."""
-        encoding, errors = self._decoding
-        self.findings.encoding = encoding
+        encoding = self.findings.encoding = self._encoding
         try:
-            with open_bytes(self.path) as file, io.TextIOWrapper(file, encoding, errors, newline="") as text:
+            with open_bytes(self.path) as file, io.TextIOWrapper(file, encoding, newline="") as text:
                 if text.read(1) != "\ufeff":
                     text.seek(0)
                 yield text
@@ -73,36 +72,33 @@ class Source:
             ) from error
 
     @cached_property
-    def _decoding(self) -> tuple[str, str]:
+    def _encoding(self) -> str:
         if self.options.encoding:
-            return _known_encoding(self.options.encoding), "strict"
-        marked = marked_encoding(self.start)
-        if marked and marked != "utf-8":
-            if "\ufeff" not in self.start[:4].decode(marked, errors="ignore"):
-                self.note(f"read as {marked}, going by its zero bytes. If that is wrong, give --encoding.")
-            return marked, "strict"
-        self._refuse_binary()
-        with open_bytes(self.path) as file:
-            if is_utf8(file):
-                return "utf-8", "strict"
-        with open_bytes(self.path) as file:
-            encoding = marked or likeliest_encoding(file)
-        line = self._first_bad_line("utf-8")
-        if encoding is None:
-            raise TuneforkError(f"cannot tell the encoding of {self.name}: line {line:,} is not UTF-8", _NAME_ENCODING)
-        if encoding == "utf-8":
-            self.note(f"it is UTF-8 with stray bytes, the first on line {line:,}. They are read as cp1252.")
-        else:
-            self.note(f"it is not UTF-8 (line {line:,}), and is read as {encoding}. If that is wrong, give --encoding.")
-        return encoding, STRAY_BYTES if encoding in ("utf-8", "cp1252") else "strict"
-
-    def _refuse_binary(self) -> None:
+            return _known_encoding(self.options.encoding)
+        # UTF-16 and binary files have many control bytes, and no lines to pick from.
         controls = len(re.findall(rb"[\x00-\x08\x0e-\x1a]", self.start))
-        if controls > max(2, len(self.start) / 16) or self.start.startswith((b"PK\x03\x04", b"%PDF-")):
+        sample = self.start
+        if controls <= max(2, len(sample) / 16) and not sample.startswith((b"PK\x03\x04", b"%PDF-")):
+            with open_bytes(self.path) as file:
+                if is_utf8(file):
+                    return "utf-8"
+            with open_bytes(self.path) as file:
+                sample = sample if b"\0" in sample else telling_lines(file)
+            if is_damaged_utf8(sample):
+                raise TuneforkError(
+                    f"{self.name} is UTF-8 text, except on line {self._first_bad_line('utf-8'):,}",
+                    "It is damaged there, or joined from files in different encodings. Mend that line.",
+                    "If the whole file is in another encoding, name it with --encoding.",
+                )
+        encoding = guess_encoding(sample)
+        if encoding is None:
             raise TuneforkError(
                 f"{self.name} is neither text nor in a format that tunefork reads",
                 "If it is an archive, unpack it. If it is text, name its encoding with --encoding.",
             )
+        if encoding not in ("utf-8", "utf-8-sig", "utf-16", "utf-32"):  # chardet names the last two only by their mark
+            self.note(f"it is not UTF-8, and is read as {encoding}. If that is wrong, give --encoding.")
+        return encoding
 
     def _first_bad_line(self, encoding: str) -> int:
         with open_bytes(self.path) as file, io.TextIOWrapper(file, encoding, errors="replace") as text:
