@@ -1,14 +1,21 @@
 """Logistic regression on fixed features, solved to its optimum, with the penalty chosen by cross-validation."""
 
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from scipy.sparse import issparse
+from scipy.special import log_softmax
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.02)  # on the summed loss, for features of mean squared norm 1
 SHARPENINGS = tuple(2 ** (power / 2) for power in range(-2, 9))
-FOLDS, MOST_ITERATIONS = 5, 60
+FOLDS = 5
+UNSEEN_BIAS = -20.0  # of a label that no row has
 
 
 @dataclass(frozen=True)
@@ -16,8 +23,8 @@ class Linear:
     weight: Tensor  # [width, labels]
     bias: Tensor  # [labels]
 
-    def __call__(self, features: Tensor) -> Tensor:
-        return features @ self.weight + self.bias
+    def __call__(self, features: Any) -> np.ndarray:
+        return _matrix(features) @ self.weight.numpy() + self.bias.numpy()
 
 
 @dataclass(frozen=True)
@@ -31,84 +38,74 @@ class Choice:
 
 @dataclass(frozen=True)
 class Problem:
-    """All on the CPU."""
+    """Rows to fit a linear head to, on the CPU."""
 
-    features: Tensor  # [rows, width], dense or sparse
+    features: Any  # [rows, width]: a tensor, or a sparse matrix of SciPy's
     targets: Tensor  # [rows]
     label_count: int
     weights: Tensor | None = None  # [rows]
     has_bias: bool = True
 
     def choose(self, seed: int, groups: np.ndarray | None = None) -> Choice:
-        """Rows with the same number in `groups`, such as copies of a text, are never on both sides of a fold."""
-        rows = torch.arange(len(self.targets))
-        folds = _folds(self.targets.numpy(), rows.numpy() if groups is None else groups, seed)
-        weights = self._weights()
-        taught = weights[:, None] * (folds[:, None] != torch.arange(FOLDS)).float()  # [rows, folds]
-        # A row that is alone in its label cannot be predicted, and its great loss would flatten every probability.
-        known = torch.zeros(self.label_count, FOLDS).index_add_(0, self.targets, taught)[self.targets, folds] > 0
-        weights = weights * known
+        """Cross-validate. Rows with the same number in `groups`, such as copies of a text, share a fold."""
+        targets, rows = self.targets.numpy(), np.arange(len(self.targets))
+        folds = _folds(targets, rows if groups is None else groups, seed)
         features, _, _ = self._standardised()
-        scored, solution = [], None
-        for penalty in PENALTIES:
-            solution = self._solve(features, taught, penalty, solution)
-            logits = _logits(features, *solution)[rows, folds]
-            for sharpening in SHARPENINGS:
-                loss = -(weights * (sharpening * logits).log_softmax(-1)[rows, self.targets]).sum()
-                scored.append((float(loss), Choice(penalty, sharpening, logits.argmax(-1).numpy())))
-        return min(scored, key=lambda entry: entry[0])[1]
+        logits, weights = np.empty((len(PENALTIES), len(rows), self.label_count)), self._weights().copy()
+        for fold in np.unique(folds):
+            held_out = folds == fold
+            for number, (weight, bias) in enumerate(self._solve(features, ~held_out, PENALTIES)):
+                logits[number, held_out] = features[held_out] @ weight + bias
+            # A row that is alone in its label cannot be predicted, and its great loss would flatten every probability.
+            weights[held_out] *= np.isin(targets[held_out], targets[~held_out])
+        losses = [[-weights @ log_softmax(by * each, -1)[rows, targets] for by in SHARPENINGS] for each in logits]
+        penalty, sharpening = np.unravel_index(np.argmin(losses), np.shape(losses))
+        return Choice(PENALTIES[penalty], SHARPENINGS[sharpening], logits[penalty].argmax(-1))
 
     def fit(self, choice: Choice) -> Linear:
         features, centre, scale = self._standardised()
-        weight, bias = self._solve(features, self._weights()[:, None], choice.penalty, None)
-        weight = choice.sharpening * weight[:, 0] / scale
-        return Linear(weight, choice.sharpening * bias[0] - centre @ weight)
+        ((weight, bias),) = self._solve(features, slice(None), [choice.penalty])
+        weight = choice.sharpening * weight / scale
+        return Linear(torch.tensor(weight).float(), torch.tensor(choice.sharpening * bias - centre @ weight).float())
 
-    def _weights(self) -> Tensor:
-        return torch.ones(len(self.targets)) if self.weights is None else self.weights
+    def _weights(self) -> np.ndarray:
+        return np.ones(len(self.targets)) if self.weights is None else self.weights.numpy()
 
-    def _standardised(self) -> tuple[Tensor, Tensor, float]:
-        """The features, and the centre [width] and the scale that were taken out of them."""
-        features, centre = self.features, torch.zeros(self.features.shape[1])
-        if features.is_sparse:
+    def _standardised(self) -> tuple[Any, np.ndarray, float]:
+        """Return the features, and the centre [width] and the scale that were taken out of them."""
+        features, centre = _matrix(self.features), np.zeros(self.features.shape[1], np.float32)
+        if issparse(features):
             return features, centre, 1.0
         if self.has_bias:
             centre = features.mean(0)
-        scale = float((features - centre).square().sum(1).mean().sqrt()) or 1.0
+        scale = float(np.sqrt(np.square(features - centre).sum(1).mean())) or 1.0
         return (features - centre) / scale, centre, scale
 
-    @torch.no_grad()
-    def _solve(
-        self, features: Tensor, weights: Tensor, penalty: float, start: tuple[Tensor, Tensor] | None
-    ) -> tuple[Tensor, Tensor]:
-        """One head for each column of `weights` [rows, heads], all at once: [width, heads, labels], [heads, labels]."""
-        shape = (weights.shape[1], self.label_count)
-        weight, bias = start or (torch.zeros(features.shape[1], *shape), torch.zeros(shape))
-        wanted = torch.nn.functional.one_hot(self.targets, self.label_count)[:, None].float()
-        transposed = features.t().coalesce() if features.is_sparse else features.t()
-        # A bias meets every row with a feature of size 1, and so needs far smaller steps than the weights.
-        bias_unit = len(self.targets) ** -0.25 * self.has_bias
-        bias = bias / (bias_unit or 1)
-
-        def loss() -> Tensor:
-            logprobs = _logits(features, weight, bias * bias_unit).log_softmax(-1)
-            errors = (logprobs.exp() - wanted) * weights[:, :, None]
-            weight.grad = (transposed @ errors.flatten(1)).view_as(weight) + penalty * weight
-            bias.grad = errors.sum(0) * bias_unit
-            return penalty / 2 * weight.square().sum() - ((logprobs * wanted).sum(-1) * weights).sum()
-
-        options = {"tolerance_grad": 1e-3, "tolerance_change": 1e-4, "line_search_fn": "strong_wolfe"}
-        torch.optim.LBFGS([weight, bias], max_iter=MOST_ITERATIONS, history_size=8, **options).step(loss)  # type: ignore[arg-type]
-        return weight, bias * bias_unit
+    def _solve(self, features: Any, rows: Any, penalties: Iterable[float]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the weight [width, labels] and bias [labels] that fit `rows` best, for each penalty."""
+        features, targets, weights = features[rows], self.targets.numpy()[rows], self._weights()[rows]
+        seen = np.unique(targets)
+        # For two labels scikit-learn fits the difference of the logits, whose penalty is twice that of its two halves.
+        is_binary = len(seen) == 2
+        shares = np.array([-0.5, 0.5]) if is_binary else 1.0
+        model = LogisticRegression(fit_intercept=self.has_bias, solver="newton-cg", tol=1e-5, warm_start=True)
+        for penalty in penalties:
+            weight, bias = np.zeros((features.shape[1], self.label_count)), np.full(self.label_count, UNSEEN_BIAS)
+            bias[seen] = 0
+            if len(seen) > 1:
+                with warnings.catch_warnings():  # a row or two for each label is usual here
+                    warnings.filterwarnings("ignore", "The number of unique classes")
+                    model.set_params(C=(2 if is_binary else 1) / penalty).fit(features, targets, weights)
+                weight[:, seen], bias[seen] = model.coef_.T * shares, model.intercept_ * shares
+            yield weight, bias
 
 
-def _logits(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """[rows, heads, labels]."""
-    return (features @ weight.flatten(1)).unflatten(1, bias.shape) + bias
+def _matrix(features: Any) -> Any:
+    return features.float().numpy() if isinstance(features, Tensor) else features.astype(np.float32)
 
 
-def _folds(targets: np.ndarray, groups: np.ndarray, seed: int) -> Tensor:
-    """[rows]: groups are dealt out label by label, so that every fold has its share of each."""
+def _folds(targets: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
+    """Return each row's fold. Groups are dealt out label by label, so that every fold has its share of each."""
     _, firsts, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
     order = np.lexsort((np.random.default_rng(seed).random(len(firsts)), targets[firsts]))
-    return torch.from_numpy(np.argsort(order)[group_of_row] % FOLDS)
+    return np.argsort(order)[group_of_row] % FOLDS

@@ -1,9 +1,9 @@
 """How well predicted labels match the true ones."""
 
-import statistics
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+from sklearn.metrics import precision_recall_fscore_support
 
 from tunefork.data.intervals import wilson
 
@@ -28,26 +28,17 @@ class Scores:
 
     @classmethod
     def of(cls, counts: Mapping[tuple[str, str], int], order: Sequence[str]) -> "Scores":
-        """From counts by (true, predicted)."""
-        true: Counter[str] = Counter()
-        predicted: Counter[str] = Counter()
-        confusion: dict[str, dict[str, int]] = {label: {} for label in order}
+        """Score the counts of rows by (true label, predicted label). Labels are listed in `order`."""
+        true, predicted = zip(*counts, strict=True)
+        names = [label for label in order if label in {*true, *predicted}]
+        precision, recall, f1, support = precision_recall_fscore_support(
+            true, predicted, labels=names, sample_weight=list(counts.values()), zero_division=0
+        )
+        columns = (support.astype(int).tolist(), precision.tolist(), recall.tolist(), f1.tolist())
+        confusion: dict[str, dict[str, int]] = {label: {} for label in names if label in true}
         for (label, prediction), count in counts.items():
-            true[label] += count
-            predicted[prediction] += count
             confusion[label][prediction] = count
-        right = {label: counts.get((label, label), 0) for label in order if true[label] or predicted[label]}
-        labels = [
-            LabelScore(
-                label,
-                true[label],
-                precision=count / (predicted[label] or 1),
-                recall=count / (true[label] or 1),
-                f1=2 * count / (true[label] + predicted[label]),
-            )
-            for label, count in right.items()
-        ]
-        rows, macro_f1 = true.total(), statistics.fmean(score.f1 for score in labels)
-        accuracy = sum(right.values()) / rows
-        confusion = {label: row for label, row in confusion.items() if row}
-        return cls(rows, accuracy, wilson(accuracy, rows), macro_f1, labels, confusion)
+        rows = sum(counts.values())
+        accuracy = sum(counts.get((label, label), 0) for label in names) / rows
+        labels = list(map(LabelScore, names, *columns))
+        return cls(rows, accuracy, wilson(accuracy, rows), float(f1.mean()), labels, confusion)

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 import torch
 import torch.nn.functional as F
+from scipy.stats import rankdata
 from torch import Tensor
 
 from tunefork.embedding.columns import PairColumns
@@ -86,10 +87,4 @@ def pearson(one: np.ndarray, other: np.ndarray) -> float:
 
 
 def spearman(one: np.ndarray, other: np.ndarray) -> float:
-    return pearson(_ranks(one), _ranks(other))
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Equal values share the mean of their ranks."""
-    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (counts.cumsum() - (counts - 1) / 2)[which]
+    return pearson(rankdata(one), rankdata(other))
