@@ -40,6 +40,6 @@ def telling_lines(file: BinaryIO) -> bytes:
     """The first lines that are not ASCII, however far into the file they are, after a little of the text that is."""
     context, sample = b"", b""
     while len(sample) < _SAMPLE and (lines := (file.read(_BLOCK) + file.readline(_BLOCK)).splitlines(keepends=True)):
-        context = context or b"".join(filter(bytes.isascii, lines))[:_CONTEXT]
+        context = context or b"".join(line for line in lines if line.isascii())[:_CONTEXT]
         sample += b"".join(line for line in lines if not line.isascii())
     return context + sample
