@@ -1,35 +1,13 @@
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tunefork.api.arguments import Data, Location
-from tunefork.api.calls import command, settings
+from tunefork.api.calls import command
 from tunefork.data.options import ReadOptions
 
-FIRST_ROWS = 5
-
-
-@dataclass(frozen=True)
-class PeekResult:
-    rows: int
-    columns: list[str]
-    types: dict[str, str]
-    missing: dict[str, int]
-    """For each column, the rows in which it is empty."""
-    text: str | None
-    label: str | None
-    ids: str | None
-    skipped: int
-    damaged: int
-    files: list[str]
-    format: str | None
-    encoding: str | None
-    separator: str | None
-    header: bool | None
-    sheet: str | None
-    notes: list[str]
-    first_rows: list[dict[str, Any]]
+if TYPE_CHECKING:
+    from tunefork.data.peeking import PeekResult
 
 
 @command
@@ -52,40 +30,7 @@ def peek(
     Args:
         data: A file, a glob, a folder of shards, or - for standard input.
     """
-    from tunefork.data.chunks import count_missing, type_name
-    from tunefork.data.columns import find_column
-    from tunefork.data.reading import open_table
-    from tunefork.data.values import json_ready
-    from tunefork.runtime.progress import progress
+    from tunefork.data.peeking import PeekOptions, run
 
-    table = open_table(data, settings(ReadOptions, locals()))
-    ids = find_column(table, "ids", ids, required=False)
-    text = find_column(table, "text", text, required=False, besides=[ids])
-    label = find_column(table, "label", label, required=False, besides=[ids, text])
-    rows, missing = 0, dict.fromkeys(table.columns, 0)
-    with progress("Checking") as advance:
-        for batch in table.batches():
-            rows += len(batch)
-            for column in table.columns:
-                missing[column] += count_missing(batch[column])
-            advance(len(batch))
-    found = table.findings
-    return PeekResult(
-        rows=rows,
-        columns=table.columns,
-        types={field.name: type_name(field.type) for field in table.schema},
-        missing=missing,
-        text=text,
-        label=label,
-        ids=ids,
-        skipped=table.skipped,
-        damaged=table.damaged,
-        files=[str(path) for path in table.paths],
-        format=found.format,
-        encoding=found.encoding,
-        separator=found.separator,
-        header=found.header,
-        sheet=found.sheet,
-        notes=list(found.notes.values()),
-        first_rows=json_ready(table.head[:FIRST_ROWS]),
-    )
+    reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
+    return run(PeekOptions(data, text, label, ids, reading))

@@ -12,8 +12,8 @@ from tunefork.data.values import spelled
 from tunefork.runtime.errors import counted, visible
 
 if TYPE_CHECKING:
-    from tunefork.api.convert import ConvertResult
-    from tunefork.api.peek import PeekResult
+    from tunefork.conversion import ConvertResult
+    from tunefork.data.peeking import PeekResult
 
 _LONGEST_VALUE = 200
 

@@ -1,0 +1,79 @@
+"""The `peek` job: read every row of a file, and tell how it was read."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tunefork.data.chunks import count_missing, type_name
+from tunefork.data.columns import find_column
+from tunefork.data.options import ReadOptions
+from tunefork.data.reading import open_table
+from tunefork.data.values import json_ready
+from tunefork.runtime.options import Options
+from tunefork.runtime.progress import progress
+
+FIRST_ROWS = 5
+
+
+@dataclass(frozen=True)
+class PeekOptions(Options):
+    data: Any
+    text: str | None
+    label: str | None
+    ids: str | None
+    reading: ReadOptions
+
+
+@dataclass(frozen=True)
+class PeekResult:
+    rows: int
+    columns: list[str]
+    types: dict[str, str]
+    missing: dict[str, int]
+    """For each column, the rows in which it is empty."""
+    text: str | None
+    label: str | None
+    ids: str | None
+    skipped: int
+    damaged: int
+    files: list[str]
+    format: str | None
+    encoding: str | None
+    separator: str | None
+    header: bool | None
+    sheet: str | None
+    notes: list[str]
+    first_rows: list[dict[str, Any]]
+
+
+def run(options: PeekOptions) -> PeekResult:
+    table = open_table(options.data, options.reading)
+    ids = find_column(table, "ids", options.ids, required=False)
+    text = find_column(table, "text", options.text, required=False, besides=[ids])
+    label = find_column(table, "label", options.label, required=False, besides=[ids, text])
+    rows, missing = 0, dict.fromkeys(table.columns, 0)
+    with progress("Checking") as advance:
+        for batch in table.batches():
+            rows += len(batch)
+            for column in table.columns:
+                missing[column] += count_missing(batch[column])
+            advance(len(batch))
+    found = table.findings
+    return PeekResult(
+        rows=rows,
+        columns=table.columns,
+        types={field.name: type_name(field.type) for field in table.schema},
+        missing=missing,
+        text=text,
+        label=label,
+        ids=ids,
+        skipped=table.skipped,
+        damaged=table.damaged,
+        files=[str(path) for path in table.paths],
+        format=found.format,
+        encoding=found.encoding,
+        separator=found.separator,
+        header=found.header,
+        sheet=found.sheet,
+        notes=list(found.notes.values()),
+        first_rows=json_ready(table.head[:FIRST_ROWS]),
+    )
