@@ -21,8 +21,9 @@ from tunefork.models.packing import pack
 from tunefork.models.recurrent import BiRNN
 from tunefork.runtime import backends
 from tunefork.runtime.capabilities import GAPS
-from tunefork.runtime.devices import Compute, choose_compute
+from tunefork.runtime.devices import Compute, best_device, choose_compute
 from tunefork.runtime.placement import move
+from tunefork.runtime.progress import note
 from tunefork.runtime.self_check import CPU, Check, Outputs, check_operators, compare, undisturbed
 
 ROWS = [[5, 9, 5, 30, 2, 17, 8], [11, 3, 3, 25], [7, 21]]
@@ -40,6 +41,30 @@ class DeviceReport:
     lacks: list[str]
     gflops: float | None  # of an fp32 matrix product
     tokens_per_second: float | None  # forward and backward through a small GPT-2, in fp32
+
+
+@dataclass(frozen=True)
+class DevicesResult:
+    devices: list[DeviceReport]
+    auto: str
+    """The device that `--device auto` takes."""
+    unavailable: dict[str, str]
+    """For each kind of device that is not here, why."""
+
+    @property
+    def failed(self) -> bool:
+        return not all(report.ok for report in self.devices)
+
+
+def run() -> DevicesResult:
+    offers = {kind: backends.offer(kind) for kind in backends.ACCELERATORS}
+    reports = []
+    for device in [CPU, *(device for offer in offers.values() for device in offer.devices)]:
+        note(f"checking {backends.label(device)}")  # a driver that ends the process leaves its name on the screen
+        reports.append(check_device(device))
+    best_device.cache_clear()  # a verdict may have changed
+    unavailable = {kind: offer.why_none for kind, offer in offers.items() if not offer.devices}
+    return DevicesResult(reports, backends.label(best_device()), unavailable)
 
 
 def check_device(device: torch.device) -> DeviceReport:

@@ -16,10 +16,10 @@ from rich.text import Text
 from tunefork.runtime.errors import counted, visible
 
 if TYPE_CHECKING:
-    from tunefork.api.devices import DevicesResult
-    from tunefork.api.doctor import DoctorResult
-    from tunefork.api.inspect import InspectResult
+    from tunefork.diagnosis.devices import DevicesResult
+    from tunefork.diagnosis.doctor import DoctorResult
     from tunefork.diagnosis.findings import Finding, TraceResult
+    from tunefork.report.structure.result import InspectResult
 
 _STYLES = {"pass": "green", "warn": "bold yellow", "fail": "bold red"}
 

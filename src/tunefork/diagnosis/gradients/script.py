@@ -6,6 +6,7 @@ import os
 import runpy
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from tunefork.diagnosis.gradients.sites import is_users_file
 from tunefork.diagnosis.gradients.tracer import Tracer
 from tunefork.diagnosis.gradients.verdict import findings
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.options import Options
+from tunefork.runtime.progress import note
 
 STEPS_AHEAD = 10  # how many times more steps one optimizer may take while another waits, as a GAN's generator does
 PASSES_A_STEP = 100  # more gradient accumulation than that looks like a loop that never steps
@@ -29,8 +32,25 @@ class _Enough(BaseException):
     """Not an `Exception`, so that the script's own handlers let it through."""
 
 
-def run_script(script: Path, arguments: Sequence[str], steps: int) -> TraceResult:
-    """With `steps` 0, the script runs to its end."""
+@dataclass(frozen=True)
+class TraceOptions(Options):
+    script: str | os.PathLike[str]
+    args: Sequence[str]
+    steps: int  # 0 lets the script run to its end
+
+
+def run(options: TraceOptions) -> TraceResult:
+    script, steps = options.script, options.steps
+    path = Path(os.path.abspath(script))  # noqa: PTH100 - a link keeps the name that the user knows
+    if not path.is_file():
+        raise TuneforkError(f"there is no file {script}", "Name a Python script, as in `tunefork trace train.py`.")
+    if path.suffix == ".ipynb":
+        raise TuneforkError(
+            f"{script} is a notebook", "In a cell, put `with tunefork.trace_gradients(model):` around a step."
+        )
+    if "--json" in options.args:
+        note("--json comes after SCRIPT, so the script gets it. The options of tunefork go before SCRIPT.")
+
     recording, crash, stopped = Recording(), None, False
 
     def pause() -> None:
@@ -39,9 +59,8 @@ def run_script(script: Path, arguments: Sequence[str], steps: int) -> TraceResul
         if stopped:
             raise _Enough
 
-    path = Path(os.path.abspath(script))  # noqa: PTH100 - a link keeps the name that the user knows
     try:
-        with _as_main(path, arguments), Tracer(recording, pause).attached():
+        with _as_main(path, options.args), Tracer(recording, pause).attached():
             runpy.run_path(str(path), run_name="__main__")
     except _Enough:
         pass
