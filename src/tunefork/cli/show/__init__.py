@@ -38,7 +38,8 @@ def _show_fields(result: Any, console: Console) -> None:
     """The view of a command that has none of its own: a line for each key of its JSON that has a value."""
     for key, value in _plain(result).items():
         if value is not None:
-            console.print(visible(f"{key.replace('_', ' ')}: {value}"), soft_wrap=True)
+            shown = ", ".join(map(str, value)) if isinstance(value, list) else value
+            console.print(visible(f"{key.replace('_', ' ')}: {shown}"), soft_wrap=True)
 
 
 def _plain(value: Any) -> Any:
