@@ -40,7 +40,7 @@ print(0)
     assert log.read_bytes() == b"seen"
 
 
-def test_commands_that_need_no_model_import_nothing_heavy(tmp_path):
+def test_the_views_and_the_commands_that_need_no_model_import_nothing_heavy(tmp_path):
     (tmp_path / "rows.csv").write_bytes(b"text,label\ngood,1\n")
     lines = [
         ["--help"],
@@ -48,9 +48,12 @@ def test_commands_that_need_no_model_import_nothing_heavy(tmp_path):
         ["convert", *(str(tmp_path / f"rows.{end}") for end in ("csv", "jsonl"))],
     ]
     code = f"""
-import gc, json, signal, sys
+import gc, json, pkgutil, signal, sys
 before = gc.get_threshold(), signal.getsignal(signal.SIGTERM)
 from tunefork.cli.main import main
+import tunefork.cli.show
+for view in pkgutil.iter_modules(tunefork.cli.show.__path__):
+    __import__(f"tunefork.cli.show.{{view.name}}")
 codes = [main(words) for words in {lines!a}]
 is_unchanged = before == (gc.get_threshold(), signal.getsignal(signal.SIGTERM))
 print(json.dumps([codes, sorted({{"torch", "transformers", "numba", "peft"}} & set(sys.modules)), is_unchanged]))

@@ -1,28 +1,18 @@
 """Prints a command's result. The view of the command NAME is `show_NAME(result, console)`, in its job's module here.
 
-All these modules are imported together, so none imports anything slow at its top.
+Finding a view may import any of these modules, so none imports anything slow at its top.
 """
 
 import dataclasses
 import json
 import math
+import pkgutil
+from importlib import import_module
 from typing import Any
 
 from rich.console import Console
 
-from tunefork.cli.show import (
-    augmentation,
-    classification,
-    data,
-    diagnosis,
-    embedding,
-    events,
-    generation,
-    language_modeling,
-)
 from tunefork.runtime.errors import visible
-
-_JOBS = (augmentation, classification, data, diagnosis, embedding, events, generation, language_modeling)
 
 
 def show(name: str, result: Any, as_json: bool) -> None:
@@ -30,7 +20,8 @@ def show(name: str, result: Any, as_json: bool) -> None:
     if as_json:
         print(json.dumps(_plain(result), allow_nan=False), flush=True)
         return
-    view = next((getattr(job, f"show_{name}") for job in _JOBS if hasattr(job, f"show_{name}")), _show_fields)
+    jobs = (import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
+    view = next((getattr(job, f"show_{name}") for job in jobs if hasattr(job, f"show_{name}")), _show_fields)
     view(result, Console(markup=False, emoji=False, highlight=False))
 
 
