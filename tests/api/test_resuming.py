@@ -3,6 +3,7 @@
 import dataclasses
 import errno
 import os
+import shutil
 import time
 from pathlib import Path
 
@@ -15,12 +16,13 @@ import tunefork
 from tests import processes, tiny
 from tests.language_modeling import models
 from tunefork import TuneforkError
-from tunefork.api import labelled, resuming
-from tunefork.data.journal import Journal
+from tunefork.classification import streaming as classification
 from tunefork.embedding import streaming as embedding
 from tunefork.generation import streaming as generation
 from tunefork.language_modeling import scorer
 from tunefork.models.classifier import ModelClassifier
+from tunefork.runs import resuming
+from tunefork.runs.journal import Journal
 
 TEXTS = [" ".join(row["content"] for row in tiny.ROWS[start : start + start % 5 + 1]) for start in range(40)]
 
@@ -74,7 +76,7 @@ def work(monkeypatch, tmp_path):
     monkeypatch.setattr(scorer, "BATCHES_AT_ONCE", 1)
     monkeypatch.setattr(generation, "BATCHES_AT_ONCE", 1)
     monkeypatch.setattr(embedding, "BATCHES_AT_ONCE", 0.1)
-    monkeypatch.setattr(labelled, "ROWS_AT_ONCE", 7)
+    monkeypatch.setattr(classification, "ROWS_AT_ONCE", 7)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     (tmp_path / "here").mkdir()
     monkeypatch.chdir(tmp_path / "here")
@@ -229,17 +231,23 @@ def test_a_torn_or_damaged_end_is_computed_again(spoil, work, tmp_path):
     assert np.array_equal(np.load("out.npy"), np.load("whole.npy"))
 
 
-def test_a_journal_that_cannot_be_read_stops_only_a_resumed_run(work, tmp_path):
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: Journal.create(path, {"format_version": 99}), "format version 99"),
+        (lambda path: path.write_bytes(b"something else"), "is damaged"),
+        (lambda path: Journal.create(path, {"command": "score", "settings": {}}).append([[1.0]]), "`tunefork score`"),
+    ],
+)
+def test_a_journal_that_is_not_the_commands_own_stops_only_a_resumed_run_and_stays(spoil, message, work, tmp_path):
     call = call_of("embed")
     work.stopped(call)
     (path,) = journals(tmp_path)
-    Journal.create(path, {"format_version": 2})
-    with pytest.raises(TuneforkError, match="format version 2, not 1"):
+    spoil(path)
+    content = path.read_bytes()
+    with pytest.raises(TuneforkError, match=message):
         call(resume=True)
-    path.write_bytes(b"something else")
-    with pytest.raises(TuneforkError, match="is damaged"):
-        call(resume=True)
-    assert call().rows == len(TEXTS) and not journals(tmp_path)
+    assert call().rows == len(TEXTS) and [path.read_bytes() for path in journals(tmp_path)] == [content]
 
 
 def test_a_finished_run_whose_output_is_gone_starts_again_with_any_settings(work, tmp_path):
@@ -250,6 +258,119 @@ def test_a_finished_run_whose_output_is_gone_starts_again_with_any_settings(work
     (tmp_path / "here/out.npy").unlink()
     assert work.counted(lambda: call(resume=True, max_length=9))[1] == len(np.load("out.npy"))
     assert len(journals(tmp_path)) == 1
+
+
+@pytest.mark.parametrize("name", ["out.csv", "page.html"])
+@pytest.mark.parametrize("spoil", [lambda content: content[:-9], lambda content: content.replace(b"1", b"7")])
+def test_a_finished_run_whose_file_was_cut_or_edited_writes_it_again(name, spoil, work):
+    call = call_of("score", report="page.html", resume=True, limit=3)
+    call()
+    content = Path(name).read_bytes()
+    Path(name).write_bytes(spoil(content))
+    assert work.counted(call)[1] > 0 and Path(name).read_bytes() == content
+
+
+def test_an_option_that_is_left_out_is_recorded_with_the_value_that_was_used(work, tmp_path):
+    call = call_of("score", method="cover", resume=True, limit=3)
+    call()
+    assert work.counted(lambda: call(passes=7))[1] == 0
+    with pytest.raises(TuneforkError, match="--passes was 7 and is now 3"):
+        call(passes=3)
+
+
+JUDGE = """
+from pathlib import Path
+def judge(texts):
+    good = float(Path("share.txt").read_text())
+    return [{"bad": 1 - good, "good": good} if len(text) < 9999 else None for text in texts]
+"""
+
+
+@pytest.mark.parametrize("finished", [False, True])
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [("judge.py", JUDGE.replace("9999", "99999"), "The code of --model"), ("share.txt", "0.9", "The answers of")],
+)
+def test_an_edit_to_a_function_or_to_what_it_reads_is_noticed(file, content, message, finished, work):
+    def call():
+        return tunefork.classify("rows.csv", model="judge.py:judge", out="out.csv", resume=True)
+
+    Path("judge.py").write_bytes(JUDGE.encode())
+    Path("share.txt").write_bytes(b"0.1")
+    call() if finished else work.stopped(call)
+    before = Path(file).read_bytes()
+    Path(file).write_bytes(content.encode())
+    with pytest.raises(TuneforkError, match=message):
+        call()
+    Path(file).write_bytes(before)
+    found, items = work.counted(call)
+    assert (found.by_label, items) == ({"bad": len(TEXTS)}, 0 if finished else len(TEXTS) - 14)
+
+
+def test_another_callable_of_the_same_name_is_noticed(work):
+    def judge(share):
+        return lambda texts: [share] * len(texts)
+
+    call = call_of("classify", tokenizer=None, resume=True)
+    assert call(model=judge(0.1)) == call(model=judge(0.1))
+    with pytest.raises(TuneforkError, match="The answers of --model"):
+        call(model=judge(0.9))
+    with pytest.raises(TuneforkError, match="The code of --model"):
+        call(model=lambda texts: [0.1 if len(text) < 99 else 0.9 for text in texts])
+
+
+def test_renamed_labels_are_noticed(work):
+    model = tiny.classifier()
+    call = call_of("classify", model=model, resume=True)
+    call()
+    model.config.id2label = {number: name.upper() + "!" for number, name in model.config.id2label.items()}
+    with pytest.raises(TuneforkError, match="The labels of --model have changed"):
+        call()
+
+
+def test_a_journal_holds_no_absolute_path(work, tmp_path):
+    here = Path.cwd()
+    Path("judge.py").write_bytes(b"def judge(texts): return [0.5] * len(texts)")
+    options = {"model": f"{here / 'judge.py'}:judge", "out": here / "out.csv", "work_dir": here / "work"}
+    result = tunefork.classify(here / "rows.csv", resume=True, **options)
+    assert [tmp_path.name.encode() in path.read_bytes() for path in journals(tmp_path)] == [False]
+    assert work.counted(lambda: tunefork.classify(here / "rows.csv", resume=True, **options)) == (result, 0)
+
+
+@pytest.mark.parametrize(("out", "resume"), [("out.npy", True), ("out.npy", False), (None, True)])
+def test_a_second_run_is_refused_while_the_first_is_at_work(out, resume, work, monkeypatch):
+    call, append = call_of("embed", out=out), Journal.append
+
+    def append_and_run_again(journal, results):
+        append(journal, results)
+        monkeypatch.setattr(Journal, "append", append)
+        with pytest.raises(TuneforkError, match="another run is using"):
+            call(resume=resume)
+
+    monkeypatch.setattr(Journal, "append", append_and_run_again)
+    assert call().rows == len(TEXTS) and Journal.append is append
+    assert set(files_here()) == {"rows.csv", out or "rows.csv"}
+
+
+def test_a_run_without_an_output_may_finish_beside_another_and_leaves_its_journal(work, monkeypatch, tmp_path):
+    call, append = call_of("embed", out=None), Journal.append
+
+    def append_and_run_again(journal, results):
+        append(journal, results)
+        monkeypatch.setattr(Journal, "append", append)
+        assert call(max_length=9).rows == len(TEXTS) and journals(tmp_path) == [journal.path]
+
+    monkeypatch.setattr(Journal, "append", append_and_run_again)
+    assert call().rows == len(TEXTS) and Journal.append is append
+
+
+def test_outputs_of_one_name_share_a_work_folder_without_loss(work):
+    call = call_of("embed", work_dir="work", resume=True)
+    work.stopped(lambda: call(out="a/out.npy"))
+    left = len(TEXTS) - work.items
+    call(out="b/out.npy", max_length=9)
+    shutil.move("work", "moved")
+    assert work.counted(lambda: call(out="a/out.npy", work_dir="moved"))[1] == left
 
 
 @pytest.mark.parametrize(("options", "place"), [({}, "cache"), ({"work_dir": "../work"}, "work")])
@@ -290,7 +411,7 @@ def test_a_run_that_soon_meets_a_wrong_input_leaves_nothing(work):
 
 def classify_and_hang(folder, model):
     """In the third part, after it has left a sign."""
-    labelled.ROWS_AT_ONCE, parts, probabilities = 7, [], ModelClassifier.probabilities
+    classification.ROWS_AT_ONCE, parts, probabilities = 7, [], ModelClassifier.probabilities
 
     def hanging(self, rows):
         parts.append(rows)

@@ -14,8 +14,8 @@ import tunefork
 from tests import tiny
 from tests.language_modeling import models
 from tests.processes import together
-from tunefork.api import resuming
 from tunefork.embedding import streaming
+from tunefork.runs import resuming
 from tunefork.runtime import processes
 
 ROWS = [{"id": number, "text": text} for number, text in enumerate([*models.TEXTS, "", "good " * 70, "weak"])]

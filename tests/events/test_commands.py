@@ -103,11 +103,11 @@ def test_an_empty_brat_file_is_pointed_out(trained, tmp_path, cli):
 
 def test_extract_does_not_write_over_annotations(trained, tmp_path):
     gold = shutil.copytree(EXAMPLES / "dev", tmp_path / "gold")
-    with pytest.raises(TuneforkError, match="could be overwritten"):
+    with pytest.raises(TuneforkError, match=r"would overwrite: 'growth\.a1'"):
         tunefork.extract(TRAIN, model=trained.out, out=gold)
     for format in ("a2", "ann"):
         tunefork.extract(gold, model=trained.out, out=tmp_path / "found", format=format)
-    assert {file.suffix for file in (tmp_path / "found").iterdir()} == {".txt", ".ann", ".jsonl", ".html"}
+    assert {file.suffix for file in (tmp_path / "found").glob("[!.]*")} == {".txt", ".ann", ".jsonl", ".html"}
     for source in ("found", "found/oxygen.txt"):
         with pytest.raises(TuneforkError, match="could be overwritten"):
             tunefork.extract(tmp_path / source, model=trained.out, out=tmp_path / "found")

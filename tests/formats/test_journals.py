@@ -12,8 +12,8 @@ import transformers
 
 import tunefork
 from tests import tiny
-from tunefork.api import resuming
-from tunefork.data.journal import FORMAT_VERSION
+from tunefork.runs import resuming
+from tunefork.runs.journal import FORMAT_VERSION
 
 SAMPLES = Path(__file__).with_name("journals")
 ROWS = ["the film was good", "weak", "i think this plot was dull"]
@@ -38,7 +38,7 @@ def call(command, folder, **options):
 
 
 @pytest.mark.parametrize("command", CALLS)
-@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("[0-9]/*")), ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_stored_journal_gives_the_rows_without_the_model(sample, command, tmp_path, monkeypatch):
     expected = call(command, tmp_path)
     monkeypatch.setattr(resuming.processes, "spread", lambda *_: pytest.fail("the model ran"))
@@ -47,11 +47,30 @@ def test_a_stored_journal_gives_the_rows_without_the_model(sample, command, tmp_
         assert np.ravel(column).tolist() == pytest.approx(np.ravel(expected_column).tolist(), abs=1e-4)
 
 
+def classify(folder, share):
+    """The journals in `function-1` knew this function by its name alone. Those runs had a share of 0.1."""
+    (folder / "judge.py").write_bytes(f"def judge(texts): return [{share}] * len(texts)".encode())
+    with contextlib.chdir(folder):
+        return tunefork.classify(ROWS, model="judge.py:judge", out="out.csv", resume=True).by_label
+
+
+def test_a_stopped_journal_without_a_functions_checksum_resumes_if_the_answers_are_the_same(tmp_path, monkeypatch):
+    folder = shutil.copytree(SAMPLES / "function-1/stopped", tmp_path / "stored")
+    monkeypatch.setattr(resuming.processes, "spread", lambda *_: pytest.fail("the rows were classified again"))
+    with pytest.raises(tunefork.TuneforkError, match="The answers of --model"):
+        classify(folder, 0.875)
+    assert classify(folder, 0.1) == {"0": 3}
+
+
+def test_a_finished_journal_without_a_functions_checksum_is_not_believed(tmp_path):
+    assert classify(shutil.copytree(SAMPLES / "function-1/finished", tmp_path / "stored"), 0.875) == {"1": 3}
+
+
 if __name__ == "__main__":
     stopped, finished = (SAMPLES / str(FORMAT_VERSION) / name for name in ("stopped", "finished"))
     stopped.mkdir(parents=True)  # it refuses to replace samples
     for name, (_, _, given) in CALLS.items():
-        with mock.patch.object(resuming._State, "finish"):
+        with mock.patch.object(resuming.Stream, "finish"):
             call(name, stopped)
         (stopped / given["out"]).unlink()
         finished.mkdir(exist_ok=True)

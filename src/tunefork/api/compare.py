@@ -1,38 +1,14 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer, Words
+from tunefork.api.arguments import Data, InferencePrecision, Location, Method, Model, Tokenizer, Words
 from tunefork.api.calls import command
-from tunefork.api.scored_rows import open_data, row_output
-from tunefork.api.scoring import Method, method_settings
-from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.progress import note, progress
+from tunefork.data.options import ReadOptions
+from tunefork.runtime.options import Hardware
 
 if TYPE_CHECKING:
-    from tunefork.language_modeling.comparison import Comparison
-
-COLUMNS = ("logprob", "tokens", "against_logprob", "against_tokens")
-
-
-@dataclass(frozen=True)
-class CompareResult:
-    method: str
-    texts: int
-    tokens: int
-    against_tokens: int
-    perplexity: float
-    against_perplexity: float
-    bits_per_byte: float | None
-    against_bits_per_byte: float | None
-    window: int
-    against_window: int
-    measure: str  # what `difference` is in: perplexity, or bits_per_byte where the tokenizers differ
-    difference: float  # the model's minus the other's, so below 0 the model is better
-    interval: tuple[float, float] | None
-    output: Sequence[dict[str, Any]] | None = field(repr=False)  # what `out` would hold, where none was named
+    from tunefork.language_modeling.comparison import CompareResult
 
 
 @command
@@ -90,70 +66,10 @@ def compare(
         resume: Go on where a run that was stopped left off, or give the result of one that finished under --resume.
         work_dir: Where the work so far is kept. By default beside OUT, or without one in the user's cache folder.
     """
-    arguments = dict(locals())
-    if against is None and window == against_window:
-        raise TuneforkError("there is nothing to compare", "Give --against, or an --against-window of another size.")
-    if against is None and against_tokenizer is not None:
-        raise TuneforkError("--against-tokenizer needs --against", "One model has one tokenizer.")
-    table = open_data(arguments)
+    from tunefork.language_modeling.comparison import CompareOptions, run
+    from tunefork.language_modeling.methods import Scoring
 
-    from tunefork.api.resuming import resumable
-    from tunefork.language_modeling.comparison import Comparison, load_against
-    from tunefork.language_modeling.corpus import Corpus
-    from tunefork.language_modeling.methods import kind_of
-    from tunefork.language_modeling.scorer import Scorer
-    from tunefork.models.loading import load
-    from tunefork.runtime.devices import choose_compute
-
-    corpus, chosen = Corpus.of(table, text, ids, limit), method_settings(arguments)
-    compute = choose_compute(device, precision, model, against)
-    first = load(model, kind_of(chosen.method), compute.device, tokenizer)
-    second = first if against is None else load_against(first, against, against_tokenizer, chosen.method, corpus)
-    chosen = replace(chosen, cut=True, vocabulary=min(first.limits.vocabulary, second.limits.vocabulary))
-    # A row of ids must fit the longer model. The shorter one gets it in parts.
-    shorter = first.limits.length < second.limits.length
-    scorers = (
-        Scorer(first, compute, replace(chosen, any_length=shorter)),
-        Scorer(second, compute, replace(chosen, any_length=not shorter, window=against_window)),
-    )
-    total = corpus.check([scorer.passages for scorer in scorers])
-    note(f"{first.name} against {second.name} on {compute}: scoring {corpus.column!r} by {chosen.method}")
-
-    comparison = Comparison(*scorers)
-    models = {"model": first.model, "tokenizer": first.tokenizer}
-    models |= {} if against is None else {"against": second.model, "against_tokenizer": second.tokenizer}
-    with resumable("compare", arguments | {"method": chosen.method}, table, models, limit) as run:
-        if run.finished:
-            return CompareResult(**run.finished)
-        with row_output(table, out, COLUMNS) as (write, kept), progress("Scoring twice", 2 * total) as advance:
-            for start, rows in corpus.chunks():
-                sides = (
-                    one.score(corpus.passages(one.passages, start, rows), advance, run.dispatch) for one in scorers
-                )
-                pairs = list(zip(*sides, strict=True))
-                for pair in pairs:
-                    comparison.add(*pair)
-                write(rows, [(a.logprob, len(a.logprobs), b.logprob, len(b.logprobs)) for a, b in pairs])
-            comparison.first.finish(table.name)
-            comparison.second.finish(table.name)
-        return run.finish(_result(comparison, seed, kept))
-
-
-def _result(comparison: Comparison, seed: int, kept: Sequence[dict[str, Any]] | None) -> CompareResult:
-    first, second, difference = comparison.first, comparison.second, comparison.difference(seed)
-    return CompareResult(
-        method=first.scorer.settings.method,
-        texts=first.texts,
-        tokens=first.tokens,
-        against_tokens=second.tokens,
-        perplexity=first.perplexity,
-        against_perplexity=second.perplexity,
-        bits_per_byte=first.bits_per_byte,
-        against_bits_per_byte=second.bits_per_byte,
-        window=first.scorer.windows.size,
-        against_window=second.scorer.windows.size,
-        measure=difference.measure,
-        difference=difference.value,
-        interval=difference.interval,
-        output=kept,
-    )
+    reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
+    scoring = Scoring(method, protect, passes, repeats, mask_rate, random_rate, keep_rate, window, stride, seed)
+    shared = data, model, tokenizer, limit, reading, Hardware(device, precision), out, resume, work_dir
+    return run(CompareOptions(*shared, scoring, text, ids, against, against_tokenizer, against_window))

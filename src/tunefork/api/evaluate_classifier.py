@@ -1,12 +1,11 @@
 from __future__ import annotations
 
-from collections import Counter
 from typing import TYPE_CHECKING
 
 from tunefork.api.arguments import Classifier, Data, InferencePrecision, LabelMap, Location, Tokenizer
-from tunefork.api.calls import command, settings
+from tunefork.api.calls import command
 from tunefork.data.options import ReadOptions
-from tunefork.runtime.progress import note
+from tunefork.runtime.options import Hardware
 
 if TYPE_CHECKING:
     from tunefork.classification.metrics import Scores
@@ -41,29 +40,8 @@ def evaluate_classifier(
         model: A classifier: a Hub name, a folder, or FILE.py:NAME, a function from texts to probabilities. Required.
         limit: Use a seeded sample of this many rows, with every label in proportion.
     """
-    arguments = dict(locals())
+    from tunefork.classification.streaming import EvaluationOptions, run_evaluation
 
-    from tunefork.data.examples import ExampleReader
-    from tunefork.data.reading import open_table
-
-    reader = ExampleReader.find(open_table(data, settings(ReadOptions, arguments)), text, ids).labelled(label)
-
-    from tunefork.api.labelled import classified, open_classifier
-    from tunefork.classification.metrics import Scores
-    from tunefork.models.label_matching import describe_match, match_labels
-
-    classifier = open_classifier(arguments, reader)
-    if limit is None:
-        sizes = Counter(example.label for example in reader)
-        reader.report(sizes.total())
-    else:
-        sample = reader.sample(limit, seed)
-        sizes = Counter(example.label for example in sample)
-    outputs, how = match_labels(sorted(sizes), classifier, label_map)
-    note(describe_match(outputs, classifier, how))
-    names = classifier.labels
-    counts: Counter[tuple[str, str]] = Counter()
-    for block, found in classified(classifier, iter(reader if limit is None else sample)):
-        best = found.argmax(axis=1)
-        counts.update((names[outputs[example.label]], names[n]) for example, n in zip(block, best, strict=True))
-    return Scores.of(counts, names)
+    reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
+    shared = data, model, tokenizer, limit, reading, Hardware(device, precision)
+    return run_evaluation(EvaluationOptions(*shared, text, ids, label, label_map, seed))

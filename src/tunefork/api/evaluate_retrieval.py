@@ -1,24 +1,14 @@
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Pooling, Tokenizer
-from tunefork.api.calls import command, settings
+from tunefork.api.calls import command
 from tunefork.data.options import ReadOptions
-from tunefork.runtime.progress import note, progress
+from tunefork.runtime.options import Hardware
 
-USUAL_K = (1, 5, 10)
-
-
-@dataclass(frozen=True)
-class RetrievalResult:
-    mrr: float
-    interval: tuple[float, float] | None
-    recall: dict[int, float]  # by k
-    similarity: str
-    queries: int
-    documents: int
-    truncated: int
+if TYPE_CHECKING:
+    from tunefork.embedding.evaluation import RetrievalResult
 
 
 @command
@@ -64,39 +54,8 @@ def evaluate_retrieval(
         pooling: auto is the model's own, else mean (last for a causal model).
         max_length: Where texts are cut, in tokens. By default, the model's own limit.
     """
-    arguments = dict(locals())
+    from tunefork.embedding.evaluation import EvaluationOptions, run_retrieval
 
-    from tunefork.data.reading import open_table
-    from tunefork.embedding.columns import PairColumns, texts_of
-
-    reading = settings(ReadOptions, arguments)
-    table = open_table(data, reading)
-    if label == "none" and label not in table.columns:
-        columns = replace(PairColumns.find(table, text, pair, None), score=None)
-    else:
-        columns = PairColumns.find(table, text, pair, label)
-    if columns.score and label is None:
-        note(f"{table.name}: took {columns.score!r} for whether a document answers its query. --label none ignores it.")
-    further = [] if corpus is None else texts_of(open_table(corpus, reading), columns.second)
-
-    from tunefork.embedding.intervals import bootstrap
-    from tunefork.embedding.opening import open_encoder, report_truncated
-    from tunefork.embedding.retrieval import Retrieval, Searches, recall, reciprocal_ranks
-    from tunefork.runtime.devices import choose_compute
-
-    searches = Searches.read(columns, further, limit)
-    encoder = open_encoder(model, choose_compute(device, precision, model), tokenizer, pooling, max_length)
-    task = Retrieval(searches, encoder, prompt, pair_prompt)
-    report_truncated(task.truncated, task.input_count, encoder, searches.name)
-    with progress("Embedding", task.input_count) as advance:
-        ranks = task.ranks(advance)
-    reciprocals = reciprocal_ranks(ranks)
-    return RetrievalResult(
-        mrr=float(reciprocals.mean()),
-        interval=bootstrap(lambda rows: reciprocals[rows].mean(), len(ranks), seed),
-        recall={first: recall(ranks, first) for first in sorted({*USUAL_K, k or 1})},
-        similarity=encoder.settings.similarity,
-        queries=len(ranks),
-        documents=len(searches.documents),
-        truncated=task.truncated,
-    )
+    reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
+    shared = data, model, tokenizer, limit, reading, Hardware(device, precision), text, pair, label
+    return run_retrieval(EvaluationOptions(*shared, prompt, pair_prompt, pooling, max_length, seed, corpus, k))

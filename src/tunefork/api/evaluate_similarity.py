@@ -1,22 +1,14 @@
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Pooling, Tokenizer
-from tunefork.api.calls import command, settings
+from tunefork.api.calls import command
 from tunefork.data.options import ReadOptions
-from tunefork.runtime.progress import progress
+from tunefork.runtime.options import Hardware
 
-
-@dataclass(frozen=True)
-class SimilarityResult:
-    spearman: float
-    interval: tuple[float, float] | None
-    pearson: float
-    similarity: str
-    pairs: int
-    truncated: int
-    skipped: int
+if TYPE_CHECKING:
+    from tunefork.embedding.evaluation import SimilarityResult
 
 
 @command
@@ -56,29 +48,8 @@ def evaluate_similarity(
         pooling: auto is the model's own, else mean (last for a causal model).
         max_length: Where texts are cut, in tokens. By default, the model's own limit.
     """
-    arguments = dict(locals())
+    from tunefork.embedding.evaluation import EvaluationOptions, run_similarity
 
-    from tunefork.data.reading import open_table
-    from tunefork.embedding.columns import PairColumns
-
-    columns = PairColumns.find(open_table(data, settings(ReadOptions, arguments)), text, pair, label)
-
-    from tunefork.embedding.opening import open_encoder, report_truncated
-    from tunefork.embedding.similarity import ScoredPairs, Similarity, pearson, spearman
-    from tunefork.runtime.devices import choose_compute
-
-    pairs = ScoredPairs.read(columns, limit)
-    encoder = open_encoder(model, choose_compute(device, precision, model), tokenizer, pooling, max_length)
-    task = Similarity(pairs, encoder, prompt, pair_prompt)
-    report_truncated(task.truncated, task.input_count, encoder, pairs.name)
-    with progress("Embedding", task.input_count) as advance:
-        found = task.similarities(advance)
-    return SimilarityResult(
-        spearman=spearman(found, pairs.scores),
-        interval=task.interval(found, seed),
-        pearson=pearson(found, pairs.scores),
-        similarity=encoder.settings.similarity,
-        pairs=len(found),
-        truncated=task.truncated,
-        skipped=pairs.skipped,
-    )
+    reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
+    shared = data, model, tokenizer, limit, reading, Hardware(device, precision), text, pair, label
+    return run_similarity(EvaluationOptions(*shared, prompt, pair_prompt, pooling, max_length, seed))

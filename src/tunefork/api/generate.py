@@ -1,25 +1,15 @@
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Tokenizer
-from tunefork.api.calls import command, settings
-from tunefork.api.scored_rows import open_data, row_output
-from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.progress import note, progress
+from tunefork.api.calls import command
+from tunefork.data.options import ReadOptions
+from tunefork.generation.options import Sampling
+from tunefork.runtime.options import Hardware
 
-LEAST_NEW_TOKENS_FOR_ONE_PROMPT = 32
-
-
-@dataclass(frozen=True)
-class Generated:
-    rows: int
-    skipped: int
-    out: str | None
-    output: list[dict[str, Any]] | None  # the rows themselves, where no file was named
+if TYPE_CHECKING:
+    from tunefork.generation.streaming import Generated
 
 
 @command
@@ -65,49 +55,10 @@ def generate(
         resume: Go on where a run that was stopped left off, or give the result of one that finished under --resume.
         work_dir: Where the work so far is kept. By default beside OUT, or without one in the user's cache folder.
     """
-    arguments = dict(locals())
-    if (data is None) == (prompt is None):
-        raise TuneforkError("give either DATA or --prompt", "DATA is a file of rows to continue; --prompt is one text.")
-    if prompt is not None and not prompt.strip():
-        raise TuneforkError("--prompt is empty", "Give a text to continue.")
-    table = open_data(arguments | {"data": [{"prompt": prompt}] if data is None else data})
+    from tunefork.generation.streaming import GenerateOptions, run
 
-    from tunefork.api.resuming import resumable
-    from tunefork.generation.columns import PromptColumns
-    from tunefork.generation.options import Sampling
-    from tunefork.generation.prompts import Codec, fit_lengths, report_cuts, usual_length
-    from tunefork.generation.sampler import Sampler
-    from tunefork.generation.streaming import complete_all
-    from tunefork.models.causal import CausalModel
-    from tunefork.models.loading import load
-    from tunefork.runtime.devices import choose_compute
-
-    columns = PromptColumns.find(table, text, ids, label, template, needs_label=False)
-    compute = choose_compute(device, precision, model)
-    loaded = load(model, "causal", compute.device, tokenizer)
-    codec = Codec(loaded)
-    prompter = columns.prompter(codec)
-    lengths = Counter(len(found.ids) for found in prompter.prompts(islice(prompter.reader, limit)))
-    prompter.reader.report(lengths.total())
-    usual = usual_length(lengths.elements())
-    usual_new = (
-        usual if prompt is None else max(min(usual, loaded.limits.length - usual), LEAST_NEW_TOKENS_FOR_ONE_PROMPT)
-    )
-    prompt_tokens, new_tokens = fit_lengths(loaded, (usual, usual_new), (max_prompt_tokens, max_new_tokens))
-    note(f"{loaded.name} on {compute}: continuations of up to {new_tokens} tokens")
-    report_cuts(
-        sum(count for length, count in lengths.items() if length > prompt_tokens), lengths.total(), prompt_tokens
-    )
-
-    sampler = Sampler(CausalModel(loaded.model, compute), settings(Sampling, arguments), codec.ends, new_tokens)
-    models, last_row = {"model": loaded.model, "tokenizer": loaded.tokenizer}, limit and limit + prompter.reader.skipped
-    with resumable("generate", arguments, table, models, last_row) as run:
-        if run.finished:
-            return Generated(**run.finished)
-        prompts, total = prompter.prompts(islice(prompter.reader, limit), prompt_tokens), lengths.total() * samples
-        with row_output(table, out, ["completion"]) as (write, kept), progress("Generating", total) as advance:
-            for block in complete_all(prompts, sampler, codec, samples, seed, run.dispatch):
-                write([given.example.row for given, _ in block], [[completion] for _, completion in block])
-                advance(len(block))
-        output = None if kept is None else list(kept)
-        return run.finish(Generated(total, prompter.reader.skipped, None if out is None else str(out), output))
+    reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
+    sampling = Sampling(temperature, top_p, top_k, repetition_penalty)
+    shared = data, model, tokenizer, limit, reading, Hardware(device, precision), out, resume, work_dir
+    prompts = text, ids, label, prompt, template
+    return run(GenerateOptions(*shared, *prompts, sampling, samples, max_prompt_tokens, max_new_tokens, seed))

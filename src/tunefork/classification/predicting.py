@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tunefork.data.examples import Example
-from tunefork.data.journal import Dispatch
 from tunefork.data.token_ids import TYPES, between_padding, parse_ids
 from tunefork.models.classifier import Classifier, ModelClassifier
 from tunefork.models.packing import Ids
+from tunefork.runs.journal import Dispatch
 from tunefork.runtime.errors import TuneforkError
 
 ROWS_AT_ONCE = 1024

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from tunefork.data.chunks import Chunk
-from tunefork.data.journal import Dispatch
 from tunefork.embedding.columns import text_in
 from tunefork.models.pairs import PairLayout
 from tunefork.models.sentence_encoder import Input, SentenceEncoder
+from tunefork.runs.journal import Dispatch
 from tunefork.runtime import processes
 
 # Rows are sorted by length within a block, and the larger it is, the fewer lengths a forward pass holds.

@@ -1,47 +1,61 @@
-"""Extracted events as standoff files and as JSON Lines."""
+"""The folder that `extract` writes: standoff files, JSON Lines, a page, and a record of which files are its own."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from tunefork.events.corpus import SUFFIXES
 from tunefork.events.documents import Document, Event, Span
 from tunefork.events.standoff import numbered, written
-from tunefork.runtime.atomic import check_writable, write_text
-from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runs.files import OwnedFiles
+from tunefork.runtime.atomic import write_text
+from tunefork.runtime.errors import TuneforkError, check_format_version, listing
 from tunefork.runtime.progress import warn
 
-ROWS_FILE = "events.jsonl"
+WritePage = Callable[[Path, Sequence[Document]], None]
+
+FORMAT_VERSION = 1
+ROWS_FILE, PAGE_FILE, RECORD_FILE = "events.jsonl", "events.html", ".tunefork-extract.json"
 
 
-def check_out(folder: Path, source: Path | None) -> None:
-    """Only an earlier output may be written over: other standoff files may be someone's annotations."""
-    check_writable(folder / ROWS_FILE)
-    if source is not None and source.suffix.lower() in SUFFIXES and source.is_file():
-        source = source.parent
-    is_source = source is not None and folder.resolve() == source.resolve()
-    if (taken := _standoff_files(folder)) and (is_source or not (folder / ROWS_FILE).exists()):
-        problem = (
-            f"{folder} holds documents that could be overwritten: {listing([file.name for file in taken], most=3)}"
-        )
-        raise TuneforkError(problem, "Name a new or empty folder as --out.")
+def open_folder(folder: Path, documents: Sequence[Document], settings: dict[str, Any]) -> OwnedFiles:
+    """Return the files of earlier runs in `folder`. Refuse it if others are in the way, or if two models would mix."""
+    file, names = folder / RECORD_FILE, {document.name for document in documents}
+    record: dict[str, Any] = {"format_version": FORMAT_VERSION, "files": {}}
+    try:
+        record = json.loads(file.read_bytes()) if file.exists() else record
+        check_format_version(file, record["format_version"], FORMAT_VERSION)
+        owned = OwnedFiles(folder, record["files"], lambda: write_text(file, json.dumps(record | settings, indent=1)))
+    except (ValueError, KeyError, TypeError) as error:
+        raise TuneforkError(f"{file} is damaged: {error!r}", "Restore it, or name another folder.") from error
+    standoff = [path for path in sorted(folder.glob("*")) if path.suffix.lower() in SUFFIXES]
+    earlier = {path.stem for path in standoff if path.name in owned.checksums} - names
+    # A folder of somebody's annotated documents is refused whatever their names, so that no predictions mix with them.
+    foreign = () if file.exists() else (".a1", ".a2", ".ann")
+    taken = [path.name for path in standoff if path.stem in names or path.suffix.lower() in foreign]
+    owned.refuse_others([*taken, ROWS_FILE, PAGE_FILE])
+    if earlier:
+        problem = f"{folder} also holds documents of an earlier run: {listing(sorted(earlier), most=3)}"
+        if any(record.get(name) != value for name, value in settings.items()):
+            raise TuneforkError(problem, "It had another --model or --find-entities.", "Name another folder.")
+        warn(problem)
+    return owned
 
 
-def write_documents(folder: Path, documents: Sequence[Document], *, brat: bool | None) -> None:
-    """Where `brat` is None, each document is written as it came."""
-    write_text(folder / ROWS_FILE, "".join(json.dumps(as_row(document)) + "\n" for document in documents))
+def write_folder(owned: OwnedFiles, documents: Sequence[Document], format: str, write_page: WritePage) -> None:
+    """Write each document in `format`, or under `auto` as it came. An earlier run's files of the other format go."""
+    texts = {ROWS_FILE: "".join(json.dumps(as_row(document)) + "\n" for document in documents)}
     for document in documents:
         entities, events = written(document)
-        as_brat = document.brat if brat is None else brat
+        as_brat = document.brat if format == "auto" else format == "ann"
         files = {".txt": document.text} | ({".ann": entities + events} if as_brat else {".a1": entities, ".a2": events})
-        for suffix in SUFFIXES:
-            if suffix in files:
-                write_text(folder / f"{document.name}{suffix}", files[suffix])
-            else:
-                (folder / f"{document.name}{suffix}").unlink(missing_ok=True)
-    if earlier := {file.stem for file in _standoff_files(folder)} - {document.name for document in documents}:
-        warn(f"{folder} also holds documents of an earlier run: {listing(sorted(earlier), most=3)}")
+        texts |= {document.name + suffix: text for suffix, text in files.items()}
+    with owned.writing() as partial:
+        write_page(partial / PAGE_FILE, documents)
+        for name, text in texts.items():
+            (partial / name).write_bytes(text.encode(errors="replace"))
+    owned.remove({document.name + suffix for document in documents for suffix in SUFFIXES} - texts.keys())
 
 
 def as_row(document: Document) -> dict[str, Any]:
@@ -67,7 +81,3 @@ def as_row(document: Document) -> dict[str, Any]:
             for event in events
         ],
     }
-
-
-def _standoff_files(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.glob("*") if file.suffix.lower() in SUFFIXES)

@@ -1,28 +1,123 @@
-"""Two scorers on the same rows, and the difference between them."""
+"""The job of `compare`: two scorers on the same rows, and the difference between them."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tunefork.data.intervals import Interval
+from tunefork.data.chunks import Row
 from tunefork.data.values import well_formed
 from tunefork.language_modeling.corpus import Corpus, joined
-from tunefork.language_modeling.methods import choose_method, kind_of
+from tunefork.language_modeling.methods import Scoring, choose_method, kind_of
 from tunefork.language_modeling.perplexity import COLUMNS, Tally, bits_per_byte, perplexity
-from tunefork.language_modeling.scorer import Scored, Scorer
+from tunefork.language_modeling.scorer import Scorer
 from tunefork.language_modeling.totals import Totals
 from tunefork.models.loading import Loaded, load
 from tunefork.models.special_tokens import Frame, decode, encode, special_ids
+from tunefork.runs.resuming import StreamOptions, resumable
+from tunefork.runs.rows import row_output
 from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.progress import warn
+from tunefork.runtime.progress import note, progress, warn
 from tunefork.runtime.user_code import describe
 
+ADDED_COLUMNS = ("logprob", "tokens", "against_logprob", "against_tokens")
 _PROBE = "Naïve CAFÉ owners  don't sell 1,250 ﬁgs.\n很好 x_y"
 
 
-def load_against(first: Loaded, source: Any, tokenizer: Any, method: str, corpus: Corpus) -> Loaded:
+@dataclass(frozen=True)
+class CompareOptions(StreamOptions):
+    scoring: Scoring
+    text: str | None
+    ids: str | None
+    against: Any
+    against_tokenizer: Any
+    against_window: int | None
+
+
+@dataclass(frozen=True)
+class CompareResult:
+    method: str
+    texts: int
+    tokens: int
+    against_tokens: int
+    perplexity: float
+    against_perplexity: float
+    bits_per_byte: float | None
+    against_bits_per_byte: float | None
+    window: int
+    against_window: int
+    measure: str  # what `difference` is in: perplexity, or bits_per_byte where the tokenizers differ
+    difference: float  # the model's minus the other's, so below 0 the model is better
+    interval: tuple[float, float] | None
+    output: Sequence[dict[str, Any]] | None = field(repr=False)  # what `out` would hold, where none was named
+
+
+def run(options: CompareOptions) -> CompareResult:
+    against = options.against
+    if against is None and options.scoring.window == options.against_window:
+        raise TuneforkError("there is nothing to compare", "Give --against, or an --against-window of another size.")
+    if against is None and options.against_tokenizer is not None:
+        raise TuneforkError("--against-tokenizer needs --against", "One model has one tokenizer.")
+    table = options.open_data(options.out)
+    corpus = Corpus.of(table, options.text, options.ids, options.limit)
+    settings, compute = options.scoring.settings_for(options.model), options.compute(against)
+    first = second = load(options.model, kind_of(settings.method), compute.device, options.tokenizer)
+    models = {"model": first.model, "tokenizer": first.tokenizer}
+    if against is not None:
+        second = _load_against(first, against, options.against_tokenizer, settings.method, corpus)
+        models |= {"against": second.model, "against_tokenizer": second.tokenizer}
+    settings = replace(settings, cut=True, vocabulary=min(first.limits.vocabulary, second.limits.vocabulary))
+    shorter = first.limits.length < second.limits.length  # it gets a row of ids in parts; the longer must hold it whole
+    scorers = (
+        Scorer(first, compute, replace(settings, any_length=shorter)),
+        Scorer(second, compute, replace(settings, any_length=not shorter, window=options.against_window)),
+    )
+    total = 2 * corpus.check([scorer.passages for scorer in scorers])
+    note(f"{first.name} against {second.name} on {compute}: scoring {corpus.column!r} by {settings.method}")
+
+    ours, theirs, paired = Tally(scorers[0]), Tally(scorers[1]), Totals(2 * COLUMNS)
+    with resumable("compare", options.with_values(vars(settings) | vars(settings.masking)), table, models) as stream:
+        if stream.finished:
+            return CompareResult(**stream.finished)
+        with row_output(table, options.out, ADDED_COLUMNS) as (write, kept), progress("Scoring twice", total) as done:
+            for start, rows in corpus.chunks():
+                both = (one.score(corpus.passages(one.passages, start, rows), done, stream.dispatch) for one in scorers)
+                pairs = list(zip(*both, strict=True))
+                for one, other in pairs:
+                    paired.add(one.passage.key, *ours.add(one), *theirs.add(other))
+                write(rows, [(a.logprob, len(a.logprobs), b.logprob, len(b.logprobs)) for a, b in pairs])
+            ours.finish(table.name)
+            theirs.finish(table.name)
+        return stream.finish(_result(ours, theirs, paired, kept))
+
+
+def _result(first: Tally, second: Tally, paired: Totals, kept: Sequence[Row] | None) -> CompareResult:
+    measure = perplexity if first.scorer.loaded.tokenizer is second.scorer.loaded.tokenizer else bits_per_byte
+
+    def gap(sums: np.ndarray) -> np.ndarray:
+        return measure(sums[:COLUMNS]) - measure(sums[COLUMNS:])
+
+    return CompareResult(
+        method=first.scorer.settings.method,
+        texts=first.texts,
+        tokens=first.tokens,
+        against_tokens=second.tokens,
+        perplexity=first.perplexity,
+        against_perplexity=second.perplexity,
+        bits_per_byte=first.bits_per_byte,
+        against_bits_per_byte=second.bits_per_byte,
+        window=first.scorer.windows.size,
+        against_window=second.scorer.windows.size,
+        measure=measure.__name__,
+        difference=float(gap(paired.sums)),
+        interval=paired.interval(gap, first.scorer.settings.seed),  # the bootstrap draws the same rows for both
+        output=kept,
+    )
+
+
+def _load_against(first: Loaded, source: Any, tokenizer: Any, method: str, corpus: Corpus) -> Loaded:
     """Load the second model. If the two split text alike, it gets the first's tokenizer, and so the same targets."""
     if kind_of(choose_method(source, "auto")) != kind_of(method):
         raise TuneforkError(
@@ -89,29 +184,3 @@ def _warn_of_lost_text(loaded: Loaded, texts: list[str]) -> None:
             f"the tokenizer of {loaded.name} does not give back {lost:,} of the first {len(texts):,} texts as they "
             "were. What it loses costs no bits, so its bits per byte look better than they are."
         )
-
-
-@dataclass(frozen=True)
-class Difference:
-    measure: str
-    value: float
-    interval: Interval | None
-
-
-class Comparison:
-    def __init__(self, first: Scorer, second: Scorer) -> None:
-        self.first, self.second = Tally(first), Tally(second)
-        self._paired = Totals(2 * COLUMNS)
-
-    def add(self, first: Scored, second: Scored) -> None:
-        self._paired.add(first.passage.key, *self.first.add(first), *self.second.add(second))
-
-    def difference(self, seed: int) -> Difference:
-        """The first minus the second. The bootstrap draws the same rows for both."""
-        shared = self.first.scorer.loaded.tokenizer is self.second.scorer.loaded.tokenizer
-        measure = perplexity if shared else bits_per_byte
-
-        def gap(sums: np.ndarray) -> np.ndarray:
-            return measure(sums[:COLUMNS]) - measure(sums[COLUMNS:])
-
-        return Difference(measure.__name__, float(gap(self._paired.sums)), self._paired.interval(gap, seed))

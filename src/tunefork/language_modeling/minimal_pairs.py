@@ -1,19 +1,23 @@
-"""Minimal pairs: how often a model finds the acceptable sentence likelier than its twin."""
+"""The job of `evaluate pairs`: how often a model finds the acceptable sentence likelier than its twin."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
-from tunefork.data.chunks import Row
 from tunefork.data.columns import column_not_found, named_column, usual_column
-from tunefork.data.intervals import Interval, wilson
+from tunefork.data.intervals import wilson
 from tunefork.data.table import Table
 from tunefork.data.values import text_of
+from tunefork.data.writing import Location
 from tunefork.language_modeling.corpus import Corpus
-from tunefork.language_modeling.passages import Passage, Passages
-from tunefork.language_modeling.scorer import Scored
+from tunefork.language_modeling.methods import Scoring, open_scorer
+from tunefork.language_modeling.perplexity import Tally
+from tunefork.runs.rows import RowOptions, row_output
 from tunefork.runtime.errors import TuneforkError, flag
+from tunefork.runtime.progress import note, progress
 
+COLUMNS = ("good_logprob", "bad_logprob", "correct")
 _USUAL_NAMES = {
     "good": "sentence_good good good_sentence grammatical acceptable",
     "bad": "sentence_bad bad bad_sentence ungrammatical unacceptable",
@@ -28,75 +32,79 @@ class Group:
     accuracy: float
 
 
-def column_for(table: Table, role: str, named: str | None) -> str | None:
-    return usual_column(table, _USUAL_NAMES[role]) if named is None else named_column(table, role, str(named))
+@dataclass(frozen=True)
+class PairsOptions(RowOptions):
+    out: Location | None
+    scoring: Scoring
+    good: str | None
+    bad: str | None
+    group: str | None
 
 
 @dataclass(frozen=True)
-class Pairs:
-    good: Corpus
-    bad: Corpus
-
-    @classmethod
-    def of(cls, table: Table, good: str | None, bad: str | None, limit: int | None) -> "Pairs":
-        columns = _sentence_column(table, "good", good), _sentence_column(table, "bad", bad)
-        if columns[0] == columns[1]:
-            raise TuneforkError(f"--good and --bad are both the column {columns[0]!r}", "Name two columns.")
-        return cls(*(Corpus(table, column, limit=limit) for column in columns))
-
-    def check(self) -> int:
-        """Count the pairs, and refuse half of one: nothing is likelier than an empty sentence."""
-        number = 0
-        for first, rows in self.good.chunks():
-            for number, row in enumerate(rows, first):
-                for column in (self.good.column, self.bad.column):
-                    if not text_of(row[column]).strip():
-                        place = f"{self.good.table.name}, row {number}"
-                        raise TuneforkError(f"{column!r} is empty ({place})", "Give both sentences, or remove the row.")
-        return number
-
-    def passages(self, maker: Passages, first: int, rows: Sequence[Row]) -> list[Passage]:
-        """Good and bad in turn. As neighbours, the masked copies that twins share are computed once."""
-        sides = (side.passages(maker, first, rows) for side in (self.good, self.bad))
-        return [passage for pair in zip(*sides, strict=True) for passage in pair]
+class PairsResult:
+    method: str
+    pairs: int
+    accuracy: float
+    interval: tuple[float, float]
+    ties: int
+    groups: Sequence[Group]
+    output: Sequence[dict[str, Any]] | None = field(repr=False)  # what `out` would hold, where none was named
 
 
-class Accuracy:
-    """A tie counts as wrong."""
+def run(options: PairsOptions) -> PairsResult:
+    table = options.open_data(options.out)
+    columns = _sentence_column(table, "good", options.good), _sentence_column(table, "bad", options.bad)
+    if columns[0] == columns[1]:
+        raise TuneforkError(f"--good and --bad are both the column {columns[0]!r}", "Name two columns.")
+    sides = [Corpus(table, column, limit=options.limit) for column in columns]
+    by, total = _column_for(table, "group", options.group), _count_pairs(sides[0], columns)
+    scorer = open_scorer(options, options.scoring)
+    for side in sides:
+        side.check([scorer.passages])
+    method = scorer.settings.method
+    note(f"{scorer.loaded.name} on {scorer.model.compute}: {columns[0]!r} against {columns[1]!r} by {method}")
 
-    def __init__(self) -> None:
-        self._pairs: Counter[str] = Counter()
-        self._right: Counter[str] = Counter()
-        self.ties = 0
+    tally, ties, pairs, right = Tally(scorer), 0, Counter[str](), Counter[str]()
+    with row_output(table, options.out, COLUMNS) as (write, kept), progress("Scoring sentences", 2 * total) as advance:
+        for first, rows in sides[0].chunks():
+            # Good and bad in turn. As neighbours, the masked copies that twins share are computed once.
+            twins = zip(*(side.passages(scorer.passages, first, rows) for side in sides), strict=True)
+            results, values = scorer.score([passage for pair in twins for passage in pair], advance), []
+            for row, good, bad in zip(rows, results[::2], results[1::2], strict=True):
+                # A tie counts as wrong. The same tokens in two batches may differ in the last digit.
+                tie = good.passage.ids == bad.passage.ids or good.logprob == bad.logprob
+                correct, group = good.logprob > bad.logprob and not tie, text_of(row[by]) if by else ""
+                ties += tie
+                pairs[group] += 1
+                right[group] += correct
+                values.append((good.logprob, bad.logprob, correct))
+            write(rows, values)
+            for scored in results:
+                tally.add(scored)
+        tally.finish(table.name)
+    groups = [Group(name, count, right[name] / count) for name, count in sorted(pairs.items())] if by else []
+    accuracy = right.total() / total
+    return PairsResult(method, total, accuracy, wilson(accuracy, total), ties, groups, kept)
 
-    def add(self, good: Scored, bad: Scored, group: str) -> bool:
-        # The same tokens in two batches may differ in the last digit.
-        tie = good.passage.ids == bad.passage.ids or good.logprob == bad.logprob
-        right = good.logprob > bad.logprob and not tie
-        self.ties += tie
-        self._pairs[group] += 1
-        self._right[group] += right
-        return right
 
-    @property
-    def pairs(self) -> int:
-        return self._pairs.total()
+def _count_pairs(corpus: Corpus, columns: Sequence[str]) -> int:
+    """Count the pairs, and refuse half of one: nothing is likelier than an empty sentence."""
+    number = 0
+    for number, row in enumerate(corpus.table.rows(corpus.limit), 1):
+        for column in columns:
+            if not text_of(row[column]).strip():
+                place = f"{corpus.table.name}, row {number}"
+                raise TuneforkError(f"{column!r} is empty ({place})", "Give both sentences, or remove the row.")
+    return number
 
-    @property
-    def overall(self) -> float:
-        return self._right.total() / self.pairs
 
-    @property
-    def interval(self) -> Interval:
-        return wilson(self.overall, self.pairs)
-
-    @property
-    def groups(self) -> Sequence[Group]:
-        return [Group(name, count, self._right[name] / count) for name, count in sorted(self._pairs.items())]
+def _column_for(table: Table, role: str, named: str | None) -> str | None:
+    return usual_column(table, _USUAL_NAMES[role]) if named is None else named_column(table, role, str(named))
 
 
 def _sentence_column(table: Table, role: str, named: str | None) -> str:
-    if column := column_for(table, role, named):
+    if column := _column_for(table, role, named):
         return column
     advice = f"Name it with {flag(role)}, or give its position from 1."
     raise column_not_found(table, f"the {role} sentences", advice)

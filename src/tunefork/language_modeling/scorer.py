@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tunefork.data.journal import Dispatch
 from tunefork.language_modeling import masking
 from tunefork.language_modeling.masking import Corruption, Masking
 from tunefork.language_modeling.passages import Passage, Passages
@@ -20,6 +19,7 @@ from tunefork.models.causal import CausalModel
 from tunefork.models.loading import Loaded
 from tunefork.models.masked import MaskedModel, Query
 from tunefork.models.special_tokens import decode
+from tunefork.runs.journal import Dispatch
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import Advance, warn

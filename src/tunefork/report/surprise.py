@@ -19,7 +19,7 @@ METHODS = {
 }
 
 
-def write_surprise_page(path: Path, result: Any, highlights: Highlights, *, model: str, data: str) -> None:
+def write_surprise_page(path: Path, result: Any, highlights: Highlights, model: str, data: str) -> None:
     counts = highlights.histogram.tolist()
     write_page(
         path,

@@ -12,9 +12,9 @@ from tunefork.cli.show.parts import show_tuned, with_interval
 from tunefork.runtime.errors import counted, visible
 
 if TYPE_CHECKING:
-    from tunefork.api.classify import Classified
     from tunefork.api.tune_classifier import TunedClassifier
     from tunefork.classification.metrics import Scores
+    from tunefork.classification.streaming import Classified
 
 SHOWN_ROWS, SHOWN_LABELS = 20, 12
 MOST_COLUMNS, SHOWN_CONFUSIONS = 12, 15

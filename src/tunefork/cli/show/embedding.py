@@ -11,9 +11,8 @@ from tunefork.cli.show.parts import show_tuned, with_interval
 from tunefork.runtime.errors import counted
 
 if TYPE_CHECKING:
-    from tunefork.api.embed import Embedded
-    from tunefork.api.evaluate_retrieval import RetrievalResult
-    from tunefork.api.evaluate_similarity import SimilarityResult
+    from tunefork.embedding.evaluation import RetrievalResult, SimilarityResult
+    from tunefork.embedding.vectors import Embedded
 
 
 def show_embed(result: Embedded, console: Console) -> None:

@@ -12,9 +12,9 @@ from tunefork.cli.show.parts import steps_at_pace
 from tunefork.runtime.errors import counted, visible
 
 if TYPE_CHECKING:
-    from tunefork.api.evaluate_events import EventScore, EventsEvaluated
-    from tunefork.api.extract import Extracted
     from tunefork.api.tune_events import EventsTuned
+    from tunefork.events.evaluation import EventScore, EventsEvaluated
+    from tunefork.events.extraction import Extracted
 
 
 def show_tune_events(result: EventsTuned, console: Console) -> None:
@@ -30,7 +30,7 @@ def show_tune_events(result: EventsTuned, console: Console) -> None:
 
 
 def show_extract(result: Extracted, console: Console) -> None:
-    from tunefork.api.extract import PAGE_FILE
+    from tunefork.events.output import PAGE_FILE
 
     for row in result.output or []:
         console.print(visible(row["document"]), style="bold", soft_wrap=True)

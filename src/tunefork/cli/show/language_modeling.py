@@ -13,10 +13,10 @@ from tunefork.cli.show.parts import show_tuned, with_interval
 from tunefork.runtime.errors import counted, visible
 
 if TYPE_CHECKING:
-    from tunefork.api.compare import CompareResult
-    from tunefork.api.evaluate_pairs import PairsResult
-    from tunefork.api.fill import FillResult
-    from tunefork.api.score import ScoreResult
+    from tunefork.language_modeling.cloze import FillResult
+    from tunefork.language_modeling.comparison import CompareResult
+    from tunefork.language_modeling.minimal_pairs import PairsResult
+    from tunefork.language_modeling.scoring import ScoreResult
 
 ROWS_SHOWN = 50
 

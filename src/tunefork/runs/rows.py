@@ -1,4 +1,4 @@
-"""The rows of a command that adds columns to them. They go to the file that was named, or back to the caller."""
+"""What the commands that run a model over rows share: their options, and the output of each row with new columns."""
 
 import pickle
 import tempfile
@@ -6,24 +6,46 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tunefork.api.arguments import Location
-from tunefork.api.calls import settings
+from tunefork.data.chunks import Row
+from tunefork.data.examples import make_room
 from tunefork.data.options import ReadOptions
+from tunefork.data.reading import open_table
+from tunefork.data.table import Table
+from tunefork.data.writing import Location, check_output, open_writer
 from tunefork.runtime.atomic import full_disk_explained
+from tunefork.runtime.devices import Compute, choose_compute
+from tunefork.runtime.options import Hardware, Options
 from tunefork.runtime.processes import is_first
 
-if TYPE_CHECKING:
-    from tunefork.data.table import Table
-
-Row = dict[str, Any]
 _BYTES_IN_MEMORY = 1 << 20
 
 
+@dataclass(frozen=True)
+class RowOptions(Options):
+    data: Any
+    model: Any
+    tokenizer: Any
+    limit: int | None
+    reading: ReadOptions
+    hardware: Hardware
+
+    def open_data(self, out: Location | None = None) -> Table:
+        """Open DATA, and refuse an `out` that cannot take its rows."""
+        table = open_table(self.data, self.reading)
+        if out is not None:
+            check_output(out, inputs=table.paths)
+        return table
+
+    def compute(self, *other_models: object) -> Compute:
+        return choose_compute(self.hardware.device, self.hardware.precision, self.model, *other_models)
+
+
 class KeptRows(Sequence[Row]):
-    """Reads like a list of dicts. Past a megabyte they wait in a temporary file, so that memory stays flat."""
+    """A sequence of rows. Past a megabyte they wait in a temporary file, so that memory stays flat."""
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115 - it lives as long as this object
@@ -62,25 +84,11 @@ class KeptRows(Sequence[Row]):
         return repr(self[:5]).removesuffix("]") + (f", and {len(self) - 5:,} more]" if len(self) > 5 else "]")
 
 
-def open_data(arguments: Mapping[str, Any]) -> "Table":
-    """Open DATA and check --out, before seconds go into importing PyTorch and loading a model."""
-    from tunefork.data.reading import open_table
-    from tunefork.data.writing import check_output
-
-    table = open_table(arguments["data"], settings(ReadOptions, arguments))
-    if arguments["out"] is not None:
-        check_output(arguments["out"], inputs=table.paths)
-    return table
-
-
 @contextmanager
 def row_output(
-    table: "Table", out: Location | None, added: Sequence[str]
+    table: Table, out: Location | None, added: Sequence[str]
 ) -> Iterator[tuple[Callable[[Sequence[Mapping[str, Any]], Sequence[Sequence[Any]]], None], KeptRows | None]]:
     """Yield a function that takes input rows and their values of the `added` columns, and the rows that are kept."""
-    from tunefork.data.examples import make_room
-    from tunefork.data.writing import open_writer
-
     names = make_room(table.columns, added)
 
     def joined(rows: Sequence[Mapping[str, Any]], values: Sequence[Sequence[Any]]) -> list[Row]:

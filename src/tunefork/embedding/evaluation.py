@@ -1,0 +1,97 @@
+"""The jobs of `evaluate similarity` and `evaluate retrieval`."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tunefork.data.reading import open_table
+from tunefork.embedding.columns import PairColumns, texts_of
+from tunefork.embedding.intervals import bootstrap
+from tunefork.embedding.opening import open_encoder, report_truncated
+from tunefork.embedding.retrieval import Retrieval, Searches, recall, reciprocal_ranks
+from tunefork.embedding.similarity import ScoredPairs, Similarity, pearson, spearman
+from tunefork.runs.rows import RowOptions
+from tunefork.runtime.progress import note, progress
+
+USUAL_K = (1, 5, 10)
+
+
+@dataclass(frozen=True)
+class EvaluationOptions(RowOptions):
+    text: str | None
+    pair: str | None
+    label: str | None
+    prompt: str | None
+    pair_prompt: str | None
+    pooling: str
+    max_length: int | None
+    seed: int
+    corpus: Any = None  # this and `k` are for retrieval
+    k: int | None = None
+
+
+@dataclass(frozen=True)
+class SimilarityResult:
+    spearman: float
+    interval: tuple[float, float] | None
+    pearson: float
+    similarity: str
+    pairs: int
+    truncated: int
+    skipped: int
+
+
+@dataclass(frozen=True)
+class RetrievalResult:
+    mrr: float
+    interval: tuple[float, float] | None
+    recall: dict[int, float]  # by k
+    similarity: str
+    queries: int
+    documents: int
+    truncated: int
+
+
+def run_similarity(options: EvaluationOptions) -> SimilarityResult:
+    columns = PairColumns.find(options.open_data(), options.text, options.pair, options.label)
+    pairs = ScoredPairs.read(columns, options.limit)
+    encoder = open_encoder(options.model, options.compute(), options.tokenizer, options.pooling, options.max_length)
+    task = Similarity(pairs, encoder, options.prompt, options.pair_prompt)
+    report_truncated(task.truncated, task.input_count, encoder, pairs.name)
+    with progress("Embedding", task.input_count) as advance:
+        found = task.similarities(advance)
+    return SimilarityResult(
+        spearman=spearman(found, pairs.scores),
+        interval=task.interval(found, options.seed),
+        pearson=pearson(found, pairs.scores),
+        similarity=encoder.settings.similarity,
+        pairs=len(found),
+        truncated=task.truncated,
+        skipped=pairs.skipped,
+    )
+
+
+def run_retrieval(options: EvaluationOptions) -> RetrievalResult:
+    table, label = options.open_data(), options.label
+    if label == "none" and label not in table.columns:
+        columns = replace(PairColumns.find(table, options.text, options.pair, None), score=None)
+    else:
+        columns = PairColumns.find(table, options.text, options.pair, label)
+    if columns.score and label is None:
+        note(f"{table.name}: took {columns.score!r} for whether a document answers its query. --label none ignores it.")
+    further = [] if options.corpus is None else texts_of(open_table(options.corpus, options.reading), columns.second)
+    searches = Searches.read(columns, further, options.limit)
+    encoder = open_encoder(options.model, options.compute(), options.tokenizer, options.pooling, options.max_length)
+    task = Retrieval(searches, encoder, options.prompt, options.pair_prompt)
+    report_truncated(task.truncated, task.input_count, encoder, searches.name)
+    with progress("Embedding", task.input_count) as advance:
+        ranks = task.ranks(advance)
+    reciprocals = reciprocal_ranks(ranks)
+    return RetrievalResult(
+        mrr=float(reciprocals.mean()),
+        interval=bootstrap(lambda rows: reciprocals[rows].mean(), len(ranks), options.seed),
+        recall={first: recall(ranks, first) for first in sorted({*USUAL_K, options.k or 1})},
+        similarity=encoder.settings.similarity,
+        queries=len(ranks),
+        documents=len(searches.documents),
+        truncated=task.truncated,
+    )
