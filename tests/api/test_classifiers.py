@@ -90,6 +90,18 @@ def test_the_head_is_the_same_in_either_precision(encoder, tmp_path):
     torch.testing.assert_close(*(load_file(file) for file in tmp_path.glob("*/model.safetensors")), atol=0, rtol=0)
 
 
+def test_the_head_does_not_hang_on_how_a_processor_rounds(tmp_path):
+    """A solver that stops short of the optimum turns changes in the last bit into ones of 0.1 %."""
+    tokenizer, heads = tiny.word_tokenizer(), []
+    model = tiny.build(transformers.AutoModelForMaskedLM, "electra", len(tokenizer), num_hidden_layers=1).electra
+    for run in range(4):
+        for weight in model.parameters():
+            weight.data.mul_(1 + 1e-7 * torch.randn_like(weight))
+        tunefork.tune_classifier(tiny.ROWS, model=model, tokenizer=tokenizer, out=tmp_path / str(run))
+        heads.append(load_file(tmp_path / str(run) / "model.safetensors")["classifier.out_proj.weight"])
+    torch.testing.assert_close(heads[1:], heads[:1] * 3, rtol=0, atol=1e-4)
+
+
 def test_a_run_measures_with_the_logits_of_the_model_that_it_saves(encoder, tmp_path, monkeypatch, auto_precision):
     seen, logits = [], ModelClassifier.logits
     monkeypatch.setattr(ModelClassifier, "logits", lambda *given: seen.append(logits(*given)) or seen[-1])

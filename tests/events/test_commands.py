@@ -227,12 +227,8 @@ def test_the_page_draws_an_arc_for_each_argument_and_text_stays_text(tmp_path):
     assert html.unescape(re.sub("<.*?>", "", re.search("<p>(.*)</p>", page)[1])) == gold.text
 
 
-def test_a_run_that_took_arg1_and_arg2_for_one_role_goes_on_and_a_new_one_learns_both(tmp_path):
-    marked = "[P A] {Block blocks} [P B]"
-    merged = write(tmp_path / "merged", files(marked, "T2 Arg:T1 Arg2:T3"))
-    numbered = write(tmp_path / "numbered", files(marked, "T2 Arg1:T1 Arg2:T3"))
-    old = tunefork.tune_events(merged, model="gru", out=tmp_path / "old", **SHORT)
-    assert tunefork.tune_events(numbered, model="gru", out=tmp_path / "old", resume=True, **SHORT) == old
+def test_arg1_and_arg2_are_learned_as_two_roles(tmp_path):
+    numbered = write(tmp_path / "numbered", files("[P A] {Block blocks} [P B]", "T2 Arg1:T1 Arg2:T3"))
     tunefork.tune_events(numbered, model="gru", out=tmp_path / "new", **SHORT)
     stored = json.loads((tmp_path / "new" / "tunefork.json").read_text(encoding="utf-8"))
     assert stored["events"]["schema"]["roles"] == ["Arg1", "Arg2"]

@@ -9,12 +9,12 @@ from tunefork.api.arguments import Classifier, Data, LabelMap, Location, Model, 
 from tunefork.api.calls import command, settings
 from tunefork.api.runs import run_options, run_settings
 from tunefork.api.tune_classifier import DEFAULT_ENCODER
-from tunefork.api.tuning import check_samples
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note, warn
 from tunefork.runtime.user_code import names_a_function
+from tunefork.training.options import check_samples
 
 if TYPE_CHECKING:
     from tunefork.api.augment_judge import OwnJudge

@@ -1,9 +1,15 @@
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from tunefork.api.arguments import Data, Location, Model, ModelConfig, Precision, Tokenizer, Words
-from tunefork.api.calls import command
-from tunefork.api.language_models import tune_language_model
-from tunefork.api.tuning import Tuned
+from tunefork.api.calls import command, given
+from tunefork.data.options import ReadOptions
+from tunefork.runtime.options import Hardware
+from tunefork.training.options import Training
+
+if TYPE_CHECKING:
+    from tunefork.training.job import Tuned
 
 
 @command
@@ -59,4 +65,10 @@ def tune_causal(
         batch_size: Rows in a step.
         train_embeddings: Train the token embeddings and the output head. On by default, except with --lora.
     """
-    return tune_language_model("causal", dict(locals()))
+    from tunefork.language_modeling import tuning
+
+    training = Training(steps, lr, batch_size, accumulate, lora, save_every, seed, epochs, eval_every, train_embeddings)
+    reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
+    shared = data, model, out, tokenizer, eval, limit, resume, training, Hardware(device, precision), reading, text
+    own = ids, from_scratch, new_tokenizer, add_tokens, window
+    return tuning.run(tuning.CausalOptions(*shared, *own, given=given()))

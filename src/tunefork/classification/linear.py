@@ -64,7 +64,8 @@ class Problem:
 
     def fit(self, choice: Choice) -> Linear:
         features, centre, scale = self._standardised()
-        ((weight, bias),) = self._solve(features, slice(None), [choice.penalty])
+        # Short of the optimum, where the solver stops depends on how the processor rounds.
+        ((weight, bias),) = self._solve(features.astype(np.float64), slice(None), [choice.penalty], tol=1e-9)
         weight = choice.sharpening * weight / scale
         return Linear(torch.tensor(weight).float(), torch.tensor(choice.sharpening * bias - centre @ weight).float())
 
@@ -81,14 +82,16 @@ class Problem:
         scale = float(np.sqrt(np.square(features - centre).sum(1).mean())) or 1.0
         return (features - centre) / scale, centre, scale
 
-    def _solve(self, features: Any, rows: Any, penalties: Iterable[float]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _solve(
+        self, features: Any, rows: Any, penalties: Iterable[float], tol: float = 1e-5
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield the weight [width, labels] and bias [labels] that fit `rows` best, for each penalty."""
         features, targets, weights = features[rows], self.targets.numpy()[rows], self._weights()[rows]
         seen = np.unique(targets)
         # For two labels scikit-learn fits the difference of the logits, whose penalty is twice that of its two halves.
         is_binary = len(seen) == 2
         shares = np.array([-0.5, 0.5]) if is_binary else 1.0
-        model = LogisticRegression(fit_intercept=self.has_bias, solver="newton-cg", tol=1e-5, warm_start=True)
+        model = LogisticRegression(fit_intercept=self.has_bias, solver="newton-cg", tol=tol, warm_start=True)
         for penalty in penalties:
             weight, bias = np.zeros((features.shape[1], self.label_count)), np.full(self.label_count, UNSEEN_BIAS)
             bias[seen] = 0

@@ -2,102 +2,140 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from tunefork.classification.labelled import Labels
 from tunefork.classification.metrics import Scores
 from tunefork.classification.objective import LabelObjective
 from tunefork.classification.predicting import inputs_of
 from tunefork.classification.starting import Start, fit_head
-from tunefork.data.examples import Example, evenly_spaced, hold_out
+from tunefork.data.examples import Example, ExampleReader, digest, evenly_spaced, hold_out
 from tunefork.models.classifier import ModelClassifier
+from tunefork.models.language_fit import warn_of_misfit
+from tunefork.runs.run import Run, open_run
 from tunefork.runtime import processes
 from tunefork.runtime.devices import Compute
-from tunefork.runtime.progress import note
+from tunefork.runtime.errors import TuneforkError, flag
+from tunefork.runtime.progress import note, warn
+from tunefork.training.job import TableTuningOptions, Tuned
 from tunefork.training.loop import Schedule, Trained, train
+from tunefork.training.options import Training
 from tunefork.training.validation import Validation
-from tunefork.training.weights import make_trainable, save_model
+from tunefork.training.weights import save_model
 
-LEAST_ROWS_TO_TUNE = 1000
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 1000
+DEFAULT_LR, DEFAULT_EPOCHS, LEAST_ROWS_TO_TUNE = 5e-5, 2.0, 1000
+HELD_OUT_SHARE, MOST_HELD_OUT, MOST_EVAL_ROWS = 0.1, 1000, 5000
 MOST_HEAD_ROWS, LEAST_HEAD_ROWS_A_LABEL = 2000, 20  # where the whole model is tuned afterwards
 
 
 @dataclass(frozen=True)
-class Recipe:
-    schedule: Schedule
-    measure_every: int
-    lora: int | None
-    train_embeddings: bool
+class ClassifierOptions(TableTuningOptions):
+    label: str | None
+    ids: str | None
     balance: bool
 
 
-def split_for_choosing(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
-    """(rows to train on, rows on which the best step is chosen)."""
-    return hold_out(examples, min(MOST_HELD_OUT, round(HELD_OUT_SHARE * len(examples))), seed)
+@dataclass(frozen=True)
+class TunedClassifier(Tuned):
+    labels: list[str]
+    accuracy: float | None  # on rows that the model did not train on, as is the next
+    macro_f1: float | None
+    measured_rows: int
+    cross_validated: bool
 
 
-def tune_classifier(
-    start: Start,
-    training: Sequence[Example],
-    held_out: Sequence[Example],
-    recipe: Recipe,
-    compute: Compute,
-    folder: Path,
-) -> dict[str, Any]:
-    """Train, going on from the checkpoint in `folder`, save the model there, and sum the outcome up as JSON values."""
-    schedule, labels, loaded = recipe.schedule, start.labels, start.loaded
-    reading = ModelClassifier(loaded, compute.fp32)
-    rows, held_rows = inputs_of(reading, training), inputs_of(reading, held_out)
-    if reading.cut:
-        note(f"{reading.cut:,} of {len(rows) + len(held_rows):,} texts were cut to {reading.longest:,} tokens")
-    targets = labels.targets(training)
-    weights = _weights(targets, recipe.balance)
+def run(options: ClassifierOptions, *, stage_of: str | None = None) -> TunedClassifier:
+    """Train a classifier. `stage_of` is the command whose run this one is a part of."""
+    with open_run(Path(options.out), "tune classifier", stage_of=stage_of) as run:
+        options, seed = run.reconcile(options, resume=options.resume), options.training.seed
+        tables = options.tables()
+        readers = [ExampleReader.find(table, options.text, options.ids).labelled(options.label) for table in tables]
+        for reader in readers:
+            reader.decode = lambda ids: " ".join(map(str, ids))  # rows of ids need a text only to tell copies apart
+        examples = readers[0].sample(options.limit, seed)
+        held_out = [] if options.eval is None else readers[1].sample(MOST_EVAL_ROWS, seed)
+        run.check(data=digest(examples), eval=digest(held_out))
+        if run.result is None:
+            labels = Labels.of(examples, str(readers[0].label), tables[0].name)
+            labels.check(held_out, tables[-1].name)
+            known = {example.text for example in examples}
+            if shared := sum(example.text in known for example in held_out):
+                warn(f"{shared:,} of the {len(held_out):,} rows of --eval are also in DATA, so accuracy is inflated")
+            compute = options.compute()
+            start = Start.of(options.model, options.tokenizer, labels, compute, seed)
+            if readers[0].text:
+                warn_of_misfit(start.loaded, [example.text for example in examples], "encoder")
+            training = replace(options.training, steps=0)
+            if _tunes_whole_model(options.training, start.has_trained_head or len(examples) >= LEAST_ROWS_TO_TUNE):
+                if options.eval is None:
+                    count = min(MOST_HELD_OUT, round(HELD_OUT_SHARE * len(examples)))
+                    examples, held_out = hold_out(examples, count, seed)
+                training = options.training.resolved_for(len(examples), DEFAULT_EPOCHS, DEFAULT_LR)
+            _tune(run, replace(options, training=training), start, examples, held_out, compute)
+        return TunedClassifier(**run.record["result"], skipped=readers[0].skipped, out=str(options.out))
 
-    def scores_of(true: Tensor, predicted: np.ndarray) -> Scores:
-        pairs = zip(true.tolist(), predicted.tolist(), strict=True)
+
+def _tunes_whole_model(training: Training, by_default: bool) -> bool:
+    if training.epochs or (by_default if training.steps is None else training.steps):
+        return True
+    for_tuning = {"lr": training.lr, "lora": training.lora, "train_embeddings": training.train_embeddings}
+    if unused := [name for name, value in for_tuning.items() if value]:
+        problem = f"{flag(unused[0])} has no effect where only the head is fitted"
+        raise TuneforkError(problem, "Give --epochs or --steps to tune the whole model, or leave it out.")
+    return False
+
+
+def _tune(
+    run: Run, options: ClassifierOptions, start: Start, examples: list[Example], held: list[Example], compute: Compute
+) -> None:
+    """Fit the head, tune the whole model if there are steps, and save it. Only the steps run in `compute`."""
+    training, labels, loaded = options.training, start.labels, start.loaded
+    how = f"a linear head, then {training.steps:,} steps" if training.steps else "a linear head on the frozen encoder"
+    how = f"{training.steps:,} steps" if start.has_trained_head else how
+    note(f"{loaded.name} on {compute}: {len(examples):,} rows, {len(labels):,} labels, {how}")
+    run.begin(options)
+    exact = ModelClassifier(loaded, compute.fp32)
+    rows, held_rows = inputs_of(exact, examples), inputs_of(exact, held)
+    if exact.cut:
+        note(f"{exact.cut:,} of {len(rows) + len(held_rows):,} texts were cut to {exact.longest:,} tokens")
+    targets = labels.targets(examples)
+    weights = _weights(targets, options.balance)
+
+    def scores_of(true: Tensor, predicted: Sequence[int]) -> Scores:
+        pairs = zip(true.tolist(), predicted, strict=True)
         return Scores.of(Counter((labels.names[one], labels.names[other]) for one, other in pairs), labels.names)
-
-    scores, fixed = None, []
-    if not start.has_trained_head:
-        fixed = start.shape_head(rows, compute.fp32)
-        some, shares = _head_rows(training, targets, MOST_HEAD_ROWS if schedule.steps else len(rows))
-        exact = ModelClassifier(loaded, compute.fp32)
-        predicted = fit_head(exact, [rows[row] for row in some], targets[some], weights[some] * shares, schedule.seed)
-        scores = scores_of(targets[some], predicted)
-
-    trained = Trained([])
-    if schedule.steps:
-        loaded = make_trainable(loaded, lora=recipe.lora, embeddings=recipe.train_embeddings, seed=schedule.seed)
-        for module in fixed:
-            module.requires_grad_(False)
-    classifier = ModelClassifier(loaded, compute.fp32)
 
     @torch.no_grad()
     def measured() -> Scores:
+        classifier = ModelClassifier(loaded, compute.fp32)
         predicted = processes.spread(lambda some: classifier.logits(some).argmax(-1).tolist(), held_rows)
-        return scores_of(labels.targets(held_out), np.array(predicted))
+        return scores_of(labels.targets(held), predicted)
 
-    if schedule.steps:
-        name, key = ("macro F1", "macro_f1") if recipe.balance else ("accuracy", "accuracy")
-        validation = Validation(name, lambda: getattr(measured(), key), recipe.measure_every) if held_out else None
+    scores, fixed, trained = None, [], Trained([])
+    if not start.has_trained_head:
+        fixed = start.shape_head(rows, compute.fp32)
+        some, shares = _head_rows(examples, targets, MOST_HEAD_ROWS if training.steps else len(rows))
+        exact = ModelClassifier(loaded, compute.fp32)  # with the layer that has just been added
+        predicted = fit_head(exact, [rows[row] for row in some], targets[some], weights[some] * shares, training.seed)
+        scores = scores_of(targets[some], predicted.tolist())
+    if training.steps:
+        schedule, every = Schedule.of(training, dropout=True), training.eval_every or 1
+        loaded = options.trainable(loaded)
+        for module in fixed:
+            module.requires_grad_(False)
+        name, key = ("macro F1", "macro_f1") if options.balance else ("accuracy", "accuracy")
+        validation = Validation(name, lambda: getattr(measured(), key), every) if held else None
         objective = LabelObjective(ModelClassifier(loaded, compute), rows, targets, weights)
-        trained, scores = train(objective, loaded.model, schedule, folder, "Tuning", validation), None
-    scores = measured() if held_out else scores
-    save_model(loaded, folder)
-    return trained.summary() | {
-        "rows": len(training),
-        "labels": labels.names,
-        "accuracy": scores and scores.accuracy,
-        "macro_f1": scores and scores.macro_f1,
-        "measured_rows": scores.rows if scores else 0,
-        "cross_validated": bool(scores and not held_out),
-    }
+        trained, scores = train(objective, loaded.model, schedule, run.path, "Tuning", validation), None
+    scores = measured() if held else scores
+    run.save(lambda folder: save_model(loaded, folder))
+    result = trained.summary() | {"rows": len(examples), "labels": labels.names}
+    result |= {"accuracy": scores and scores.accuracy, "macro_f1": scores and scores.macro_f1}
+    run.finish(result | {"measured_rows": scores.rows if scores else 0, "cross_validated": bool(scores and not held)})
 
 
 def _head_rows(training: Sequence[Example], targets: Tensor, most: int) -> tuple[list[int], Tensor]:

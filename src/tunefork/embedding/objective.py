@@ -98,19 +98,19 @@ def set_dropout(encoder: SentenceEncoder, rate: float) -> None:
             module.attention_dropout = rate
 
 
-def ensure_views_differ(encoder: SentenceEncoder, sample: Input, *, may_add_dropout: bool) -> None:
-    """Without dropout the two views of a text are one vector, and the loss teaches nothing about what is alike."""
+def ensure_views_differ(encoder: SentenceEncoder, sample: Input, dropout: float | None) -> float | None:
+    """Return --dropout, or the rate that was set where the model has none. Without any, two views are one vector."""
     if _views_differ(encoder, sample):
-        return
-    if may_add_dropout:
+        return dropout
+    if dropout is None:
         set_dropout(encoder, USUAL_DROPOUT)
         if _views_differ(encoder, sample):
             note(f"{encoder.loaded.name} has no dropout, so a rate of {USUAL_DROPOUT} is used to make two views differ")
-            return
+            return USUAL_DROPOUT
     raise TuneforkError(
         f"{encoder.loaded.name} gives the same vector for both views of a text",
         "Without --pair, only dropout makes them differ, and "
-        + ("the model has none." if may_add_dropout else "--dropout adds none."),
+        + ("the model has none." if dropout is None else "--dropout adds none."),
         "Give pairs with --pair, or a model with dropout and a rate above 0.",
     )
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,3 @@ def span_of(target: Span | Event) -> Span:
 
 def unnumbered(role: str) -> str:
     return role.rstrip("0123456789") or role
-
-
-def with_roles_merged(document: Document) -> Document:
-    """With Arg1 and Arg2 as one role, which is how some stored runs have read them."""
-    merged: dict[Span | Event, Event] = {}
-    for event in inner_first(document.events or ()):
-        arguments = tuple((unnumbered(role), merged.get(target, target)) for role, target in event.arguments)
-        merged[event] = replace(event, arguments=arguments)
-    return replace(document, events=[merged[event] for event in document.events or ()])

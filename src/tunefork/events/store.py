@@ -13,11 +13,10 @@ from tunefork.events.extractor import Extractor
 from tunefork.events.schema import Schema
 from tunefork.events.tags import class_weights
 from tunefork.models.loading import load
-from tunefork.runtime.atomic import atomic_files
+from tunefork.runs.files import RECORD_FILE
+from tunefork.runs.run import Run
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, check_format_version
-from tunefork.runtime.processes import on_first
-from tunefork.training.run_folder import STATE_FILE, RunFolder
 from tunefork.training.weights import save_model
 
 FORMAT_VERSION = 1
@@ -25,10 +24,8 @@ WEIGHTS_FILE = "events.safetensors"
 PRETRAINED = "embedder.pretrained."
 
 
-def save_extractor(extractor: Extractor, run: RunFolder) -> None:
-    if extractor.encoder is not None:
-        save_model(extractor.encoder, run.path)
-    _save_own_weights(extractor, run.path)
+def save_extractor(extractor: Extractor, run: Run) -> None:
+    run.save(lambda folder: _save_weights(extractor, folder))
     run.update(
         events={
             "format_version": FORMAT_VERSION,
@@ -57,12 +54,12 @@ def load_extractor(folder: Path, compute: Compute) -> Extractor:
             own.copy_(weights[name])
     except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
         problem = f"the event model in {folder} is damaged: {error!r}"
-        raise TuneforkError(problem, f"Restore {STATE_FILE} and {WEIGHTS_FILE}, or train it again.") from error
+        raise TuneforkError(problem, f"Restore {RECORD_FILE} and {WEIGHTS_FILE}, or train it again.") from error
     return extractor
 
 
 def _description(folder: Path) -> dict[str, Any]:
-    file = folder / STATE_FILE
+    file = folder / RECORD_FILE
     state = json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
     if "events" not in state:
         if state.get("command") == "tune events":
@@ -72,11 +69,11 @@ def _description(folder: Path) -> dict[str, Any]:
     return state["events"]
 
 
-@on_first
-def _save_own_weights(extractor: Extractor, folder: Path) -> None:
+def _save_weights(extractor: Extractor, folder: Path) -> None:
+    if extractor.encoder is not None:
+        save_model(extractor.encoder, folder)
     weights = {name: own.cpu() for name, own in _own_weights(extractor).items()}
-    with atomic_files(folder) as partial:
-        safetensors.torch.save_file(weights, partial / WEIGHTS_FILE)
+    safetensors.torch.save_file(weights, folder / WEIGHTS_FILE)
 
 
 def _own_weights(extractor: Extractor) -> dict[str, torch.Tensor]:

@@ -1,44 +1,130 @@
 """Training an extractor: pretraining, then reinforcement, each keeping the weights that do best on other documents."""
 
-import dataclasses
 import hashlib
 import math
+import random
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from tunefork.events.actions import Annotated, annotate
+from tunefork.events.actions import Annotated, annotate, learn_schema
 from tunefork.events.batching import AlikeSchedule
 from tunefork.events.calibration import calibrate
-from tunefork.events.documents import Document, with_roles_merged
+from tunefork.events.corpus import read_corpus
+from tunefork.events.coverage import Coverage, coverage
+from tunefork.events.documents import Document
 from tunefork.events.extractor import Extractor
-from tunefork.events.pretrained import most_words
-from tunefork.events.pretraining import Pretraining
+from tunefork.events.inputs import learn_lexicon
+from tunefork.events.pretrained import layers_to_read, most_words
+from tunefork.events.pretraining import Pretraining, worth_visiting
 from tunefork.events.reinforcement import Reinforcement
 from tunefork.events.scoring import Scorer
 from tunefork.events.standoff import written
-from tunefork.events.store import PRETRAINED
-from tunefork.runtime.progress import progress, warn
+from tunefork.events.store import PRETRAINED, save_extractor
+from tunefork.events.tags import class_weights
+from tunefork.models.loading import load
+from tunefork.runs.run import Run, open_run
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note, progress, warn
+from tunefork.training.job import Tuned, TuningOptions
 from tunefork.training.loop import Schedule, train
+from tunefork.training.options import check_samples
 from tunefork.training.validation import Validation
 
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.1, 60
+CELLS = ("gru", "lstm")  # as --model, they stand for no pretrained encoder
+HELD_OUT_SHARE, MOST_HELD_OUT, LORA_LR = 0.1, 60, 5e-4
 REINFORCED_SHARE, REINFORCEMENT_LR_SHARE = 0.08, 0.05  # of the steps and of the learning rate of pretraining
 
 
 @dataclass(frozen=True)
-class Plan:
-    schedule: Schedule  # of pretraining
-    reinforce_steps: int
+class EventOptions(TuningOptions):
+    reinforce_steps: int | None
     samples: int
-    weights: Mapping[str, float]
-    eval_every: int
+    tag_weights: str | Mapping[str, float] | None
     encoder_lr: float | None  # None where the pretrained encoder does not train
+
+
+@dataclass(frozen=True)
+class EventsTuned(Tuned):
+    """`steps`, `seconds_per_step` and `loss` are those of pretraining, `rows` its sentences, `skipped` documents."""
+
+    reinforce_steps: int
+    pretrained_f1: float  # the best of each phase on the held-out documents; the better one is saved
+    reinforced_f1: float | None
+    documents: int
+    held_out: int
+    coverage: Coverage
+
+
+def run(options: EventOptions) -> EventsTuned:
+    if options.model in CELLS and (options.training.lora or options.tokenizer or options.encoder_lr):
+        problem = f"--model {options.model} takes no --lora, --encoder-lr or --tokenizer"
+        raise TuneforkError(problem, "They are for a pretrained encoder.")
+    check_samples(options.samples)
+    with open_run(Path(options.out), "tune events", stages=["reinforcement"], built_in=CELLS) as run:
+        options, seed = run.reconcile(options, resume=options.resume), options.training.seed
+        weights = class_weights(options.tag_weights)
+        documents, skipped = _annotated(options.data, options.limit, seed)
+        measured = [] if options.eval is None else _annotated(options.eval, None, seed)[0]
+        # --tag-weights changes some of the defaults, so it is compared by the weights that come of it.
+        run.check(data=_digest(documents), eval=_digest(measured), tag_weights=str(weights))
+        if run.result is None:
+            documents, measured = (documents, measured) if measured else hold_out(documents, seed)
+            encoder_lr = options.encoder_lr or (LORA_LR if options.training.lora else None)
+            _tune(run, replace(options, tag_weights=weights, encoder_lr=encoder_lr), documents, measured)
+    result = run.record["result"] | {"coverage": Coverage(**run.record["result"]["coverage"])}
+    return EventsTuned(**result, skipped=skipped, out=str(options.out))
+
+
+def _tune(run: Run, options: EventOptions, documents: Sequence[Document], held_out: Sequence[Document]) -> None:
+    compute, seed = options.compute(), options.training.seed
+    encoder, layers = None, []
+    if options.model not in CELLS:
+        encoder = load(options.model, "encoder", compute.device, options.tokenizer, to_train=True)
+        layers = layers_to_read(encoder.model.config.num_hidden_layers, trains=bool(options.encoder_lr))
+        encoder = options.trainable(encoder)
+        if not options.encoder_lr:
+            encoder.model.requires_grad_(False)
+    rows = annotate(documents, most_words(encoder))
+    schema = learn_schema(rows)
+    if not schema.event_types:
+        raise TuneforkError(f"no event of {options.data} lies within one sentence", "Only such events can be learned.")
+    covered, rows = coverage(documents, rows, schema), worth_visiting(rows, schema, seed)
+    lexicon = learn_lexicon(row.sentence for row in rows)
+    extractor = Extractor(schema, lexicon, encoder, layers, "gru" if options.model == "gru" else "lstm", compute, seed)
+    extractor.tag_weights = class_weights(options.tag_weights)
+    options = replace(options, training=options.training.resolved_for(len(rows), default_epochs(len(rows)), 0))
+    if options.reinforce_steps is None:
+        options = replace(options, reinforce_steps=math.ceil(REINFORCED_SHARE * (options.training.steps or 0)))
+    name = encoder.name if encoder else options.model
+    note(f"{name} on {compute}: {len(rows):,} sentences of {len(documents):,} documents")
+    note(f"{len(schema.event_types)} event types; {covered}")
+    run.begin(options)
+    result = _train(extractor, documents, rows, held_out, options, run.path)
+    save_extractor(extractor, run)
+    sizes = {"rows": len(rows), "documents": len(documents), "held_out": len(held_out)}
+    run.finish(result | sizes | {"coverage": asdict(covered)})
+
+
+def _annotated(source: str | PathLike[str], limit: int | None, seed: int) -> tuple[list[Document], int]:
+    """Read the documents that have a file of events, and count those that have none."""
+    found = read_corpus(Path(source))
+    documents = [replace(one, entities=one.entities or []) for one in found if one.events is not None]
+    skipped = len(found) - len(documents)
+    if limit is not None and limit < len(documents):
+        documents = random.Random(seed).sample(documents, limit)
+    if not any(document.events for document in documents):
+        advice = "Each .txt needs an .a2 or an .ann file, and some an E line."
+        raise TuneforkError(f"the documents of {source} hold no events", advice)
+    if skipped:
+        warn(f"{skipped:,} of the documents of {source} have no .a2 or .ann file, and are left out")
+    return documents, skipped
 
 
 def default_epochs(sentences: int) -> float:
@@ -52,61 +138,50 @@ def hold_out(documents: Sequence[Document], seed: int) -> tuple[list[Document], 
     if len(with_events) < 2:
         warn("only one document has events, so it is also the one that is measured; the F1 says little")
         return list(documents), list(documents)
-    chance = np.random.default_rng(seed)
-    trains, measures = chance.permutation(with_events)[:2].tolist()
-    rest = [number for number in chance.permutation(len(documents)).tolist() if number not in (trains, measures)]
+    rng = np.random.default_rng(seed)
+    trains, measures = rng.permutation(with_events)[:2].tolist()
+    rest = [number for number in rng.permutation(len(documents)).tolist() if number not in (trains, measures)]
     held = {measures, *rest[: min(MOST_HELD_OUT, math.ceil(HELD_OUT_SHARE * len(documents))) - 1]}
     return [one for n, one in enumerate(documents) if n not in held], [documents[n] for n in sorted(held)]
 
 
-def digest(documents: Sequence[Document]) -> str:
+def _digest(documents: Sequence[Document]) -> str:
     return hashlib.sha256(ascii([(document.text, written(document)) for document in documents]).encode()).hexdigest()
 
 
-def began_with_merged_roles(stored: Mapping[str, Any], data: Sequence[Document], measured: Sequence[Document]) -> bool:
-    """A stored run that took Arg1 and Arg2 for one role has weights for one, and must go on so."""
-    return [stored["data"], stored["eval"]] == [digest(list(map(with_roles_merged, one))) for one in (data, measured)]
-
-
-def tune(
+def _train(
     extractor: Extractor,
     documents: Sequence[Document],
     rows: Sequence[Annotated],
     held_out: Sequence[Document],
-    plan: Plan,
+    options: EventOptions,
     folder: Path,
 ) -> dict[str, Any]:
-    """`rows` are the sentences of `documents`. Gives the fields of the result."""
-    policy, schedule = extractor.policy, plan.schedule
-    extractor.tag_weights = dict(plan.weights)
-    held_out_scorers = [Scorer(document) for document in held_out]
+    """Pretrain and then reinforce on `rows`, the sentences of `documents`. Return the fields of the result."""
+    policy, weights, every = extractor.policy, extractor.tag_weights, options.training.eval_every or 1
+    schedule, held_out_scorers = Schedule.of(options.training, dropout=True), list(map(Scorer, held_out))
 
     def measure() -> float:
         with extractor.pretrained.measuring() if extractor.pretrained else nullcontext():
             return calibrate(extractor, held_out_scorers)
 
-    objective = Pretraining(extractor, rows, plan.weights, schedule.seed)
-    factors = {PRETRAINED: (plan.encoder_lr or 0) / schedule.lr}
-    if plan.encoder_lr is None:
+    objective = Pretraining(extractor, rows, weights, schedule.seed)
+    factors = {PRETRAINED: (options.encoder_lr or 0) / schedule.lr}
+    if options.encoder_lr is None:
         _read_once(extractor, objective, held_out)
     else:
         _no_attention_dropout(policy)
 
-    validation = Validation("held-out F1", measure, plan.eval_every)
-    result = train(
-        objective, policy, _alike(schedule, objective.rows), folder, "pretraining", validation, factors
-    ).summary()
-    result |= {"pretrained_f1": result["eval_after"], "reinforce_steps": plan.reinforce_steps, "reinforced_f1": None}
+    validation, first = Validation("held-out F1", measure, every), _alike(schedule, objective.rows)
+    result = train(objective, policy, first, folder, "pretraining", validation, factors).summary()
+    result |= {"pretrained_f1": result["eval_after"], "reinforce_steps": options.reinforce_steps, "reinforced_f1": None}
 
-    if plan.reinforce_steps:
-        scorers = [Scorer(document) for document in documents]
-        game = Reinforcement(extractor, rows, scorers, plan.weights, plan.samples, schedule.seed + 1)
-        lr = REINFORCEMENT_LR_SHARE * schedule.lr
-        second = dataclasses.replace(schedule, steps=plan.reinforce_steps, lr=lr, seed=schedule.seed + 1)
-        validation = Validation("held-out F1", measure, min(plan.eval_every, math.ceil(second.steps / 2)))
-        trained = train(
-            game, policy, _alike(second, game.rows), folder / "reinforcement", "reinforcement", validation, factors
-        )
+    if steps := options.reinforce_steps:
+        seed, lr = schedule.seed + 1, REINFORCEMENT_LR_SHARE * schedule.lr
+        game = Reinforcement(extractor, rows, list(map(Scorer, documents)), weights, options.samples, seed)
+        second = _alike(replace(schedule, steps=steps, lr=lr, seed=seed), game.rows)
+        validation = Validation("held-out F1", measure, min(every, math.ceil(steps / 2)))
+        trained = train(game, policy, second, folder / "reinforcement", "reinforcement", validation, factors)
         result["reinforced_f1"] = max(metrics.get("eval", 0.0) for metrics in trained.history)
         if trained.best and trained.best.step:
             result |= {"eval_after": trained.best.after, "best_step": schedule.steps + trained.best.step}

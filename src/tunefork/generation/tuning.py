@@ -1,21 +1,61 @@
 """A whole reward-tuning job: measure, train, measure."""
 
 import statistics
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tunefork.data.examples import Example, hold_out
+from tunefork.data.examples import Example, digest, hold_out
+from tunefork.generation.columns import PromptColumns
+from tunefork.generation.judging import make_judge
 from tunefork.generation.measures import MOST_PROMPTS, Fluency, Measures, measure
 from tunefork.generation.objective import RewardObjective
-from tunefork.generation.prompts import Completion, Prompt
+from tunefork.generation.options import Sampling
+from tunefork.generation.prompts import Codec, Completion, Prompt, fit_lengths, report_cuts, usual_length
+from tunefork.generation.rewards import ClassifierReward, FunctionReward, Reward
+from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
-from tunefork.runtime.progress import warn
+from tunefork.models.classifier import load_classifier
+from tunefork.models.loading import load
+from tunefork.runs.run import open_run
+from tunefork.runtime.devices import Compute
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note, warn
+from tunefork.runtime.user_code import describe, load_function
+from tunefork.training.job import TableTuningOptions
 from tunefork.training.loop import Schedule, Trained, train
 from tunefork.training.metrics import Metrics
+from tunefork.training.options import check_samples
+from tunefork.training.weights import frozen_twin, save_model
 
-HELD_OUT_SHARE, MOST_LEFT_OUT = 0.1, 0.2
+DEFAULT_LR, HELD_OUT_SHARE, MOST_LEFT_OUT = 5e-5, 0.1, 0.2
+
+
+@dataclass(frozen=True)
+class RewardOptions(TableTuningOptions):
+    label: str | None
+    ids: str | None
+    classifier: Any
+    reward: Any
+    log_reward: bool
+    label_map: str | Mapping[Any, Any] | None
+    template: str | None
+    sampling: Sampling
+    max_prompt_tokens: int | None
+    max_new_tokens: int | None
+    samples: int
+    kl: float
+
+
+@dataclass(frozen=True)
+class RewardTuned:
+    steps: int
+    seconds_per_step: float | None
+    before: Measures
+    after: Measures
+    skipped: int
+    out: str
 
 
 @dataclass(frozen=True)
@@ -32,6 +72,59 @@ class Tuned:
             "before": asdict(self.before),
             "after": asdict(self.after),
         }
+
+
+def run(options: RewardOptions) -> RewardTuned:
+    if (options.classifier is None) == (options.reward is None):
+        given = "neither --classifier nor --reward" if options.reward is None else "both --classifier and --reward"
+        raise TuneforkError(f"{given} was given", "Give one of them, to say what a continuation earns.")
+    if options.reward is not None and (options.log_reward or options.label_map):
+        raise TuneforkError("--log-reward and --label-map are for a --classifier", "Leave them out with --reward.")
+    check_samples(options.samples)
+    with open_run(Path(options.out), "tune reward") as run:
+        options = run.reconcile(options, resume=options.resume)
+        training = options.training.resolved(0, DEFAULT_LR)
+        schedule, seed = Schedule.of(training, dropout=False), training.seed
+        named = options.text, options.ids, options.label, options.template
+        columns = [PromptColumns.find(table, *named, needs_label=options.reward is None) for table in options.tables()]
+        compute = options.compute()
+        loaded = load(options.model, "causal", compute.device, options.tokenizer, to_train=True)
+        codec = Codec(loaded)
+        prompters = [found.prompter(codec) for found in columns]
+        examples = prompters[0].reader.sample(options.limit, seed)
+        if options.eval is None:
+            rows, held_out = split_for_measuring(examples, seed)
+        else:
+            rows, held_out = examples, prompters[1].reader.sample(8 * MOST_PROMPTS, seed)
+        run.check(data=digest(examples), eval=digest([] if options.eval is None else held_out))
+
+        if run.result is None:
+            usual = usual_length(len(prompt.ids) for prompt in prompters[0].prompts(examples))
+            longest, new = fit_lengths(loaded, (usual, usual), (options.max_prompt_tokens, options.max_new_tokens))
+            reward = _reward(options, [*rows, *held_out], compute, schedule.steps)
+            note(f"{loaded.name} on {compute}: prompts of up to {longest} tokens, continuations of up to {new}")
+            loaded = options.trainable(loaded)
+            reference = CausalModel(frozen_twin(loaded.model, compute.dtype), compute)
+            sampler = Sampler(CausalModel(loaded.model, compute, trains=True), options.sampling, codec.ends, new)
+            prompts, kl = list(prompters[0].prompts(rows, longest)), options.kl
+            report_cuts(sum(prompt.cut for prompt in prompts), len(prompts), longest)
+            anchor = reference if kl else None
+            objective = RewardObjective(prompts, sampler, codec, reward, anchor, kl, options.samples, seed)
+            measured_on = list(prompters[-1].prompts(held_out, longest))
+            run.begin(replace(options, training=training, max_prompt_tokens=longest, max_new_tokens=new))
+            tuned = tune(objective, measured_on, Fluency(reference, codec), schedule, run.path)
+            run.save(lambda folder: save_model(loaded, folder))
+            run.finish(tuned.summary())
+    result, skipped = run.record["result"], prompters[0].reader.skipped
+    before, after = Measures(**result["before"]), Measures(**result["after"])
+    return RewardTuned(schedule.steps, result["seconds_per_step"], before, after, skipped, str(options.out))
+
+
+def _reward(options: RewardOptions, examples: Sequence[Example], compute: Compute, steps: int) -> Reward:
+    if (source := options.reward) is not None:
+        return FunctionReward(source if callable(source) else load_function(str(source)), describe(source), steps)
+    classifier = load_classifier(options.classifier, compute, [example.text for example in examples[:2]])
+    return ClassifierReward(make_judge(classifier, examples, options.label_map), options.log_reward)
 
 
 def split_for_measuring(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:

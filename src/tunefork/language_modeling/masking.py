@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tunefork.runtime.errors import TuneforkError, flag
+from tunefork.runtime.options import OptionGroup
 
 
 class Corruption(NamedTuple):
@@ -18,7 +19,7 @@ class Corruption(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Masking:
+class Masking(OptionGroup):
     """The training objective. Each token is picked at `mask_rate`; the other two rates are shares of those picked."""
 
     mask_rate: float = 0.15

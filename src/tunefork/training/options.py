@@ -36,9 +36,10 @@ class Training(OptionGroup):
 
     def resolved_for(self, rows: int, epochs: float, lr: float) -> "Training":
         """As `resolved`, for a job that makes `epochs` passes over `rows` by default, and is measured on its way."""
-        chosen = self.resolved(math.ceil((self.epochs or epochs) * rows / self.batch_size), lr)
+        epochs = self.epochs or epochs
+        chosen = self.resolved(math.ceil(epochs * rows / self.batch_size), lr)
         every = self.eval_every or max(1, math.ceil((chosen.steps or 0) / MEASUREMENTS))
-        return dataclasses.replace(chosen, eval_every=every)
+        return dataclasses.replace(chosen, epochs=epochs if self.steps is None else self.epochs, eval_every=every)
 
 
 def check_samples(samples: int) -> None:

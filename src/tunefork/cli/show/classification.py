@@ -12,9 +12,9 @@ from tunefork.cli.show.parts import show_tuned, with_interval
 from tunefork.runtime.errors import counted, visible
 
 if TYPE_CHECKING:
-    from tunefork.api.tune_classifier import TunedClassifier
     from tunefork.classification.metrics import Scores
     from tunefork.classification.streaming import Classified
+    from tunefork.classification.tuning import TunedClassifier
 
 SHOWN_ROWS, SHOWN_LABELS = 20, 12
 MOST_COLUMNS, SHOWN_CONFUSIONS = 12, 15

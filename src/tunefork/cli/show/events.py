@@ -12,9 +12,9 @@ from tunefork.cli.show.parts import steps_at_pace
 from tunefork.runtime.errors import counted, visible
 
 if TYPE_CHECKING:
-    from tunefork.api.tune_events import EventsTuned
     from tunefork.events.evaluation import EventScore, EventsEvaluated
     from tunefork.events.extraction import Extracted
+    from tunefork.events.tuning import EventsTuned
 
 
 def show_tune_events(result: EventsTuned, console: Console) -> None:

@@ -10,8 +10,8 @@ from tunefork.cli.show.parts import measures_table, steps_at_pace
 from tunefork.runtime.errors import visible
 
 if TYPE_CHECKING:
-    from tunefork.api.tune_reward import RewardTuned
     from tunefork.generation.streaming import Generated
+    from tunefork.generation.tuning import RewardTuned
 
 
 def show_tune_reward(result: RewardTuned, console: Console) -> None:

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 if TYPE_CHECKING:
-    from tunefork.api.tuning import Tuned
+    from tunefork.training.job import Tuned
 
 _STYLES = {"agreement": ".3f", "reward": ".3f", "perplexity": ",.1f", "distinct_2": ".3f", "words": ".1f"}
 

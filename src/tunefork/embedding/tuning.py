@@ -1,0 +1,130 @@
+"""Contrastive tuning of a sentence encoder, on unlabelled texts (SimCSE) or on pairs."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from tunefork.data.examples import digest
+from tunefork.data.table import Table
+from tunefork.embedding import objective
+from tunefork.embedding.columns import PairColumns
+from tunefork.embedding.opening import open_encoder, report_truncated
+from tunefork.embedding.retrieval import Retrieval, Searches
+from tunefork.embedding.rows import TrainingRows
+from tunefork.embedding.similarity import ScoredPairs, Similarity
+from tunefork.models.loading.sentence_folder import write_settings
+from tunefork.models.sentence_encoder import SentenceEncoder
+from tunefork.runs.run import Run, open_run
+from tunefork.runtime.errors import TuneforkError
+from tunefork.training.job import TableTuningOptions, Tuned
+from tunefork.training.loop import Schedule, train
+from tunefork.training.validation import Validation
+from tunefork.training.weights import save_model
+
+DEFAULT_LR, DEFAULT_EPOCHS = 5e-5, 1.0
+
+
+@dataclass(frozen=True)
+class ContrastiveOptions(TableTuningOptions):
+    pair: str | None
+    negatives: Sequence[str]
+    label: str | None
+    loss: Literal["2n", "nxn"]
+    temperature: float
+    dropout: float | None
+    eval_task: str
+    pooling: str
+    prompt: str | None
+    pair_prompt: str | None
+    max_length: int | None
+
+
+def run(options: ContrastiveOptions) -> Tuned:
+    if options.training.batch_size == 1 and not options.negatives:
+        advice = "Give at least 2; --accumulate saves memory."
+        raise TuneforkError("--batch-size is 1, so no text has a negative", advice)
+    if options.pair is None and (options.label is not None or options.pair_prompt is not None):
+        advice = "Name the partners with --pair, or leave them out."
+        raise TuneforkError("--label and --pair-prompt are for pairs", advice)
+    if options.eval is None and (options.eval_task != "auto" or options.training.eval_every is not None):
+        raise TuneforkError("--eval-task and --eval-every have no effect without --eval", "Give it, or leave them out.")
+    with open_run(Path(options.out), "tune contrastive") as run:
+        options = run.reconcile(options, resume=options.resume, free=("pair", "negatives"))  # the digest covers them
+        tables, columns = options.tables(), (options.text, options.pair, options.negatives)
+        rows = TrainingRows.read(tables[0], *columns, options.label, options.limit, options.training.seed)
+        held_out = None if options.eval is None else _read_eval(tables[1], rows, options.eval_task)
+        run.check(data=digest([rows]), eval=digest([held_out]))
+        if run.result is None:
+            _tune(run, options, rows, held_out)
+        return Tuned(**run.record["result"], rows=len(rows.texts), skipped=rows.skipped, out=str(options.out))
+
+
+def _tune(run: Run, options: ContrastiveOptions, rows: TrainingRows, held_out: ScoredPairs | Searches | None) -> None:
+    encoder, prompts = _trainable_encoder(options)
+    views, cut, inputs = objective.views_of(rows, encoder, prompts)
+    report_truncated(cut, inputs, encoder, rows.name)
+    dropout = options.dropout
+    if dropout is not None:
+        objective.set_dropout(encoder, dropout)
+    if rows.pair is None:
+        dropout = objective.ensure_views_differ(encoder, views[0].first, dropout)
+    training = replace(options.training, batch_size=min(options.training.batch_size, len(views)))
+    training = training.resolved_for(len(views), DEFAULT_EPOCHS, DEFAULT_LR)
+    validation = None
+    if held_out is not None:
+        exact = SentenceEncoder(encoder.loaded, encoder.settings, encoder.compute.fp32)
+        task = Retrieval(held_out, exact) if isinstance(held_out, Searches) else Similarity(held_out, exact)
+        report_truncated(task.truncated, task.input_count, encoder, held_out.name)
+        validation = Validation(task.metric, task.measure, training.eval_every or 1)
+    contrastive = objective.ContrastiveObjective(views, encoder, options.loss, options.temperature)
+
+    every = validation.every if validation else None
+    used = replace(training, batch_size=options.training.batch_size, eval_every=every)
+    # Any other pooling than these two is the model's own, which the model's checksum covers.
+    if "pooling" not in options.given and encoder.settings.modes in (("mean",), ("last",)):
+        options = replace(options, pooling=encoder.settings.modes[0])
+    run.begin(replace(options, training=used, dropout=dropout, max_length=encoder.length))
+    trained = train(contrastive, encoder.module, Schedule.of(training, dropout=True), run.path, "Tuning", validation)
+    run.save(lambda folder: _save(encoder, folder))
+    run.finish(trained.summary())
+
+
+def _trainable_encoder(options: ContrastiveOptions) -> tuple[SentenceEncoder, tuple[str, str]]:
+    """Return the encoder and its two prompts. It is measured and saved with them, its length limit and the cosine."""
+    compute = options.compute()
+    start = open_encoder(options.model, compute, options.tokenizer, options.pooling, options.max_length, to_train=True)
+    prompts = start.prompts(options.prompt, options.pair_prompt, searching=options.pair is not None)
+    settings = replace(start.settings, max_length=start.length, similarity="cosine")
+    if options.prompt is not None or options.pair_prompt is not None:
+        named = {**settings.prompts, "query": prompts[0], "document": prompts[1]}
+        default = "query" if prompts[0] == prompts[1] else settings.default_prompt
+        settings = replace(settings, prompts=named, default_prompt=default)
+    return SentenceEncoder(options.trainable(start.loaded), settings, compute), prompts
+
+
+def _save(encoder: SentenceEncoder, folder: Path) -> None:
+    tokenizer = copy.deepcopy(encoder.loaded.tokenizer)
+    # sentence-transformers gives no position ids, so padding on the left would change GPT-2's vectors there.
+    tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "right"
+    if tokenizer.pad_token is None:  # as in GPT-2. sentence-transformers cannot make a batch without one.
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+    write_settings(encoder.settings, encoder.token_vectors(encoder.inputs([""])[0])[0].shape[1], folder)
+    save_model(replace(encoder.loaded, tokenizer=tokenizer), folder)
+
+
+def _read_eval(table: Table, rows: TrainingRows, task: str) -> ScoredPairs | Searches:
+    """Read the rows to measure on, from the same columns as in training where the table has them."""
+    is_alike = {rows.text, rows.pair} <= set(table.columns)
+    label = rows.label if rows.label in table.columns else None
+    named = (rows.text, rows.pair, label) if is_alike else (None, None, None)
+    try:
+        columns = PairColumns.find(table, *named)
+        columns = columns.scored() if task == "similarity" else columns
+    except TuneforkError as error:  # its advice names flags that are here those of DATA
+        advice = "Call the columns of --eval sentence1, sentence2 and score, or query and document."
+        raise TuneforkError(f"{error.problem} (--eval)", *error.details[:-1], advice) from error
+    if task == "similarity" or (task == "auto" and columns.is_graded):
+        return ScoredPairs.read(columns, None)
+    return Searches.read(columns, [], None)

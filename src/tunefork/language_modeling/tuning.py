@@ -1,0 +1,154 @@
+"""Training a causal or a masked language model, from trained weights or from random ones."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+
+from tunefork.language_modeling import held_out
+from tunefork.language_modeling.causal_objective import CausalObjective
+from tunefork.language_modeling.corpus import Corpus
+from tunefork.language_modeling.masked_objective import MaskedObjective
+from tunefork.language_modeling.masking import Masking
+from tunefork.language_modeling.new_tokenizer import learn_tokenizer
+from tunefork.language_modeling.scorer import Scorer, Settings
+from tunefork.language_modeling.token_rows import TokenRows
+from tunefork.language_modeling.training_rows import RowReader
+from tunefork.models.causal import CausalModel
+from tunefork.models.loading import Kind, Loaded, language_model_kind, load, load_tokenizer, untrained
+from tunefork.models.loading.added_tokens import AddedTokens, with_tokens
+from tunefork.runs.run import Run, open_run
+from tunefork.runtime.errors import TuneforkError, flag
+from tunefork.runtime.progress import note, warn
+from tunefork.runtime.user_code import describe
+from tunefork.training.job import TableTuningOptions, Tuned
+from tunefork.training.loop import Schedule, train
+from tunefork.training.validation import Validation
+from tunefork.training.weights import save_model
+
+COMMANDS = {"causal": "tune causal", "masked": "tune mlm"}
+DEFAULT_LR, DEFAULT_EPOCHS, LONGEST_DEFAULT_WINDOW = 5e-5, 3.0, 1024
+# From random weights the learning rate is this over the model's width, for widths from 256 on.
+SCRATCH_LR_BY_WIDTH, NARROWEST = {"causal": 0.25, "masked": 0.125}, 256
+
+
+@dataclass(frozen=True)
+class CausalOptions(TableTuningOptions):
+    kind: ClassVar[Kind] = "causal"
+    ids: str | None
+    from_scratch: bool
+    new_tokenizer: int | None
+    add_tokens: Sequence[str]
+    window: int | None
+
+
+@dataclass(frozen=True)
+class MaskedOptions(CausalOptions):
+    kind: ClassVar[Kind] = "masked"
+    protect: Sequence[str]
+    masking: Masking
+
+
+def run(options: CausalOptions) -> Tuned:
+    with open_run(Path(options.out), COMMANDS[options.kind]) as run:
+        options = run.reconcile(options, resume=options.resume)
+        corpora = [Corpus.of(table, options.text, options.ids, None) for table in options.tables()]
+        if options.training.train_embeddings is None:
+            options = options.with_values({"train_embeddings": options.training.lora is None})
+        compute = options.compute()
+        loaded, default_lr = _starting_model(options, corpora[0], compute.device)
+        options = replace(options, window=options.window or min(loaded.limits.length, LONGEST_DEFAULT_WINDOW))
+        settings = Settings(options.kind, options.window, seed=options.training.seed, any_length=True)
+        if isinstance(options, MaskedOptions):
+            settings = replace(settings, protect=options.protect, masking=options.masking)
+        scorer = Scorer(loaded, compute, settings)
+
+        reader, training = RowReader(corpora[0], scorer), options.training
+        rows = reader.read(options.limit)
+        if options.eval is None:  # the steps of a run that counts in epochs follow from the rows that are left
+            planned = replace(training, steps=None) if training.epochs else training
+            visits = (planned.resolved_for(len(rows), DEFAULT_EPOCHS, default_lr).steps or 0) * training.batch_size
+            rows, measured = held_out.hold_out(rows, visits, training.seed)
+        else:
+            measured = held_out.sample(RowReader(corpora[1], scorer).read(), training.seed)
+        run.check(data=rows.digest(), eval="" if options.eval is None else measured.digest())
+        if run.result is None:
+            _tune(run, options, scorer, rows, measured, default_lr, corpora[0].column)
+        return Tuned(**run.record["result"], rows=len(rows), skipped=reader.skipped, out=str(options.out))
+
+
+def _tune(
+    run: Run, options: CausalOptions, scorer: Scorer, rows: TokenRows, measured: TokenRows, lr: float, column: str
+) -> None:
+    training, loaded, model = options.training.resolved_for(len(rows), DEFAULT_EPOCHS, lr), scorer.loaded, scorer.model
+    # By default, measuring takes about a sixth of the time at most.
+    every = options.training.eval_every or max(training.eval_every or 1, 2 * len(measured) // training.batch_size)
+    note(
+        f"{loaded.name} on {model.compute}: {training.steps:,} steps on {len(rows):,} rows of {column!r} "
+        f"({rows.lengths.sum():,} tokens), measured on {len(measured):,}"
+    )
+    objective = CausalObjective(model, rows) if isinstance(model, CausalModel) else MaskedObjective(model, rows, scorer)
+    perplexity = held_out.Perplexity(scorer, measured)
+    validation = Validation(perplexity.name, perplexity, every, lower_is_better=True)
+    run.begin(replace(options, training=replace(training, eval_every=every)))
+    trained = train(objective, loaded.model, Schedule.of(training, dropout=True), run.path, "Tuning", validation)
+    run.save(lambda folder: save_model(loaded, folder))
+    run.finish(trained.summary())
+
+
+def _starting_model(options: CausalOptions, corpus: Corpus, device: torch.device) -> tuple[Loaded, float]:
+    """Return the model, ready to train, and the learning rate that suits it."""
+    source, kind = options.model, options.kind
+    config = untrained.read_config(source)
+    if (found := language_model_kind(config)) != kind:
+        raise TuneforkError(
+            f"{describe(source)} is a {config.model_type} model, which is not a {kind} language model",
+            f"Train it with `tunefork {COMMANDS[found]}`." if found else "Only causal and masked ones can be trained.",
+        )
+    added = AddedTokens(options.add_tokens)
+    if options.from_scratch or untrained.is_bare_config(source):
+        loaded = _from_scratch(options, config, corpus, device)
+        lr = SCRATCH_LR_BY_WIDTH[kind] / max(NARROWEST, getattr(config.get_text_config(), "hidden_size", 0))
+    elif options.new_tokenizer is not None:
+        raise TuneforkError(
+            f"--new-tokenizer does not go with the trained weights of {describe(source)}",
+            "They belong to their own tokenizer. Add --from-scratch to discard them, or use --add-tokens.",
+        )
+    else:
+        loaded, lr = load(source, kind, device, options.tokenizer, to_train=True, prepare=added.fit), DEFAULT_LR
+    if added.ids and options.training.lora:  # adapters alone would not open on the base model, which lacks the new rows
+        loaded = replace(loaded, origin=None)
+    loaded = options.trainable(loaded)
+    if added.ids:
+        added.train_alone(loaded.model)
+    return loaded, lr
+
+
+def _from_scratch(options: CausalOptions, config: Any, corpus: Corpus, device: torch.device) -> Loaded:
+    source, named, size = options.model, options.tokenizer, options.new_tokenizer
+    if options.training.lora or not options.training.train_embeddings:
+        given = flag("lora" if options.training.lora else "no_train_embeddings")
+        raise TuneforkError(f"{given} would freeze weights that are random", "Leave it out to train from scratch.")
+    if named is not None and size is not None:
+        raise TuneforkError("both --tokenizer and --new-tokenizer were given", "Give one of them.")
+    if size is not None:
+        tokenizer = learn_tokenizer(corpus, size, causal=options.kind == "causal")
+    elif named is not None:
+        tokenizer = load_tokenizer(named, config)
+    else:
+        try:
+            tokenizer = load_tokenizer(source if isinstance(source, str | os.PathLike) else config.name_or_path, config)
+        except TuneforkError as error:
+            advice = "Name one with --tokenizer, or learn one from DATA with --new-tokenizer 8000."
+            raise TuneforkError(f"no tokenizer was found with {describe(source)}", advice) from error
+    tokenizer = with_tokens(tokenizer, options.add_tokens)
+    model = untrained.build(config, options.kind, tokenizer, options.training.seed, source)
+    size_of_model = f"{model.num_parameters():,} parameters and {len(tokenizer):,} tokens"
+    if options.from_scratch:
+        note(f"starting from random weights: {size_of_model}")
+    else:
+        warn(f"{describe(source)} holds no weights, so training starts from random ones: {size_of_model}")
+    return replace(load(model, options.kind, device, tokenizer), name=describe(source))
