@@ -3,7 +3,6 @@
 import errno
 import hashlib
 import http.server
-import json
 import shutil
 import socket
 import sys
@@ -19,35 +18,37 @@ import transformers
 import tunefork
 from tests import tiny
 from tests.embedding import folders
-from tunefork.models.loading import hub, load, load_tokenizer
+from tunefork.models.loading import hub, load, load_tokenizer, model_checksum
 
 CPU = torch.device("cpu")
 TEXTS = ["the film was good", "bad end"]
 
 
 class Answers(http.server.BaseHTTPRequestHandler):
-    """The Hub's two routes: about a model, and one of its files. A model is a folder for each commit."""
+    """The Hub's route to a model's files. A model is a folder for each commit, and `server.refusals` come first."""
 
     def do_GET(self):
         self.server.asked.append(self.path)
-        words = self.path.partition("?")[0].removeprefix("/api/models").strip("/").split("/")
+        words = self.path.partition("?")[0].strip("/").split("/")
         versions = sorted(self.server.root.glob(f"{words[1]}/*"))
         wanted = words[3] if len(words) > 3 and words[3] != "main" else None
         folder = next((found for found in reversed(versions) if wanted in (None, found.name)), None)
-        status, content = 200, b""
-        if folder is None:
-            status = 404
-        elif self.path.startswith("/api/"):
-            files = [{"rfilename": f.relative_to(folder).as_posix()} for f in folder.rglob("*") if f.is_file()]
-            content = json.dumps({"id": words[1], "sha": folder.name, "siblings": files}).encode()
-        elif (file := folder.joinpath(*words[4:])).is_file():
-            content = file.read_bytes()
+        file, content = folder and folder.joinpath(*words[4:]), b""
+        if self.server.refusals:
+            status, headers = self.server.refusals.pop()
+        elif words[0] == "api":
+            status, headers = 404, {}
+        elif folder is None:
+            status, headers = 404, {"X-Error-Code": "RepoNotFound"}
+        elif file.is_file():
+            status, content = 200, file.read_bytes()
+            headers = {"X-Repo-Commit": folder.name, "ETag": f'"{hashlib.sha1(content).hexdigest()}"'}
         else:
-            status = 404
+            status, headers = 404, {"X-Repo-Commit": folder.name, "X-Error-Code": "EntryNotFound"}
         self.send_response(status)
+        for header in () if self.server.is_mirror and status == 404 else headers.items():
+            self.send_header(*header)
         self.send_header("Content-Length", str(len(content)))
-        self.send_header("ETag", f'"{hashlib.sha1(content).hexdigest()}"')
-        self.send_header("X-Repo-Commit", folder.name if folder else "")
         self.end_headers()
         self.wfile.write(content if self.command == "GET" else b"")
 
@@ -86,7 +87,7 @@ class Network:
     """`tries` are the connections that were attempted since it went down."""
 
     def __init__(self, monkeypatch, server):
-        self.monkeypatch, self.server, self.tries, self.released = monkeypatch, server, [], threading.Event()
+        self.monkeypatch, self.server, self.tries = monkeypatch, server, []
         self.silent = socket.create_server(("127.0.0.1", 0))
         self._point_at(server.server_port)
 
@@ -97,6 +98,7 @@ class Network:
         template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
         self.monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
         self.monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", endpoint)
+        self.monkeypatch.setattr(transformers.utils.hub, "_hf_api", None, raising=False)
 
     def fail_as_for_a_new_process(self):
         """In which `huggingface_hub` makes a request of its own, even when it is told to use only its cache."""
@@ -111,9 +113,7 @@ class Network:
 
         def counted(host, *args, **kwargs):
             self.tries.append(host)
-            if how == "look-up hangs":
-                self.released.wait()
-            if how.startswith("look-up"):
+            if how == "look-up fails":
                 raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
             return look_up(host, *args, **kwargs)
 
@@ -121,22 +121,22 @@ class Network:
         if how == "refuses":
             self.silent.close()
         self.monkeypatch.setattr(socket, "getaddrinfo", counted)
-        self.monkeypatch.setattr(hub, "SECONDS_TO_ANSWER", 1.0)
+        self.monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 1.0)
         self.monkeypatch.setattr(hub, "SECONDS_TO_ANSWER_IF_CACHED", 1.0)
 
 
 @pytest.fixture
 def network(published, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Answers) as server:
-        server.root, server.asked = published, []
+        server.root, server.asked, server.refusals, server.is_mirror = published, [], [], False
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         found = Network(monkeypatch, server)
         yield found
-        found.released.set()
         found.silent.close()
         server.shutdown()
 
@@ -146,7 +146,9 @@ def vectors(model):
 
 
 @pytest.mark.parametrize("name", ["causal", "pickled", "shards", "adapters"])
-def test_a_model_that_was_used_once_loads_without_a_connection(network, published, name):
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_a_model_that_was_used_once_loads_without_a_connection(network, published, name, is_mirror):
+    network.server.is_mirror = is_mirror
     load(f"we/{name}", "causal", CPU)
     assert name == "pickled" or not any("pytorch_model.bin" in path for path in network.server.asked)
     network.fail_as_for_a_new_process()
@@ -160,14 +162,16 @@ def test_a_model_that_was_used_once_loads_without_a_connection(network, publishe
 
 
 @pytest.mark.parametrize("name", ["encoder", "sentences", "nested"])
-def test_an_embedding_model_that_was_used_once_needs_no_connection(network, published, capsys, name):
+@pytest.mark.parametrize("is_mirror", [False, True])
+def test_an_embedding_model_that_was_used_once_needs_no_connection(network, published, capsys, name, is_mirror):
+    network.server.is_mirror = is_mirror
     vectors(f"we/{name}")
     network.fail_as_for_a_new_process()
     np.testing.assert_array_equal(vectors(f"we/{name}"), vectors(version(published, name)))
-    assert not network.tries and "the Hub did not" not in capsys.readouterr().err
+    assert not network.tries and "does not say" not in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("how", ["refuses", "hangs", "look-up fails", "look-up hangs"])
+@pytest.mark.parametrize("how", ["refuses", "hangs", "look-up fails"])
 def test_a_missing_model_gets_one_try_and_one_message(network, cli, tmp_path, how):
     network.fail(how)
     (tmp_path / "rows.txt").write_text("good\n", encoding="utf-8")
@@ -181,11 +185,47 @@ def test_a_missing_model_gets_one_try_and_one_message(network, cli, tmp_path, ho
 
 
 def test_a_name_that_the_hub_lacks_and_offline_mode_are_told_apart(network, monkeypatch):
-    with pytest.raises(tunefork.TuneforkError, match="The Hub has no such model"):
-        load("we/nothing", "causal", CPU)
+    for network.server.is_mirror in (False, True):
+        with pytest.raises(tunefork.TuneforkError, match="The Hub has no such model"):
+            load("we/nothing", "causal", CPU)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(tunefork.TuneforkError, match="HF_HUB_OFFLINE is set"):
         load("we/causal", "causal", CPU)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_busy_hub_is_asked_again(network, published, monkeypatch, status, is_cached):
+    if is_cached:
+        cache_as_transformers_does("we/sentences")
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    network.server.refusals = [(status, {})] * 3
+    np.testing.assert_array_equal(vectors("we/sentences"), vectors(version(published, "sentences")))
+
+
+@pytest.mark.parametrize(
+    ("headers", "advice"),
+    [
+        ({"X-Error-Code": "GatedRepo"}, "gated.\n.*Ask for access at http://127.0.0.1:[0-9]+/we/causal,"),
+        ({"X-Error-Message": "Enable gated repositories."}, "Enable gated repositories.\n.*rights of your token"),
+    ],
+)
+def test_a_model_that_is_withheld_gets_the_advice_that_helps(network, headers, advice):
+    network.server.refusals = [(403, headers)] * 10
+    with pytest.raises(tunefork.TuneforkError, match=advice):
+        load("we/causal", "causal", CPU)
+
+
+def test_a_tokenizer_with_files_of_its_own_is_downloaded(network, tmp_path):
+    network.server.root, folder = tmp_path / "hub", version(tmp_path / "hub", "old")
+    tiny.config("bert", 7).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nus\nthem\n", encoding="utf-8")
+    assert load_tokenizer("we/old")("them us").input_ids == [2, 6, 5, 3]
+
+
+@pytest.mark.parametrize("name", ["shards", "adapters", "nested"])
+def test_a_checksum_downloads_the_weights_and_equals_that_of_their_folder(network, published, name):
+    assert model_checksum(f"we/{name}") == model_checksum(version(published, name))
 
 
 def cache_as_transformers_does(name):
@@ -200,16 +240,15 @@ def test_the_pooling_of_a_model_that_transformers_cached_is_fetched(network, pub
 
 def test_the_hub_is_asked_once_whether_a_cached_model_has_a_pooling(network):
     cache_as_transformers_does("we/encoder")
-    network.server.asked.clear()
     vectors("we/encoder"), vectors("we/encoder")
-    assert len(network.server.asked) == 1
+    assert sum(path.endswith("/modules.json") for path in network.server.asked) == 1
 
 
 def test_where_the_hub_cannot_say_that_the_model_loads_with_a_warning(network, published, capsys):
     cache_as_transformers_does("we/encoder")
     network.fail("hangs")
     np.testing.assert_array_equal(vectors("we/encoder"), vectors(version(published, "encoder")))
-    assert "did not say whether we/encoder has a modules.json" in capsys.readouterr().err and len(network.tries) == 1
+    assert "does not say whether we/encoder has a modules.json" in capsys.readouterr().err and len(network.tries) == 1
 
 
 def test_a_cache_that_cannot_be_written_still_loads_with_a_warning(network, monkeypatch, capsys):
@@ -257,9 +296,8 @@ def test_the_hub_is_asked_once_about_a_tokenizer_that_has_no_config(network, pub
     shutil.copytree(published / "encoder", tmp_path / "hub" / "bare", ignore=lambda *_: ["tokenizer_config.json"])
     for file in ("config.json", "tokenizer.json"):
         huggingface_hub.hf_hub_download("we/bare", file)
-    network.server.asked.clear()
     load_tokenizer("we/bare"), load_tokenizer("we/bare")
-    assert len(network.server.asked) == 1
+    assert sum(path.endswith("/tokenizer_config.json") for path in network.server.asked) == 1
 
 
 def test_a_cache_without_the_weights_is_named_as_partial(network):

@@ -9,7 +9,7 @@ import torch
 
 from tunefork.models.fast.dense import is_linear
 from tunefork.models.loading import Loaded, language_model_kind, model_checksum, quietly
-from tunefork.models.loading.checksums import BASE_CHECKSUM_FILE
+from tunefork.models.loading.hub import BASE_CHECKSUM_FILE
 from tunefork.models.plain import without_wrapper
 from tunefork.runtime.atomic import atomic_files
 from tunefork.runtime.errors import TuneforkError

@@ -9,12 +9,12 @@ from typing import Any
 import safetensors.torch
 
 from tunefork.models.loading import hub
+from tunefork.models.loading.hub import ADAPTER_CONFIG
 from tunefork.models.loading.kinds import Kind
 from tunefork.models.loading.load_errors import needs_code, while_loading
 from tunefork.models.loading.pickled_weights import read_pickled_weights
 from tunefork.runtime.errors import TuneforkError
 
-ADAPTER_CONFIG = "adapter_config.json"
 _SAFE, _PICKLED = "adapter_model.safetensors", "adapter_model.bin"
 # With each of these PEFT imports a module, unpickles a file or loads a tokenizer that the config names.
 _LOADS_MORE = ("megatron_config", "adapters", "prompt_tuning_init_state_dict_path", "tokenizer_name_or_path")

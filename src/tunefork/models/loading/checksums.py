@@ -9,14 +9,13 @@ import transformers
 from tunefork.data.checksums import checksum, file_checksum
 from tunefork.models.loading import hub
 from tunefork.models.loading.adapters import adapter_base, adapter_weights
-from tunefork.models.loading.configs import CONFIG_FILE, load_config
+from tunefork.models.loading.configs import load_config
+from tunefork.models.loading.hub import BASE_CHECKSUM_FILE, CONFIG_FILE
 from tunefork.models.loading.load_errors import while_loading
 from tunefork.models.loading.sentence_folder import read_settings
 from tunefork.models.loading.untrained import is_bare_config
 from tunefork.models.loading.weight_files import weight_names
 from tunefork.runtime.errors import TuneforkError
-
-BASE_CHECKSUM_FILE = "base_checksum.txt"  # beside adapters; PEFT would warn of an unknown key in their config
 
 
 def model_checksum(source: Any) -> str:

@@ -9,13 +9,13 @@ import torch
 import transformers
 
 from tunefork.models.loading import hub
-from tunefork.models.loading.adapters import ADAPTER_CONFIG, adapter_base
+from tunefork.models.loading.adapters import adapter_base
+from tunefork.models.loading.hub import ADAPTER_CONFIG, CONFIG_FILE
 from tunefork.models.loading.load_errors import while_loading
 from tunefork.models.plain import without_wrapper
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.user_code import describe
 
-CONFIG_FILE = "config.json"
 _BUILT_IN_KERNELS = {
     "_attn_implementation": ("eager", "sdpa"),
     "_experts_implementation": ("eager", "batched_mm", "grouped_mm"),
@@ -23,7 +23,7 @@ _BUILT_IN_KERNELS = {
 
 
 def load_config(source: Any) -> Any:
-    """Of adapters, that of their base model."""
+    """The config of a model in memory, a folder or a Hub name. For adapters it is that of their base model."""
     if isinstance(source, torch.nn.Module):
         if not hasattr(without_wrapper(source), "config"):
             raise TuneforkError(f"{describe(source)} is not a `transformers` model", "Pass one, or its name or folder.")
@@ -40,9 +40,8 @@ def load_config(source: Any) -> Any:
             problem = f"{name} holds no model: it has no {CONFIG_FILE}"
             raise TuneforkError(problem, "Name a folder that a model was saved to.")
         file = files[0]
-        if not json_value(file, "model_type") and (
-            saved_as := json_value(file, "architectures")
-        ):  # written before 2020
+        saved_as = json_value(file, "architectures")
+        if saved_as and not json_value(file, "model_type"):  # written before 2020
             config = getattr(transformers, saved_as[0]).config_class.from_pretrained(file.parent)
         else:
             config = transformers.AutoConfig.from_pretrained(file.parent, trust_remote_code=False)
@@ -51,7 +50,7 @@ def load_config(source: Any) -> Any:
 
 
 def with_built_in_kernels(config: Any) -> Any:
-    """A config file can name a kernel on the Hub, which `transformers` would download and run."""
+    """Drop from `config` any kernel that it names on the Hub, which `transformers` would download and run."""
     for setting, built_in in _BUILT_IN_KERNELS.items():
         named = getattr(config, setting, None)
         setattr(config, setting, named if named in built_in else None)  # which also sets that of each sub-config
@@ -59,5 +58,5 @@ def with_built_in_kernels(config: Any) -> Any:
 
 
 def json_value(file: Path, key: str) -> Any:
-    """None where the JSON file or the key is missing."""
+    """The value of `key` in a JSON file, or None where either is missing."""
     return json.loads(file.read_text(encoding="utf-8")).get(key) if file.is_file() else None

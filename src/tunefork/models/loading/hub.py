@@ -6,14 +6,11 @@ from the commit that is cached, so that the parts of a model always belong toget
 
 import errno
 import json
-import queue
-import re
-import threading
-from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import huggingface_hub
+import transformers
 from huggingface_hub import constants, errors
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
@@ -21,13 +18,15 @@ from tunefork.runtime.device_errors import reason
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
 
-SECONDS_TO_ANSWER: float = min(constants.HF_HUB_ETAG_TIMEOUT, 3600)  # 10, unless the user has set it
 SECONDS_TO_ANSWER_IF_CACHED = 2.0  # about a file that the model can do without
-MODULES_FILE, GENERATION_FILE, TOKENIZER_CONFIG = "modules.json", "generation_config.json", "tokenizer_config.json"
-_OPTIONAL_FILES = frozenset({MODULES_FILE, GENERATION_FILE, TOKENIZER_CONFIG})
+CONFIG_FILE, ADAPTER_CONFIG, TOKENIZER_CONFIG = "config.json", "adapter_config.json", "tokenizer_config.json"
+MODULES_FILE, GENERATION_FILE = "modules.json", "generation_config.json"
+BASE_CHECKSUM_FILE = "base_checksum.txt"  # beside adapters; PEFT would warn of an unknown key in their config
 
-# Configs and vocabularies, at the top or in the numbered folder of a sentence-transformers module.
-_SMALL_FILE = re.compile(r"(\d+_[^/]+/)?[^/]+\.(json|txt|jinja|model|bpe|codes|spm|tiktoken|tokenizer)")
+# Some mirrors cannot list a model's files, so each is asked for by name. A file that alone makes something load comes
+# after those that adjust it, in case the download is cut short.
+_CONFIGS = (BASE_CHECKSUM_FILE, ADAPTER_CONFIG, CONFIG_FILE, GENERATION_FILE, MODULES_FILE, TOKENIZER_CONFIG)
+_TOKENIZER_FILES = ("special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "tokenizer.json")
 
 
 def is_hub_name(name: str) -> bool:
@@ -42,10 +41,9 @@ def at_hand(name: str) -> Path | None:
     """The folder `name`, or the cache's folder for the Hub name, whatever it holds so far."""
     if not is_hub_name(name):
         return Path(name) if name and Path(name).is_dir() else None
-    repository = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")
-    main = repository / "refs" / "main"
-    commit = main.read_text(encoding="utf-8").strip() if main.is_file() else ""
-    return folder if commit and (folder := repository / "snapshots" / commit).is_dir() else None
+    with suppress(errors.LocalEntryNotFoundError):
+        return Path(huggingface_hub.snapshot_download(name, local_files_only=True, allow_patterns=[]))
+    return None
 
 
 def file_at_hand(name: str, file: str) -> Path | None:
@@ -57,7 +55,13 @@ def fetch(name: str, *choices: str) -> list[Path]:
     """The first of the files `choices` that the model has, if any. An index stands for the shards that it names."""
     found = next(filter(None, (file_at_hand(name, choice) for choice in choices)), None)
     if is_hub_name(name) and not (found and all(file.is_file() for file in _shards(found))):
-        found = _download_first(name, choices)
+        _download_configs(name)
+        chosen = next((choice for choice in choices if download(name, choice)), None)
+        if at_hand(name) is None:
+            raise _cannot_load(name, f"The Hub has no such model, or none with a {choices[0]}.", "Check the name.")
+        if chosen and (found := file_at_hand(name, chosen)):
+            for shard in _shards(found):
+                download(name, str(PurePosixPath(chosen).with_name(shard.name)))
     if found is None:
         return []
     if lacking := [file.name for file in _shards(found) if not file.is_file()]:
@@ -66,52 +70,72 @@ def fetch(name: str, *choices: str) -> list[Path]:
 
 
 def fetch_optional(name: str, file: str) -> Path | None:
-    """One of `_OPTIONAL_FILES`. If another program filled the cache, the Hub may be asked, once."""
-    if is_hub_name(name) and not file_at_hand(name, file) and not _is_known_to_lack(name, file):
-        if at_hand(name) is None:
-            fetch_small_files(name)
-            return file_at_hand(name, file)
+    """One of `_CONFIGS`, if the model has it. If another program filled the cache, the Hub may be asked, once."""
+    if is_hub_name(name) and not _is_settled(name, file):
+        is_cached = at_hand(name) is not None
         try:
-            listed = _listing(name, SECONDS_TO_ANSWER_IF_CACHED)
-        except TuneforkError:
-            warn(f"the Hub did not say whether {name} has a {file}; the cache has none, so none is used")
-            return None
-        try:
-            if file in listed:
-                _download_small_files(name, listed)
-        except TuneforkError as error:  # a shared cache may be read-only
-            warn(f"the {file} of {name} could not be added to the cache, so none is used. {error.details[0]}")
-        _note_lacking(name, listed)
+            _download_configs(name, SECONDS_TO_ANSWER_IF_CACHED if is_cached else None)
+        except TuneforkError as error:
+            if not is_cached:
+                raise
+            warn(f"the cache does not say whether {name} has a {file}, so none is used. {error.details[0]}")
     return file_at_hand(name, file)
 
 
-def fetch_small_files(name: str) -> Collection[str]:
-    """Download everything that describes the model and its tokenizer. Gives the names of all its files."""
-    listed = _listing(name, SECONDS_TO_ANSWER)
-    _download_small_files(name, listed)
-    _note_lacking(name, listed)
-    return listed
+def download_tokenizer(name: str, folder: str = "") -> None:
+    """Download the files of the tokenizer that a Hub model has at its top, or in `folder`."""
+    _download_configs(name)
+    for file in _TOKENIZER_FILES:
+        download(name, str(PurePosixPath(folder, file)))
+    # Only the tokenizer's class knows the names of its other files. If it cannot load, that shows when it is used.
+    with suppress(Exception):
+        transformers.AutoTokenizer.from_pretrained(
+            name, revision=_commit(name), subfolder=folder, trust_remote_code=False
+        )
 
 
-def _download_first(name: str, choices: Sequence[str]) -> Path | None:
-    listed = fetch_small_files(name)
-    if (chosen := next((choice for choice in choices if choice in listed), None)) is None:
-        return None
-    found = _download(name, chosen)
-    for shard in (str(PurePosixPath(chosen).with_name(file.name)) for file in _shards(found)):
-        if shard in listed:
-            _download(name, shard)
-    return found
+def download(name: str, file: str) -> bool:
+    """Put a file of a Hub model into the cache, and say whether there is one. A busy Hub is asked again."""
+    try:
+        huggingface_hub.hf_hub_download(name, file, revision=_commit(name))
+    except Exception as error:
+        cause = (error.__cause__ or error) if isinstance(error, errors.LocalEntryNotFoundError) else error
+        is_bare_404 = type(cause) is errors.HfHubHTTPError and cause.response.status_code == 404  # as mirrors answer
+        if is_bare_404 or isinstance(cause, errors.RemoteEntryNotFoundError):
+            return False
+        raise _cannot_load(name, *_explain(name, cause)) from error
+    return True
 
 
-def _download_small_files(name: str, listed: Collection[str]) -> None:
-    def turn(file: str) -> tuple[bool, ...]:
-        """A file that alone makes something load comes after those that adjust it, in case this is cut short."""
-        adjusts = any(word in file for word in ("_config", "tokens", "template"))
-        return file == MODULES_FILE, not adjusts, file != "tokenizer.json"
+def _download_configs(name: str, seconds: float | None = None) -> None:
+    """Download those of `_CONFIGS` that the model has. It fails at once where the Hub cannot be reached at all."""
+    url = huggingface_hub.hf_hub_url(name, CONFIG_FILE, revision=_commit(name))
+    try:
+        with suppress(errors.HfHubHTTPError):  # any answer will do
+            huggingface_hub.get_hf_file_metadata(url, timeout=seconds or constants.HF_HUB_ETAG_TIMEOUT)
+    except Exception as error:
+        raise _cannot_load(name, *_explain(name, error)) from error
+    for lacking in [file for file in _CONFIGS if not _is_settled(name, file) and not download(name, file)]:
+        with suppress(OSError):  # a shared cache may be read-only
+            _note_of_lack(name, lacking).touch()
 
-    for file in sorted(filter(_SMALL_FILE.fullmatch, listed), key=turn):
-        _download(name, file)
+
+def _is_settled(name: str, file: str) -> bool:
+    """Whether the cache holds the file, or it is known that the model has none."""
+    if huggingface_hub.try_to_load_from_cache(name, file) is not None:
+        return True
+    with suppress(errors.CachedRepoTreeNotFoundError):  # `hf download` keeps the list of files
+        return file not in {entry.path for entry in huggingface_hub.get_cached_repo_tree(name)}
+    with suppress(OSError):
+        return _note_of_lack(name, file).exists()
+    return False
+
+
+def _note_of_lack(name: str, file: str) -> Path:
+    """Our own note that the cached commit lacks `file`. The cache cannot learn that from a mirror's bare 404."""
+    if (commit := _commit(name)) is None:
+        raise FileNotFoundError(name)
+    return huggingface_hub.cached_assets_path("tunefork", name, commit, assets_dir=constants.HF_ASSETS_CACHE) / file
 
 
 def _shards(file: Path) -> list[Path]:
@@ -127,66 +151,26 @@ def _commit(name: str) -> str | None:
     return folder.name if (folder := at_hand(name)) else None
 
 
-def _download(name: str, file: str) -> Path:
-    try:
-        return Path(huggingface_hub.hf_hub_download(name, file, revision=_commit(name)))
-    except Exception as error:
-        raise _not_given(name, error) from error
-
-
-def _listing(name: str, seconds: float) -> frozenset[str]:
-    """One request, never repeated. It has its own thread, since no timeout covers the look-up of a host."""
-    answers: queue.SimpleQueue[frozenset[str] | Exception] = queue.SimpleQueue()
-
-    def ask() -> None:
-        try:
-            about = huggingface_hub.HfApi().model_info(name, revision=_commit(name), timeout=2 * seconds)
-            answers.put(frozenset(file.rfilename for file in about.siblings or ()))
-        except Exception as error:
-            answers.put(error)
-
-    threading.Thread(target=ask, daemon=True).start()
-    try:
-        answer = answers.get(timeout=seconds)
-    except queue.Empty:
-        answer = TimeoutError(f"no answer in {seconds:g} seconds")
-    if isinstance(answer, Exception):
-        raise _not_given(name, answer) from answer
-    return answer
-
-
-def _not_given(name: str, error: Exception) -> TuneforkError:
-    cause = reason(error)
+def _explain(name: str, error: BaseException) -> tuple[str, str]:
+    """The cause of a failed request, and what to do about it."""
     advice = "Run this once with a network, or name a folder that holds the model."
-    if isinstance(error, errors.OfflineModeIsEnabled) or constants.HF_HUB_OFFLINE:
-        cause = "HF_HUB_OFFLINE is set, so the Hub was not asked."
-    elif isinstance(error, errors.RevisionNotFoundError):
-        cause, advice = "The Hub no longer has the version that is cached.", f"Run `hf download {name}`."
-    elif isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404):
-        cause = f"The Hub has no such model, or does not give it to you (HTTP {error.response.status_code})."
-        advice = "Check the name. A private or gated model needs `hf auth login`."
-    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS):
-        cause, advice = f"The cache cannot be written: {cause}.", "Make room, or set HF_HOME to another folder."
-    else:
-        cause = f"The Hub cannot be reached: {cause.rstrip('.')}."
+    if constants.HF_HUB_OFFLINE:
+        return "HF_HUB_OFFLINE is set, so the Hub was not asked.", advice
+    if isinstance(error, errors.GatedRepoError):
+        return "The model is gated.", f"Ask for access at {constants.ENDPOINT}/{name}, and log in with `hf auth login`."
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "The Hub no longer has the version that is cached.", f"Run `hf download {name}`."
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return "The Hub has no such model.", "Check the name. A private model needs `hf auth login`."
+    if isinstance(error, errors.HfHubHTTPError):
+        status = error.response.status_code
+        advice = "Check the name, and the rights of your token." if status in (401, 403) else "Try again later."
+        return f"The Hub answered with HTTP {status}. {error.server_message or ''}".strip(), advice
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS):
+        return f"The cache cannot be written: {reason(error)}.", "Make room, or set HF_HOME to another folder."
+    return f"The Hub cannot be reached: {reason(error).rstrip('.')}.", advice
+
+
+def _cannot_load(name: str, cause: str, advice: str) -> TuneforkError:
     cached = "the cache holds only part of it" if at_hand(name) else "it is not in the cache"
     return TuneforkError(f"cannot load {name!r}: there is no such folder, and {cached}", cause, advice)
-
-
-def _is_known_to_lack(name: str, file: str) -> bool:
-    if huggingface_hub.try_to_load_from_cache(name, file) is not None:
-        return True
-    with suppress(Exception):  # `hf download` keeps the list of files, in recent versions
-        return file not in {entry.path for entry in huggingface_hub.get_cached_repo_tree(name)}
-    return False
-
-
-def _note_lacking(name: str, listed: Collection[str]) -> None:
-    """With the empty files by which the cache itself remembers that."""
-    if (folder := at_hand(name)) is None:
-        return
-    marks = folder.parents[1] / ".no_exist" / folder.name
-    with suppress(OSError):  # a shared cache may be read-only
-        for file in _OPTIONAL_FILES.difference(listed):
-            marks.mkdir(parents=True, exist_ok=True)
-            (marks / file).touch()

@@ -27,7 +27,7 @@ def quietly() -> Iterator[None]:
 
 @contextmanager
 def while_loading(what: str, name: str) -> Iterator[None]:
-    """`what` is "model", "adapter" or "tokenizer"."""
+    """Turn any failure to load `name` into one clear error. `what` is "model", "adapter" or "tokenizer"."""
     if Path(name).is_file():
         raise TuneforkError(f"cannot load the {what} {name}: it is a file", "Name the folder that holds it.")
     if not Path(name).is_dir() and not is_hub_name(name):

@@ -4,7 +4,7 @@ which old and new versions of that library open."""
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import safetensors.torch
@@ -30,7 +30,10 @@ _MODES = {  # ours: (its name today, its old switch), in the order in which the 
     "weighted": ("weightedmean", "pooling_mode_weightedmean_tokens"),
     "last": ("lasttoken", "pooling_mode_lasttoken"),
 }
-_FAMILIES = ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")  # once in a file's name
+_TRANSFORMER_FILES = [  # old versions named the file after the model
+    f"sentence_{family}_config.json"
+    for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+]
 _PLAIN_TEXT = {"text": {"method": "forward", "method_output_name": "last_hidden_state"}}
 _USUAL = {
     "transformer_task": "feature-extraction",
@@ -118,17 +121,19 @@ def write_settings(settings: SentenceSettings, width: int, folder: Path) -> None
 
 
 def _read(name: str) -> tuple[str, SentenceSettings]:
-    modules, model = _json(name, MODULES_FILE), _json(name, MODEL_FILE)
+    modules = _json(name, MODULES_FILE)
     kinds = [_kind(module["type"]) for module in modules]
     paths = [module["path"] for module in modules]
-    if model.get("model_type", "SentenceTransformer") != "SentenceTransformer":
-        raise NotImplementedError(f"the type {model['model_type']}")
     if kinds[:2] != ["Transformer", "Pooling"] or not set(kinds[2:]) <= set(LAYERS):
         raise NotImplementedError(f"the modules {', '.join(kinds)}")
+    if hub.is_hub_name(name) and not hub.file_at_hand(name, f"{paths[1]}/config.json"):
+        _download_settings(name, paths)
+    if (model := _json(name, MODEL_FILE)).get("model_type", "SentenceTransformer") != "SentenceTransformer":
+        raise NotImplementedError(f"the type {model['model_type']}")
     for path, kind in zip(paths, kinds, strict=True):
         if path and kind != "Normalize":  # whose config is optional
             hub.fetch(name, f"{path}/config.json")
-    found = (_json(name, paths[0], f"sentence_{family}_config.json") for family in _FAMILIES)
+    found = (_json(name, paths[0], file) for file in _TRANSFORMER_FILES)
     transformer: dict[str, Any] = next(filter(None, found), {})
     for key, value in transformer.items():
         if value and key not in _HARMLESS and value != _USUAL.get(key):
@@ -154,6 +159,16 @@ def _read(name: str) -> tuple[str, SentenceSettings]:
         return name, settings
     hub.fetch(name, *(f"{paths[0]}/{file}" for file in WEIGHT_FILES))
     return str(Path(hub.at_hand(name) or name, paths[0])), settings
+
+
+def _download_settings(name: str, paths: list[str]) -> None:
+    """Download the files that a model may lack. Its pooling's config comes last, and so marks them as complete."""
+    hub.fetch(name, MODEL_FILE)
+    hub.fetch(name, *(str(PurePosixPath(paths[0], file)) for file in _TRANSFORMER_FILES))
+    if paths[0]:
+        hub.download_tokenizer(name, paths[0])
+    for path in filter(None, (paths[0], *paths[2:], paths[1])):
+        hub.download(name, f"{path}/config.json")
 
 
 def _kind(class_path: str) -> str:

@@ -10,8 +10,8 @@ import transformers
 from tunefork.models.limits import Limits
 from tunefork.models.loading import hub
 from tunefork.models.loading.adapters import adapter_base
-from tunefork.models.loading.configs import CONFIG_FILE, json_value
-from tunefork.models.loading.hub import TOKENIZER_CONFIG
+from tunefork.models.loading.configs import json_value
+from tunefork.models.loading.hub import CONFIG_FILE, TOKENIZER_CONFIG
 from tunefork.models.loading.load_errors import while_loading
 from tunefork.models.loading.sentencepiece_bpe import load_bpe
 from tunefork.runtime.errors import TuneforkError
@@ -22,7 +22,7 @@ FEWEST_ROWS_USED = 0.9  # of an embedding, which is often padded a little, to a 
 
 
 def load_tokenizer(source: Any, config: Any = None) -> Any:
-    """Adapters that were saved without one take their base model's.
+    """The tokenizer of a folder or Hub name. Adapters that were saved without one take their base model's.
 
     A folder of bare vocabulary files does not say which tokenizer reads them. The model's `config` then does.
     """
@@ -41,12 +41,12 @@ def load_tokenizer(source: Any, config: Any = None) -> Any:
             with suppress(Exception):  # the cache may hold the model and not its tokenizer
                 if _was_whole(name, tokenizer := _from_cache(name)):
                     return tokenizer
-        hub.fetch_small_files(name)
+        hub.download_tokenizer(name)
         return _from_cache(name)
 
 
 def _from_cache(name: str) -> Any:
-    """From its folder there: given a name, `huggingface_hub` makes a request even when told to use only its cache."""
+    """Load it from its folder in the cache. Given a name, `transformers` would make a request."""
     if (folder := hub.at_hand(name)) is None:
         raise _no_tokenizer(name)
     hints = {}

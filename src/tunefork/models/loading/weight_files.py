@@ -9,7 +9,6 @@ import transformers
 from torch import Tensor
 
 from tunefork.models.loading import hub
-from tunefork.models.loading.adapters import ADAPTER_CONFIG
 from tunefork.models.loading.pickled_weights import read_pickled_weights
 from tunefork.runtime.errors import TuneforkError
 
@@ -40,7 +39,7 @@ def from_pretrained(auto_class: Any, name: str, config: Any, **options: Any) -> 
     # Without `use_kernels=False` it downloads compiled code from the Hub, and refuses devices that it has none for.
     options |= {"config": config, "dtype": torch.float32, "output_loading_info": True, "use_kernels": False}
     # It would also load any adapters that it finds in the folder, pickled or not.
-    if all(file.suffix == ".safetensors" for file in files) and not hub.file_at_hand(name, ADAPTER_CONFIG):
+    if all(file.suffix == ".safetensors" for file in files) and not hub.file_at_hand(name, hub.ADAPTER_CONFIG):
         model, report = auto_class.from_pretrained(str(hub.at_hand(name)), trust_remote_code=False, **options)
     else:
         with torch.device("meta"):
