@@ -1,8 +1,10 @@
 import csv
 import itertools
+import os
 import random
 import re
 import signal
+import sys
 from collections import Counter
 from importlib import resources
 from pathlib import Path
@@ -13,6 +15,9 @@ import transformers
 import tunefork
 from tests import tiny
 from tunefork.augmentation.novelty import is_near, word_pairs
+from tunefork.augmentation.prompt import Layout
+from tunefork.augmentation.writers import local
+from tunefork.generation.sampler import Sampler
 
 FILLERS = ["the", "think", "this", "film", "plot", "cast", "end", "was"]
 # Words in any order, so that there are many more possible rows than these.
@@ -97,7 +102,7 @@ def test_a_label_that_cannot_be_written_is_a_shortfall_after_a_bounded_effort(au
 
 def test_a_row_in_which_the_generator_starts_another_is_not_written(augment, monkeypatch):
     texts = itertools.cycle(["good plot positive: fine film", "negative: dull cast bad"])
-    monkeypatch.setattr("tunefork.augmentation.selection.first_line", lambda _: next(texts))
+    monkeypatch.setattr("tunefork.augmentation.writers.local.first_line", lambda _: next(texts))
     result = augment(steps=0, effort=2)
     assert (result.rows, result.rejected["unfinished"]) == (0, result.sampled)
 
@@ -256,11 +261,115 @@ def test_the_demo_ships_240_different_reviews_in_two_equal_labels():
     assert len({row["content"] for row in rows}) == 240
 
 
-def test_sampling_more_runs_no_code_that_came_with_the_work_folder(augment, tmp_path):
-    code = tmp_path / "work" / "judge.py"
+def test_sampling_more_runs_the_users_own_judge_and_none_that_came_with_the_folder(augment, tmp_path, monkeypatch):
+    code = tmp_path / "project" / "judge.py"
     code.parent.mkdir()
     code.write_text("from tests.api.test_augment import judge\n", encoding="utf-8")
-    augment(classifier=f"{code}:judge", work_dir=code.parent, steps=0, effort=1)
-    code.write_text("raise SystemExit('it ran')\n", encoding="utf-8")
-    with pytest.raises(tunefork.TuneforkError, match="never run unasked"):
-        tunefork.augment(ROWS, work_dir=code.parent, out=tmp_path / "more.csv")
+    augment(classifier=f"{code}:judge", work_dir=code.parent / "work", steps=0, effort=1)
+    assert tunefork.augment(ROWS, work_dir=code.parent / "work", out=tmp_path / "more.csv", effort=1).sampled == 48
+    received = code.parent.rename(tmp_path / "received")
+    (received / "judge.py").write_text("raise SystemExit('it ran')\n", encoding="utf-8")
+    for options in ({"out": tmp_path / "last.csv"}, {"out": tmp_path / "more.csv", "resume": True}):
+        with pytest.raises(tunefork.TuneforkError, match="never run unasked"):
+            tunefork.augment(ROWS, work_dir=received / "work", **options)
+
+
+def test_an_option_that_is_given_with_its_defaults_value_overrules_the_run(augment, tmp_path, monkeypatch):
+    first = augment(temperature=0.7, steps=0, effort=1)
+    sample, temperatures = Sampler.sample, []
+    monkeypatch.setattr(Sampler, "sample", lambda s, *a: temperatures.append(s.sampling.temperature) or sample(s, *a))
+    for out, options, expected in [("same.csv", {}, 0.7), ("other.csv", {"temperature": 1.0}, 1.0)]:
+        temperatures.clear()
+        tunefork.augment(ROWS, classifier=judge, work_dir=first.work_dir, out=tmp_path / out, effort=1, **options)
+        assert set(temperatures) == {expected}
+    with pytest.raises(tunefork.TuneforkError, match="--batch-size was 2 and is now 8"):
+        small = augment(out="small.csv", batch_size=2, steps=0, effort=1)
+        tunefork.augment(ROWS, classifier=judge, work_dir=small.work_dir, out=tmp_path / "x.csv", batch_size=8)
+
+
+def test_the_rows_of_a_renamed_output_do_not_come_again_and_it_is_still_known(augment, tmp_path):
+    first = augment(steps=0, effort=8)
+    kept = (tmp_path / "new.jsonl").rename(tmp_path / "kept.jsonl")
+    second = augment(steps=0, effort=8)
+    assert first.rows > 0 < second.rows
+    assert not {row["content"] for row in read(kept)} & {row["content"] for row in read(second.out)}
+    assert augment(out=kept.name, work_dir=first.work_dir, steps=0, effort=8, resume=True).rows == first.rows
+
+
+@pytest.mark.parametrize("state", ["new", "finished", "edited"])
+def test_a_file_that_the_run_did_not_write_is_never_the_output(augment, tmp_path, state):
+    options = {"work_dir": tmp_path / "work", "steps": 0, "effort": 1, "resume": True}
+    if state != "new":
+        augment(out="b.csv" if state == "edited" else "a.csv", **options)
+    (tmp_path / "b.csv").write_bytes(b"mine\n")
+    with pytest.raises(tunefork.TuneforkError, match=r"b\.csv already exists"):
+        augment(out="b.csv", **options)
+    assert (tmp_path / "b.csv").read_bytes() == b"mine\n"
+    assert (tmp_path / "work").exists() == (state != "new")
+
+
+def test_a_file_that_appears_during_the_run_is_kept_and_so_is_the_work(augment, tmp_path, capsys):
+    out, intrudes = tmp_path / "new.jsonl", [True]
+
+    def intruding(texts):
+        if intrudes:
+            out.write_bytes(b"mine\n")
+        return judge(texts)
+
+    with pytest.raises(tunefork.TuneforkError, match="already exists"):
+        augment(classifier=intruding, steps=0, effort=4)
+    assert out.read_bytes() == b"mine\n"
+    intrudes.clear()
+    other = augment(classifier=intruding, out="other.jsonl", work_dir=f"{out}.work", steps=0, effort=4)
+    assert f"going on from {other.rows} rows" in capsys.readouterr().err
+
+
+def test_a_run_that_is_killed_as_its_output_takes_its_name_writes_the_same_rows(augment, tmp_path, monkeypatch):
+    replace = os.replace
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(os, "replace", lambda old, new: sys.exit() if Path(new).suffix == ".csv" else replace(old, new))
+        augment(out="new.csv", steps=0, effort=4)
+    assert read(augment(out="new.csv", steps=0, effort=4).out) == read(augment(out="whole.csv", steps=0, effort=4).out)
+
+
+def test_a_classifier_of_the_users_in_the_place_of_the_judge_is_kept_and_can_be_the_judge(augment, encoder, tmp_path):
+    own = tmp_path / "p" / "judge"
+    tunefork.tune_classifier(ROWS, model=encoder, out=own)
+    (own / "notes.txt").write_bytes(b"mine")
+    before = {file: file.read_bytes() for file in own.iterdir()}
+    options = {"work_dir": own.parent, "steps": 0, "warm_steps": 0, "effort": 1}
+    with pytest.raises(tunefork.TuneforkError, match="judge holds a run of `tunefork tune classifier`"):
+        augment(classifier=None, judge_model=encoder, **options)
+    assert list(own.parent.iterdir()) == [own]
+    augment(classifier=own, **options)
+    assert {file: file.read_bytes() for file in own.iterdir()} == before
+
+
+def test_a_judge_for_other_rows_is_trained_again_and_takes_no_other_file_with_it(augment, encoder, tmp_path):
+    options = {"classifier": None, "judge_model": encoder, "work_dir": tmp_path / "p", "steps": 0, "effort": 1}
+    with pytest.raises(tunefork.TuneforkError, match="no row fits"):
+        augment(ROWS[:40], max_new_tokens=1, **options)
+    (tmp_path / "p" / "judge" / "notes.txt").write_bytes(b"mine")
+    assert augment(warm_steps=0, **options).judge.measured_rows == len(ROWS)
+    assert (tmp_path / "p" / "judge" / "notes.txt").read_bytes() == b"mine"
+    (tmp_path / "p" / "judge" / "model.safetensors").write_bytes(b"cut")
+    with pytest.raises(tunefork.TuneforkError, match=r"judge.model\.safetensors is damaged"):
+        augment(warm_steps=0, out="more.csv", **options)
+
+
+def test_a_run_goes_on_with_the_layout_that_it_stored(augment, generators, tmp_path, monkeypatch):
+    sample, prompts = Sampler.sample, []
+    monkeypatch.setattr(Sampler, "sample", lambda self, ids, *rest: prompts.extend(ids) or sample(self, ids, *rest))
+    rows = [{"text": text, "label": "positive"} for text in ("a", "b", "c")] + [{"text": "d", "label": "negative"}]
+    options = {"model": generators["bytes"], "work_dir": tmp_path / "work", "steps": 0, "warm_steps": 0, "effort": 1}
+    with monkeypatch.context() as patch:
+        patch.setattr(local, "DEFAULT_LAYOUT", Layout("On {label}:", "- {text}", shown=2))
+        augment(rows, **options)
+    prompts.clear()
+    augment(rows, out="more.csv", **options)
+    assert set(tiny.byte_tokenizer().batch_decode(prompts, skip_special_tokens=True)) == {
+        "On positive:\n- c\n- a\n-",
+        "On positive:\n- a\n- b\n-",
+        "On positive:\n- b\n- c\n-",
+        "On negative:\n- d\n-",
+    }

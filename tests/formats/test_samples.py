@@ -1,4 +1,4 @@
-"""What earlier releases stored still opens, resumes, and gives what it gave them. See README.md."""
+"""What earlier releases stored still opens, resumes, and keeps what it held. See README.md."""
 
 import functools
 import json
@@ -55,15 +55,71 @@ def first_steps(logs):
     return [json.loads(log.read_bytes().splitlines()[0]) for log in logs]
 
 
-@pytest.mark.parametrize(("release", "sample"), [(name, sample) for name in RECORDED for sample in RECORDED[name]])
+def samples(*, of_augment):
+    return [(name, one) for name in RECORDED for one in RECORDED[name] if one.startswith("augment") == of_augment]
+
+
+def replay(cli, recorded):
+    return archive.outcome(recorded["command"], cli(*recorded["command"].split(), "--json").json)
+
+
+def logs_of(sample):
+    return [log for log in Path(sample).rglob("metrics.jsonl") if log.stat().st_size]
+
+
+@pytest.mark.parametrize(("release", "sample"), samples(of_augment=False))
 def test_a_stored_run_resumes_and_its_model_gives_the_recorded_outputs(cli, unpack, release, sample):
-    commands = unpack(sample, release)
-    logs = [log for log in Path(sample).rglob("metrics.jsonl") if log.stat().st_size]
+    commands, logs = unpack(sample, release), logs_of(sample)
     before = first_steps(logs)
     for recorded in commands:
-        line = recorded["command"]
-        assert_holds(archive.outcome(line, cli(*line.split(), "--json").json), recorded, line)
+        assert_holds(replay(cli, recorded), recorded, recorded["command"])
     assert first_steps(logs) == before  # with its seconds, which a run that had started again would not repeat
+    assert not [file for file in Path(sample).rglob("*.toml") if Path.cwd().name in file.read_text(encoding="utf-8")]
+
+
+@pytest.mark.parametrize(("release", "sample"), samples(of_augment=True))
+def test_a_stored_work_folder_resumes_and_samples_rows_that_repeat_none(cli, unpack, release, sample):
+    """Which texts come out is left open, since the recipe may improve."""
+    (resume, sample_more, score), logs = unpack(sample, release), logs_of(sample)
+    outputs = {file: file.read_bytes() for file in Path(sample).glob("*.jsonl")}
+    before, judge = first_steps(logs), Path(sample, "run", "judge", "model.safetensors").read_bytes()
+    first, more = replay(cli, resume), replay(cli, sample_more)
+    real = [json.loads(line) for line in Path(archive.INPUTS, "few.jsonl").read_bytes().splitlines()]
+    texts = [row["content"] for row in (*real, *first["rows"], *more["rows"])]
+    assert first["rows"] and more["rows"] and len(set(texts)) == len(texts)
+    assert all(row["label"] == real[row["source_row"] - 1]["label"] for row in (*first["rows"], *more["rows"]))
+    assert first_steps(logs) == before and Path(sample, "run", "judge", "model.safetensors").read_bytes() == judge
+    assert {file: file.read_bytes() for file in outputs} == outputs
+    assert not [text for text in texts if text in Path(sample, "run", "tunefork.json").read_text(encoding="utf-8")]
+    if sample.endswith("-finished"):
+        assert_holds(first, resume, "the stored result")
+        assert_holds(replay(cli, score), score, "the stored generator")
+
+
+@pytest.mark.parametrize(
+    ("sample", "line"),
+    [
+        ("classifier-unfinished", "tune classifier inputs/noisy.jsonl --out classifier-unfinished/run"),
+        ("augment-judged", "augment inputs/few.jsonl --work-dir augment-judged/run --out new.csv --steps 1 --effort 1"),
+        ("augment-tuning", "augment inputs/few.jsonl --work-dir augment-tuning/run --out new.csv --effort 1"),
+        ("augment-finished", "demo --work-dir augment-finished/run --out new.csv"),
+    ],
+)
+def test_a_stored_run_goes_on_with_its_own_models_where_the_command_names_none(cli, unpack, monkeypatch, sample, line):
+    unpack(sample)
+    monkeypatch.setattr("tunefork.api.demo.REVIEWS", Path("inputs/few.jsonl"))
+    resumed = cli(*line.split(), *["--resume"] * (not line.startswith("demo")))
+    assert resumed.code == 0 and f"{Path('inputs').resolve()}" in resumed.err, resumed.err
+
+
+@pytest.mark.parametrize("sample", ["causal-finished", "lora-finished", "events-gru-finished", "augment-finished"])
+@pytest.mark.parametrize("harm", [Path.unlink, lambda file: file.write_bytes(file.read_bytes()[:-9])])
+def test_a_stored_run_without_its_weights_is_not_reported_as_finished(cli, unpack, sample, harm):
+    line = unpack(sample)[0]["command"]
+    (weights,) = Path(sample, "run").glob("*.safetensors")
+    harm(weights)
+    refusal = cli(*line.split())
+    assert refusal.code == 2 and weights.name in refusal.err
 
 
 @pytest.mark.parametrize("release", RECORDED)

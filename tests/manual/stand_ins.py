@@ -5,7 +5,6 @@ A stand-in is a folder with a Hub model's name, which `transformers` takes in pr
 
 import functools
 import inspect
-from importlib import import_module
 
 import huggingface_hub.constants
 import torch
@@ -55,7 +54,8 @@ def shorten_runs(monkeypatch, empty_folder):
     for name in tunefork.__all__:
         if name.startswith(("tune_", "augment")):
             monkeypatch.setitem(vars(tunefork), name, _capped(getattr(tunefork, name)))
-    monkeypatch.setattr(import_module("tunefork.api.demo"), "augment", tunefork.augment)
+    for name in ("WARM_STEPS", "STEPS"):
+        monkeypatch.setattr(f"tunefork.api.demo.{name}", CAPS[name.lower()])
 
 
 def adapt(words):

@@ -110,9 +110,8 @@ def test_augment_goes_on_writing_where_it_stopped(models, tmp_path, monkeypatch,
 
     monkeypatch.setattr(Selection, "_candidates", counted)
     options = OPTIONS | {"steps": 0, "effort": 8}
-    whole, needed = run("augment", models, tmp_path, **options), len(blocks)
-    rows = (tmp_path / "new.jsonl").read_bytes()
-    (tmp_path / "new.jsonl").unlink()
+    whole, needed = run("augment", models, tmp_path / "whole", **options), len(blocks)
+    rows = (tmp_path / "whole" / "new.jsonl").read_bytes()
     blocks.clear()
     stop_at[0] = 4
     with pytest.raises(KeyboardInterrupt):

@@ -1,6 +1,5 @@
-"""What every command does with its arguments: merge `config`, check each value, group them into settings."""
+"""What every command does with its arguments: merge `config`, and check each value."""
 
-import dataclasses
 import functools
 import inspect
 import math
@@ -105,12 +104,6 @@ def typed_hints(function: Callable[..., Any]) -> dict[str, Any]:
         is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
         hints[name] = typing.get_args(hint)[0] if is_union else hint
     return hints
-
-
-def settings(kind: type[T], arguments: Mapping[str, Any], **overrides: Any) -> T:
-    """Build the dataclass `kind` from the arguments that share a name with its fields."""
-    names = [field.name for field in dataclasses.fields(typing.cast(Any, kind))]
-    return kind(**{name: arguments[name] for name in names if name in arguments} | overrides)
 
 
 @contextmanager

@@ -1,12 +1,17 @@
 from __future__ import annotations
 
-from importlib import resources
+import inspect
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tunefork.api.arguments import Location, Model, Precision
-from tunefork.api.augment import DEFAULT_MODEL, Augmented, augment
+from tunefork.api.augment import DEFAULT_MODEL, augment
 from tunefork.api.calls import command
 
+if TYPE_CHECKING:
+    from tunefork.augmentation.result import Augmented
+
+REVIEWS = Path(__file__).parents[1] / "augmentation" / "demo_reviews.csv"
 JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 WARM_STEPS, STEPS = 30, 50
 
@@ -31,17 +36,17 @@ def demo(
         work_dir: The folder for the tuned generator and the report; by default OUT.work.
         model: The generator to start from.
     """
-    with resources.as_file(resources.files("tunefork.augmentation") / "demo_reviews.csv") as reviews:
-        return augment(
-            reviews,
-            out=Path(out),
-            work_dir=work_dir,
-            model=model,
-            classifier=JUDGE,
-            warm_steps=WARM_STEPS,
-            steps=STEPS,
-            resume=True,
-            device=device,
-            precision=precision,
-            seed=seed,
-        )
+    # Unwrapped, it takes the demo's own choices for defaults, and a folder of an earlier demo keeps its own.
+    return inspect.unwrap(augment)(
+        REVIEWS,
+        out=out,
+        work_dir=work_dir,
+        model=model,
+        classifier=JUDGE,
+        warm_steps=WARM_STEPS,
+        steps=STEPS,
+        resume=True,
+        device=device,
+        precision=precision,
+        seed=seed,
+    )

@@ -1,4 +1,4 @@
-"""Telling copies and near copies from new text."""
+"""How alike two texts are: copies, near copies, and the gap between their lengths."""
 
 import math
 import re
@@ -21,6 +21,12 @@ def word_pairs(text: str) -> frozenset[Pair]:
 def is_near(first: frozenset[Pair], second: frozenset[Pair]) -> bool:
     """Whether 70 % of the shorter text's pairs are in the longer. That also catches a text with its end cut off."""
     return len(first & second) >= _needed(min(len(first), len(second)))
+
+
+def length_gap(text: str, source: str) -> float:
+    """The relative difference in words: 0 for as many, and towards 1 for far more or far fewer."""
+    shorter, longer = sorted([len(words(text)), len(words(source))])
+    return 1 - shorter / max(1, longer)
 
 
 class KnownTexts:

@@ -1,13 +1,11 @@
 """The report of `augment`."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
+from tunefork.augmentation.result import Augmented, Background
 from tunefork.augmentation.trial import ARMS, CLASSIFIERS
 from tunefork.report.curves import curve
 from tunefork.report.page import write_page
-from tunefork.training.metrics import Metrics
 
 _CURVES = {
     "reward": "Reward",
@@ -24,9 +22,7 @@ _REASONS = {
 }
 
 
-def write_report(
-    path: Path, source: str, outcome: Mapping[str, Any], settings: Mapping[str, Any], history: Sequence[Metrics]
-) -> None:
-    curves = [drawn for name, title in _CURVES.items() if (drawn := curve(title, history, name))]
+def write_report(result: Augmented, background: Background) -> None:
+    curves = [drawn for name, title in _CURVES.items() if (drawn := curve(title, background.history, name))]
     names = {"reasons": _REASONS, "arms": ARMS, "classifiers": CLASSIFIERS}
-    write_page(path, "augment.html", source=source, settings=settings, curves=curves, **names, **outcome)
+    write_page(Path(result.report), "augment.html", curves=curves, **names, **vars(result), **vars(background))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tunefork.data.checksums import file_checksum
-from tunefork.runtime.atomic import atomic_files, remove_leftovers
+from tunefork.runtime.atomic import atomic_files, remove, remove_leftovers
 from tunefork.runtime.errors import TuneforkError, listing
 
 RECORD_FILE, CONFIG_FILE, METRICS_FILE = "tunefork.json", "config.toml", "metrics.jsonl"
@@ -93,12 +93,13 @@ class OwnedFiles:
     def remove(self, names: Iterable[str]) -> None:
         """Delete those of `names` that are what the run wrote, and take them all off the list."""
         listed = [name for name in names if name in self.checksums]
+        # The record may be a stranger's, and name files anywhere.
+        inside = [name for name in listed if (self.folder / name).resolve().is_relative_to(self.folder.resolve())]
+        for folder in {(self.folder / name).parent for name in inside}:
+            remove_leftovers(folder)
+        for name in filter(self.owns, inside):
+            remove(self.folder / name)
         for name in listed:
-            file = self.folder / name
-            if file.resolve().is_relative_to(self.folder.resolve()):  # the record may be a stranger's
-                remove_leftovers(file.parent)
-                if self.owns(name):
-                    file.unlink()
             del self.checksums[name]
         if listed:
             self.save_record()

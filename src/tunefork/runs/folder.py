@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tunefork.data.checksums import file_checksum
 from tunefork.runs.files import (
     BEST_FILE,
     CHECKPOINT_FILE,
@@ -16,7 +17,8 @@ from tunefork.runs.files import (
 )
 from tunefork.runs.migration import FORMAT_VERSION, NewFiles, Record, migrate
 from tunefork.runs.settings import config_text
-from tunefork.runtime.atomic import check_writable, write_text
+from tunefork.runs.tensor_files import checked_metadata
+from tunefork.runtime.atomic import check_writable, remove, write_text
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import on_first
 
@@ -35,8 +37,8 @@ class RunFolder:
         self.path, self.command = path, command
         self._prefixes = ["", *(f"{stage}/" for stage in stages)]
         self._migrated: NewFiles | None = None  # what a migration has yet to write
-        empty = {"format_version": FORMAT_VERSION, "command": command, "stage_of": stage_of}
-        self.record = self._read() or empty | {"settings": {}, "given": [], "checksums": {}, "files": {}}
+        empty: Record = {"format_version": FORMAT_VERSION, "command": command, "stage_of": stage_of}
+        self.record: Record = self._read() or empty | {"settings": {}, "given": [], "checksums": {}, "files": {}}
         self.files = OwnedFiles(path, self.record["files"], self._save_record)
         if (self.record["command"], self.record.get("stage_of")) != (command, stage_of):
             owner = self.record.get("stage_of") or self.record["command"]
@@ -56,7 +58,7 @@ class RunFolder:
     @property
     def started(self) -> bool:
         """Whether there is work here to lose."""
-        return self.result is not None or any((self.path / p / CHECKPOINT_FILE).exists() for p in self._prefixes)
+        return self.result is not None or bool(self._checkpoints())
 
     def update(self, **values: Any) -> None:
         """Add JSON values of the job's own to the record. They must hold no rows and no paths."""
@@ -64,7 +66,7 @@ class RunFolder:
         self._save_record()
 
     @on_first
-    def save(self, write: Callable[[Path], None]) -> None:
+    def save(self, write: Callable[[Path], object]) -> None:
         """Have `write` put finished files, such as the model, in an empty folder, and move them into the run's."""
         # Nothing opens the folder as a model before it has its config.
         with self.files.writing(last=("config.json", "adapter_config.json")) as partial:
@@ -76,11 +78,27 @@ class RunFolder:
         self._remove_checkpoints()
 
     @on_first
+    def check_files(self) -> None:
+        """Refuse a run whose files are not whole. Then complete what a migration or a kill has left undone."""
+        if self.result is not None:
+            self.files.check_whole()
+        else:
+            for checkpoint in self._checkpoints():
+                for file in filter(Path.exists, (checkpoint, checkpoint.with_name(BEST_FILE))):
+                    checked_metadata(file)
+        self._complete_migration()
+        if self.result is not None:
+            self._remove_checkpoints()
+
+    @on_first
     def discard(self) -> None:
         """Delete the run's own files and its record. Anything else in the folder stays."""
         self.record.pop("result", None)
         self.files.remove(list(self.files.checksums))
-        (self.path / RECORD_FILE).unlink(missing_ok=True)
+        remove(self.path / RECORD_FILE)
+
+    def _checkpoints(self) -> list[Path]:
+        return list(filter(Path.exists, (self.path / prefix / CHECKPOINT_FILE for prefix in self._prefixes)))
 
     @property
     def _working_files(self) -> list[str]:
@@ -91,7 +109,6 @@ class RunFolder:
         self.files.claim(*self._working_files)
         write_text(self.path / CONFIG_FILE, config_text(self.command, self.record["settings"]))
 
-    @on_first
     def _complete_migration(self) -> None:
         """The record goes last: until it has changed, the next call migrates the folder again."""
         if self._migrated is None:
@@ -100,7 +117,7 @@ class RunFolder:
         self.files.refuse_others(texts)
         for name, text in texts.items():
             write_text(self.path / name, text)
-        self.files.checksums.update(dict.fromkeys(self._migrated))
+        self.files.checksums.update({name: file_checksum([self.path / name]) for name in self._migrated})
         self._save_record()
         self._migrated = None
         if self.files.owns(CONFIG_FILE):

@@ -82,7 +82,7 @@ def _files_of_1(record: Record, folder: Path) -> dict[str, str | None]:
         model += ["adapter_config.json", "adapter_model.safetensors", "tokenizer_config.json"]
     elif record["settings"]["model"] not in ("gru", "lstm") and "model.safetensors.index.json" not in model:
         model += ["config.json", "model.safetensors", "tokenizer_config.json"]
-    return files | {name: file_checksum([folder / name]) if _opens(folder / name) else "" for name in model}
+    return files | {name: _checksum_if_whole(folder / name) for name in model}
 
 
 def _work_folder_of_1(record: Record, folder: Path) -> NewFiles:
@@ -95,17 +95,18 @@ def _work_folder_of_1(record: Record, folder: Path) -> NewFiles:
     new_files, draws = {}, record.setdefault("draws", [])
     if "result" in record:
         new_files["tuning.preview.json"] = shown(record["result"].pop("samples"))
-        drawn = [f"draw-{n}{kind}.json" for n in range(1, len(draws) + 2) for kind in ("", ".unfinished")]
-        record["files"] |= dict.fromkeys(["report.html", *drawn])
+        unfinished = [f"draw-{number}.unfinished.json" for number in range(1, len(draws) + 2)]
+        record["files"] |= dict.fromkeys(["report.html", f"draw-{len(draws) + 1}.json", *unfinished])
     for number, draw in enumerate(draws, 1):
-        out = folder / draw["out"]
-        draw |= {"out": places.stored(out, folder), "checksum": file_checksum([out]) if out.is_file() else ""}
+        draw["checksum"] = _checksum_if_whole(folder / draw.pop("out"))
+        record["files"][f"draw-{number}.json"] = _checksum_if_whole(folder / f"draw-{number}.json")
         new_files[f"draw-{number}.preview.json"] = shown(draw["result"].pop("preview"))
     return new_files
 
 
-def _opens(file: Path) -> bool:
-    return file.is_file() and (file.suffix != ".safetensors" or bool(_tensors_in(file)))
+def _checksum_if_whole(file: Path) -> str:
+    """No file matches the empty checksum of one that is missing or cut short."""
+    return file_checksum([file]) if file.is_file() and (file.suffix != ".safetensors" or _tensors_in(file)) else ""
 
 
 def _tensors_in(file: Path) -> list[str]:

@@ -16,7 +16,7 @@ Everything that can be refused is refused by `check`, and nothing is written bef
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,7 +26,7 @@ from tunefork.runs import places
 from tunefork.runs.files import CONFIG_FILE, RECORD_FILE
 from tunefork.runs.folder import RunFolder
 from tunefork.runs.lock import locked
-from tunefork.runs.settings import as_stored, differences, is_in_memory
+from tunefork.runs.settings import as_stored, differences, is_in_memory, short_name
 from tunefork.runs.sources import source_checksum
 from tunefork.runtime.atomic import check_writable
 from tunefork.runtime.errors import TuneforkError, flag
@@ -76,7 +76,7 @@ class Run(RunFolder):
         if self.started:
             by_content = {name for name in self.record["checksums"] if options.values().get(name) is not None}
             now = self._stored(options)
-            self._refuse(differences(recorded, {n: now[n] for n in now if n not in self._free | by_content}))
+            self._refuse(self._differences({n: now[n] for n in now if n not in self._free | by_content}))
         return options
 
     def check(self, **digests: str) -> None:
@@ -98,11 +98,7 @@ class Run(RunFolder):
             changed = [name for name, value in self._checksums.items() if recorded.get(name, value) != value]
             models = [self._change_of(name, settings[name]) for name in changed if name in sources]
             self._refuse([*differences(recorded, digests), *models])
-        if self.result is not None:
-            on_first(self.files.check_whole)()
-        self._complete_migration()
-        if self.result is not None:
-            self._remove_checkpoints()  # after a kill in `finish`
+        self.check_files()
 
     def begin(self, options: Options) -> None:
         """Record the options, in which every default must be the value that the run really uses."""
@@ -127,9 +123,18 @@ class Run(RunFolder):
         return value
 
     def _change_of(self, name: str, now: str) -> str:
-        if renamed := differences(self.record["settings"], {name: now}):
-            return renamed[0]
-        return f"{flag(name)} ({places.located(name, now, self.path)}) has changed since the run began."
+        renamed = self._differences({name: now})
+        return renamed[0] if renamed else f"{flag(name)} {self._readable(name, now)} has changed since the run began."
+
+    def _differences(self, now: dict[str, Any]) -> list[str]:
+        """A sentence for each setting that differs from the record, with paths as the user knows them."""
+        settings = (self.record["settings"], now)
+        return differences(*({name: self._readable(name, value) for name, value in one.items()} for one in settings))
+
+    def _readable(self, name: str, value: Any) -> object:
+        with suppress(TuneforkError):
+            return short_name(value) if is_in_memory(value) else places.located(name, value, self.path)
+        return short_name(value)
 
     def _refuse(self, changes: Sequence[str]) -> None:
         if changes:

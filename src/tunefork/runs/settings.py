@@ -1,6 +1,7 @@
 """A run's options as it stores them, and the sentences that say how two sets of them differ."""
 
 import os
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,11 @@ def config_text(command: str, settings: Mapping[str, Any]) -> str:
 
 def is_in_memory(value: object) -> bool:
     return isinstance(value, str) and value.startswith(IN_MEMORY)
+
+
+def short_name(stored: str) -> str:
+    """A stored model's Hub name, or the last part of its path."""
+    return re.sub(r"^\{.*[}/]", "", stored)
 
 
 def differences(stored: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:

@@ -25,7 +25,6 @@ from tunefork.training.checkpoint import Checkpoint
 from tunefork.training.metrics import Metrics, MetricsLog
 from tunefork.training.objective import JointObjective, Objective, Visit
 from tunefork.training.options import Training
-from tunefork.training.run_folder import BEST_FILE
 from tunefork.training.step import Stepper
 from tunefork.training.validation import Best, BestKeeper, Validation
 
@@ -83,7 +82,7 @@ class Trained:
         """As JSON values."""
         best = self.best
         return {
-            "steps": len(self.history),
+            "steps": self.history[-1]["step"] if self.history else 0,
             "seconds_per_step": self.seconds_per_step,
             "loss": self.loss,
             "metric": best and best.metric,
@@ -143,9 +142,7 @@ def train(
                 note(f"{title}: saved step {step} in {folder}; add --resume to go on")
                 raise KeyboardInterrupt
     best = keeper.restore() if keeper else None
-    if not schedule.steps:
-        processes.on_first((folder / BEST_FILE).unlink)(missing_ok=True)
-    elif best and not best.step:
+    if schedule.steps and best and not best.step:
         note(f"{title}: no step beat the starting {best.metric} of {best.before:.4g}, so the starting weights are kept")
     return Trained(log.history, best)
 

@@ -1,15 +1,14 @@
 """The metrics log: one JSON line a step."""
 
 import json
-from itertools import islice
+from contextlib import suppress
 from pathlib import Path
 
+from tunefork.runs.files import METRICS_FILE
 from tunefork.runtime.atomic import full_disk_explained, write_text
 from tunefork.runtime.processes import is_first, on_first
 
 Metrics = dict[str, float]
-
-METRICS_FILE = "metrics.jsonl"
 
 
 class MetricsLog:
@@ -28,8 +27,9 @@ class MetricsLog:
 
 
 def read_metrics(folder: Path, steps: int) -> list[Metrics]:
-    path = folder / METRICS_FILE
-    if not path.exists():
-        return []
-    with path.open(encoding="utf-8") as file:
-        return [json.loads(line) for line in islice(file, steps) if line.endswith("\n")]
+    """The log up to step `steps`. A line that a crash has damaged is passed over: the weights do not depend on it."""
+    path, history = folder / METRICS_FILE, []
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with suppress(ValueError):
+            history.append(json.loads(line))
+    return [metrics for metrics in history if metrics["step"] <= steps]

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import torch
 
+from tunefork.runs.files import BEST_FILE
+from tunefork.runs.tensor_files import checked_metadata
 from tunefork.runtime import processes
-from tunefork.training.checkpoint import read_weights, take_weights_of_first, write_weights
-from tunefork.training.run_folder import BEST_FILE
+from tunefork.training.checkpoint import load_weights, take_weights_of_first, write_weights
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,8 @@ class BestKeeper:
         self.validation, self.path, self.parameters = validation, folder / BEST_FILE, parameters
 
     def start(self, done: int) -> None:
-        if done and self.path.exists():
-            stored = read_weights(self.path, self.parameters, load=False)[0]
+        if done:
+            stored = checked_metadata(self.path)
             self.best = Best(self.validation.name, float(stored["before"]), float(stored["after"]), int(stored["step"]))
         else:
             score = self._score()
@@ -45,15 +46,14 @@ class BestKeeper:
     def measure(self, step: int) -> float:
         score = self._score()
         gain = self.best.after - score if self.validation.lower_is_better else score - self.best.after
-        both_useless = (
-            score == self.best.after == 0 and not self.validation.lower_is_better
-        )  # the later has learned more
+        both_useless = score == self.best.after == 0 and not self.validation.lower_is_better  # the later knows more
         if gain > 0 or both_useless or (math.isnan(self.best.after) and not math.isnan(score)):
             self._keep(Best(self.best.metric, self.best.before, score, step))
         return score
 
     def restore(self) -> Best:
-        processes.on_first(read_weights)(self.path, self.parameters, load=True)
+        processes.on_first(checked_metadata)(self.path)
+        processes.on_first(load_weights)(self.path, self.parameters)
         take_weights_of_first(self.parameters)
         return self.best
 

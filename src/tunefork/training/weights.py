@@ -11,17 +11,9 @@ from tunefork.models.fast.dense import is_linear
 from tunefork.models.loading import Loaded, language_model_kind, model_checksum, quietly
 from tunefork.models.loading.hub import BASE_CHECKSUM_FILE
 from tunefork.models.plain import without_wrapper
-from tunefork.runtime.atomic import atomic_files
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.placement import saveable, seeded
-from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note
-
-LORA_LR_FACTOR = 10  # adapters start at zero and want larger steps than whole weights
-
-
-def default_lr(for_whole_weights: float, lora: int | None) -> float:
-    return for_whole_weights * (LORA_LR_FACTOR if lora else 1)
 
 
 def make_trainable(loaded: Loaded, *, lora: int | None, embeddings: bool, seed: int) -> Loaded:
@@ -76,7 +68,6 @@ def frozen_twin(model: Any, dtype: torch.dtype) -> Any:
     return copy.deepcopy(model, made).requires_grad_(False)
 
 
-@on_first
 def save_model(loaded: Loaded, folder: Path) -> None:
     """Write a `transformers` folder, or PEFT adapters where their base model can be loaded again by name."""
     model, options = saveable(loaded.model), {}
@@ -87,13 +78,12 @@ def save_model(loaded: Loaded, folder: Path) -> None:
         else:
             options["save_embedding_layers"] = False  # left to decide, PEFT would ask the Hub
     _mend_generation_config(without_wrapper(model))
-    # Nothing opens the folder as a model before it has its config.
-    with atomic_files(folder, last=("config.json", "adapter_config.json")) as partial, quietly():
-        model.save_pretrained(partial, **options)
-        loaded.tokenizer.save_pretrained(partial)
-        (partial / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
-        if loaded.origin and loaded.origin_checksum:
-            (partial / BASE_CHECKSUM_FILE).write_text(loaded.origin_checksum, encoding="ascii")
+    with quietly():
+        model.save_pretrained(folder, **options)
+        loaded.tokenizer.save_pretrained(folder)
+    (folder / "README.md").unlink(missing_ok=True)  # PEFT's blank model card
+    if loaded.origin and loaded.origin_checksum:
+        (folder / BASE_CHECKSUM_FILE).write_text(loaded.origin_checksum, encoding="ascii")
 
 
 def _mend_generation_config(model: Any) -> None:

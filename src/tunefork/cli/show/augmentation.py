@@ -11,7 +11,7 @@ from tunefork.cli.show.parts import measures_table
 from tunefork.runtime.errors import visible
 
 if TYPE_CHECKING:
-    from tunefork.api.augment import Augmented
+    from tunefork.augmentation.result import Augmented
     from tunefork.augmentation.trial import Trial
 
 SHOWN_ROWS = 8

@@ -12,8 +12,8 @@ from tunefork.events.actions import Trigger
 from tunefork.events.documents import Document
 from tunefork.events.sentences import split
 from tunefork.events.store import load_extractor
+from tunefork.runs.files import RECORD_FILE
 from tunefork.runtime.devices import Compute
-from tunefork.training.run_folder import STATE_FILE
 
 SENTENCE = "Insulin induces the expression of two other genes"  # ten words, with the start and the end
 TRIGGER_WORDS = (2, 4)
@@ -21,7 +21,7 @@ TRIGGER_WORDS = (2, 4)
 
 def is_event_model(folder: Path) -> bool:
     with suppress(OSError, ValueError, AttributeError):
-        return json.loads((folder / STATE_FILE).read_text(encoding="utf-8")).get("command") == "tune events"
+        return json.loads((folder / RECORD_FILE).read_text(encoding="utf-8")).get("command") == "tune events"
     return False
 
 

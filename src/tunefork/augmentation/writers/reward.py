@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tunefork.augmentation.novelty import is_near, word_pairs
-from tunefork.augmentation.row_format import first_line
-from tunefork.data.wording import words
+from tunefork.augmentation.novelty import is_near, length_gap, word_pairs
+from tunefork.augmentation.prompt import first_line
 from tunefork.generation.prompts import Completion
 from tunefork.generation.rewards import Judge, Scores
 
@@ -30,9 +29,3 @@ class RowReward:
         gaps = np.array([length_gap(text, source.text) for text, source in pairs])
         unfinished = np.array([not completion.sample.complete for completion in completions])
         return Scores(confidence * is_new - LENGTH_WEIGHT * gaps - UNFINISHED_COST * unfinished, agrees)
-
-
-def length_gap(text: str, source: str) -> float:
-    """0 for as many words, and towards 1 for far more or far fewer."""
-    shorter, longer = sorted([len(words(text)), len(words(source))])
-    return 1 - shorter / max(1, longer)
