@@ -5,7 +5,7 @@ otherwise costs more than parsing a small field does.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numba
 import numpy as np
@@ -13,15 +13,12 @@ from numpy.typing import NDArray
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-Bytes: TypeAlias = NDArray[np.uint8]
-Ints: TypeAlias = NDArray[np.int64]
-
-INT = numba.int64
-BYTES = numba.types.Array(numba.uint8, 1, "C", readonly=True)
-INTS = numba.types.Array(numba.int64, 1, "C", readonly=True)
-OUT_BYTES = numba.uint8[::1]
-OUT_INTS = numba.int64[::1]
-OUT_TABLE = numba.int64[:, ::1]
+# Each is a type for mypy and, in a kernel's signature, for numba: contiguous, and writable only if it is an output.
+Bytes: TypeAlias = Annotated[NDArray[np.uint8], numba.types.Array(numba.uint8, 1, "C", readonly=True)]
+Ints: TypeAlias = Annotated[NDArray[np.int64], numba.types.Array(numba.int64, 1, "C", readonly=True)]
+OutBytes: TypeAlias = Annotated[NDArray[np.uint8], numba.types.Array(numba.uint8, 1, "C")]
+OutInts: TypeAlias = Annotated[NDArray[np.int64], numba.types.Array(numba.int64, 1, "C")]
+OutTable: TypeAlias = Annotated[NDArray[np.int64], numba.types.Array(numba.int64, 2, "C")]
 
 # numba tests a signed index for being negative, which stops a loop from being vectorised.
 unsigned = np.uint64
@@ -29,16 +26,14 @@ unsigned = np.uint64
 signed: Callable[[Any], Any] = np.int64
 
 
-def kernel(*arguments: Any) -> Callable[[F], F]:
-    """Compile a function that Python calls, for these types only, and keep the machine code on disk."""
-
-    def build(function: F) -> F:
-        try:
-            return numba.njit(arguments, cache=True, nogil=True, _nrt=False)(function)
-        except (RuntimeError, OSError):  # neither the package's folder nor the user's cache can be written
-            return numba.njit(arguments, nogil=True, _nrt=False)(function)
-
-    return build
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, for its annotated types only, and keep the machine code on disk."""
+    hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
+    arguments = tuple(numba.int64 if hint is int else hint.__metadata__[0] for hint in hints)
+    try:
+        return numba.njit(arguments, cache=True, nogil=True, _nrt=False)(function)
+    except (RuntimeError, OSError):  # neither the package's folder nor the user's cache can be written
+        return numba.njit(arguments, nogil=True, _nrt=False)(function)
 
 
 def step(function: F) -> F:

@@ -7,19 +7,7 @@ import llvmlite.ir
 import numba.extending
 import numpy as np
 
-from tunefork.data.tfrecord.compiled import (
-    BYTES,
-    INT,
-    INTS,
-    OUT_BYTES,
-    OUT_INTS,
-    Bytes,
-    Ints,
-    kernel,
-    signed,
-    step,
-    unsigned,
-)
+from tunefork.data.tfrecord.compiled import Bytes, Ints, OutBytes, OutInts, kernel, signed, step, unsigned
 from tunefork.data.tfrecord.compression import HEADER_BYTES
 
 FRAME_BYTES = HEADER_BYTES + 4
@@ -58,7 +46,7 @@ def _crc_by_instruction(_: Any, crc: Any, word: Any) -> Any:
         kind = llvmlite.ir.FunctionType(arguments[0].type, [each.type for each in arguments])
         return builder.call(builder.module.declare_intrinsic("llvm.x86.sse42.crc32.64.64", fnty=kind), arguments)
 
-    return INT(INT, INT), emit
+    return numba.int64(numba.int64, numba.int64), emit
 
 
 @step
@@ -82,7 +70,7 @@ def _load32(data: Bytes, at: int) -> int:
 
 
 @step
-def _store32(data: Bytes, at: int, value: int) -> None:
+def _store32(data: OutBytes, at: int, value: int) -> None:
     for byte in range(4):
         data[at + byte] = value >> 8 * byte & 0xFF
 
@@ -104,8 +92,8 @@ def _is_checked(data: Bytes, at: int, end: int) -> bool:
     return _checksum(data, at, end) == _load32(data, end)
 
 
-@kernel(BYTES, INT, OUT_INTS)
-def scan(data: Bytes, at: int, bounds: Ints) -> tuple[int, int, int]:
+@kernel
+def scan(data: Bytes, at: int, bounds: OutInts) -> tuple[int, int, int]:
     """Verify frames from `at` on, and note in `bounds` where each starts and where the last one ends.
 
     Returns how many are sound, why the next one is not, and its size if that is known.
@@ -129,7 +117,7 @@ def scan(data: Bytes, at: int, bounds: Ints) -> tuple[int, int, int]:
         count += 1
 
 
-@kernel(BYTES, INT)
+@kernel
 def find_header(data: Bytes, at: int) -> int:
     """The first place from `at` on that holds a sound header, or that is too near the end to tell."""
     while at + HEADER_BYTES <= len(data) and (_load32(data, at + 4) or not _is_checked(data, at, at + 8)):
@@ -137,8 +125,8 @@ def find_header(data: Bytes, at: int) -> int:
     return at
 
 
-@kernel(BYTES, INTS, OUT_BYTES)
-def frame(payloads: Bytes, offsets: Ints, out: Bytes) -> None:
+@kernel
+def frame(payloads: Bytes, offsets: Ints, out: OutBytes) -> None:
     at = 0
     for record in range(len(offsets) - 1):
         start = offsets[record]

@@ -6,18 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tunefork.data.tfrecord.compiled import (
-    BYTES,
-    INTS,
-    OUT_BYTES,
-    OUT_INTS,
-    Bytes,
-    Ints,
-    kernel,
-    signed,
-    step,
-    unsigned,
-)
+from tunefork.data.tfrecord.compiled import Bytes, Ints, OutBytes, OutInts, kernel, signed, step, unsigned
 from tunefork.data.tfrecord.spans import from_strings, offsets_of, to_strings
 
 _MAX_VARINT_BYTES = 10
@@ -65,7 +54,7 @@ def empty_where_null(source: pa.Array, strings: pa.LargeBinaryArray) -> pa.Large
 
 
 @step
-def _write_varint(out: Bytes, at: int, value: int) -> int:
+def _write_varint(out: OutBytes, at: int, value: int) -> int:
     while not 0 <= value < 0x80:
         out[at] = value & 0x7F | 0x80
         value = value >> 7 & (2**57 - 1)
@@ -74,8 +63,8 @@ def _write_varint(out: Bytes, at: int, value: int) -> int:
     return at + 1
 
 
-@kernel(INTS, INTS, OUT_BYTES, OUT_INTS)
-def _write_varints(values: Ints, offsets: Ints, out: Bytes, out_offsets: Ints) -> None:
+@kernel
+def _write_varints(values: Ints, offsets: Ints, out: OutBytes, out_offsets: OutInts) -> None:
     at = 0
     for row in range(len(offsets) - 1):
         for index in range(offsets[row], offsets[row + 1]):
@@ -91,9 +80,9 @@ def _write_varints(values: Ints, offsets: Ints, out: Bytes, out_offsets: Ints) -
         out_offsets[row + 1] = at
 
 
-@kernel(BYTES, INTS, BYTES, INTS, OUT_INTS, OUT_BYTES, OUT_INTS)
+@kernel
 def _write_fields(
-    tags: Bytes, tag_offsets: Ints, data: Bytes, offsets: Ints, lengths: Ints, out: Bytes, out_offsets: Ints
+    tags: Bytes, tag_offsets: Ints, data: Bytes, offsets: Ints, lengths: OutInts, out: OutBytes, out_offsets: OutInts
 ) -> None:
     at = 0
     for row in range(len(offsets) - 1):

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from tunefork.data.tfrecord.compiled import BYTES, INTS, OUT_BYTES, Bytes, Ints, kernel, unsigned
+from tunefork.data.tfrecord.compiled import Bytes, Ints, OutBytes, kernel, unsigned
 
 
 def offsets_of(lengths: Ints) -> Ints:
@@ -45,8 +45,8 @@ def is_utf8(strings: pa.LargeBinaryArray) -> bool:
     return True
 
 
-@kernel(BYTES, INTS, INTS, OUT_BYTES)
-def _copy(data: Bytes, starts: Ints, offsets: Ints, out: Bytes) -> None:
+@kernel
+def _copy(data: Bytes, starts: Ints, offsets: Ints, out: OutBytes) -> None:
     for span in range(len(starts)):
         source, target = starts[span], offsets[span]
         for byte in range(offsets[span + 1] - target):

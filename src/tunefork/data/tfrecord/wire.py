@@ -11,19 +11,7 @@ one Feature and points to its runs, and a *run* is a span of the input that hold
 
 import numpy as np
 
-from tunefork.data.tfrecord.compiled import (
-    BYTES,
-    INTS,
-    OUT_BYTES,
-    OUT_INTS,
-    OUT_TABLE,
-    Bytes,
-    Ints,
-    kernel,
-    signed,
-    step,
-    unsigned,
-)
+from tunefork.data.tfrecord.compiled import Bytes, Ints, OutBytes, OutInts, OutTable, kernel, signed, step, unsigned
 
 NO_KIND, BYTES_LIST, FLOAT_LIST, INT64_LIST = range(4)
 
@@ -102,14 +90,14 @@ def _count_varints(data: Bytes, start: int, end: int) -> int:
 
 
 @step
-def _new_row(table: Ints, used: Ints, which: int) -> int:
+def _new_row(table: OutTable, used: OutInts, which: int) -> int:
     """Rows that do not fit all land on the last one, and are still counted so that the caller can make room."""
     used[which] += 1
     return min(used[which], len(table)) - 1
 
 
 @step
-def _new_list(lists: Ints, used: Ints) -> int:
+def _new_list(lists: OutTable, used: OutInts) -> int:
     row = _new_row(lists, used, signed(LISTS))
     lists[row, KIND], lists[row, COUNT] = NO_KIND, 0
     lists[row, FIRST_RUN] = lists[row, END_RUN] = used[RUNS]
@@ -117,7 +105,7 @@ def _new_list(lists: Ints, used: Ints) -> int:
 
 
 @step
-def _read_feature(data: Bytes, at: int, end: int, row: int, lists: Ints, runs: Ints, used: Ints) -> bool:
+def _read_feature(data: Bytes, at: int, end: int, row: int, lists: OutTable, runs: OutTable, used: OutInts) -> bool:
     while at < end:
         tag, inner, at = _field(data, at, end)
         if tag == _MALFORMED:
@@ -149,7 +137,7 @@ def _read_feature(data: Bytes, at: int, end: int, row: int, lists: Ints, runs: I
 
 
 @step
-def _read_entry(data: Bytes, at: int, end: int, entry: Ints, lists: Ints, runs: Ints, used: Ints) -> bool:
+def _read_entry(data: Bytes, at: int, end: int, entry: OutInts, lists: OutTable, runs: OutTable, used: OutInts) -> bool:
     entry[NAME_START] = entry[NAME_END] = 0
     entry[FIRST_LIST] = used[LISTS]
     only_list = 0 if entry[HAS_STEPS] else _new_list(lists, used)
@@ -171,8 +159,17 @@ def _read_entry(data: Bytes, at: int, end: int, entry: Ints, lists: Ints, runs: 
     return sound
 
 
-@kernel(BYTES, INTS, INTS, OUT_TABLE, OUT_TABLE, OUT_TABLE, OUT_INTS, OUT_BYTES)
-def parse(data: Bytes, starts: Ints, ends: Ints, entries: Ints, lists: Ints, runs: Ints, used: Ints, ok: Bytes) -> None:
+@kernel
+def parse(
+    data: Bytes,
+    starts: Ints,
+    ends: Ints,
+    entries: OutTable,
+    lists: OutTable,
+    runs: OutTable,
+    used: OutInts,
+    ok: OutBytes,
+) -> None:
     """Fill the tables, count in `used` the rows that each needs, and mark in `ok` the records that are well formed."""
     for record in range(len(starts)):
         at, end = starts[record], ends[record]
@@ -190,8 +187,8 @@ def parse(data: Bytes, starts: Ints, ends: Ints, entries: Ints, lists: Ints, run
         ok[record] = sound
 
 
-@kernel(BYTES, INTS, INTS, OUT_INTS)
-def read_varints(data: Bytes, starts: Ints, ends: Ints, out: Ints) -> None:
+@kernel
+def read_varints(data: Bytes, starts: Ints, ends: Ints, out: OutInts) -> None:
     """Decode runs that `parse` has checked. There is no branch on a byte, since their lengths cannot be predicted."""
     count = value = shift = 0
     for run in range(len(starts)):
