@@ -6,7 +6,9 @@ import google_crc32c
 import pyarrow as pa
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
-from tunefork.data.tfrecord.format import TFRecordReader, TFRecordWriter
+from tunefork.data.table import Tally
+from tunefork.data.tfrecord import format
+from tunefork.data.writing import open_writer
 
 # TensorFlow's example.proto and feature.proto, with each map spelled out as the list of entries that it is on the wire.
 _MESSAGES = {
@@ -113,18 +115,19 @@ def save(path, payloads):
     return path
 
 
-def read(*paths, on_loss=None, **options):
-    reader = TFRecordReader(paths, **options)
-    batches = list(reader.batches(on_loss))
-    assert reader.has_records == bool(batches) and all(batch.schema == reader.schema for batch in batches)
+def read(*paths, tally=None, **options):
+    reader = format.read(paths, **options)
+    batches = list(reader.chunks(tally or Tally()))
+    assert reader.has_rows == bool(batches) and all(batch.schema == reader.schema for batch in batches)
     table = pa.Table.from_batches(batches) if batches else pa.table({})
     table.validate(full=True)
     return table
 
 
-def write(path, *tables, **options):
-    with path.open("wb") as file, TFRecordWriter(file, **options) as writer:
+def write(path, *tables, compression=None, raw=False):
+    named = path.with_name(f"written.tfrecord.{compression}" if compression else "written.tfrecord")
+    with open_writer(named, raw=raw) as writer:
         for table in tables:
             for batch in pa.table(table).to_batches():
                 writer.write(batch)
-    return path
+    return named.replace(path)

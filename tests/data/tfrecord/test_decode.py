@@ -4,8 +4,7 @@ import pyarrow as pa
 import pytest
 
 from tests.data.tfrecord.reference import example, field, read, save
-from tunefork import TuneforkError
-from tunefork.data.tfrecord.format import TFRecordReader
+from tunefork import TuneforkError, read_batches
 
 
 @pytest.fixture
@@ -57,7 +56,7 @@ def test_types_are_those_of_all_the_shards_from_the_first_batch_on(tmp_path):
     usual = example(n=[1], text=["é".encode()], blob=[b"a"], late=None, pad=[bytes(40)])
     first = save(tmp_path / "0", [usual] * 50_000)
     second = save(tmp_path / "1", [example(n=[1, 2], text=[b"b"], blob=[b"\xff"], late=[0.5], new=[7])])
-    batches = list(TFRecordReader([first, second]).batches())
+    batches = list(read_batches([first, second]))
     assert len(batches) > 2 and len({batch.schema for batch in batches}) == 1
     assert batches[0][:1].to_pylist() == [
         {"n": [1], "text": "é", "blob": b"a", "late": None, "pad": "\0" * 40, "new": None}
@@ -85,7 +84,7 @@ def test_a_feature_and_a_feature_list_of_one_name_are_both_kept(table, capsys):
 def test_a_feature_of_two_kinds_is_refused_before_any_row_is_given(tmp_path):
     path = save(tmp_path / "shard", [example(x=[1]), example(x=[0.5])])
     with pytest.raises(TuneforkError, match=r"(?=.*int64 values \(\S+ record 1,)(?=.*float32 values \(\S+ record 2,)"):
-        TFRecordReader([path])
+        read_batches(path)
 
 
 @pytest.mark.parametrize("payload", [b"plain text", b"\x18\x05", field(1, example(x=[1])), entry(b"\xff", b"")])
@@ -105,9 +104,7 @@ def test_too_many_features_are_refused_unless_a_schema_picks_some(table):
 
 def test_large_defaults_make_small_batches(tmp_path):
     path = save(tmp_path / "shard", [example(i=[i]) for i in range(40)])
-    batches = list(
-        TFRecordReader([path], schema={"i": "int64", "x": {"type": "float32[500000]", "default": 0}}).batches()
-    )
+    batches = list(read_batches(path, schema={"i": "int64", "x": {"type": "float32[500000]", "default": 0}}))
     assert max(batch.nbytes for batch in batches) < 2**25
     assert [i for batch in batches for i in batch["i"].to_pylist()] == list(range(40))
 

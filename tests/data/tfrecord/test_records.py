@@ -7,6 +7,7 @@ import pytest
 
 from tests.data.tfrecord.reference import example, framed, header, read, save
 from tunefork import TuneforkError
+from tunefork.data.table import Tally
 from tunefork.data.tfrecord import records
 from tunefork.data.tfrecord.compression import looks_like_tfrecord
 
@@ -27,8 +28,8 @@ def payloads_in(path, data, **options):
 
 
 def recovered(path, data):
-    losses = []
-    return payloads_in(path, data, skip_damaged=True, on_loss=losses.append), sum(losses)
+    tally = Tally()
+    return payloads_in(path, data, skip_damaged=True, tally=tally), tally.damaged
 
 
 def record_at(offset):
@@ -128,9 +129,9 @@ def test_overlapping_false_frames_are_not_each_checksummed(path):
 def test_a_loss_is_reported_once_although_the_file_is_read_twice(path, capsys):
     save(path, [example(i=[1]), b"\xff", example(i=[3])])
     path.write_bytes(path.read_bytes() + b"cut")
-    losses = []
-    assert read(path, skip_damaged=True, on_loss=losses.append)["i"].to_pylist() == [1, 3]
-    assert losses == [2]
+    tally = Tally()
+    assert read(path, skip_damaged=True, tally=tally)["i"].to_pylist() == [1, 3]
+    assert tally.damaged == 2
     assert capsys.readouterr().err.count("skipped at least 2 damaged records") == 1
 
 

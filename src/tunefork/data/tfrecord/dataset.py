@@ -145,17 +145,13 @@ def _in_sizes(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Recor
     wanted = size
     for batch in batches:
         while len(batch) >= wanted:
-            yield _joined([*held, batch[:wanted]])
+            yield pa.concat_batches([*held, batch[:wanted]]) if held else batch[:wanted]
             held, batch, wanted = [], batch[wanted:], size
         if len(batch):
             held.append(batch)
             wanted -= len(batch)
     if held:
-        yield _joined(held)
-
-
-def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    return batches[0] if len(batches) == 1 else pa.Table.from_batches(batches).combine_chunks().to_batches()[0]
+        yield pa.concat_batches(held)
 
 
 def _without_nulls(column: Column) -> Column:

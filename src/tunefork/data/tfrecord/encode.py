@@ -32,23 +32,16 @@ def frame_records(payloads: pa.LargeBinaryArray, first_row: int) -> memoryview:
     return out.data
 
 
-class RawEncoder:
-    """Takes the records' bytes from a batch's only column."""
-
-    def encode(self, batch: pa.RecordBatch, first_row: int) -> pa.LargeBinaryArray:
-        if batch.num_columns != 1 or batch.column(0).type not in _BINARY_TYPES + _TEXT_TYPES:
-            found = ", ".join(f"{column.name!r} ({column.type})" for column in batch.schema)
-            raise TuneforkError(
-                f"raw records need one column of bytes, not {found}", 'Give rows as {"record": b"..."}.'
-            )
-        payloads = batch.column(0)
-        if payloads.null_count:
-            row = first_row + payloads.is_null().index(True).as_py()
-            raise TuneforkError(f"row {row:,} is null", 'A raw record is bytes. Leave the row out, or give b"".')
-        return payloads.cast(pa.large_binary())
-
-    def finish(self) -> None:
-        pass
+def raw_payloads(batch: pa.RecordBatch, first_row: int) -> pa.LargeBinaryArray:
+    """The records' bytes, from a batch's only column."""
+    if batch.num_columns != 1 or batch.column(0).type not in _BINARY_TYPES + _TEXT_TYPES:
+        found = ", ".join(f"{column.name!r} ({column.type})" for column in batch.schema)
+        raise TuneforkError(f"raw records need one column of bytes, not {found}", 'Give rows as {"record": b"..."}.')
+    payloads = batch.column(0)
+    if payloads.null_count:
+        row = first_row + payloads.is_null().index(True).as_py()
+        raise TuneforkError(f"row {row:,} is null", 'A raw record is bytes. Leave the row out, or give b"".')
+    return payloads.cast(pa.large_binary())
 
 
 class ExampleEncoder:
@@ -159,24 +152,15 @@ class _FeatureEncoder:
     def _integers(self, values: pa.Array, rows: Ints, offsets: Ints) -> Ints:
         if pa.types.is_boolean(values.type):
             self._warn("holds true and false, which TFRecord stores as 1 and 0")
-        if values.type == pa.uint64() and (too_large := values.to_numpy() >= 2**63).any():
-            raise TuneforkError(
-                f"{values[too_large.argmax()]} is too large for TFRecord's 64-bit integers"
-                f" (column {self.name!r}, row {_row_of(too_large, rows, offsets):,})",
-                "Write the column as text, or write Parquet.",
-            )
+        if values.type == pa.uint64():
+            self._refuse_too_large(values, values.to_numpy() >= 2**63, "64-bit integers", rows, offsets)
         return values.to_numpy(zero_copy_only=False).astype(np.int64, copy=False)
 
     def _floats(self, values: pa.Array, rows: Ints, offsets: Ints) -> np.ndarray:
         exact = values.to_numpy()
         with np.errstate(over="ignore", invalid="ignore"):
             stored = exact.astype("<f4")
-        if (too_large := np.isinf(stored) & np.isfinite(exact)).any():
-            raise TuneforkError(
-                f"{exact[too_large.argmax()]} is too large for TFRecord's 32-bit floats"
-                f" (column {self.name!r}, row {_row_of(too_large, rows, offsets):,})",
-                "Write the column as text, or write Parquet.",
-            )
+        self._refuse_too_large(values, np.isinf(stored) & np.isfinite(exact), "32-bit floats", rows, offsets)
         if (rounded := (stored != exact) & ~np.isnan(exact)).any():
             at = rounded.argmax()
             self._warn("is rounded to TFRecord's 32-bit floats", f": {exact[at]} becomes {float(stored[at])}")
@@ -198,6 +182,14 @@ class _FeatureEncoder:
                 "Flatten the column, or write Parquet or JSON Lines.",
             )
         return values.cast(pa.large_string()).view(pa.large_binary())
+
+    def _refuse_too_large(self, values: pa.Array, too_large: np.ndarray, kind: str, rows: Ints, offsets: Ints) -> None:
+        if too_large.any():
+            raise TuneforkError(
+                f"{values[too_large.argmax()]} is too large for TFRecord's {kind}"
+                f" (column {self.name!r}, row {_row_of(too_large, rows, offsets):,})",
+                "Write the column as text, or write Parquet.",
+            )
 
     def _check_unchanged(self, holds: str, row: int) -> None:
         layout = holds + " in steps" * self.has_steps

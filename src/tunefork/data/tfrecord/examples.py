@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tunefork.data.tfrecord import wire
 from tunefork.data.tfrecord.compiled import Ints
-from tunefork.data.tfrecord.records import Block, Damage, read_blocks
+from tunefork.data.tfrecord.records import Block, Damage, Scanner
 from tunefork.data.tfrecord.spans import gather, ranges, to_strings
 from tunefork.runtime.errors import TuneforkError
 
@@ -78,7 +78,7 @@ class Examples:
 def read_examples(paths: Sequence[Path], damage: Damage) -> Iterator[Examples]:
     for file in range(len(paths)):
         refusal, any_sound = None, False
-        for block in read_blocks(paths, file, damage):
+        for block in Scanner(paths, file, damage).blocks():
             examples = Examples(block)
             if malformed := np.flatnonzero(~examples.sound).tolist():
                 refusal = refusal or not_examples(block.place(malformed[0]))

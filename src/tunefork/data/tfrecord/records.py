@@ -1,13 +1,14 @@
 """A file as blocks of verified records, and what happens to the records that fail."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tunefork.data.files import name_of
+from tunefork.data.table import Tally
 from tunefork.data.tfrecord import frames
 from tunefork.data.tfrecord.ahead import ahead
 from tunefork.data.tfrecord.compiled import Bytes, Ints
@@ -59,7 +60,7 @@ class Damage:
     """Refuses damage, or with `skip` counts it and reports it once a file."""
 
     skip: bool = False
-    on_loss: Callable[[int], None] | None = None
+    tally: Tally = field(default_factory=Tally)
     report: Callable[[str], None] | None = warn
     _lost: int = 0
     _first: str = ""
@@ -81,23 +82,19 @@ class Damage:
             rest = ", and whatever followed the break in the compressed stream" if self._lost_the_rest else ""
             lost = counted(self._lost, "damaged record")
             self.report(f"skipped at least {lost}{rest}; first, {self._first}")
-            if self.on_loss:
-                self.on_loss(self._lost)
+            self.tally.damaged += self._lost
         self._lost, self._first, self._lost_the_rest = 0, "", False
-
-
-def read_blocks(paths: Sequence[Path], file: int, damage: Damage) -> Iterator[Block]:
-    """The sound records of `paths[file]`, a few megabytes at a time."""
-    return _Scanner(paths, file, damage).blocks()
 
 
 def read_records(paths: Sequence[Path], damage: Damage) -> Iterator[Block]:
     for file in range(len(paths)):
-        yield from read_blocks(paths, file, damage)
+        yield from Scanner(paths, file, damage).blocks()
         damage.end_file()
 
 
-class _Scanner:
+class Scanner:
+    """Finds the sound records of `paths[file]`, a few megabytes at a time."""
+
     def __init__(self, paths: Sequence[Path], file: int, damage: Damage) -> None:
         self.paths, self.file, self.damage = paths, file, damage
         self.is_compressed = compression_of(paths[file]) is not None

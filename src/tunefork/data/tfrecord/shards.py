@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.random import default_rng
 
 from tunefork.data.tfrecord import frames
 from tunefork.data.tfrecord.compiled import Bytes, Ints
@@ -41,18 +42,17 @@ class Shards:
 
     def read(self, start: int, stop: int, seed: Sequence[int] | None) -> Iterator[Block]:
         """Records `start` to `stop` of the order that `seed` gives, or of the files' own order."""
-        if start == stop:
-            return
         if not self.compressed:
-            order = np.arange(start, stop) if seed is None else _random(seed).permutation(len(self))[start:stop].copy()
+            order = np.arange(len(self)) if seed is None else default_rng(seed).permutation(len(self))
+            order = order[start:stop].copy()  # so that each worker holds only its own stretch
             windows = np.cumsum(self.index["size"][order], dtype=np.int64) // WINDOW_BYTES
             yield from map(self.fetch, np.split(order, np.flatnonzero(np.diff(windows)) + 1))
         elif seed is None:
             yield from self._stream(np.arange(len(self.paths)), start, stop)
         else:
-            random = _random([*seed, 1 + start])
-            for window in _windows(self._stream(_random(seed).permutation(len(self.paths)), start, stop)):
-                yield window[random.permutation(len(window))]
+            rng = default_rng([*seed, 1 + start])
+            for window in _windows(self._stream(default_rng(seed).permutation(len(self.paths)), start, stop)):
+                yield window[rng.permutation(len(window))]
 
     def fetch(self, records: Ints) -> Block:
         """These records, in this order, with their checksums verified again."""
@@ -97,10 +97,6 @@ class Shards:
             if survey:
                 survey.add(examples)
             yield examples.block
-
-
-def _random(seed: Sequence[int]) -> np.random.Generator:
-    return np.random.default_rng(seed)
 
 
 def _read_frames(path: Path, rows: np.ndarray) -> Bytes:
