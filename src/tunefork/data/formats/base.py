@@ -1,11 +1,10 @@
 """What a file format provides."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from io import TextIOWrapper
 from pathlib import Path
-from typing import BinaryIO, TextIO, TypeAlias
+from typing import BinaryIO, TypeAlias
 
 import pyarrow as pa
 
@@ -28,6 +27,10 @@ class Target:
     schema: pa.Schema
     """Complete only for a format that `needs_columns`."""
 
+    def write(self, text: str) -> None:
+        """Add text as UTF-8. Half of a surrogate pair, which no file can hold, is escaped."""
+        self.file.write(text.encode(errors="backslashreplace"))
+
 
 @dataclass(frozen=True)
 class Format:
@@ -46,16 +49,6 @@ class Format:
     """Whether its writer must know every column before the first row."""
     never_written_as: tuple[str, ...] = (".zlib",)
     """Endings that promise something that the writer does not give."""
-
-
-@contextmanager
-def text_into(file: BinaryIO, encoding: str = "utf-8") -> Iterator[TextIO]:
-    """Write text to a file, and leave it open. Half of a surrogate pair, which no file can hold, is escaped."""
-    text = TextIOWrapper(file, encoding, errors="backslashreplace", newline="")
-    try:
-        yield text
-    finally:
-        text.detach()
 
 
 def note_mixed_columns(path: Path, schema: pa.Schema) -> None:

@@ -11,8 +11,8 @@ from functools import partial
 from itertools import dropwhile, islice
 from typing import Any
 
-from tunefork.data.chunks import Chunk, as_rows, text_schema
-from tunefork.data.formats.base import Format, Target, Write, text_into
+from tunefork.data.chunks import as_rows, text_schema
+from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.layout import TOP_ROWS, Layout, find_layout, find_top
 from tunefork.data.names import IDS, TEXT, name_key
 from tunefork.data.source import Source
@@ -208,17 +208,12 @@ def _is_preamble(line: str) -> bool:
 @contextmanager
 def write(target: Target, separator: str) -> Iterator[Write]:
     names = target.schema.names
-    # Without a byte-order mark, Excel reads the file in the computer's own code page.
-    with text_into(target.file, "utf-8-sig") as text:
-        # In a single column, only quotes tell a semicolon or a tab from a separator.
-        writer = csv.writer(text, delimiter=separator, quoting=csv.QUOTE_ALL if len(names) == 1 else csv.QUOTE_MINIMAL)
-
-        def write_chunk(chunk: Chunk) -> None:
-            writer.writerows([_guarded(spelled(row.get(name))) for name in names] for row in as_rows(chunk))
-
-        if names:
-            writer.writerow(map(_guarded, names))
-        yield write_chunk
+    # In a single column, only quotes tell a semicolon or a tab from a separator.
+    writer = csv.writer(target, delimiter=separator, quoting=csv.QUOTE_ALL if len(names) == 1 else csv.QUOTE_MINIMAL)
+    if names:
+        target.write("\ufeff")  # without this mark, Excel reads the file in the computer's own code page
+        writer.writerow(map(_guarded, names))
+    yield lambda chunk: writer.writerows([_guarded(spelled(row.get(name))) for name in names] for row in as_rows(chunk))
 
 
 def _guarded(cell: str) -> str:

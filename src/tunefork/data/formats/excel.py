@@ -1,15 +1,17 @@
 """Workbooks. Excel's old and new formats and OpenDocument are read; .xlsx is written."""
 
 import datetime
-import io
 import math
+import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from tunefork.data.chunks import Chunk, as_rows, text_schema
 from tunefork.data.formats.base import Format, Target, Write
@@ -26,8 +28,6 @@ _USE_ANOTHER = "Write CSV or Parquet, which have no such limit."
 
 
 def read(source: Source) -> Part:
-    from python_calamine import CalamineError, CalamineWorkbook
-
     try:
         with source.path.open("rb") as file:
             sheet = _chosen_sheet(CalamineWorkbook.from_filelike(file), source)
@@ -47,8 +47,6 @@ def read(source: Source) -> Part:
 
 def sheet_names(path: Path) -> list[str]:
     """The sheets of a file, whatever its ending. A file that is not a workbook has none."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
     with suppress(CalamineError, OSError), path.open("rb") as file:
         if file.peek().startswith((b"PK", _OLD_EXCEL)):
             return CalamineWorkbook.from_filelike(file).sheet_names
@@ -56,8 +54,6 @@ def sheet_names(path: Path) -> list[str]:
 
 
 def _chosen_sheet(workbook: Any, source: Source) -> Any:
-    from python_calamine import SheetTypeEnum, SheetVisibleEnum
-
     names = workbook.sheet_names
     if source.options.sheet is not None:
         wanted = str(source.options.sheet).strip().casefold()
@@ -145,41 +141,21 @@ def write(target: Target) -> Iterator[Write]:
         for row in as_rows(chunk):
             write_row([row.get(name) for name in names])
 
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        _Lent(target.file) as file,
-        xlsxwriter.Workbook(file, {"constant_memory": True, "tmpdir": scratch}) as workbook,
-    ):
-        sheet = workbook.add_worksheet()
-        sheet.freeze_panes(1, 0)
-        sheet.set_column(0, max(0, len(names) - 1), 20)
-        dates = {
-            datetime.date: workbook.add_format({"num_format": "yyyy-mm-dd"}),
-            datetime.datetime: workbook.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
-        }
-        write_row(names)
-        yield write_chunk
-
-
-class _Lent:
-    """A file, until the block ends. After a failure XlsxWriter leaves its archive open, to write on when collected."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._file, name)
-
-    def __enter__(self) -> "_Lent":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file = _NeverClosed()
-
-
-class _NeverClosed(io.BytesIO):
-    def close(self) -> None:
-        pass
+    # The workbook gets a file of its own: after a failure XlsxWriter leaves its archive open, to write on later.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        finished = Path(scratch, "book.xlsx")
+        with xlsxwriter.Workbook(finished, {"constant_memory": True, "tmpdir": scratch}) as workbook:
+            sheet = workbook.add_worksheet()
+            sheet.freeze_panes(1, 0)
+            sheet.set_column(0, max(0, len(names) - 1), 20)
+            dates = {
+                datetime.date: workbook.add_format({"num_format": "yyyy-mm-dd"}),
+                datetime.datetime: workbook.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
+            }
+            write_row(names)
+            yield write_chunk
+        with finished.open("rb") as file:
+            shutil.copyfileobj(file, target.file)
 
 
 def _write_cell(sheet: Any, line: int, place: int, cell: Any, dates: dict[Any, Any]) -> int:

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any, TextIO
 
 from tunefork.data.chunks import Chunk, as_rows
-from tunefork.data.formats.base import Format, Target, Write, text_into
+from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.names import IDS
 from tunefork.data.objects import is_flat, item_chunks, rows_of_columns
 from tunefork.data.source import END_OF_FILE, Source
@@ -200,8 +200,7 @@ def _looks_like_document(source: Source) -> bool:
 
 @contextmanager
 def write_lines(target: Target) -> Iterator[Write]:
-    with text_into(target.file) as text:
-        yield lambda chunk: text.write("".join(as_json(row) + "\n" for row in as_rows(chunk)))
+    yield lambda chunk: target.write("".join(as_json(row) + "\n" for row in as_rows(chunk)))
 
 
 @contextmanager
@@ -210,13 +209,12 @@ def write_array(target: Target) -> Iterator[Write]:
 
     def write_chunk(chunk: Chunk) -> None:
         nonlocal before
-        text.write(before + ",\n".join(map(as_json, as_rows(chunk))))
+        target.write(before + ",\n".join(map(as_json, as_rows(chunk))))
         before = ",\n"
 
-    with text_into(target.file) as text:
-        text.write("[")
-        yield write_chunk
-        text.write("\n]\n")
+    target.write("[")
+    yield write_chunk
+    target.write("\n]\n")
 
 
 JSON_LINES = Format(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tunefork.data.chunks import Chunk, Row, as_rows, text_schema
-from tunefork.data.formats.base import Format, Target, Write, text_into
+from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.names import IDS, LABEL, TEXT, USUAL_NAMES, is_usual_name, name_key
 from tunefork.data.source import END_OF_FILE, Source
 from tunefork.data.table import HEAD_ROWS, Part, Tally
@@ -100,10 +100,9 @@ def write_text(target: Target) -> Iterator[Write]:
         for row in as_rows(chunk):
             line, breaks = re.subn(r"\r\n?|\n", " ", text_of(row.get(column)))
             joined += breaks > 0
-            text.write(line + "\n")
+            target.write(line + "\n")
 
-    with text_into(target.file) as text:
-        yield write_chunk
+    yield write_chunk
     if joined:
         note(f"{target.path}: line breaks became spaces in {joined:,} rows. JSON Lines and CSV keep them.")
 
