@@ -1,20 +1,25 @@
 """The `convert` job: rows to another format, or to token ids. It lies above `models/`, which loads tokenizers."""
 
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tunefork.data.chunks import text_schema
+import pyarrow as pa
+
+from tunefork.data.chunks import Chunk, Row, as_rows, in_chunks, text_schema
 from tunefork.data.columns import find_column
 from tunefork.data.formats import format_by_ending, format_named
+from tunefork.data.names import IDS
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
-from tunefork.data.tokenizing import Tokenizing
+from tunefork.data.token_ids import BARE_IDS, COMPANIONS
+from tunefork.data.values import text_of
 from tunefork.data.writing import check_output, open_writer
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.options import Options
-from tunefork.runtime.progress import progress
+from tunefork.runtime.progress import note, progress
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,8 @@ def run(options: ConvertOptions) -> ConvertResult:
 
     chunks, schema, tokenizing = table.chunks(options.limit), table.schema, None
     if options.tokenizer is not None:
-        tokenizing = _tokenizing(options, find_column(table, "text", options.text))
+        column = find_column(table, "text", options.text)
+        tokenizing = _Tokenizing(_load_tokenizer(options), column, options.pack)
         chunks, schema = tokenizing.apply(chunks), tokenizing.schema(table.schema)
     elif options.text is not None:
         schema = text_schema([find_column(table, "text", options.text)])
@@ -84,14 +90,74 @@ def run(options: ConvertOptions) -> ConvertResult:
     )
 
 
-def _tokenizing(options: ConvertOptions, column: str) -> Tokenizing:
+class _Tokenizing:
+    """Texts to token ids: a row for each, or packed to one length. Each row has the special tokens of one text."""
+
+    def __init__(self, tokenizer: Any, column: str, pack: int | None) -> None:
+        from tunefork.models.special_tokens import Frame
+
+        self.tokenizer, self.column, self.pack = tokenizer, column, pack
+        frame = Frame.of(tokenizer)
+        self.opening, self.closing = frame.opening, frame.closing
+        # Ids that the input already has, with their mask, came from some other tokenizer.
+        self.replaced = {column, IDS, *COMPANIONS}
+        self.tokens = self.skipped = 0
+        around = len(self.opening) + len(self.closing)
+        if pack is not None and pack <= around:
+            raise TuneforkError(f"--pack is {pack}", f"It must be above {around}, the special tokens in each row.")
+
+    def schema(self, given: pa.Schema) -> pa.Schema:
+        kept = [] if self.pack else [field for field in given if field.name not in self.replaced]
+        return pa.schema([pa.field(IDS, pa.list_(pa.int64())), *kept])
+
+    def apply(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        encoded = self._encoded(chunks)
+        if self.pack:
+            return in_chunks(self._row(ids) for ids in self._packed((ids for ids, _ in encoded), self.pack))
+        return in_chunks(
+            self._row(ids) | {name: value for name, value in row.items() if name not in self.replaced}
+            for ids, row in encoded
+        )
+
+    def _row(self, ids: list[int]) -> Row:
+        ids = [*self.opening, *ids, *self.closing]
+        self.tokens += len(ids)
+        return {IDS: ids}
+
+    def _encoded(self, chunks: Iterable[Chunk]) -> Iterator[tuple[list[int], Row]]:
+        for chunk in chunks:
+            rows = [row for row in as_rows(chunk) if text_of(row.get(self.column)).strip()]
+            self.skipped += len(chunk) - len(rows)
+            if rows:
+                texts = [text_of(row[self.column]) for row in rows]
+                yield from zip(self.tokenizer(texts, **BARE_IDS)["input_ids"], rows, strict=True)
+
+    def _packed(self, texts: Iterable[list[int]], length: int) -> Iterator[list[int]]:
+        room = length - len(self.opening) - len(self.closing)
+        ends = (self.tokenizer.sep_token_id, self.tokenizer.eos_token_id)
+        between = self.closing[-1:] or [token for token in ends if token is not None][-1:]
+        pending: list[int] = []
+        for ids in texts:
+            pending += [*between, *ids] if pending or (not self.closing and self.tokens) else ids
+            whole = len(pending) - len(pending) % room
+            yield from (pending[start : start + room] for start in range(0, whole, room))
+            del pending[:whole]
+        if pending and not self.tokens:
+            raise TuneforkError(
+                f"the texts have {len(pending):,} tokens in all, too few for one row of {length:,}",
+                "Give a smaller --pack, or leave it out.",
+            )
+        if pending:
+            note(f"left out the last {len(pending):,} tokens, which do not fill a row of {length:,}.")
+
+
+def _load_tokenizer(options: ConvertOptions) -> Any:
     # Imported here, since a plain conversion should not wait for PyTorch.
     from tunefork.models.loading import load_config, load_tokenizer
-    from tunefork.models.special_tokens import Frame
 
     source, config = options.tokenizer, None if options.model is None else load_config(options.model)
     try:
-        tokenizer = load_tokenizer(source, config)
+        return load_tokenizer(source, config)
     except TuneforkError as error:
         folder = Path(source) if isinstance(source, str | os.PathLike) else None
         if config is None and folder and any([*folder.glob("*.model"), *folder.glob("vocab.*")]):
@@ -101,8 +167,6 @@ def _tokenizing(options: ConvertOptions, column: str) -> Tokenizing:
                 "Name the model that the ids are for with --model.",
             ) from error
         raise
-    frame = Frame.of(tokenizer)
-    return Tokenizing(tokenizer, frame.opening, frame.closing, column, options.pack)
 
 
 def _describes_output(format: str, data: Any, out: Path) -> bool:

@@ -11,6 +11,8 @@ from tunefork.runtime.errors import TuneforkError
 MASKS = ("attention_mask", "input_mask")
 TYPES = ("token_type_ids", "segment_ids")
 COMPANIONS = (*MASKS, *TYPES)
+BARE_IDS = dict.fromkeys(("add_special_tokens", "return_attention_mask", "return_token_type_ids", "verbose"), False)
+"""The options with which a tokenizer gives a text's own ids, however many, and spends no time on anything else."""
 
 _ONE_NUMBER = re.compile(r"-?\d+([ ,]\d{3}){0,2}([.,]\d+)?")  # such as 4,5 or 12 500
 _WRITTEN_ID = re.compile(r"(-?[0-9]{1,18})(?:\.0*)?")

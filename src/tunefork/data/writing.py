@@ -125,7 +125,8 @@ def open_writer(
     """Yield a writer whose files take their names only if the block ends without error.
 
     A header needs every column, and shards of equal size need the count of rows. Where these are not known from
-    `schema`, rows wait in a temporary file until the block ends. `before_rename` is as for `atomic_file`.
+    `schema`, rows wait in a temporary file until the block ends. `before_rename` is called with the complete file just
+    before it takes its name; if it raises, nothing is published.
     """
     chosen = check_output(path, format, inputs, shards=shards, lossless=lossless)
     if raw and chosen is not records.TFRECORD:
@@ -140,7 +141,7 @@ def open_writer(
                 waiting = _Waiting(spool, schema, chosen)
                 writer = Writer(waiting.add, paths)
                 yield writer
-                waiting.rewind()
+                spool.seek(0)
                 for index, (partial, file) in enumerate(zip(partials, paths, strict=True)):
                     with _open_file(chosen, partial, file, waiting.schema) as write:
                         for chunk in waiting.take(len(range(index, writer.rows, len(paths)))):
@@ -165,9 +166,6 @@ class _Waiting:
             self.schema = widen(self.schema, as_batch(chunk).schema)
         # A pickled slice would carry the whole of the batch that it was cut from.
         pickle.dump(chunk if isinstance(chunk, list) else pa.concat_batches([chunk]), self.file)
-
-    def rewind(self) -> None:
-        self.file.seek(0)
 
     def take(self, rows: int) -> Iterator[Chunk]:
         while rows:

@@ -8,7 +8,7 @@ from itertools import accumulate, islice
 from typing import Any
 
 from tunefork.data.examples import Example, ExampleReader
-from tunefork.data.tokenizing import BARE_IDS
+from tunefork.data.token_ids import BARE_IDS
 from tunefork.data.values import text_of
 from tunefork.data.wording import join_words
 from tunefork.generation.sampler import Sample

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tunefork.data.token_ids import IdRow, between_padding
-from tunefork.data.tokenizing import BARE_IDS
+from tunefork.data.token_ids import BARE_IDS, IdRow, between_padding
 from tunefork.data.values import well_formed
 from tunefork.language_modeling.pieces import pieces_of_ids, pieces_of_text, words_of_pieces
 from tunefork.models.limits import Limits

@@ -39,18 +39,10 @@ class DiskFullError(TuneforkError, OSError):
 
 
 @contextmanager
-def atomic_file(
-    path: Path, *, tidy: bool = True, before_rename: Callable[[Path], None] | None = None
-) -> Iterator[Path]:
-    """Yield an empty file beside `path` to write to. It takes the final name only if the block ends without error.
-
-    With `tidy`, what a killed process had written of the same file is removed first. `before_rename` is called with
-    the complete file just before it takes its name; if it raises, nothing is published.
-    """
-    with atomic_set([path], tidy=tidy) as (partial,):
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Yield an empty file beside `path` to write to. It takes the final name only if the block ends without error."""
+    with atomic_set([path]) as (partial,):
         yield partial
-        if before_rename:
-            before_rename(partial)
 
 
 @contextmanager
@@ -58,7 +50,8 @@ def atomic_set(paths: Sequence[Path], *, tidy: bool = True) -> Iterator[list[Pat
     """Yield a file to write to for each of `paths`, as `atomic_file` does for one.
 
     Several files cannot take their names at one stroke. While they do, the first is missing, so that a kill leaves a
-    set that is plainly incomplete, and never one of old and new files.
+    set that is plainly incomplete, and never one of old and new files. With `tidy`, what a killed process had written
+    of the same files is removed first.
     """
     for path in paths:
         check_writable(path)
@@ -101,7 +94,7 @@ def remove(path: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic_file(path, tidy=False) as partial:  # a folder may get thousands, and each tidying lists it
+    with atomic_set([path], tidy=False) as (partial,):  # a folder may get thousands, and each tidying lists it
         partial.write_bytes(text.encode("utf-8", errors="replace"))
 
 

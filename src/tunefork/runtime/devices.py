@@ -13,7 +13,6 @@ import torch
 from tunefork.runtime import backends, int8
 from tunefork.runtime.backends import ACCELERATORS, label
 from tunefork.runtime.capabilities import DIRECTML, supports
-from tunefork.runtime.cpu_memory import keep_cpu_memory_flat
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, warn
 from tunefork.runtime.self_check import known_problem, last_verdict
@@ -99,7 +98,7 @@ def choose_compute(name: str, precision: str, *models: object) -> Compute:
     loaded = [model for model in models if isinstance(model, torch.nn.Module)]
     chosen = next(loaded[0].parameters()).device if loaded and name == "auto" else device(str(name))
     if chosen.type == "cpu":
-        keep_cpu_memory_flat()
+        _keep_cpu_memory_flat()
     if chosen.type == DIRECTML:
         chosen = device(str(chosen))  # a caller who imported the plug-in needs our kernels too
     if chosen.type in (*ACCELERATORS, DIRECTML) and (problem := last_verdict(chosen)):
@@ -117,6 +116,18 @@ def choose_compute(name: str, precision: str, *models: object) -> Compute:
     if precision == "bf16" and not native:
         warn(f"{chosen} has no bf16 instructions, so --precision bf16 is likely to be slower than fp32")
     return Compute(chosen, torch.bfloat16 if native or precision == "bf16" else torch.float32)
+
+
+@functools.cache
+def _keep_cpu_memory_flat() -> None:
+    """Limit oneDNN's kernel caches, and have glibc keep freed activations. Call it before the first matrix product."""
+    # Packed batches seldom repeat a shape, so the default caches of 1,024 kernels only grow, by hundreds of megabytes.
+    # PyTorch has no function for this, and each new thread reads the second variable again, so they stay set.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "24")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "24")
+    # glibc keeps freed memory up to twice the largest block, under 32 MB, that it has ever freed. Otherwise it hands a
+    # layer's activations back to the system, and faults them in again for the next: a tenth of a small model's time.
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
 
 
 @functools.cache
