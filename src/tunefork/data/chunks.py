@@ -83,13 +83,6 @@ def widen(schema: pa.Schema, other: pa.Schema) -> pa.Schema:
     return pa.schema([field.with_nullable(True) for field in fields.values()])
 
 
-def survey(chunks: Iterable[Chunk]) -> pa.Schema:
-    schema = pa.schema([])
-    for chunk in chunks:
-        schema = widen(schema, as_batch(chunk).schema)
-    return schema
-
-
 def text_schema(names: Iterable[str]) -> pa.Schema:
     return pa.schema([(name, pa.string()) for name in names])
 

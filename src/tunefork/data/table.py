@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from tunefork.data.chunks import CHUNK_ROWS, Chunk, Row, as_rows, conform, mixed_columns, rename, survey, widen
+from tunefork.data.chunks import CHUNK_ROWS, Chunk, Row, as_batch, as_rows, conform, mixed_columns, rename, widen
 from tunefork.runtime.errors import listing
 from tunefork.runtime.progress import note
 
@@ -64,7 +64,7 @@ class Part:
     @classmethod
     def surveyed(cls, chunks: Callable[[Tally], Iterator[Chunk]]) -> "Part":
         """For rows that declare no columns: a first pass finds them all, and any fault, before work begins."""
-        schema = survey(chunk for chunk in chunks(Tally()) if len(chunk))
+        schema = reduce(widen, (as_batch(chunk).schema for chunk in chunks(Tally()) if len(chunk)), pa.schema([]))
         return cls(schema, chunks, has_rows=bool(schema.names))
 
     def renamed(self, names: Mapping[str, str]) -> "Part":

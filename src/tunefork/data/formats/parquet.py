@@ -66,26 +66,22 @@ def write_parquet(target: Target) -> Iterator[Write]:
     group: list[pa.RecordBatch] = []
     size = 0
 
-    def write_group() -> None:
-        nonlocal size
-        if group:
-            writer.write_table(pa.Table.from_batches(group))
-        group.clear()
-        size = 0
-
     def write_chunk(chunk: Chunk) -> None:
         nonlocal size
         group.append(conform(chunk, target.schema))
         size += group[-1].nbytes
         if size >= _GROUP_BYTES:
-            write_group()
+            writer.write_table(pa.Table.from_batches(group))
+            group.clear()
+            size = 0
 
     note_mixed_columns(target.path, target.schema)
     unmarked = pa.schema([field.remove_metadata() for field in target.schema], target.schema.metadata)
     try:
         with pq.ParquetWriter(target.file, unmarked, compression="zstd") as writer:
             yield write_chunk
-            write_group()
+            if group:
+                writer.write_table(pa.Table.from_batches(group))
     except pa.ArrowNotImplementedError as error:
         raise TuneforkError(f"Parquet cannot hold these rows: {error}", "JSON Lines can.") from error
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import google_crc32c
 import llvmlite.binding
 import llvmlite.ir
 import numba.extending
@@ -16,18 +17,11 @@ MAX_RECORD_BYTES = 2**28
 INCOMPLETE, BAD_LENGTH, BAD_PAYLOAD, TOO_LONG = range(4)
 
 
-def _crc32c_tables() -> np.ndarray:
-    """Row k holds the CRC of each byte followed by k zero bytes, so that eight bytes can be taken at once."""
-    crcs = np.arange(256, dtype=np.uint32)
-    rows = []
-    for _ in range(8):
-        for _ in range(8):
-            crcs = (crcs >> 1) ^ (crcs & 1) * np.uint32(0x82F63B78)
-        rows.append(crcs)
-    return np.stack(rows)
-
-
-_TABLES = _crc32c_tables()
+# Row k holds the CRC of each byte followed by k zero bytes, so that eight bytes can be taken at once. The library
+# inverts a CRC before and after, which starting from all ones and inverting the result undoes.
+_TABLES = ~np.array(
+    [[google_crc32c.extend(0xFFFFFFFF, bytes([byte]) + bytes(k)) for byte in range(256)] for k in range(8)], np.uint32
+)
 
 
 def _has_crc_instruction() -> bool:
