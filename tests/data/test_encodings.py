@@ -1,4 +1,5 @@
 import re
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +36,12 @@ def test_a_short_file_in_another_encoding_is_read_and_the_guess_is_stated(rows_o
 def test_utf8_and_marked_files_need_no_note(rows_of, capsys, encoding):
     assert rows_of("a.txt", "很好 é 🎨\n".encode(encoding)) == [{"text": "很好 é 🎨"}]
     assert capsys.readouterr().err == ""
+
+
+def test_english_from_windows_with_one_sign_is_not_taken_for_dos_text(rows_of):
+    reviews = (Path(__file__).parents[2] / "examples" / "reviews.csv").read_bytes()
+    rows = rows_of("a.csv", reviews + '"We liked the Tesco® there.",positive\n'.encode("cp1252"))
+    assert rows[-1]["content"] == "We liked the Tesco® there."
 
 
 def test_chinese_utf16_without_a_mark_is_known_by_its_line_ends(rows_of):

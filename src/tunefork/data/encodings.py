@@ -13,9 +13,10 @@ def guess_encoding(sample: bytes) -> str | None:
     """The name of the codec that chardet takes the bytes to be in, or None if they are not text."""
     import chardet
 
-    # French from Windows passes for the much rarer Latin-9, which lacks its curly quotes.
+    # Text from Windows passes for these much rarer ones, which garble its curly quotes, or a lone ®.
+    rare = ["iso8859-15", "cp437"]
     found = chardet.detect(
-        sample, prefer_superset=True, exclude_encodings=["iso8859-15"], compat_names=False, no_match_encoding=None
+        sample, prefer_superset=True, exclude_encodings=rare, compat_names=False, no_match_encoding=None
     )
     return found["encoding"]
 
