@@ -89,11 +89,11 @@ def _nodes(module: Step, within: str, closed: set[Step], *, may_frame: bool) -> 
     stacks = [step for step in module.steps if _shows_repeat(step, closed)]
     nodes = []
     for step in module.steps:
+        is_wrapper = len(step.steps) == 1
+        earns_frame = len(stacks) > 1 if step in stacks else may_frame and _count(step, closed) > 2
         if step in closed or not step.steps:
             nodes.append(Node(step, step.label(within)))
-        elif step.repeats == 1 and len(step.steps) == 1:  # only a wrapper
-            nodes += _nodes(step, within, closed, may_frame=may_frame)
-        elif step.repeats > 1 or (len(stacks) > 1 if step in stacks else may_frame and _count(step, closed) > 2):
+        elif step.repeats > 1 or (earns_frame and not is_wrapper):
             inner = _nodes(step, step.name if step.type else within, closed, may_frame=step in stacks)
             nodes.append(Node(step, step.label(within), inner))
         else:

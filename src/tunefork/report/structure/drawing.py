@@ -10,7 +10,7 @@ from tunefork.diagnosis.structure.steps import Step
 from tunefork.report.page import render
 from tunefork.report.structure import labels, layout
 from tunefork.report.structure.diagram import diagrams
-from tunefork.report.structure.geometry import Box, Line, Point
+from tunefork.report.structure.routing import Box, Line, Point
 
 PAGE_WIDTH, PAGE_HEIGHT = 960, 1300  # pixels; printed on A4, the smallest text is about 6 points
 _MARGIN, _CORNER, _HEAD = 12, 5, 5.5

@@ -5,9 +5,8 @@ from collections import defaultdict
 from statistics import fmean
 
 from tunefork.report.structure.diagram import Node
-from tunefork.report.structure.geometry import Box, spread
 from tunefork.report.structure.labels import SMALL_SIZE, Label, label, width
-from tunefork.report.structure.routing import Router
+from tunefork.report.structure.routing import Box, Router, spread
 
 WIDEST_ROW, GAP, PADDING = 800, 14, 10
 TITLE_HEIGHT, LINE_HEIGHT, CIRCLE = 20, 13, 18

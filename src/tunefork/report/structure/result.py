@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tunefork.diagnosis.inspection import InspectOptions, Structure
-from tunefork.diagnosis.structure.outline import Row, outline
 from tunefork.diagnosis.structure.steps import Failure, spelled
 from tunefork.report.page import write_page
 from tunefork.report.structure.drawing import draw
-from tunefork.report.structure.tree import failure_lines, totals, tree_lines
+from tunefork.report.structure.tree import Row, failure_lines, outline, totals, tree_lines
 from tunefork.runtime.atomic import write_text
 
 

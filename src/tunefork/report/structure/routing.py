@@ -2,15 +2,49 @@
 
 An arrow runs sideways only in the channel between two rows, on a track of its own. It passes the rows between its
 ends in a straight lane that no box touches, so no arrow ever crosses a box. Channel `n` lies above row `n`.
+Lengths are pixels, and y grows downwards.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+import numpy as np
+from scipy.optimize import isotonic_regression
+
 from tunefork.report.structure.diagram import Node
-from tunefork.report.structure.geometry import Box, Line, Point, spread
+from tunefork.report.structure.labels import Label
 
 _CLEARANCE, _PORT_GAP, _TRACK, _CHANNEL = 11, 14, 6, 12
+
+Point = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Line:
+    points: list[Point]
+    head: bool  # it ends at a box; one without goes on in the next frame
+
+
+@dataclass(eq=False)
+class Box:
+    """A box or a frame. All inside it is measured from the top of its axis, which is at `x`, `y` of its parent."""
+
+    node: Node
+    label: Label
+    left: float  # below 0
+    right: float
+    height: float
+    x: float = 0
+    y: float = 0
+    boxes: list["Box"] = field(default_factory=list)
+    lines: list[Line] = field(default_factory=list)
+    entries: dict[Node, float] = field(default_factory=dict)  # where the value of each source comes in at the top
+    exits: dict[Node, float] = field(default_factory=dict)  # and where each leaves at the bottom
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return self.x + self.left, self.x + self.right
 
 
 @dataclass(eq=False)
@@ -159,3 +193,9 @@ class Router:
         if at in net.tracks:
             points += [(above, net.tracks[at]), (x, net.tracks[at])]
         return Line([*points, (x, box.y)], head=not box.boxes)
+
+
+def spread(wanted: Sequence[float], gaps: Sequence[float]) -> list[float]:
+    """The places nearest to `wanted` at which each is at least its gap from the next."""
+    offsets = np.cumsum([0.0, *gaps])[: len(wanted)]
+    return (isotonic_regression(wanted - offsets).x + offsets).tolist() if wanted else []

@@ -1,11 +1,37 @@
-"""The structure in words and as a text tree."""
+"""The structure as the rows of a table, as a text tree, and in words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 from rich.cells import cell_len
 
-from tunefork.diagnosis.structure.outline import Row
-from tunefork.diagnosis.structure.steps import Failure, spelled
+from tunefork.diagnosis.structure.steps import Failure, Shape, State, Step, spelled
+
+
+@dataclass(frozen=True)
+class Row:
+    """One call of a module. A folded row counts the parameters of all its copies; the rows under it, the first's."""
+
+    name: str
+    type: str
+    depth: int
+    inputs: list[Shape]
+    outputs: list[Shape]
+    parameters: int
+    trainable: int
+    repeats: int
+    tied_to: list[str]
+    state: State
+    label: str = field(repr=False)  # its name as seen from the row above
+    notes: list[str] = field(repr=False)
+
+
+def outline(step: Step, most: int | None, within: str = "", depth: int = 0) -> Iterator[Row]:
+    shapes, counts = (step.inputs, step.outputs), (step.parameters, step.trainable, step.repeats)
+    yield Row(step.name, step.type, depth, *shapes, *counts, step.tied_to, step.state, step.label(within), step.notes())
+    for inner in step.steps if most is None or depth < most else ():
+        if inner.kind == "module":
+            yield from outline(inner, most, step.name if step.type else within, depth + 1)
 
 
 def tree_lines(rows: Sequence[Row], *, ascii_only: bool = False) -> list[list[str]]:
