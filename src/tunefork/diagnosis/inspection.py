@@ -1,15 +1,27 @@
 """`inspect`: builds a model and records one forward pass. `report.structure.result` draws what it finds."""
 
+import copy
+import itertools
+import traceback
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import nn
+from torch.nn.parameter import is_lazy
+
 from tunefork.diagnosis.structure.building import ids_of, model_of
-from tunefork.diagnosis.structure.example_inputs import call_for, call_with_ids
+from tunefork.diagnosis.structure.example_inputs import Call, argument_names, call_for, call_with_ids
+from tunefork.diagnosis.structure.folding import fold
+from tunefork.diagnosis.structure.hollow import Weightless, hollow_out
+from tunefork.diagnosis.structure.merging import merge_operations
+from tunefork.diagnosis.structure.parts import Parts
+from tunefork.diagnosis.structure.recording import Recorder
 from tunefork.diagnosis.structure.steps import Failure, Step
-from tunefork.diagnosis.structure.survey import survey
-from tunefork.diagnosis.structure.untouched import all_generators_kept
+from tunefork.diagnosis.structure.untouched import all_generators_kept, untouched
 from tunefork.runtime.atomic import check_writable
 from tunefork.runtime.errors import TuneforkError, visible
 from tunefork.runtime.options import Options
@@ -52,7 +64,54 @@ def run(options: InspectOptions) -> Structure:
             call = call_for(module, options.inputs if has_inputs else example)
         else:
             call = call_with_ids(module, ids_of(prompt, module, model if tokenizer is None else tokenizer))
-        root, failure = survey(module, call)
+        root, failure = (Parts(module).unrun(module, "", "not run"), None) if call is None else _record(module, call)
+    fold(root)
     if call is None:
         note("Without example inputs there are no shapes and no arrows. Give some, as in --inputs 1x3x224x224.")
     return Structure(visible(describe(model)), root, failure)
+
+
+def _record(model: nn.Module, call: Call) -> tuple[Step, Failure | None]:
+    """Run the model once. Return its steps, and where it failed if it did."""
+    if any(map(is_lazy, itertools.chain(model.parameters(), model.buffers()))):
+        model = _with_weights_made(model, call)
+    with torch.no_grad(), untouched(model):
+        for module in model.modules():
+            module.training = False  # batch norm then takes a batch of one, and no layer is dropped
+        weightless = hollow_out(model)
+        recorder = Recorder(model, parts := Parts(model))
+        with Weightless() if weightless else nullcontext():
+            error = recorder.run(*call.copied(), argument_names(model))
+        parts.add_uncalled(recorder.calls, recorder.read)
+    failure = None if error is None else _failure(error, [*recorder.failures[error], recorder.root])
+    merge_operations(recorder.root)
+    return recorder.root, failure
+
+
+def _with_weights_made(model: nn.Module, call: Call) -> nn.Module:
+    """Lazy layers get their weights in their first pass, so a copy takes that pass."""
+    lazy: list[Any] = [buffer for buffer in model.buffers() if is_lazy(buffer)]  # these cannot copy themselves
+    model = copy.deepcopy(model, {id(each): type(each)(device=each.device, dtype=each.dtype) for each in lazy}).eval()
+    args, kwargs = call.copied()
+    with torch.no_grad(), suppress(Exception):  # the recorded pass will meet the same error, and report it
+        model(*args, **kwargs)
+    return model
+
+
+def _failure(error: Exception, steps: list[Step]) -> Failure:
+    """`steps` are those that the error passed through, from the innermost to the model."""
+    module = next(step for step in steps if step.kind == "module")
+    operation = steps[0] if steps[0].kind == "operation" else None
+    ours = [Path(torch.__file__).parent, Path(__file__).parents[1]]
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, ours))]
+    return Failure(
+        module=module.name,
+        type=module.type,
+        inputs=module.inputs,
+        operation=operation.operations[0] if operation else None,
+        operands=operation.inputs if operation else [],
+        error=visible(f"{type(error).__name__}: {' '.join(str(error).split())}"),
+        file=theirs[-1].filename if theirs else None,
+        line=theirs[-1].lineno if theirs else None,
+    )

@@ -1,7 +1,6 @@
 """The model to inspect. From a name or a folder it is built from its config alone, on the meta device."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -20,13 +19,9 @@ def model_of(source: Any) -> tuple[nn.Module, Any]:
         raise TuneforkError(
             f"the model is a {type(source).__name__}", "Give an nn.Module, a Hub name, a folder or FILE.py:NAME."
         )
-    # A plain module needs no `transformers`, which these import.
-    from tunefork.diagnosis.structure.event_model import event_model, is_event_model
-    from tunefork.diagnosis.structure.saved import from_config
+    from tunefork.diagnosis.structure.saved import saved_model  # it imports `transformers`, unlike a plain module
 
-    if isinstance(source, str | os.PathLike) and is_event_model(Path(source)):
-        return event_model(Path(source))
-    return from_config(os.fspath(source) if isinstance(source, os.PathLike) else source), None
+    return saved_model(source)
 
 
 def ids_of(text: str, model: nn.Module, source: Any) -> list[int]:

@@ -1,7 +1,9 @@
-"""A saved model, built again from its config alone on the meta device."""
+"""A saved model. Other than an event model, it is built again from its config alone, on the meta device."""
 
 import json
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +12,21 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from tunefork.events.actions import Trigger
+from tunefork.events.documents import Document
+from tunefork.events.sentences import split
+from tunefork.events.store import load_extractor
 from tunefork.models.loading import adapter_base, hub, quietly
 from tunefork.models.loading.sentence_folder import SentenceSettings, read_settings
 from tunefork.models.loading.untrained import read_config
+from tunefork.runs.files import RECORD_FILE
+from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.user_code import describe
 
 MOST_LAYERS = 1000
+SENTENCE = "Insulin induces the expression of two other genes"  # ten words, with the start and the end
+TRIGGER_WORDS = (2, 4)
 _CLASS_FOR_TASK = {
     "CAUSAL_LM": "AutoModelForCausalLM",
     "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
@@ -27,11 +37,14 @@ _CLASS_FOR_TASK = {
 }
 
 
-def from_config(source: Any) -> nn.Module:
-    """`source` is a Hub name, a folder, a JSON file or a config."""
+def saved_model(source: Any) -> tuple[nn.Module, Any]:
+    """The model of a Hub name, a folder, a JSON file or a config, and example inputs if it is an event model."""
+    source = os.fspath(source) if isinstance(source, os.PathLike) else source
+    if isinstance(source, str) and _is_event_model(Path(source)):
+        return _event_model(Path(source))
     if isinstance(source, str) and (found := read_settings(source)):
-        return SentenceTransformer(transformer(found[0], "AutoModel"), found[1])
-    return transformer(source)
+        return SentenceTransformer(transformer(found[0], "AutoModel"), found[1]), None
+    return transformer(source), None
 
 
 def transformer(source: Any, class_name: str | None = None) -> Any:
@@ -87,6 +100,21 @@ def _labels(file: Path) -> int | None:
         ends = (".classifier.weight", ".classifier.out_proj.weight", ".score.weight")
         names = [name for name in tensors.keys() if name.endswith(ends)]  # noqa: SIM118 (it is no dict)
         return tensors.get_slice(names[0]).get_shape()[0] if names else None
+
+
+def _is_event_model(folder: Path) -> bool:
+    with suppress(OSError, ValueError, AttributeError):
+        return json.loads((folder / RECORD_FILE).read_text(encoding="utf-8")).get("command") == "tune events"
+    return False
+
+
+def _event_model(folder: Path) -> tuple[nn.Module, Any]:
+    extractor = load_extractor(folder, Compute(torch.device("cpu")))
+    if extractor.pretrained is not None:
+        extractor.pretrained.body.encoder = None  # the fast path would not call the encoder's own modules
+    rows = [extractor.inputs.prepare(split(Document("example", SENTENCE))[0])]
+    triggers = [Trigger(word, extractor.schema.event_types[0]) for word in TRIGGER_WORDS]
+    return extractor.policy, (extractor.inputs.words(rows), extractor.inputs.pairs(rows, [triggers]))
 
 
 class SentenceTransformer(nn.Module):
