@@ -58,8 +58,6 @@ def run(options: DoctorOptions) -> DoctorResult:
         subject = open_subject(options.model, options.tokenizer, compute.device)
         note(f"checking {subject.name} on {compute}")
         rows = None if corpus is None else Rows(corpus, labels, subject.limits)
-        if rows is not None:
-            rows.read()
         return DoctorResult(_check(subject, rows))
 
 

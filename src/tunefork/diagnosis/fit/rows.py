@@ -56,8 +56,9 @@ class Rows:
                 self._unknown_id = self.tokenizer.unk_token_id
             lenient = replace(limits, vocabulary=sys.maxsize, types=None)
             self._passages = Passages(lenient, causal=False, any_length=True)
+        self._read()
 
-    def read(self) -> None:
+    def _read(self) -> None:
         with progress("Checking rows") as advance:
             for first, rows in self.corpus.chunks():
                 cells = {n: self._attempt(self.unreadable, n, self._cell, row) for n, row in enumerate(rows, first)}

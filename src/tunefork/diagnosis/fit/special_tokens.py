@@ -11,31 +11,11 @@ from tunefork.models.special_tokens import Frame, end_token
 
 
 def check_padding(subject: Subject) -> Iterator[Finding]:
-    tokenizer = subject.tokenizer
-    faults = list(_padding_faults(subject))
-    yield from faults or [
-        Finding("pass", f"Rows are padded with {tokenizer.pad_token!r} (id {tokenizer.pad_token_id}).")
-    ]
-
-
-def check_special_tokens(subject: Subject, rows: Rows | None) -> Iterator[Finding]:
-    faults = list(_special_faults(subject))
-    if rows:
-        for doubt, faulty in rows.doubts.items():
-            problem, _, advice = doubt.partition(". ")
-            faults.append(Finding("warn", f"{some_of(rows, faulty)} {problem}.", advice))
-    frame, spell = Frame.of(subject.tokenizer), subject.tokenizer.convert_ids_to_tokens
-    layout = " ".join([*spell(list(frame.opening)), "TEXT", *spell(list(frame.closing))])
-    read_as = f"A text is read as {layout}" if frame else "Nothing is put around a text"
-    masks = f", and the mask is {subject.tokenizer.mask_token}" if subject.kind == "masked" else ""
-    yield from faults or [Finding("pass", f"{read_as}{masks}.")]
-
-
-def _padding_faults(subject: Subject) -> Iterator[Finding]:
     tokenizer, limits = subject.tokenizer, subject.limits
     ours, theirs = tokenizer.pad_token_id, getattr(subject.config, "pad_token_id", None)
     decodes = language_model_kind(subject.config) == "causal"
     finds_the_end = decodes and subject.kind == "classifier"
+    pads_wrong_side = tokenizer.padding_side == "left" and not decodes
     if ours is None:
         fix = "tunefork needs none. In your own code, set tokenizer.pad_token, as to its eos_token."
         yield Finding("warn", "The tokenizer has no padding token, so padding=True raises.", fix)
@@ -51,9 +31,24 @@ def _padding_faults(subject: Subject) -> Iterator[Finding]:
     elif subject.kind == "causal" and ours == tokenizer.eos_token_id:
         message = f"{tokenizer.pad_token!r} both pads and ends a text, so masking labels by that id unteaches stopping."
         yield Finding("warn", message, "tunefork tells them apart. In your own code, mask labels by attention_mask.")
-    if tokenizer.padding_side == "left" and not decodes:
+    elif not pads_wrong_side:
+        yield Finding("pass", f"Rows are padded with {tokenizer.pad_token!r} (id {ours}).")
+    if pads_wrong_side:
         message = "The tokenizer pads on the left, which moves the first token and every position of an encoder's row."
         yield Finding("warn", message, "Set padding_side to 'right'.")
+
+
+def check_special_tokens(subject: Subject, rows: Rows | None) -> Iterator[Finding]:
+    faults = list(_special_faults(subject))
+    if rows:
+        for doubt, faulty in rows.doubts.items():
+            problem, _, advice = doubt.partition(". ")
+            faults.append(Finding("warn", f"{some_of(rows, faulty)} {problem}.", advice))
+    frame, spell = Frame.of(subject.tokenizer), subject.tokenizer.convert_ids_to_tokens
+    layout = " ".join([*spell(list(frame.opening)), "TEXT", *spell(list(frame.closing))])
+    read_as = f"A text is read as {layout}" if frame else "Nothing is put around a text"
+    masks = f", and the mask is {subject.tokenizer.mask_token}" if subject.kind == "masked" else ""
+    yield from faults or [Finding("pass", f"{read_as}{masks}.")]
 
 
 def _special_faults(subject: Subject) -> Iterator[Finding]:

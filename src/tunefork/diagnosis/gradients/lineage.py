@@ -17,13 +17,13 @@ from tunefork.diagnosis.gradients.overwrites import Overwrites
 from tunefork.diagnosis.gradients.sites import Site, Stack
 from tunefork.diagnosis.gradients.trails import NO_TRAIL, Cut, Entry, Escape, Kind, Trail, followed_by, merged, with_cut
 
-_KINDS: list[tuple[frozenset[str], Kind]] = [
-    (operations.DETACHES, "detach"),
-    (operations.COPIES, "copy"),
-    (frozenset(operations.ESCAPES), "escape"),
-    (operations.SAMPLES, "sample"),
-    (operations.CHOICES, "choice"),
-]
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(operations.DETACHES, "detach"),
+    **dict.fromkeys(operations.COPIES, "copy"),
+    **dict.fromkeys(operations.ESCAPES, "escape"),
+    **dict.fromkeys(operations.SAMPLES, "sample"),
+    **dict.fromkeys(operations.CHOICES, "choice"),
+}
 
 
 class Label(NamedTuple):
@@ -163,8 +163,7 @@ class Lineage:
     def _severed(self, name: str, output: Tensor, inputs: Sequence[Tensor], trail: Trail) -> Trail:
         """The trail of a result that has no graph."""
         if trail and name in operations.SAMPLES | operations.CHOICES and not output.requires_grad:
-            kind: Kind = "sample" if name in operations.SAMPLES else "choice"
-            trail = trail if output.is_floating_point() else followed_by(trail, Cut(kind, name, sites.here()))
+            trail = trail if output.is_floating_point() else followed_by(trail, Cut(_KINDS[name], name, sites.here()))
         live = 0
         for tensor in inputs:
             live |= self.leaves.under(tensor)
@@ -188,7 +187,7 @@ class Lineage:
         by_type: Kind = (
             "comparison" if output.dtype == torch.bool else "other" if output.is_floating_point() else "cast"
         )
-        return Cut(next((kind for names, kind in _KINDS if name in names), by_type), name, sites.here())
+        return Cut(_KINDS.get(name, by_type), name, sites.here())
 
     def _settle(self, note: Note, node: Node) -> None:
         """Once an autograd.Function has returned, its result shows whether the cuts inside it were real."""

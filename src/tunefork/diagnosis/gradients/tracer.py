@@ -3,9 +3,10 @@
 import functools
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import FrameType
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import nn, overrides
@@ -189,16 +190,8 @@ def _has_closure(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
     return any(map(callable, [*args[1:], *kwargs.values()]))
 
 
-@contextmanager
-def _wrapped(owner: type, name: str, wrapper: Callable[..., Any]) -> Iterator[None]:
+def _wrapped(owner: type, name: str, wrapper: Callable[..., Any]) -> AbstractContextManager[Any]:
     """For the length of the block, calls of the method go to `wrapper`, with the original as its first argument."""
-    own = vars(owner).get(name)
-    original = own or next(vars(parent)[name] for parent in owner.__mro__ if name in vars(parent))
-    setattr(owner, name, functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs)))
-    try:
-        yield
-    finally:
-        if own:
-            setattr(owner, name, own)
-        else:
-            delattr(owner, name)
+    original = getattr(owner, name)
+    method = functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+    return mock.patch.object(owner, name, method)
