@@ -9,13 +9,13 @@ from tests import tiny
 from tests.events import loops
 from tests.events.samples import EXAMPLES, document, extractor_for
 from tunefork.events.actions import annotate, lower_actions, triggers_of, upper_actions
-from tunefork.events.batching import AlikeSchedule
 from tunefork.events.corpus import read_corpus
 from tunefork.events.pretraining import Pretraining
 from tunefork.events.reinforcement import Reinforcement
 from tunefork.events.scoring import Scorer
 from tunefork.events.store import load_extractor
 from tunefork.events.tags import WEIGHTS, class_weights
+from tunefork.events.tuning import AlikeSchedule
 from tunefork.runtime.errors import TuneforkError
 from tunefork.training.loop import Schedule, train
 from tunefork.training.objective import Visit

@@ -6,9 +6,9 @@ import tarfile
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO
 
 from tunefork.events.documents import Document
 from tunefork.events.standoff import Lines
@@ -33,15 +33,6 @@ def read_corpus(source: Path, event_types: Collection[str] = (), *, answers: boo
         read.append((name, files, _lines(files, Lines(_decoded(*files[".txt"])))))
     types = {*event_types, *(kind for *_, lines in read for kind in lines.event_types())}
     return [_document(name, files, lines, types) for name, files, lines in read]
-
-
-def from_texts(texts: Any) -> list[Document]:
-    """Raw texts in memory, named by their places from 1."""
-    listed = list(texts) if isinstance(texts, Iterable) else [texts]
-    for number, text in enumerate(listed, 1):
-        if not isinstance(text, str):
-            raise TuneforkError(f"document {number} is a {type(text).__name__}", "Give a path, or a list of texts.")
-    return [Document(str(number), text) for number, text in enumerate(listed, 1)]
 
 
 def read_predictions(source: Path, gold: Mapping[str, Document]) -> list[Document]:

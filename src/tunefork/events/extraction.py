@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from tunefork.data.columns import find_column
 from tunefork.data.reading import open_table
 from tunefork.data.values import text_of
 from tunefork.data.writing import Location
-from tunefork.events.corpus import SUFFIXES, from_texts, read_corpus
+from tunefork.events.corpus import SUFFIXES, read_corpus
 from tunefork.events.documents import Document
 from tunefork.events.output import ROWS_FILE, WritePage, as_row, open_folder, write_folder
 from tunefork.events.schema import Schema
@@ -58,7 +58,7 @@ def run(options: ExtractOptions, write_page: WritePage) -> Extracted:
         raise TuneforkError(f"{out} holds the input, which could be overwritten", "Name another folder as --out.")
     extractor = load_extractor(model, choose_compute(options.hardware.device, options.hardware.precision))
     types = extractor.schema.answer_types
-    read = read_corpus(source, types, answers=False) if source else from_texts(_texts(options.docs))
+    read = read_corpus(source, types, answers=False) if source else _from_memory(options.docs)
     documents = [replace(one, entities=None) if options.find_entities else one for one in read[: options.limit]]
     given = _count_given_entities(documents, extractor.schema)
 
@@ -90,14 +90,18 @@ def _count_given_entities(documents: Sequence[Document], schema: Schema) -> int:
     return given.total()
 
 
-def _texts(docs: Any) -> Any:
-    """The column of text, if `docs` is a table or a list of dicts."""
+def _from_memory(docs: Any) -> list[Document]:
+    """Raw texts, or the column of text in a table or a list of dicts. They are named by their places from 1."""
     docs = list(docs) if isinstance(docs, Iterator) else docs
     is_table = isinstance(docs, Mapping) or hasattr(docs, "columns") or hasattr(docs, "column_names")
-    if not is_table and not (isinstance(docs, list | tuple) and docs and isinstance(docs[0], Mapping)):
-        return docs
-
-    table = open_table(docs)
-    if (column := find_column(table, "text", required=False)) is None:
-        raise TuneforkError(f"cannot tell which of {listing(table.columns)} holds the text", "Give that column alone.")
-    return [text_of(row[column]) for row in table.rows()]
+    if is_table or (isinstance(docs, list | tuple) and docs and isinstance(docs[0], Mapping)):
+        table = open_table(docs)
+        if (column := find_column(table, "text", required=False)) is None:
+            problem = f"cannot tell which of {listing(table.columns)} holds the text"
+            raise TuneforkError(problem, "Give that column alone.")
+        docs = [text_of(row[column]) for row in table.rows()]
+    texts = list(docs) if isinstance(docs, Iterable) else [docs]
+    for number, text in enumerate(texts, 1):
+        if not isinstance(text, str):
+            raise TuneforkError(f"document {number} is a {type(text).__name__}", "Give a path, or a list of texts.")
+    return [Document(str(number), text) for number, text in enumerate(texts, 1)]

@@ -1,6 +1,7 @@
 """A policy with all that it needs to find events in documents."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
@@ -14,16 +15,21 @@ from tunefork.events.inputs import OUTSIDE, Inputs, Prepared
 from tunefork.events.policy import Cell, EventPolicy
 from tunefork.events.pretrained import WordStates, most_words
 from tunefork.events.schema import Schema
+from tunefork.events.scoring import Counts, Scorer
 from tunefork.events.sentences import Sentence, split
 from tunefork.events.tags import WEIGHTS
 from tunefork.models.loading import Loaded
 from tunefork.models.packing import batches_by_length
 from tunefork.runtime.devices import Compute
+from tunefork.runtime.memory import Halving
 from tunefork.runtime.placement import seeded
+from tunefork.runtime.processes import spread
 
 LEAST_CHANCE = 0.04  # the lower policy does not run for a trigger below it
 MOST_TRIGGERS = 40  # words in a sentence
 DEFAULT_THRESHOLD = 0.25
+THRESHOLDS = [0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5]
+SMOOTHING = [1, 2, 3, 2, 1]  # a few documents give a rough curve, so a point counts with its neighbours
 
 
 class Extractor:
@@ -132,6 +138,24 @@ class Extractor:
         else:
             batches = self.pretrained.body.batches([sum(map(len, row.pieces)) for row in rows])
         return ((numbers, [rows[number] for number in numbers]) for numbers in batches)
+
+
+def calibrate(extractor: Extractor, scorers: Sequence[Scorer]) -> float:
+    """Set the threshold under which the extractor scores best on the scorers' documents, and give that F1."""
+    by_document = spread(Halving(functools.partial(_counts, extractor)), scorers)
+    scores = np.array([sum((counts[place] for counts in by_document), Counts()).f1 for place in range(len(THRESHOLDS))])
+    best = np.convolve(np.pad(scores, len(SMOOTHING) // 2, mode="edge"), SMOOTHING, "valid").argmax()
+    extractor.threshold = THRESHOLDS[best] if scores.any() else DEFAULT_THRESHOLD
+    return float(scores[best])
+
+
+def _counts(extractor: Extractor, scorers: Sequence[Scorer]) -> list[list[Counts]]:
+    """By document and threshold."""
+    counts = []
+    for scorer, readings in zip(scorers, extractor.read([scorer.gold for scorer in scorers]), strict=True):
+        found = [event for reading in readings for event in reading.events(THRESHOLDS[0])]
+        counts.append([scorer.total(event for event in found if event.chance >= least) for least in THRESHOLDS])
+    return counts
 
 
 def marked_spans(sentence: Sentence, marks: np.ndarray, types: Sequence[str]) -> list[Span]:

@@ -2,10 +2,13 @@
 
 import functools
 from bisect import bisect_left
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from tunefork.events.documents import Document, Event, Span, inner_first, unnumbered
 
@@ -70,7 +73,7 @@ class Scorer:
                 [pair for pair in event.arguments if pair[0] == "Theme" or not (nested and self.approximate)]
                 for event in (answers[answer], golds[right])
             )
-            return len(ours) == len(theirs) and _all_pair_up(len(ours), lambda a, b: same(ours[a], theirs[b]))
+            return len(ours) == len(theirs) and _all_pair_up([[same(a, b) for b in theirs] for a in ours])
 
         def same(answer: tuple[str, Span | int], right: tuple[str, Span | int]) -> bool:
             (role, ours), (gold_role, theirs) = answer, right
@@ -127,33 +130,19 @@ def _order(argument: tuple[str, Span | int]) -> tuple[str, int, int, str]:
     return (role, -1, target, "") if isinstance(target, int) else (role, target.start, target.end, target.type)
 
 
-def _all_pair_up(size: int, fit: Callable[[int, int], bool]) -> bool:
-    """Whether each of `size` things on one side can have its own partner on the other (augmenting paths)."""
-    taken: dict[int, int] = {}
-
-    def place(left: int, tried: set[int]) -> bool:
-        for right in sorted(range(size), key=taken.__contains__):
-            if right not in tried and fit(left, right):
-                tried.add(right)
-                if right not in taken or place(taken[right], tried):
-                    taken[right] = left
-                    return True
-        return False
-
-    return all(place(left, set()) for left in range(size))
+def _all_pair_up(fits: list[list[bool]]) -> bool:
+    """Whether each row of a square table can have a column of its own that it fits."""
+    return not fits or bool(np.array(fits)[linear_sum_assignment(fits, maximize=True)].all())
 
 
 def _counted(
     golds: Sequence[_Distinct], answers: Sequence[_Distinct], pairs: list[tuple[int, int]]
 ) -> dict[str, Counts]:
-    tallies: dict[str, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
-    sides = ((golds, {right for _, right in pairs}), (answers, {answer for answer, _ in pairs}))
-    for column, (events, matched) in zip((0, 2), sides, strict=True):
-        for number, event in enumerate(events):
-            tallies[event.trigger.type][column] += 1
-            tallies[event.trigger.type][column + 1] += number in matched
-    counts = {}
-    for kind, (gold, gold_match, answer, answer_match) in tallies.items():
-        excess = max(0, answer_match - gold_match)  # several answers for one gold event earn nothing more
-        counts[kind] = Counts(gold, gold_match, answer - excess, answer_match - excess)
-    return counts
+    gold, answer = (Counter(event.trigger.type for event in side) for side in (golds, answers))
+    gold_match = Counter(golds[number].trigger.type for number in {right for _, right in pairs})
+    answer_match = Counter(answers[number].trigger.type for number in {ours for ours, _ in pairs})
+    excess = answer_match - gold_match  # several answers for one gold event earn nothing more
+    return {
+        kind: Counts(gold[kind], gold_match[kind], answer[kind] - excess[kind], answer_match[kind] - excess[kind])
+        for kind in gold | answer
+    }

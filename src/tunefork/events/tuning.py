@@ -14,12 +14,10 @@ import numpy as np
 from torch import nn
 
 from tunefork.events.actions import Annotated, annotate, learn_schema
-from tunefork.events.batching import AlikeSchedule
-from tunefork.events.calibration import calibrate
 from tunefork.events.corpus import read_corpus
 from tunefork.events.coverage import Coverage, coverage
 from tunefork.events.documents import Document
-from tunefork.events.extractor import Extractor
+from tunefork.events.extractor import Extractor, calibrate
 from tunefork.events.inputs import learn_lexicon
 from tunefork.events.pretrained import layers_to_read, most_words
 from tunefork.events.pretraining import Pretraining, worth_visiting
@@ -34,12 +32,14 @@ from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, progress, warn
 from tunefork.training.job import Tuned, TuningOptions
 from tunefork.training.loop import Schedule, train
+from tunefork.training.objective import Visit
 from tunefork.training.options import check_samples
 from tunefork.training.validation import Validation
 
 CELLS = ("gru", "lstm")  # as --model, they stand for no pretrained encoder
 HELD_OUT_SHARE, MOST_HELD_OUT, LORA_LR = 0.1, 60, 5e-4
 REINFORCED_SHARE, REINFORCEMENT_LR_SHARE = 0.08, 0.05  # of the steps and of the learning rate of pretraining
+WINDOW = 6  # steps that share out their sentences by length
 
 
 @dataclass(frozen=True)
@@ -187,6 +187,21 @@ def _train(
             result |= {"eval_after": trained.best.after, "best_step": schedule.steps + trained.best.step}
     measure()  # for the threshold of the weights that were kept
     return result
+
+
+@dataclass(frozen=True)
+class AlikeSchedule(Schedule):
+    """Steps whose sentences are of about one length, since a recurrent layer also works on a batch's padding."""
+
+    lengths: tuple[int, ...] = ()  # of each row
+
+    def visits(self, step: int, rows: int) -> list[Visit]:
+        window, place = divmod(step - 1, WINDOW)
+        steps = range(window * WINDOW + 1, min((window + 1) * WINDOW, self.steps) + 1)
+        shared = [visit for one in steps for visit in Schedule.visits(self, one, rows)]
+        shared.sort(key=lambda visit: self.lengths[visit.row])
+        first = self.batch_size * np.random.default_rng([self.seed, window]).permutation(len(steps))[place]
+        return shared[first : first + self.batch_size]
 
 
 def _alike(schedule: Schedule, rows: Sequence[Annotated]) -> Schedule:
