@@ -24,7 +24,7 @@ def in_a_process(function, *args):
 
 def signalled_in_step_2(line, name, ignored):
     """The last process gets the signal in the middle of the step, and all get it again as they save."""
-    from tunefork.language_modeling.causal_objective import CausalObjective
+    from tunefork.language_modeling.objectives import CausalObjective
     from tunefork.training.checkpoint import Checkpoint
 
     number, loss, save = getattr(signal, name), CausalObjective.loss, Checkpoint.save

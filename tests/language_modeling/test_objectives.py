@@ -3,9 +3,8 @@ import torch
 
 from tests import tiny
 from tests.language_modeling import models
-from tunefork.language_modeling.causal_objective import CausalObjective
-from tunefork.language_modeling.masked_objective import MaskedObjective
 from tunefork.language_modeling.masking import Masking
+from tunefork.language_modeling.objectives import CausalObjective, MaskedObjective
 from tunefork.language_modeling.scorer import Scorer, Settings
 from tunefork.language_modeling.token_rows import TokenRows
 from tunefork.models.causal import CausalModel

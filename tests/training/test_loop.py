@@ -8,7 +8,7 @@ import torch
 
 from tests import tiny
 from tunefork import TuneforkError
-from tunefork.language_modeling.causal_objective import CausalObjective
+from tunefork.language_modeling.objectives import CausalObjective
 from tunefork.models.causal import CausalModel
 from tunefork.training.loop import Schedule, train
 from tunefork.training.validation import Best, Validation

@@ -12,7 +12,7 @@ from tests.processes import cli_together, together
 from tests.training.runs import ROWS, run
 from tunefork import TuneforkError
 from tunefork.embedding.caching import CachedPass
-from tunefork.language_modeling.causal_objective import CausalObjective
+from tunefork.language_modeling.objectives import CausalObjective
 from tunefork.runtime import processes
 from tunefork.training import loop
 from tunefork.training.step import Stepper

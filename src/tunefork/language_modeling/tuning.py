@@ -9,11 +9,10 @@ from typing import Any, ClassVar
 import torch
 
 from tunefork.language_modeling import held_out
-from tunefork.language_modeling.causal_objective import CausalObjective
 from tunefork.language_modeling.corpus import Corpus
-from tunefork.language_modeling.masked_objective import MaskedObjective
 from tunefork.language_modeling.masking import Masking
 from tunefork.language_modeling.new_tokenizer import learn_tokenizer
+from tunefork.language_modeling.objectives import CausalObjective, MaskedObjective
 from tunefork.language_modeling.scorer import Scorer, Settings
 from tunefork.language_modeling.token_rows import TokenRows
 from tunefork.language_modeling.training_rows import RowReader

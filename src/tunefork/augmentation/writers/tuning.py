@@ -16,7 +16,7 @@ from tunefork.generation.measures import Fluency
 from tunefork.generation.objective import RewardObjective
 from tunefork.generation.rewards import Judge
 from tunefork.generation.sampler import Sampler
-from tunefork.language_modeling.causal_objective import CausalObjective
+from tunefork.language_modeling.objectives import CausalObjective
 from tunefork.models.causal import CausalModel
 from tunefork.runs.run import Run
 from tunefork.training.loop import Schedule, train
