@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tunefork.language_modeling.totals import Totals
+from tunefork.language_modeling.perplexity import Totals
 
 
 def mean(sums):

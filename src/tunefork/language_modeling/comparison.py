@@ -11,9 +11,8 @@ from tunefork.data.chunks import Row
 from tunefork.data.values import well_formed
 from tunefork.language_modeling.corpus import Corpus, joined
 from tunefork.language_modeling.methods import Scoring, choose_method, kind_of
-from tunefork.language_modeling.perplexity import COLUMNS, Tally, bits_per_byte, perplexity
+from tunefork.language_modeling.perplexity import COLUMNS, Tally, Totals, bits_per_byte, perplexity
 from tunefork.language_modeling.scorer import Scorer
-from tunefork.language_modeling.totals import Totals
 from tunefork.models.loading import Loaded, load
 from tunefork.models.special_tokens import Frame, decode, encode, special_ids
 from tunefork.runs.resuming import StreamOptions, resumable
@@ -170,17 +169,11 @@ def _check_other_tokenizer(first: Loaded, second: Loaded, method: str, corpus: C
         raise TuneforkError(
             problem, f"The token ids in {corpus.table.name} mean different things to them.", "Give the rows as text."
         )
-    texts = [joined(row[corpus.column], corpus.table.name) for row in corpus.table.head]
+    texts = [well_formed(joined(row[corpus.column], corpus.table.name)[:2000]).strip() for row in corpus.table.head]
     for loaded in (first, second):
-        _warn_of_lost_text(loaded, texts)
-
-
-def _warn_of_lost_text(loaded: Loaded, texts: list[str]) -> None:
-    """What a tokenizer drops, such as letter case or unknown characters, costs its model no bits."""
-    texts = [well_formed(text[:2000]).strip() for text in texts]
-    lost = sum(decode(loaded.tokenizer, encode(loaded.tokenizer, text)).strip() != text for text in texts)
-    if lost:
-        warn(
-            f"the tokenizer of {loaded.name} does not give back {lost:,} of the first {len(texts):,} texts as they "
-            "were. What it loses costs no bits, so its bits per byte look better than they are."
-        )
+        # What a tokenizer drops, such as letter case or unknown characters, costs its model no bits.
+        if lost := sum(decode(loaded.tokenizer, encode(loaded.tokenizer, text)).strip() != text for text in texts):
+            warn(
+                f"the tokenizer of {loaded.name} does not give back {lost:,} of the first {len(texts):,} texts as they "
+                "were. What it loses costs no bits, so its bits per byte look better than they are."
+            )

@@ -85,7 +85,6 @@ class Filler:
     def _allowed(self) -> Tensor:
         tokenizer = self.blanks.tokenizer
         allowed = torch.ones(min(len(tokenizer), self.model.head.vocabulary), dtype=torch.bool)
-        allowed[[token for token in {*special_ids(tokenizer), *tokenizer.all_special_ids} if token < len(allowed)]] = (
-            False
-        )
+        special = {*special_ids(tokenizer), *tokenizer.all_special_ids}
+        allowed[[token for token in special if token < len(allowed)]] = False
         return allowed.to(self.model.compute.device)

@@ -50,10 +50,6 @@ class Masking(OptionGroup):
         return Corruption(targets.tolist(), dict(zip(targets[changed].tolist(), shown[changed].tolist(), strict=True)))
 
 
-def each_token(positions: Sequence[int], mask: int) -> Iterator[Corruption]:
-    return (Corruption([position], {position: mask}) for position in positions)
-
-
 def rest_of_each_word(positions: Sequence[int], mask: int, words: Sequence[int], most: int) -> Iterator[Corruption]:
     """PLL-word-l2r. `words` numbers the word at every position; no window sees more than `most` tokens of one."""
     for index, position in enumerate(positions):

@@ -1,17 +1,21 @@
 """From a text or a row of ids to what is scored, with every check that comes before the model sees it."""
 
 import hashlib
+import re
 import struct
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from tunefork.data.token_ids import BARE_IDS, IdRow, between_padding
 from tunefork.data.values import well_formed
-from tunefork.language_modeling.pieces import pieces_of_ids, pieces_of_text, words_of_pieces
 from tunefork.models.limits import Limits
 from tunefork.models.special_tokens import Frame, decode, encode, special_ids
 from tunefork.runtime.errors import TuneforkError
+
+_LONGEST_CHARACTER = 4  # in tokens of one byte each
 
 
 @dataclass(frozen=True)
@@ -88,13 +92,13 @@ class Passages:
 
     def pieces(self, passage: Passage, most: int | None = None) -> list[str]:
         if passage.text is not None and passage.encoding is not None:
-            return pieces_of_text(passage.text, passage.encoding.offsets[:most])
-        return pieces_of_ids(self.tokenizer, passage.ids[:most])
+            return _pieces_of_text(passage.text, passage.encoding.offsets[:most])
+        return _pieces_of_ids(self.tokenizer, passage.ids[:most])
 
     def words(self, passage: Passage) -> list[int]:
         if passage.encoding is not None and self.tokenizer.backend_tokenizer.pre_tokenizer is not None:
             return passage.encoding.word_ids
-        return words_of_pieces(self.tokenizer, self.pieces(passage))
+        return _words_of_pieces(self.tokenizer, self.pieces(passage))
 
     def size(self, passage: Passage) -> int | None:
         """The UTF-8 bytes that the scorable tokens stand for, where the text is known."""
@@ -147,3 +151,42 @@ def _ids_of(tokenizer: Any, token: str) -> set[int]:
             "Check its spelling, or name the tokenizer that has it with --tokenizer.",
         )
     return known
+
+
+def _pieces_of_text(text: str, offsets: Sequence[tuple[int, int]]) -> list[str]:
+    """Each token's characters, with the spaces before them. A character of several tokens goes to the last."""
+    pieces, done = [], 0
+    for (_, end), (next_start, _) in pairwise([*offsets, (len(text), len(text))]):
+        end = min(end, next_start)
+        pieces.append(text[done:end])
+        done = max(done, end)
+    return pieces
+
+
+def _pieces_of_ids(tokenizer: Any, ids: Sequence[int]) -> list[str]:
+    """What each token adds to the decoded text. A character of several tokens goes to the last."""
+    pieces, context, pending = [], 0, 0
+    for end in range(1, len(ids) + 1):
+        before, after = decode(tokenizer, ids[context:pending]), decode(tokenizer, ids[context:end])
+        if after.endswith("\ufffd") and end - pending < _LONGEST_CHARACTER and end < len(ids):
+            pieces.append("")
+        else:
+            pieces.append(after[len(before) :])
+            context, pending = pending, end
+    return pieces
+
+
+def _words_of_pieces(tokenizer: Any, pieces: Sequence[str]) -> list[int]:
+    """A number for each token that is the same within a word, as the tokenizer itself splits words."""
+    text = "".join(pieces)
+    splitter = getattr(getattr(tokenizer, "backend_tokenizer", None), "pre_tokenizer", None)
+    # By their ends, so that a token that is only a space belongs to the word after it.
+    if splitter is None:
+        ends = [word.end() for word in re.finditer(r"\S+", text)]
+    else:
+        ends = [end for _, (_, end) in splitter.pre_tokenize_str(text)]
+    words, done = [], 0
+    for piece in pieces:
+        done += len(piece)
+        words.append(bisect_right(ends, done - 1 if piece else done))
+    return words

@@ -3,7 +3,7 @@
 import operator
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
@@ -22,7 +22,7 @@ from tunefork.models.special_tokens import decode
 from tunefork.runs.journal import Dispatch
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.progress import Advance, warn
+from tunefork.runtime.progress import warn
 
 BATCHES_AT_ONCE = 48  # sorted by length and searched for duplicates together; this bounds the memory
 _UNSPACED_SCRIPT = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]{2}")
@@ -78,7 +78,10 @@ class Scorer:
         self._warned_of_words = False
 
     def score(
-        self, passages: Sequence[Passage], advance: Advance | None = None, dispatch: Dispatch = operator.call
+        self,
+        passages: Sequence[Passage],
+        advance: Callable[[int], None] = lambda count: None,
+        dispatch: Dispatch = operator.call,
     ) -> list[Scored]:
         """`advance` is told of the rows as they get done."""
         found: list[list[tuple[int, float]]] = [[] for _ in passages]
@@ -86,23 +89,20 @@ class Scorer:
         for group in self._groups(one for row, passage in enumerate(passages) for one in self.passes(row, passage)):
             for one, values in zip(group, dispatch(self._run, group), strict=True):
                 found[one.row] += zip(one.positions, values, strict=True)
-            if advance:
-                advance(group[-1].row - done)
-                done = group[-1].row
-        if advance:
-            advance(len(passages) - done)
+            advance(group[-1].row - done)
+            done = group[-1].row
+        advance(len(passages) - done)
         return [self._scored(passage, pairs) for passage, pairs in zip(passages, found, strict=True)]
 
-    def fits(self, passage: Passage) -> bool:
-        """Whether a masked model takes the passage whole, with the start and end tokens that it came with."""
-        whole = len(passage.ids) + len(passage.frame) <= self.loaded.limits.length
-        return whole and len(passage.ids) <= (self.settings.window or len(passage.ids))
+    def divide(self, passage: Passage, windows: Windows) -> list[Window]:
+        """The passage's windows. A masked model takes it whole if it fits with its own start and end tokens."""
+        length, most = len(passage.ids), self.settings.window or len(passage.ids)
+        if not self.causal and length <= most and length + len(passage.frame) <= self.loaded.limits.length:
+            return [Window(range(length), range(length), fresh=True)]
+        return windows.over(length)
 
     def passes(self, row: int, passage: Passage) -> Iterator[Pass]:
-        if not self.causal and self.fits(passage):
-            windows = [Window(range(len(passage.ids)), range(len(passage.ids)), fresh=True)]
-        else:
-            windows = self.windows.over(len(passage.ids))
+        windows = self.divide(passage, self.windows)
         self.divided += len(windows) > 1
         if self.causal:
             yield from (self.causal_pass(row, passage, window) for window in windows)
@@ -146,7 +146,7 @@ class Scorer:
         settings, positions = self.settings, passage.scorable
         match settings.method:
             case "pll":
-                return masking.each_token(positions, self.mask)
+                return masking.spread_evenly(positions, self.mask, passes=len(positions))
             case "pll-word":
                 self._warn_of_unspaced_script(passage)
                 return masking.rest_of_each_word(

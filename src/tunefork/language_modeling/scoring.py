@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tunefork.data.table import Table
 from tunefork.data.writing import Location, check_replaceable
 from tunefork.language_modeling.corpus import Corpus
 from tunefork.language_modeling.highlights import Highlights
@@ -47,7 +46,9 @@ class ScoreResult:
 def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highlights, str, str], None]) -> ScoreResult:
     table, report = options.open_data(options.out), options.report
     if report is not None:
-        _check_report(Path(report), table)
+        check_replaceable(Path(report), inputs=table.paths)
+        if Path(report).suffix.lower() not in (".html", ".htm"):
+            raise TuneforkError(f"--report is {report}", "It is an HTML page, so end its name with .html.")
     corpus, scorer = Corpus.of(table, options.text, options.ids, options.limit), open_scorer(options, options.scoring)
     loaded, settings, total = scorer.loaded, scorer.settings, corpus.check([scorer.passages])
     note(f"{loaded.name} on {scorer.model.compute}: scoring {corpus.column!r} by {settings.method}")
@@ -88,9 +89,3 @@ def _values(scored: Scored, tokenizer: Any, per_token: bool) -> tuple[Any, ...]:
         return scored.logprob, len(scored.logprobs)
     strings = tokenizer.convert_ids_to_tokens([scored.passage.ids[position] for position in scored.positions])
     return scored.logprob, len(scored.logprobs), scored.positions, [token or "" for token in strings], scored.logprobs
-
-
-def _check_report(report: Path, table: Table) -> None:
-    check_replaceable(report, inputs=table.paths)
-    if report.suffix.lower() not in (".html", ".htm"):
-        raise TuneforkError(f"--report is {report}", "It is an HTML page, so end its name with .html.")

@@ -13,7 +13,7 @@ from tunefork.language_modeling.passages import Passage
 from tunefork.language_modeling.perplexity import MOST_UNKNOWN
 from tunefork.language_modeling.scorer import Scorer
 from tunefork.language_modeling.token_rows import TokenRows
-from tunefork.language_modeling.windows import Window, Windows
+from tunefork.language_modeling.windows import Windows
 from tunefork.models.special_tokens import end_token
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, progress, warn
@@ -36,7 +36,9 @@ class RowReader:
         rows, name = TokenRows(), self.corpus.table.name
         doubts: Counter[str] = Counter()
         read = divided = tokens = unknown = 0
-        unknown_id, end = self._unknown_token(), None
+        unknown_id, end = self.tokenizer.unk_token_id, None
+        if unknown_id in self.scorer.passages.unscored:  # it has a second job, as in GPT-2
+            unknown_id = None
         with progress("Reading") as advance:
             for passages in self._passages(limit):
                 end = self._end(passages) if end is None else end
@@ -109,23 +111,14 @@ class RowReader:
 
     def _add(self, passage: Passage, end: list[int], rows: TokenRows) -> int:
         """Append the passage's parts, and count them."""
-        scorer, length = self.scorer, len(passage.ids)
-        if not scorer.causal:
-            windows = (
-                [Window(range(length), range(length), True)] if scorer.fits(passage) else self.windows.over(length)
-            )
-            for window in windows:
-                query = scorer.masked_pass(0, passage, window.seen, [], {}).query
-                rows.append(query.ids, query.types)
-            return len(windows)
+        scorer = self.scorer
         if end and passage.ids[-1:] != end:
             passage = dataclasses.replace(passage, ids=passage.ids + end)
-        windows = self.windows.over(len(passage.ids))
+        windows = scorer.divide(passage, self.windows)
         for window in windows:
-            one = scorer.causal_pass(0, passage, window._replace(fresh=window is windows[0]))
-            rows.append(one.query.ids + one.targets)
+            if scorer.causal:
+                one = scorer.causal_pass(0, passage, window._replace(fresh=window is windows[0]))
+            else:
+                one = scorer.masked_pass(0, passage, window.seen, [], {})
+            rows.append(one.query.ids + one.targets, one.query.types)
         return len(windows)
-
-    def _unknown_token(self) -> int:
-        unknown = self.tokenizer.unk_token_id
-        return -1 if unknown is None or unknown in self.scorer.passages.unscored else unknown
