@@ -9,8 +9,7 @@ from tunefork.augmentation.real_rows import RealRows
 from tunefork.classification import tuning
 from tunefork.classification.labelled import check_labels
 from tunefork.data.options import ReadOptions
-from tunefork.generation.judging import make_judge
-from tunefork.generation.rewards import Judge
+from tunefork.generation.rewards import Judge, make_judge
 from tunefork.models.classifier import load_classifier
 from tunefork.runs.files import RECORD_FILE
 from tunefork.runs.folder import RunFolder

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tunefork.generation.distribution import reshape, unpack_kept
-from tunefork.generation.prompts import Codec, Completion, Prompt
+from tunefork.generation.prompts import Codec, Prompt
 from tunefork.generation.rewards import Reward, usable_rewards
 from tunefork.generation.sampler import Sample, Sampler
 from tunefork.models.causal import CausalModel
@@ -49,9 +49,16 @@ class RewardObjective:
         scores = self.reward(completions, step)
         rewards = usable_rewards(scores, completions)
         loss = sample_loss(self.sampler, self.reference, self.kl, ids, groups, rewards.reshape(-1, self.samples), tape)
-        metrics = _describe(completions, rewards) | {name: (value, 1) for name, value in scores.metrics.items()}
+        count = len(completions)
+        metrics: dict[str, tuple[Tensor | float, int]] = {
+            "reward": (float(np.nansum(rewards)), loss.count),
+            "left_out": (float(np.isnan(rewards).sum()), count),
+            "tokens": (sum(len(completion.sample.tokens) for completion in completions), count),
+            "complete": (sum(completion.sample.complete for completion in completions), count),
+            **{name: (value, 1) for name, value in scores.metrics.items()},
+        }
         if scores.agrees is not None:
-            metrics["agreement"] = (float(scores.agrees.sum()), len(completions))
+            metrics["agreement"] = (float(scores.agrees.sum()), count)
         return Loss(loss.total, loss.count, metrics | loss.metrics)
 
 
@@ -137,13 +144,3 @@ def _histories(prompts: Sequence[Ids], groups: Sequence[Sequence[Sample]], devic
         for count in range(len(sample.tokens))
     ]
     return padded(rows, device)
-
-
-def _describe(completions: Sequence[Completion], rewards: np.ndarray) -> dict[str, tuple[Tensor | float, int]]:
-    count = len(completions)
-    return {
-        "reward": (float(np.nansum(rewards)), int(np.isfinite(rewards).sum())),
-        "left_out": (float(np.isnan(rewards).sum()), count),
-        "tokens": (sum(len(completion.sample.tokens) for completion in completions), count),
-        "complete": (sum(completion.sample.complete for completion in completions), count),
-    }

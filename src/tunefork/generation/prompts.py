@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from itertools import accumulate, islice
 from typing import Any
 
+from tunefork.data.columns import find_column
 from tunefork.data.examples import Example, ExampleReader
+from tunefork.data.table import Table
 from tunefork.data.token_ids import BARE_IDS
 from tunefork.data.values import text_of
 from tunefork.data.wording import join_words
@@ -169,3 +171,32 @@ def fit_lengths(loaded: Loaded, usual: tuple[int, int], asked: tuple[int | None,
     if prompt is None:
         prompt = min(usual[0], room - (new or min(usual[1], room // 2)))
     return prompt, new or min(usual[1], room - prompt)
+
+
+@dataclass(frozen=True)
+class PromptColumns:
+    """The columns of a table that make its prompts, found before any model is loaded."""
+
+    table: Table
+    text: str | None
+    ids: str | None
+    label: str | None  # set only where every row must have one
+    template: Template
+
+    @classmethod
+    def find(
+        cls, table: Table, text: str | None, ids: str | None, label: str | None, template: str | None, needs_label: bool
+    ) -> "PromptColumns":
+        if template and text is None and ids is None:  # where the table does not tell, the template may
+            fields = [column for column in table.columns if column != "label" and f"{{{column}}}" in template]
+            text = find_column(table, "text", required=False) or max(fields, key=template.rfind, default=None)
+        found = ExampleReader.find(table, text, ids)
+        text, ids = found.text, found.ids
+        if ids and template:
+            raise TuneforkError(f"--template cannot change the token ids in {ids!r}", "Give text, or leave it out.")
+        uses_label = needs_label or label or "{label}" in (template or "")
+        label = find_column(table, "label", label, besides=[text, ids]) if uses_label else None
+        return cls(table, text, ids, label if needs_label else None, Template(template, table.columns, text, label))
+
+    def prompter(self, codec: Codec) -> Prompter:
+        return Prompter(codec, self.template, ExampleReader(self.table, self.text, self.label, self.ids, codec.decode))

@@ -7,17 +7,21 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
+from tunefork.data.examples import Example, evenly_spaced
 from tunefork.data.labels import label_key
 from tunefork.generation.prompts import Completion
 from tunefork.models.classifier import Classifier
+from tunefork.models.label_matching import describe_match, match_labels
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note, warn
 from tunefork.runtime.user_code import blaming
 
 LEAST_PROBABILITY = 1e-9
+CHECKED_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,7 @@ class Scores:
     metrics: Mapping[str, float] = field(default_factory=dict)
 
 
-class Reward(Protocol):
-    def __call__(self, completions: Sequence[Completion], step: int) -> Scores: ...
+Reward = Callable[[Sequence[Completion], int], Scores]  # the number is the step
 
 
 @dataclass(frozen=True)
@@ -109,3 +112,19 @@ def usable_rewards(scores: Scores, completions: Sequence[Completion]) -> np.ndar
     """The rewards, with NaN for each that must not reach the weights: not finite, or given to an empty completion."""
     usable = np.isfinite(scores.rewards) & np.array([bool(completion.text.strip()) for completion in completions])
     return np.where(usable, scores.rewards, np.nan)
+
+
+def make_judge(classifier: Classifier, examples: Sequence[Example], label_map: str | Mapping[Any, Any] | None) -> Judge:
+    """Match the labels, say how, and warn if the classifier then disagrees with the real rows."""
+    labels = sorted({example.label for example in examples})
+    outputs, how = match_labels(labels, classifier, label_map)
+    note(describe_match(outputs, classifier, how))
+    judge = Judge(classifier, outputs)
+    checked = evenly_spaced(examples, CHECKED_ROWS, lambda example: example.label)
+    agreement = judge([example.text for example in checked], [example.label for example in checked])[1].mean()
+    if agreement < 1 / len(classifier.labels) + 0.1:
+        warn(
+            f"{classifier.name} agrees with only {agreement:.0%} of the real rows; "
+            "check that it suits them, and how the labels are matched (--label-map)"
+        )
+    return judge

@@ -1,18 +1,16 @@
 """The job of `generate`: completions for any number of prompts, in their order, in bounded memory."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from tunefork.generation.columns import PromptColumns
 from tunefork.generation.options import Sampling
-from tunefork.generation.prompts import Codec, Prompt, fit_lengths, report_cuts, usual_length
+from tunefork.generation.prompts import Codec, Prompt, PromptColumns, fit_lengths, report_cuts, usual_length
 from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
 from tunefork.models.loading import load
-from tunefork.runs.journal import Dispatch
 from tunefork.runs.resuming import StreamOptions, resumable
 from tunefork.runs.rows import row_output
 from tunefork.runtime import processes
@@ -67,29 +65,22 @@ def run(options: GenerateOptions) -> Generated:
     report_cuts(sum(rows for length, rows in lengths.items() if length > prompt_tokens), count, prompt_tokens)
 
     sampler = Sampler(CausalModel(loaded.model, compute), options.sampling, codec.ends, new_tokens)
+
+    def complete(block: Sequence[Prompt]) -> list[list[str]]:
+        seeds = [(options.seed, GENERATING_STREAM, given.example.number) for given in block]
+        samples = sampler.sample([given.ids for given in block], options.samples, seeds)
+        return [[codec.text_of(sample) for sample in group] for group in samples]
+
+    size = max(1, BATCHES_AT_ONCE * sampler.most_rows // options.samples) * processes.count()
     models = {"model": loaded.model, "tokenizer": loaded.tokenizer}
     with resumable("generate", options, table, models, skipped=prompter.reader.skipped) as stream:
         if stream.finished:
             return Generated(**stream.finished)
         prompts, total = prompter.prompts(islice(prompter.reader, limit), prompt_tokens), count * options.samples
         with row_output(table, out, ["completion"]) as (write, kept), progress("Generating", total) as advance:
-            for block in _complete_all(prompts, sampler, codec, options.samples, options.seed, stream.dispatch):
-                write([given.example.row for given, _ in block], [[completion] for _, completion in block])
-                advance(len(block))
+            while block := list(islice(prompts, size)):
+                rows = [given.example.row for given in block for _ in range(options.samples)]
+                write(rows, [[text] for texts in stream.dispatch(complete, block) for text in texts])
+                advance(len(rows))
         output = None if kept is None else list(kept)
         return stream.finish(Generated(total, prompter.reader.skipped, str(out) if out else None, output))
-
-
-def _complete_all(
-    prompts: Iterable[Prompt], sampler: Sampler, codec: Codec, copies: int, seed: int, dispatch: Dispatch
-) -> Iterator[list[tuple[Prompt, str]]]:
-    """Blocks in which each prompt comes `copies` times, each with the text of a completion."""
-
-    def complete(block: Sequence[Prompt]) -> list[list[str]]:
-        seeds = [(seed, GENERATING_STREAM, prompt.example.number) for prompt in block]
-        samples = sampler.sample([prompt.ids for prompt in block], copies, seeds)
-        return [[codec.text_of(sample) for sample in group] for group in samples]
-
-    prompts, size = iter(prompts), max(1, BATCHES_AT_ONCE * sampler.most_rows // copies) * processes.count()
-    while block := list(islice(prompts, size)):
-        yield [(prompt, text) for prompt, texts in zip(block, dispatch(complete, block), strict=True) for text in texts]

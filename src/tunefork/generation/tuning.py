@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tunefork.data.examples import Example, digest, hold_out
-from tunefork.generation.columns import PromptColumns
-from tunefork.generation.judging import make_judge
 from tunefork.generation.measures import MOST_PROMPTS, Fluency, Measures, measure
 from tunefork.generation.objective import RewardObjective
 from tunefork.generation.options import Sampling
-from tunefork.generation.prompts import Codec, Completion, Prompt, fit_lengths, report_cuts, usual_length
-from tunefork.generation.rewards import ClassifierReward, FunctionReward, Reward
+from tunefork.generation.prompts import Codec, Completion, Prompt, PromptColumns, fit_lengths, report_cuts, usual_length
+from tunefork.generation.rewards import ClassifierReward, FunctionReward, Reward, make_judge
 from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
 from tunefork.models.classifier import load_classifier
@@ -25,7 +23,6 @@ from tunefork.runtime.progress import note, warn
 from tunefork.runtime.user_code import describe, load_function
 from tunefork.training.job import TableTuningOptions
 from tunefork.training.loop import Schedule, Trained, train
-from tunefork.training.metrics import Metrics
 from tunefork.training.options import check_samples
 from tunefork.training.weights import frozen_twin, save_model
 
@@ -141,17 +138,14 @@ def tune(
     policy: CausalModel = objective.sampler.model
     before, old = measure(held_out, objective.sampler, objective.reward, fluency, schedule.seed, step=0)
     trained = train(objective, policy.module, schedule, folder, "Tuning")
+    last_quarter = trained.history[3 * len(trained.history) // 4 :]
+    left_out = statistics.fmean([metrics["left_out"] for metrics in last_quarter] or [0])
     if trained.history and not any(metrics.get("gradient_norm") for metrics in trained.history):
         warn("nothing was learned: in every step, the samples of each prompt had equal rewards, or none")
-    elif (left_out := _share_left_out(trained.history)) > MOST_LEFT_OUT:
+    elif left_out > MOST_LEFT_OUT:
         warn(
             f"towards the end, {left_out:.0%} of the samples were empty or had no reward. They count neither in "
             "training nor in `reward`. If they are empty, try a --template, a lower --lr or a higher --kl."
         )
     after, new = measure(held_out, objective.sampler, objective.reward, fluency, schedule.seed, schedule.steps)
     return Tuned(trained, before, after, list(zip(old, new, strict=True)))
-
-
-def _share_left_out(history: Sequence[Metrics]) -> float:
-    """Of the samples in the last quarter of the steps."""
-    return statistics.fmean([metrics["left_out"] for metrics in history[3 * len(history) // 4 :]] or [0])
