@@ -1,11 +1,14 @@
 """The jobs of `evaluate similarity` and `evaluate retrieval`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from tunefork.data.intervals import Interval, percentile_interval
 from tunefork.data.reading import open_table
 from tunefork.embedding.columns import PairColumns, texts_of
-from tunefork.embedding.intervals import bootstrap
 from tunefork.embedding.opening import open_encoder, report_truncated
 from tunefork.embedding.retrieval import Retrieval, Searches, recall, reciprocal_ranks
 from tunefork.embedding.similarity import ScoredPairs, Similarity, pearson, spearman
@@ -13,6 +16,8 @@ from tunefork.runs.rows import RowOptions
 from tunefork.runtime.progress import note, progress
 
 USUAL_K = (1, 5, 10)
+RESAMPLES = 1000
+MOST_DRAWS = 20_000_000  # in all; very many rows get fewer resamples, but never under a fifth of them
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ def run_similarity(options: EvaluationOptions) -> SimilarityResult:
         found = task.similarities(advance)
     return SimilarityResult(
         spearman=spearman(found, pairs.scores),
-        interval=task.interval(found, options.seed),
+        interval=_bootstrap(lambda rows: spearman(found[rows], pairs.scores[rows]), len(found), options.seed),
         pearson=pearson(found, pairs.scores),
         similarity=encoder.settings.similarity,
         pairs=len(found),
@@ -88,10 +93,20 @@ def run_retrieval(options: EvaluationOptions) -> RetrievalResult:
     reciprocals = reciprocal_ranks(ranks)
     return RetrievalResult(
         mrr=float(reciprocals.mean()),
-        interval=bootstrap(lambda rows: reciprocals[rows].mean(), len(ranks), options.seed),
+        interval=_bootstrap(lambda rows: reciprocals[rows].mean(), len(ranks), options.seed),
         recall={first: recall(ranks, first) for first in sorted({*USUAL_K, options.k or 1})},
         similarity=encoder.settings.similarity,
         queries=len(ranks),
         documents=len(searches.documents),
         truncated=task.truncated,
     )
+
+
+def _bootstrap(statistic: Callable[[np.ndarray], float], rows: int, seed: int) -> Interval | None:
+    """The 95 % interval of a function of row numbers. There is none where the rows are too few to give one."""
+    random = np.random.default_rng(seed)
+    resamples = min(RESAMPLES, max(RESAMPLES // 5, MOST_DRAWS // rows))
+    values = np.array([statistic(random.integers(rows, size=rows)) for _ in range(resamples)])
+    if rows < 2 or np.isnan(values).mean() > 0.025:
+        return None
+    return percentile_interval(values[~np.isnan(values)])

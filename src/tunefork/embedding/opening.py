@@ -15,13 +15,9 @@ def open_encoder(
     encoder = load_sentence_encoder(
         model, compute, tokenizer, pooling="auto" if per_token else pooling, max_length=max_length, to_train=to_train
     )
-    steps = [f"{pooling_of(encoder)} pooling", *(type(layer).__name__ for layer in encoder.settings.layers)]
+    steps = [f"{encoder.pooling} pooling", *(type(layer).__name__ for layer in encoder.settings.layers)]
     note(f"{encoder.loaded.name} on {compute}: {'a vector for each token' if per_token else ', '.join(steps)}")
     return encoder
-
-
-def pooling_of(encoder: SentenceEncoder) -> str:
-    return "+".join(encoder.settings.modes)
 
 
 def report_truncated(cut: int, inputs: int, encoder: SentenceEncoder, name: str) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
 from tunefork.embedding.columns import PairColumns
 from tunefork.embedding.similarity import POWERS
@@ -78,8 +77,9 @@ class Retrieval:
             queries, documents = F.normalize(queries), F.normalize(documents, out=documents)
         columns = torch.tensor([numbers[one] for one in self.documents])  # documents with equal tokens tie exactly
         blocks = queries.split(max(1, SCORES_AT_ONCE // len(columns)))
-        scores = (row for block in blocks for row in _scores(block, documents, kind)[:, columns].numpy())
-        return [ranks_of(answers, row) for answers, row in zip(self.answers, scores, strict=True)]
+        scores = (-torch.cdist(b, documents, POWERS[kind]) if kind in POWERS else b @ documents.t() for b in blocks)
+        rows = (row for block in scores for row in block[:, columns].numpy())
+        return [ranks_of(answers, row) for answers, row in zip(self.answers, rows, strict=True)]
 
     def measure(self) -> float:
         return float(reciprocal_ranks(self.ranks()).mean())
@@ -99,7 +99,3 @@ def reciprocal_ranks(ranks: list[np.ndarray]) -> np.ndarray:
 def recall(ranks: list[np.ndarray], k: int) -> float:
     """The mean share of a query's documents that are among its first `k`."""
     return float(np.mean([(found <= k).mean() for found in ranks]))
-
-
-def _scores(queries: Tensor, documents: Tensor, kind: str) -> Tensor:
-    return -torch.cdist(queries, documents, POWERS[kind]) if kind in POWERS else queries @ documents.t()

@@ -4,7 +4,6 @@ import dataclasses
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tunefork.data.columns import find_column, named_column
 from tunefork.data.table import Table
@@ -49,17 +48,18 @@ class TrainingRows:
             columns = dataclasses.replace(columns, score=None)
 
         texts: list[tuple[str, ...]] = []
-        chance, number, usable = random.Random(seed), 0, 0
+        rng, number, usable = random.Random(seed), 0, 0
         for number, row in enumerate(table.rows(), 1):
             found = [text_in(row[column]) for column in needed]
             is_false = columns and columns.score and (columns.score_in(row, f"{table.name}, row {number}") or 0) <= 0
             if is_false or not all(found):
                 continue
-            found += [negative for column in wrong for negative in _texts_in(row[column]) if negative]
+            for cell in (row[column] for column in wrong):  # a cell of negatives may list several
+                found += filter(None, map(text_in, cell if isinstance(cell, list) else [cell]))
             usable += 1
             if limit is None or len(texts) < limit:
                 texts.append(tuple(found))
-            elif (slot := chance.randrange(usable)) < limit:
+            elif (slot := rng.randrange(usable)) < limit:
                 texts[slot] = tuple(found)
 
         lacking = f"nothing in {' or '.join(map(repr, needed))}" + (f", or 0 in {label!r}" if label else "")
@@ -74,8 +74,3 @@ class TrainingRows:
             note(f"{table.name}: rows skipped for having {lacking}: {number - usable:,}")
         second, score = (columns.second, columns.score) if columns else (None, None)
         return cls(texts, table.name, needed[0], second, score, number - usable + table.skipped)
-
-
-def _texts_in(cell: Any) -> list[str]:
-    """A cell of negatives may list several."""
-    return [text_in(item) for item in (cell if isinstance(cell, list) else [cell])]

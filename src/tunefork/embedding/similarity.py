@@ -11,7 +11,6 @@ from scipy.stats import rankdata
 from torch import Tensor
 
 from tunefork.embedding.columns import PairColumns
-from tunefork.embedding.intervals import bootstrap
 from tunefork.models.sentence_encoder import Input, SentenceEncoder
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
@@ -67,9 +66,6 @@ class Similarity:
 
     def measure(self) -> float:
         return spearman(self.similarities(), self.pairs.scores)
-
-    def interval(self, similarities: np.ndarray, seed: int) -> tuple[float, float] | None:
-        return bootstrap(lambda rows: spearman(similarities[rows], self.pairs.scores[rows]), len(similarities), seed)
 
     def _block(self, inputs: list[Input], advance: Callable[[int], None]) -> Tensor:
         one, other = self.encoder.vectors(inputs, advance).double().chunk(2)

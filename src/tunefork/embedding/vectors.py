@@ -21,7 +21,7 @@ from tunefork.data.values import text_of
 from tunefork.data.writing import Location, check_output, check_replaceable, open_writer
 from tunefork.embedding import streaming
 from tunefork.embedding.columns import PairColumns
-from tunefork.embedding.opening import open_encoder, pooling_of, report_truncated
+from tunefork.embedding.opening import open_encoder, report_truncated
 from tunefork.embedding.streaming import RowEmbedder, token_vector_column, vector_column
 from tunefork.runs.resuming import StreamOptions, resumable
 from tunefork.runtime.errors import TuneforkError
@@ -65,7 +65,7 @@ def run(options: EmbedOptions) -> Embedded:
 
     encoder = open_encoder(options.model, options.compute(), options.tokenizer, options.pooling, options.max_length)
     second = (columns.second, encoder.pair_layout(options.pair_layout)) if columns else None
-    pooling, prompt = "tokens" if per_token else pooling_of(encoder), encoder.prompt(options.prompt)
+    pooling, prompt = "tokens" if per_token else encoder.pooling, encoder.prompt(options.prompt)
     chunks = in_chunks(table.rows(options.limit)) if is_jsonl else table.batches(options.limit)
 
     def scaled(vectors: np.ndarray) -> np.ndarray:

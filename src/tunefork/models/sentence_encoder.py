@@ -41,6 +41,7 @@ class SentenceEncoder:
         self.loaded, self.settings, self.compute = loaded, settings, compute
         self.body = Body(loaded.model, compute)
         self.module = nn.ModuleDict({"body": loaded.model, "layers": settings.layers.to(compute.device)}).eval()
+        self.pooling = "+".join(settings.modes)
         self.frame = Frame.of(loaded.tokenizer)
         self.length = min(loaded.limits.length, settings.max_length or loaded.tokenizer.model_max_length)
         if self.length <= len(self.frame):
