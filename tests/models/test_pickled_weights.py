@@ -8,7 +8,7 @@ import transformers
 import tunefork
 from tests import tiny
 from tunefork.models.loading import load
-from tunefork.models.loading.pickled_weights import read_pickled_weights
+from tunefork.models.loading.weight_files import read_pickled_weights
 
 CPU = torch.device("cpu")
 

@@ -15,7 +15,7 @@ from tunefork.models.masked import MaskedModel, Query, pack_queries
 from tunefork.models.packing import Ids, Packed, batches_by_length, pack_continuations
 from tunefork.training.objective import Loss, Visit
 
-Pass = tuple[Packed, Tensor, list[int]]  # a batch, the positions whose states predict, and the ids to predict
+Predictions = tuple[Packed, Tensor, list[int]]  # a batch, the positions whose states predict, and their targets
 
 
 @dataclass(frozen=True)
@@ -31,9 +31,9 @@ class CausalObjective:
     def loss(self, visits: Sequence[Visit], step: int) -> Loss:
         rows = [self.rows[visit.row] for visit in visits]
         groups = batches_by_length([len(row) - 1 for row in rows], self.model.batch_tokens())
-        return _cross_entropy(self.model, (self._pass([rows[number] for number in group]) for group in groups))
+        return _cross_entropy(self.model, (self._predictions([rows[number] for number in group]) for group in groups))
 
-    def _pass(self, rows: Sequence[Ids]) -> Pass:
+    def _predictions(self, rows: Sequence[Ids]) -> Predictions:
         starts, rests = [row[:1] for row in rows], [[row[1:]] for row in rows]
         batch, at = pack_continuations(starts, rests, self.model.compute.device)
         return batch, at, [token for row in rows for token in row[1:]]
@@ -53,7 +53,7 @@ class MaskedObjective:
     def loss(self, visits: Sequence[Visit], step: int) -> Loss:
         rows = [(query, targets) for query, targets in map(self.corrupted, visits) if targets]
         groups = batches_by_length([len(query.ids) for query, _ in rows], self.model.compute.batch_tokens)
-        return _cross_entropy(self.model, (self._pass([rows[number] for number in group]) for group in groups))
+        return _cross_entropy(self.model, (self._predictions([rows[number] for number in group]) for group in groups))
 
     def corrupted(self, visit: Visit) -> tuple[Query, list[int]]:
         """What the model sees, and the ids that it must predict."""
@@ -65,12 +65,12 @@ class MaskedObjective:
         types = self.rows.types(visit.row)
         return Query(shown, tuple(at), tuple(types) if types else None), [ids[position] for position in at]
 
-    def _pass(self, rows: Sequence[tuple[Query, list[int]]]) -> Pass:
+    def _predictions(self, rows: Sequence[tuple[Query, list[int]]]) -> Predictions:
         batch, at = pack_queries([query for query, _ in rows], self.model.compute.device)
         return batch, at, [token for _, targets in rows for token in targets]
 
 
-def _cross_entropy(model: CausalModel | MaskedModel, passes: Iterable[Pass]) -> Loss:
+def _cross_entropy(model: CausalModel | MaskedModel, passes: Iterable[Predictions]) -> Loss:
     """Summed over all targets, which may be none. Memory is that of one pass: all but the last are differentiated."""
 
     def summed(states: Tensor, targets: Tensor) -> Tensor:

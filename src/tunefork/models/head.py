@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,16 +23,6 @@ class Product(NamedTuple):
     def logits(self, rows: slice = slice(None)) -> Tensor:
         values = self.values[rows].float()
         return values if self.offset is None else values.add_(self.offset[rows])
-
-
-class Head(Protocol):
-    @property
-    def vocabulary(self) -> int: ...
-
-    def product(self, states: Tensor) -> Product: ...
-
-    def __call__(self, states: Tensor) -> Tensor:
-        """States [positions, width] to fp32 logits [positions, vocabulary]."""
 
 
 class LinearHead(Dense):
@@ -79,6 +69,10 @@ class GivenLogits:
 
     def __call__(self, states: Tensor) -> Tensor:
         return states.float()
+
+
+Head = LinearHead | GivenLogits
+"""Called, either turns states [positions, width] into fp32 logits [positions, vocabulary]."""
 
 
 def chunks(head: Head, states: Tensor) -> Iterator[slice]:

@@ -12,7 +12,7 @@ from tunefork.models.loading import hub
 from tunefork.models.loading.hub import ADAPTER_CONFIG
 from tunefork.models.loading.kinds import Kind
 from tunefork.models.loading.load_errors import needs_code, while_loading
-from tunefork.models.loading.pickled_weights import read_pickled_weights
+from tunefork.models.loading.weight_files import read_pickled_weights
 from tunefork.runtime.errors import TuneforkError
 
 _SAFE, _PICKLED = "adapter_model.safetensors", "adapter_model.bin"
