@@ -22,7 +22,7 @@ from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, warn
 from tunefork.runtime.user_code import describe, load_function
 from tunefork.training.job import TableTuningOptions
-from tunefork.training.loop import Schedule, Trained, train
+from tunefork.training.loop import Schedule, train
 from tunefork.training.options import check_samples
 from tunefork.training.weights import frozen_twin, save_model
 
@@ -53,22 +53,6 @@ class RewardTuned:
     after: Measures
     skipped: int
     out: str
-
-
-@dataclass(frozen=True)
-class Tuned:
-    trained: Trained
-    before: Measures
-    after: Measures
-    samples: list[tuple[Completion, Completion]]  # before and after, for the same held-out prompts
-
-    def summary(self) -> dict[str, Any]:
-        """As JSON values."""
-        return {
-            "seconds_per_step": self.trained.seconds_per_step,
-            "before": asdict(self.before),
-            "after": asdict(self.after),
-        }
 
 
 def run(options: RewardOptions) -> RewardTuned:
@@ -109,9 +93,9 @@ def run(options: RewardOptions) -> RewardTuned:
             objective = RewardObjective(prompts, sampler, codec, reward, anchor, kl, options.samples, seed)
             measured_on = list(prompters[-1].prompts(held_out, longest))
             run.begin(replace(options, training=training, max_prompt_tokens=longest, max_new_tokens=new))
-            tuned = tune(objective, measured_on, Fluency(reference, codec), schedule, run.path)
+            summary, _ = tune(objective, measured_on, Fluency(reference, codec), schedule, run.path)
             run.save(lambda folder: save_model(loaded, folder))
-            run.finish(tuned.summary())
+            run.finish(summary)
     result, skipped = run.record["result"], prompters[0].reader.skipped
     before, after = Measures(**result["before"]), Measures(**result["after"])
     return RewardTuned(schedule.steps, result["seconds_per_step"], before, after, skipped, str(options.out))
@@ -134,7 +118,8 @@ def split_for_measuring(examples: Sequence[Example], seed: int) -> tuple[list[Ex
 
 def tune(
     objective: RewardObjective, held_out: Sequence[Prompt], fluency: Fluency, schedule: Schedule, folder: Path
-) -> Tuned:
+) -> tuple[dict[str, Any], list[tuple[Completion, Completion]]]:
+    """Measure, train and measure. Return the outcome as JSON values, and each held-out prompt's old and new sample."""
     policy: CausalModel = objective.sampler.model
     before, old = measure(held_out, objective.sampler, objective.reward, fluency, schedule.seed, step=0)
     trained = train(objective, policy.module, schedule, folder, "Tuning")
@@ -148,4 +133,5 @@ def tune(
             "training nor in `reward`. If they are empty, try a --template, a lower --lr or a higher --kl."
         )
     after, new = measure(held_out, objective.sampler, objective.reward, fluency, schedule.seed, schedule.steps)
-    return Tuned(trained, before, after, list(zip(old, new, strict=True)))
+    summary = {"seconds_per_step": trained.seconds_per_step, "before": asdict(before), "after": asdict(after)}
+    return summary, list(zip(old, new, strict=True))

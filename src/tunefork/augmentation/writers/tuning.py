@@ -75,11 +75,11 @@ def tune_generator(
         options.writer.samples,
         schedule.seed,
     )
-    tuned = tuning.tune(objective, prompts.of(held_out), fluency, schedule, work.path)
-    pairs = evenly_spaced(tuned.samples, SHOWN_SAMPLES, lambda pair: pair[0].prompt.example.label)
+    summary, samples = tuning.tune(objective, prompts.of(held_out), fluency, schedule, work.path)
+    pairs = evenly_spaced(samples, SHOWN_SAMPLES, lambda pair: pair[0].prompt.example.label)
     rows = [(old.prompt.example, {"before": first_line(old.text), "after": first_line(new.text)}) for old, new in pairs]
     save_preview(work, TUNING_PREVIEW, rows)
-    return tuned.summary() | {"held_out": len(held_out)}
+    return summary | {"held_out": len(held_out)}
 
 
 def _balanced(examples: Sequence[Example]) -> list[Example]:
