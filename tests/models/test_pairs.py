@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.language_modeling import models
 from tunefork.models.limits import Limits
-from tunefork.models.pairs import PairLayout
+from tunefork.models.special_tokens import PairLayout
 
 BERT, ROBERTA = models.piece_tokenizer(), models.roberta_tokenizer()
 

@@ -9,9 +9,9 @@ import numpy as np
 from tunefork.data.intervals import Interval, percentile_interval
 from tunefork.data.reading import open_table
 from tunefork.embedding.columns import PairColumns, texts_of
-from tunefork.embedding.opening import open_encoder, report_truncated
 from tunefork.embedding.retrieval import Retrieval, Searches, recall, reciprocal_ranks
 from tunefork.embedding.similarity import ScoredPairs, Similarity, pearson, spearman
+from tunefork.models.sentence_encoder import open_encoder
 from tunefork.runs.rows import RowOptions
 from tunefork.runtime.progress import note, progress
 
@@ -61,7 +61,6 @@ def run_similarity(options: EvaluationOptions) -> SimilarityResult:
     pairs = ScoredPairs.read(columns, options.limit)
     encoder = open_encoder(options.model, options.compute(), options.tokenizer, options.pooling, options.max_length)
     task = Similarity(pairs, encoder, options.prompt, options.pair_prompt)
-    report_truncated(task.truncated, task.input_count, encoder, pairs.name)
     with progress("Embedding", task.input_count) as advance:
         found = task.similarities(advance)
     return SimilarityResult(
@@ -87,7 +86,6 @@ def run_retrieval(options: EvaluationOptions) -> RetrievalResult:
     searches = Searches.read(columns, further, options.limit)
     encoder = open_encoder(options.model, options.compute(), options.tokenizer, options.pooling, options.max_length)
     task = Retrieval(searches, encoder, options.prompt, options.pair_prompt)
-    report_truncated(task.truncated, task.input_count, encoder, searches.name)
     with progress("Embedding", task.input_count) as advance:
         ranks = task.ranks(advance)
     reciprocals = reciprocal_ranks(ranks)

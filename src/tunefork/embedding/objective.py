@@ -36,15 +36,16 @@ class Views:
     negatives: tuple[Input, ...] = ()
 
 
-def views_of(rows: TrainingRows, encoder: SentenceEncoder, prompts: tuple[str, str]) -> tuple[list[Views], int, int]:
-    """Each row's views, how many texts were cut to fit, and how many there are."""
+def views_of(rows: TrainingRows, encoder: SentenceEncoder, prompts: tuple[str, str]) -> list[Views]:
+    """Each row's views. A note says how many texts were cut to fit."""
     firsts, cut = encoder.inputs([row[0] for row in rows.texts], prompts[0], rows.name)
     others, also_cut = encoder.inputs([text for row in rows.texts for text in row[1:]], prompts[1], rows.name)
+    encoder.report_truncated(cut + also_cut, len(firsts) + len(others), rows.name)
     views, remaining = [], iter(others)
     for first, row in zip(firsts, rows.texts, strict=True):
         rest = list(islice(remaining, len(row) - 1))
         views.append(Views(first, first if rows.pair is None else rest.pop(0), tuple(rest)))
-    return views, cut + also_cut, len(firsts) + len(others)
+    return views
 
 
 @dataclass(frozen=True)

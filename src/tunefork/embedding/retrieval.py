@@ -66,6 +66,7 @@ class Retrieval:
         numbers = {document: number for number, document in enumerate(searches.documents)}
         self.answers = [[numbers[document] for document in found] for found in searches.answers.values()]
         self.input_count, self.truncated = len(self.queries) + len(self.documents), cut + also_cut
+        encoder.report_truncated(self.truncated, self.input_count, searches.name)
 
     def ranks(self, advance: Callable[[int], None] = lambda count: None) -> list[np.ndarray]:
         """For each query, the ranks of its documents from 1, best first."""

@@ -58,6 +58,7 @@ class Similarity:
         self.firsts, cut = encoder.inputs(pairs.firsts, prompts[0], pairs.name)
         self.seconds, also_cut = encoder.inputs(pairs.seconds, prompts[1], pairs.name)
         self.input_count, self.truncated = 2 * len(self.firsts), cut + also_cut
+        encoder.report_truncated(self.truncated, self.input_count, pairs.name)
 
     def similarities(self, advance: Callable[[int], None] = lambda count: None) -> np.ndarray:
         """[pairs], by the model's own measure."""

@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from tunefork.data.chunks import Chunk
 from tunefork.embedding.columns import text_in
-from tunefork.models.pairs import PairLayout
 from tunefork.models.sentence_encoder import Input, SentenceEncoder
+from tunefork.models.special_tokens import PairLayout
 from tunefork.runs.journal import Dispatch
 from tunefork.runtime import processes
 

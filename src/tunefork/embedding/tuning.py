@@ -10,12 +10,11 @@ from tunefork.data.examples import digest
 from tunefork.data.table import Table
 from tunefork.embedding import objective
 from tunefork.embedding.columns import PairColumns
-from tunefork.embedding.opening import open_encoder, report_truncated
 from tunefork.embedding.retrieval import Retrieval, Searches
 from tunefork.embedding.rows import TrainingRows
 from tunefork.embedding.similarity import ScoredPairs, Similarity
 from tunefork.models.loading.sentence_folder import write_settings
-from tunefork.models.sentence_encoder import SentenceEncoder
+from tunefork.models.sentence_encoder import SentenceEncoder, open_encoder
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.errors import TuneforkError
 from tunefork.training.job import TableTuningOptions, Tuned
@@ -63,8 +62,7 @@ def run(options: ContrastiveOptions) -> Tuned:
 
 def _tune(run: Run, options: ContrastiveOptions, rows: TrainingRows, held_out: ScoredPairs | Searches | None) -> None:
     encoder, prompts = _trainable_encoder(options)
-    views, cut, inputs = objective.views_of(rows, encoder, prompts)
-    report_truncated(cut, inputs, encoder, rows.name)
+    views = objective.views_of(rows, encoder, prompts)
     dropout = options.dropout
     if dropout is not None:
         objective.set_dropout(encoder, dropout)
@@ -76,7 +74,6 @@ def _tune(run: Run, options: ContrastiveOptions, rows: TrainingRows, held_out: S
     if held_out is not None:
         exact = SentenceEncoder(encoder.loaded, encoder.settings, encoder.compute.fp32)
         task = Retrieval(held_out, exact) if isinstance(held_out, Searches) else Similarity(held_out, exact)
-        report_truncated(task.truncated, task.input_count, encoder, held_out.name)
         validation = Validation(task.metric, task.measure, training.eval_every or 1)
     contrastive = objective.ContrastiveObjective(views, encoder, options.loss, options.temperature)
 

@@ -21,8 +21,8 @@ from tunefork.data.values import text_of
 from tunefork.data.writing import Location, check_output, check_replaceable, open_writer
 from tunefork.embedding import streaming
 from tunefork.embedding.columns import PairColumns
-from tunefork.embedding.opening import open_encoder, report_truncated
 from tunefork.embedding.streaming import RowEmbedder, token_vector_column, vector_column
+from tunefork.models.sentence_encoder import open_encoder
 from tunefork.runs.resuming import StreamOptions, resumable
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import is_first
@@ -84,7 +84,7 @@ def run(options: EmbedOptions) -> Embedded:
                     write(block, vectors := [scaled(row) for row in rows], tokens)
                 else:
                     write(block, vectors := scaled(embedder.vectors(block)), [])
-        report_truncated(embedder.truncated, embedder.rows, encoder, table.name)
+        encoder.report_truncated(embedder.truncated, embedder.rows, table.name)
         if empty := embedder.empty:
             note(f"{table.name}: rows with nothing in {first!r}, which get the vector of an empty text: {empty:,}")
         if skipped := table.skipped + table.damaged:

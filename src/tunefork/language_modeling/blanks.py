@@ -8,8 +8,7 @@ from functools import cached_property
 from tunefork.data.values import well_formed
 from tunefork.models.loading import Loaded
 from tunefork.models.packing import Ids
-from tunefork.models.pairs import PairLayout
-from tunefork.models.special_tokens import Frame, decode, encode
+from tunefork.models.special_tokens import Frame, PairLayout, decode, encode
 from tunefork.runtime.errors import TuneforkError
 
 USUAL_MASKS = ("<mask>", "[MASK]")

@@ -10,17 +10,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from tunefork.data.tokenizing import BARE_IDS
 from tunefork.models.body import Body
 from tunefork.models.loading import Loaded, language_model_kind, load, quietly
 from tunefork.models.loading.sentence_folder import SentenceSettings, read_settings
 from tunefork.models.packing import Packed, pack
-from tunefork.models.pairs import PairLayout
 from tunefork.models.plain import map_batches
 from tunefork.models.pooling import pool
-from tunefork.models.special_tokens import Frame, encode
+from tunefork.models.special_tokens import Frame, PairLayout, encode
 from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note
 from tunefork.runtime.user_code import describe
 
 TEXTS_AT_ONCE = 256  # for the tokenizer, which holds a dozen values for each token before any is cut
@@ -89,6 +90,12 @@ class SentenceEncoder:
             inputs.append(Input(tuple(ids), None if types is None else tuple(types), unpooled))
         return inputs, cut
 
+    def report_truncated(self, cut: int, inputs: int, name: str) -> None:
+        if cut:
+            most = self.loaded.limits.length
+            advice = f" (--max-length allows up to {most:,})" if self.length < most else ""
+            note(f"{name}: truncated {cut:,} of {inputs:,} inputs to {self.length:,} tokens{advice}")
+
     def batches(self, inputs: Sequence[Input], most_tokens: int | None = None) -> Iterator[list[int]]:
         """The numbers of the inputs, in groups for `forward`."""
         numbers = sorted(range(len(inputs)), key=lambda number: inputs[number].unpooled)
@@ -149,10 +156,9 @@ class SentenceEncoder:
         return text.lower() if self.settings.lower_case else text
 
     def _encoded(self, texts: Sequence[str], prompt: str, place: str) -> Iterator[list[int]]:
-        bare = dict.fromkeys(("add_special_tokens", "return_attention_mask", "return_token_type_ids", "verbose"), False)
         for start in range(0, len(texts), TEXTS_AT_ONCE):
             block = [self._cased(prompt + text) for text in texts[start : start + TEXTS_AT_ONCE]]
-            for text, ids in zip(block, self.loaded.tokenizer(block, **bare)["input_ids"], strict=True):
+            for text, ids in zip(block, self.loaded.tokenizer(block, **BARE_IDS)["input_ids"], strict=True):
                 self.loaded.limits.check_ids(ids, f"{place}, the text {text[:40]!r}")
                 yield ids
 
@@ -201,3 +207,16 @@ def load_sentence_encoder(
     modes = settings.modes if pooling == "auto" else (pooling,)
     settings = dataclasses.replace(settings, modes=modes, max_length=max_length or settings.max_length)
     return SentenceEncoder(loaded, settings, compute)
+
+
+def open_encoder(
+    model: Any, compute: Compute, tokenizer: Any, pooling: str, max_length: int | None, *, to_train: bool = False
+) -> SentenceEncoder:
+    """Load `model`, and note how it pools. The pooling `tokens` stands for none."""
+    per_token = pooling == "tokens"
+    encoder = load_sentence_encoder(
+        model, compute, tokenizer, pooling="auto" if per_token else pooling, max_length=max_length, to_train=to_train
+    )
+    steps = [f"{encoder.pooling} pooling", *(type(layer).__name__ for layer in encoder.settings.layers)]
+    note(f"{encoder.loaded.name} on {compute}: {'a vector for each token' if per_token else ', '.join(steps)}")
+    return encoder

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tunefork.models.limits import Limits
 from tunefork.models.packing import Ids
+from tunefork.runtime.errors import TuneforkError
 
 
 @dataclass(frozen=True)
@@ -47,3 +49,52 @@ def decode(tokenizer: Any, ids: Ids) -> str:
 
 def find(part: Ids, whole: Ids, start: int = 0) -> int:
     return next(at for at in range(start, len(whole) + 1) if whole[at : at + len(part)] == part)
+
+
+@dataclass(frozen=True)
+class PairLayout:
+    opening: tuple[int, ...]
+    between: tuple[int, ...]
+    closing: tuple[int, ...]
+    types: tuple[int, ...] | None  # of the special tokens in order, with one entry for each text in its place
+    room: int  # tokens that the two texts may have together
+
+    @classmethod
+    def of(cls, limits: Limits, layout: str, model_name: str) -> "PairLayout":
+        """`layout` is `tokenizer`, `codebert` (one separator, where RoBERTa has two), or `auto`, by the name."""
+        tokenizer = limits.tokenizer
+        first, second = encode(tokenizer, "a"), encode(tokenizer, "b")
+        encoded = tokenizer("a", "b", return_token_type_ids=True)
+        ids = encoded["input_ids"]
+        start = find(first, ids)
+        middle = find(second, ids, start + len(first))
+        opening, between = range(start), range(start + len(first), middle)
+        closing = range(middle + len(second), len(ids))
+        if layout == "codebert" or (layout == "auto" and "codebert" in model_name.lower()):
+            between = between[:1]
+        room = limits.length - len(opening) - len(between) - len(closing)
+        if room < 2:
+            raise TuneforkError(f"{model_name} holds {limits.length} tokens, too few for a pair", "Give one text.")
+        types = tuple(encoded["token_type_ids"][at] for at in (*opening, start, *between, middle, *closing))
+        return cls(
+            tuple(ids[at] for at in opening),
+            tuple(ids[at] for at in between),
+            tuple(ids[at] for at in closing),
+            types if 0 < max(types) < (limits.types or 0) else None,
+            room,
+        )
+
+    def share(self, first: int, second: int, spare: int = 0) -> tuple[int, int]:
+        """How many tokens to keep of texts of these lengths, leaving room for `spare` more. The longer is cut first."""
+        room = max(0, self.room - spare)
+        kept = min(first, max(room - second, (room + (first > second)) // 2))
+        return kept, min(second, room - kept)
+
+    def join(self, first: Ids, second: Ids) -> tuple[list[int], list[int] | None]:
+        """The ids of the pair, cut at the ends of its texts to fit, and its token types if the model has any."""
+        lengths = self.share(len(first), len(second))
+        ids = [*self.opening, *first[: lengths[0]], *self.between, *second[: lengths[1]], *self.closing]
+        if self.types is None:
+            return ids, None
+        counts = [*[1] * len(self.opening), lengths[0], *[1] * len(self.between), lengths[1], *[1] * len(self.closing)]
+        return ids, [kind for kind, count in zip(self.types, counts, strict=True) for _ in range(count)]
