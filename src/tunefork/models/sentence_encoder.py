@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tunefork.data.tokenizing import BARE_IDS
+from tunefork.data.token_ids import BARE_IDS
 from tunefork.models.body import Body
 from tunefork.models.loading import Loaded, language_model_kind, load, quietly
 from tunefork.models.loading.sentence_folder import SentenceSettings, read_settings
