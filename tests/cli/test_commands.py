@@ -1,3 +1,5 @@
+import ast
+import inspect
 import json
 import os
 import re
@@ -5,6 +7,8 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 import tunefork
 from tests.manual.pages import steps, text_of
@@ -29,6 +33,14 @@ def test_the_manuals_file_and_line_make_a_command(tmp_path):
     as_json = python("-m", "tunefork", "to-parquet", "rows.csv", "--out", "other.parquet", "--json")
     assert json.loads(as_json)["files"] == ["other.parquet"]
     assert python("-c", "from tunefork import *; print(to_parquet(['a'], out='a.parquet').rows)") == "1\n"
+
+
+@pytest.mark.parametrize("name", COMMANDS.values())
+def test_the_body_of_a_command_only_builds_options_and_calls_its_job(name):
+    (function,) = ast.parse(inspect.getsource(getattr(tunefork, name))).body
+    _docstring, *lines, last = function.body
+    assert all(isinstance(line, ast.ImportFrom | ast.Assign) for line in lines) and isinstance(last, ast.Return)
+    assert not any(isinstance(node, ast.IfExp | ast.Compare | ast.comprehension) for node in ast.walk(function))
 
 
 def test_the_commands_that_can_resume_run_in_all_processes():

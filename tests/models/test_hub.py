@@ -36,6 +36,8 @@ class Answers(http.server.BaseHTTPRequestHandler):
         file, content = folder and folder.joinpath(*words[4:]), b""
         if self.server.refusals:
             status, headers = self.server.refusals.pop()
+        elif self.command == "GET" and words[-1] in self.server.content_refusals:
+            status, headers = self.server.content_refusals.pop(words[-1]), {}
         elif words[0] == "api":
             status, headers = 404, {}
         elif folder is None:
@@ -134,6 +136,7 @@ def network(published, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Answers) as server:
         server.root, server.asked, server.refusals, server.is_mirror = published, [], [], False
+        server.content_refusals = {}  # a status by a file's name, given once
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         found = Network(monkeypatch, server)
         yield found
@@ -203,6 +206,14 @@ def test_a_busy_hub_is_asked_again(network, published, monkeypatch, status, is_c
     np.testing.assert_array_equal(vectors("we/sentences"), vectors(version(published, "sentences")))
 
 
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_file_whose_content_is_refused_once_is_asked_for_again(network, published, monkeypatch, status):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    network.server.content_refusals = dict.fromkeys(["config.json", "model.safetensors", "tokenizer.json"], status)
+    np.testing.assert_array_equal(vectors("we/sentences"), vectors(version(published, "sentences")))
+    assert not network.server.content_refusals
+
+
 @pytest.mark.parametrize(
     ("headers", "advice"),
     [
@@ -216,7 +227,10 @@ def test_a_model_that_is_withheld_gets_the_advice_that_helps(network, headers, a
         load("we/causal", "causal", CPU)
 
 
-def test_a_tokenizer_with_files_of_its_own_is_downloaded(network, tmp_path):
+@pytest.mark.parametrize("refusals", [{}, {"vocab.txt": 503}])
+def test_a_tokenizer_with_files_of_its_own_is_downloaded(network, tmp_path, monkeypatch, refusals):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    network.server.content_refusals = dict(refusals)
     network.server.root, folder = tmp_path / "hub", version(tmp_path / "hub", "old")
     tiny.config("bert", 7).save_pretrained(folder)
     (folder / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nus\nthem\n", encoding="utf-8")

@@ -6,8 +6,11 @@ from the commit that is cached, so that the parts of a model always belong toget
 
 import errno
 import json
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import huggingface_hub
 import transformers
@@ -19,6 +22,7 @@ from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
 
 SECONDS_TO_ANSWER_IF_CACHED = 2.0  # about a file that the model can do without
+SECONDS_BETWEEN_TRIES = (1, 2, 4)
 CONFIG_FILE, ADAPTER_CONFIG, TOKENIZER_CONFIG = "config.json", "adapter_config.json", "tokenizer_config.json"
 MODULES_FILE, GENERATION_FILE = "modules.json", "generation_config.json"
 BASE_CHECKSUM_FILE = "base_checksum.txt"  # beside adapters; PEFT would warn of an unknown key in their config
@@ -89,15 +93,14 @@ def download_tokenizer(name: str, folder: str = "") -> None:
         download(name, str(PurePosixPath(folder, file)))
     # Only the tokenizer's class knows the names of its other files. If it cannot load, that shows when it is used.
     with suppress(Exception):
-        transformers.AutoTokenizer.from_pretrained(
-            name, revision=_commit(name), subfolder=folder, trust_remote_code=False
-        )
+        load = transformers.AutoTokenizer.from_pretrained
+        _with_retries(load, name, revision=_commit(name), subfolder=folder, trust_remote_code=False)
 
 
 def download(name: str, file: str) -> bool:
     """Put a file of a Hub model into the cache, and say whether there is one. A busy Hub is asked again."""
     try:
-        huggingface_hub.hf_hub_download(name, file, revision=_commit(name))
+        _with_retries(huggingface_hub.hf_hub_download, name, file, revision=_commit(name))
     except Exception as error:
         cause = (error.__cause__ or error) if isinstance(error, errors.LocalEntryNotFoundError) else error
         is_bare_404 = type(cause) is errors.HfHubHTTPError and cause.response.status_code == 404  # as mirrors answer
@@ -105,6 +108,19 @@ def download(name: str, file: str) -> bool:
             return False
         raise _cannot_load(name, *_explain(name, cause)) from error
     return True
+
+
+def _with_retries(request: Callable[..., object], *args: Any, **options: Any) -> object:
+    """Repeat a request after HTTP 5xx. `huggingface_hub` does that for a file's metadata, but not for its content."""
+    for seconds in SECONDS_BETWEEN_TRIES:
+        try:
+            return request(*args, **options)
+        except OSError as error:
+            answers = [one.response for one in (error, error.__cause__) if isinstance(one, errors.HfHubHTTPError)]
+            if isinstance(error, errors.LocalEntryNotFoundError) or not any(one.status_code >= 500 for one in answers):
+                raise
+        time.sleep(seconds)
+    return request(*args, **options)
 
 
 def _download_configs(name: str, seconds: float | None = None) -> None:
