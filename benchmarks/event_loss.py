@@ -17,7 +17,6 @@ from tunefork.events.policy import Logits
 from tunefork.events.pretraining import Pretraining, negative_logprob
 from tunefork.events.reinforcement import Reinforcement, estimate
 from tunefork.events.scoring import Scorer
-from tunefork.events.tags import WEIGHTS
 from tunefork.training.loop import Schedule, train
 from tunefork.training.objective import Visit
 
@@ -51,7 +50,7 @@ def losses(precision: str, tiny: bool) -> list[Row]:
     def leaves(logits):
         return [(leaf(upper), leaf(tagger), list(map(leaf, lower))) for upper, tagger, lower in logits]
 
-    objective = Pretraining(extractor, rows, WEIGHTS, 0)
+    objective = Pretraining(extractor, rows, 0)
     with tempfile.TemporaryDirectory() as folder:
         train(objective, extractor.policy, Schedule(2 if tiny else 100, 2e-3, 12), Path(folder), "Warming up")
     triggers = [objective.triggers(visit) for visit in visits]
@@ -76,7 +75,7 @@ def losses(precision: str, tiny: bool) -> list[Row]:
         ),
     ]
 
-    game = Reinforcement(extractor, rows, [Scorer(document) for document in documents], WEIGHTS, 4, 0)
+    game = Reinforcement(extractor, rows, [Scorer(document) for document in documents], 4, 0)
     played = game.play(visits)[1]
     triggers = [episodes.triggers for episodes in played]
     each, golds = alone(triggers)

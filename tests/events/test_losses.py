@@ -14,7 +14,7 @@ from tunefork.events.pretraining import Pretraining
 from tunefork.events.reinforcement import Reinforcement
 from tunefork.events.scoring import Scorer
 from tunefork.events.store import load_extractor
-from tunefork.events.tags import WEIGHTS, class_weights
+from tunefork.events.tags import class_weights
 from tunefork.events.tuning import AlikeSchedule
 from tunefork.runtime.errors import TuneforkError
 from tunefork.training.loop import Schedule, train
@@ -34,7 +34,7 @@ def assert_same(policy, batched, looped):
 @pytest.mark.parametrize("model", ["lstm", "gru", "bert", "electra"])
 def test_the_batched_pretraining_loss_equals_the_loops(model):
     extractor, rows = extractor_for(DOCUMENTS, model)
-    objective, looped = Pretraining(extractor, rows, WEIGHTS, seed=0), 0
+    objective, looped = Pretraining(extractor, rows, seed=0), 0
     for visit in VISITS:
         parts = extractor, rows[visit.row], objective.triggers(visit)
         looped += loops.pretraining_loss(
@@ -50,7 +50,7 @@ def game(trained):
     with torch.no_grad():
         for layer in (extractor.policy.upper, extractor.policy.lower.of_pair):
             layer.weight *= 0.5
-    return Reinforcement(extractor, annotate(DOCUMENTS), [Scorer(one) for one in DOCUMENTS], WEIGHTS, samples=4, seed=0)
+    return Reinforcement(extractor, annotate(DOCUMENTS), [Scorer(one) for one in DOCUMENTS], samples=4, seed=0)
 
 
 def test_the_batched_reinforcement_loss_equals_the_loops(game):
@@ -102,17 +102,17 @@ def test_a_sentence_of_one_token_or_without_a_trigger_trains_with_dropout(model,
     extractor, rows = extractor_for(documents, model)
     extractor.policy.train()
     scorers = [Scorer(one) for one in documents]
-    for objective in (Pretraining(extractor, rows, WEIGHTS, 0), Reinforcement(extractor, rows, scorers, WEIGHTS, 2, 0)):
+    for objective in (Pretraining(extractor, rows, 0), Reinforcement(extractor, rows, scorers, 2, 0)):
         gradients = tiny.gradients(extractor.policy, objective.loss([Visit(0, 0)], 1).total)
         assert "upper.weight" in gradients and all(gradient.isfinite().all() for gradient in gradients.values())
 
 
 def test_changed_weights_reach_the_loss():
     extractor, rows = extractor_for(DOCUMENTS)
-    losses = [
-        Pretraining(extractor, rows, class_weights(changes), 0).loss(VISITS, 1).total.item()
-        for changes in ("O=0", None, {"O": 0.6})
-    ]
+    losses = []
+    for changes in ("O=0", None, {"O": 0.6}):
+        extractor.tag_weights = class_weights(changes)
+        losses.append(Pretraining(extractor, rows, 0).loss(VISITS, 1).total.item())
     assert losses[1] > losses[0] + 1
     assert losses[2] - losses[1] == pytest.approx(losses[1] - losses[0], rel=1e-3)
 

@@ -22,7 +22,7 @@ Files = dict[str, tuple[str, bytes]]  # one document's: by suffix, the file's pl
 
 
 def read_corpus(source: Path, event_types: Collection[str] = (), *, answers: bool = True) -> list[Document]:
-    """`event_types` are those that the corpus itself may not show. Without `answers`, `.a2` files are not read."""
+    """Read all documents. `event_types` adds to those that they show. Without `answers`, `.a2` files are skipped."""
     read = []
     for name, files in _documents(source).items():
         if ".txt" not in files:

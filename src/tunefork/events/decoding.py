@@ -139,7 +139,7 @@ class Reading:
             if one.role != other.role:
                 return True
             cues = grouping.cues(words, head, kind, one.role, one.words, other.words)
-            return grouping.go_together(self.schema.together, cues)
+            return sum(self.schema.together.get(cue, 0.0) for cue in cues) > 0
 
         def seen_parts(group: list[int]) -> list[tuple[int, ...]]:
             """The group if its shape was seen in training, else its largest parts whose shapes were."""

@@ -56,15 +56,13 @@ class Extractor:
     def extract(self, documents: Sequence[Document]) -> list[Document]:
         """The documents with the events found, and with the entities found where none were given."""
         documents = self._with_entities(documents)
-        found = [
-            [event for one in readings for event in one.events(self.threshold)] for readings in self.read(documents)
-        ]
+        extracted = []
+        for one, readings in zip(documents, self.read(documents), strict=True):
+            events = [event for reading in readings for event in reading.events(self.threshold)]
+            extracted.append(Document(one.name, one.text, one.entities, events, brat=one.brat))
         if self.pretrained is not None:
             self.pretrained.remembered.clear()
-        return [
-            Document(one.name, one.text, one.entities, events, brat=one.brat)
-            for one, events in zip(documents, found, strict=True)
-        ]
+        return extracted
 
     @torch.no_grad()
     def read(self, documents: Sequence[Document]) -> list[list[Reading]]:

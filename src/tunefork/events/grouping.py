@@ -6,7 +6,7 @@ regression on the words around two arguments of one role says whether they go to
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -41,10 +41,6 @@ def fit(pairs: Sequence[tuple[list[str], bool]]) -> dict[str, float]:
             for cue in found:
                 weights[cue] += STEP * (1 - epoch / EPOCHS) * (error - DECAY * weights[cue])
     return {cue: round(weight, 3) for cue, weight in weights.items() if abs(weight) >= 0.01}
-
-
-def go_together(weights: Mapping[str, float], found: Sequence[str]) -> bool:
-    return sum(weights.get(cue, 0.0) for cue in found) > 0
 
 
 def groups(size: int, together: Callable[[int, int], bool]) -> Iterator[list[int]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tunefork.events.corpus import SUFFIXES
-from tunefork.events.documents import Document, Event, Span
+from tunefork.events.documents import Document, Event, Span, inner_first, span_of
 from tunefork.events.standoff import numbered, written
 from tunefork.runs.files import OwnedFiles
 from tunefork.runtime.atomic import write_text
@@ -59,25 +59,23 @@ def write_folder(owned: OwnedFiles, documents: Sequence[Document], format: str, 
 
 
 def as_row(document: Document) -> dict[str, Any]:
-    """The ids are those of the standoff files."""
-    spans, events = numbered(document)
+    """A document as a row of events.jsonl, with the ids of its standoff files."""
+    ids = numbered(document)
 
-    def of_span(span: Span) -> dict[str, Any]:
+    def described(part: Span | Event) -> dict[str, Any]:
+        span = span_of(part)
         place = {"start": span.start, "end": span.end, "text": document.text[span.start : span.end]}
-        return {"id": spans[span], "type": span.type, **place}
-
-    def of_target(target: Span | Event) -> dict[str, Any]:
-        return of_span(target.trigger) | {"id": events[target]} if isinstance(target, Event) else of_span(target)
+        return {"id": ids[part], "type": span.type, **place}
 
     return {
         "document": document.name,
-        "entities": [of_span(span) for span in document.entities or ()],
+        "entities": [described(span) for span in document.entities or ()],
         "events": [
             {
-                **of_target(event),
+                **described(event),
                 "confidence": round(event.chance, 4),
-                "arguments": [{"role": role, **of_target(target)} for role, target in event.arguments],
+                "arguments": [{"role": role, **described(target)} for role, target in event.arguments],
             }
-            for event in events
+            for event in inner_first(document.events or ())
         ],
     }

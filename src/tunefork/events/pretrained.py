@@ -103,6 +103,6 @@ class WordStates(nn.Module):
 
 
 def mean_of(x: Tensor, groups: Tensor, size: int) -> Tensor:
-    """[size, width]: the mean of the rows of `x` in each group. None is empty."""
+    """[size, width]: the mean of the rows of `x` in each group. Every group must have a row."""
     sums = x.new_zeros(size, x.shape[1]).index_add(0, groups, x)
     return sums / x.new_zeros(size, 1).index_add(0, groups, torch.ones_like(x[:, :1]))

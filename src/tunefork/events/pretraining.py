@@ -1,7 +1,7 @@
 """The first phase: the weighted negative log-probability of the gold actions."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,12 +30,11 @@ class Gold(NamedTuple):
 
 
 class Pretraining:
-    def __init__(
-        self, extractor: Extractor, rows: Sequence[Annotated], weights: Mapping[str, float], seed: int
-    ) -> None:
+    def __init__(self, extractor: Extractor, rows: Sequence[Annotated], seed: int) -> None:
         self.extractor, self.rows, self.seed = extractor, rows, seed
         self.prepared = [extractor.inputs.prepare(row.sentence) for row in self.rows]
-        self.weights = torch.tensor(extractor.schema.tags.weights(weights), device=extractor.compute.device)
+        weights = extractor.schema.tags.weights(extractor.tag_weights)
+        self.weights = torch.tensor(weights, device=extractor.compute.device)
         self.usual_types = _usual_types(rows)
 
     def __len__(self) -> int:
@@ -57,14 +56,14 @@ class Pretraining:
 
     def triggers(self, visit: Visit) -> list[Trigger]:
         """The sentence's gold triggers, and the false ones of this visit."""
-        row, chance = self.rows[visit.row], np.random.default_rng([self.seed, visit.serial])
+        row, rng = self.rows[visit.row], np.random.default_rng([self.seed, visit.serial])
         if not self.extractor.schema.may_hold_event(row.sentence):
             return []
         taken = {trigger.word for trigger in row.triggers}
         false = [
             Trigger(place, self.usual_types[word])
             for place, word in enumerate(word.lower() for word in row.sentence.words)
-            if word in self.usual_types and place not in taken and chance.random() < FALSE_SHARE
+            if word in self.usual_types and place not in taken and rng.random() < FALSE_SHARE
         ]
         return [*row.triggers, *false]
 

@@ -4,7 +4,7 @@ All samples of a sentence share one pass of the encoder, and a trigger that seve
 the lower policy. Sample k of the upper policy goes on with sample k of the lower one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,20 +37,14 @@ class Episodes:
 
 class Reinforcement:
     def __init__(
-        self,
-        extractor: Extractor,
-        rows: Sequence[Annotated],
-        scorers: Sequence[Scorer],
-        weights: Mapping[str, float],
-        samples: int,
-        seed: int,
+        self, extractor: Extractor, rows: Sequence[Annotated], scorers: Sequence[Scorer], samples: int, seed: int
     ) -> None:
         """`scorers` has one for each document of `rows`."""
         self.extractor, self.schema, self.scorers = extractor, extractor.schema, scorers
         self.samples, self.seed = samples, seed
         self.rows = [row for row in rows if self.schema.may_hold_event(row.sentence)]
         self.prepared = [extractor.inputs.prepare(row.sentence) for row in self.rows]
-        self.weights = np.array(self.schema.tags.weights(weights), dtype=np.float32)
+        self.weights = np.array(self.schema.tags.weights(extractor.tag_weights), dtype=np.float32)
         self.right_tag = np.array([RIGHT_TAG.get(name[-2:], 0.0) for name in self.schema.tags.classes])
         self.is_of_event = np.array([tag >= len(PLAIN) or tag in (TRI_B, TRI_I) for tag in range(len(self.weights))])
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from tunefork.events.documents import Document, Event, Span, inner_first, unnumbered
@@ -128,28 +128,25 @@ def _role(given: str, beside: Collection[str]) -> str:
     return next(role for role in (stem, given[: len(stem) + 1], given) if role in beside)  # a second Arg1 is Arg12
 
 
-def numbered(document: Document) -> tuple[dict[Span, str], dict[Event, str]]:
+def numbered(document: Document) -> dict[Span | Event, str]:
     """An id for every span and event. Given entities keep theirs."""
-    entities = document.entities or []
-    spans = {span: span.id for span in reversed(entities) if span.id}
-    events = {event: f"E{number}" for number, event in enumerate(inner_first(document.events or ()), 1)}
+    entities, events = document.entities or [], inner_first(document.events or ())
+    ids: dict[Span | Event, str] = {span: span.id for span in reversed(entities) if span.id}
+    ids |= {event: f"E{number}" for number, event in enumerate(events, 1)}
     last = max((int(span.id[1:]) for span in entities if re.fullmatch(r"T[0-9]{1,18}", span.id)), default=0)
     used = [part for event in events for part in (event.trigger, *(target for _, target in event.arguments))]
-    for span in (*entities, *used):
-        if isinstance(span, Span) and span not in spans:
-            spans[span] = f"T{(last := last + 1)}"
-    return spans, events
+    for part in (*entities, *used):
+        if part not in ids:
+            ids[part] = f"T{(last := last + 1)}"
+    return ids
 
 
 def written(document: Document) -> tuple[str, str]:
     """The content of the `.a1` and of the `.a2` file. One after the other, they are the `.ann` file."""
-    spans, events = numbered(document)
-    entities = dict.fromkeys(document.entities or ())
-    first = [_span_line(span.id or spans[span], span, document.text) for span in document.entities or ()]
-    second = [_span_line(key, span, document.text) for span, key in spans.items() if span not in entities]
-    for event, key in events.items():
-        parts = [f"{event.trigger.type}:{spans[event.trigger]}", *_roles(event.arguments, spans, events)]
-        second.append(f"{key}\t{' '.join(parts)}\n")
+    ids, entities = numbered(document), set(document.entities or ())
+    first = [_span_line(span.id or ids[span], span, document.text) for span in document.entities or ()]
+    second = [_span_line(ids[s], s, document.text) for s in ids if isinstance(s, Span) and s not in entities]
+    second += [_event_line(event, ids) for event in ids if isinstance(event, Event)]
     return "".join(first), "".join(second)
 
 
@@ -159,11 +156,9 @@ def _span_line(key: str, span: Span, text: str) -> str:
     return f"{key}\t{span.type} {offsets}\t{' '.join(quoted.splitlines())}\n"
 
 
-def _roles(
-    arguments: Sequence[tuple[str, Span | Event]], spans: Mapping[Span, str], events: Mapping[Event, str]
-) -> Iterator[str]:
-    seen: Counter[str] = Counter()
-    for role, target in arguments:
+def _event_line(event: Event, ids: Mapping[Span | Event, str]) -> str:
+    line, seen = f"{ids[event]}\t{event.trigger.type}:{ids[event.trigger]}", Counter[str]()
+    for role, target in event.arguments:
         seen[role] += 1
-        key = events[target] if isinstance(target, Event) else spans[target]
-        yield f"{role}{seen[role] if seen[role] > 1 else ''}:{key}"
+        line += f" {role}{seen[role] if seen[role] > 1 else ''}:{ids[target]}"
+    return line + "\n"

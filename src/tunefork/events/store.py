@@ -25,7 +25,13 @@ PRETRAINED = "embedder.pretrained."
 
 
 def save_extractor(extractor: Extractor, run: Run) -> None:
-    run.save(lambda folder: _save_weights(extractor, folder))
+    def save_weights(folder: Path) -> None:
+        if extractor.encoder is not None:
+            save_model(extractor.encoder, folder)
+        weights = {name: own.cpu() for name, own in _own_weights(extractor).items()}
+        safetensors.torch.save_file(weights, folder / WEIGHTS_FILE)
+
+    run.save(save_weights)
     run.update(
         events={
             "format_version": FORMAT_VERSION,
@@ -67,13 +73,6 @@ def _description(folder: Path) -> dict[str, Any]:
         raise TuneforkError(f"{folder} holds no event model", "Name a folder that `tunefork tune events` wrote.")
     check_format_version(file, state["events"]["format_version"], FORMAT_VERSION)
     return state["events"]
-
-
-def _save_weights(extractor: Extractor, folder: Path) -> None:
-    if extractor.encoder is not None:
-        save_model(extractor.encoder, folder)
-    weights = {name: own.cpu() for name, own in _own_weights(extractor).items()}
-    safetensors.torch.save_file(weights, folder / WEIGHTS_FILE)
 
 
 def _own_weights(extractor: Extractor) -> dict[str, torch.Tensor]:

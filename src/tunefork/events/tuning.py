@@ -158,14 +158,14 @@ def _train(
     folder: Path,
 ) -> dict[str, Any]:
     """Pretrain and then reinforce on `rows`, the sentences of `documents`. Return the fields of the result."""
-    policy, weights, every = extractor.policy, extractor.tag_weights, options.training.eval_every or 1
+    policy, every = extractor.policy, options.training.eval_every or 1
     schedule, held_out_scorers = Schedule.of(options.training, dropout=True), list(map(Scorer, held_out))
 
     def measure() -> float:
         with extractor.pretrained.measuring() if extractor.pretrained else nullcontext():
             return calibrate(extractor, held_out_scorers)
 
-    objective = Pretraining(extractor, rows, weights, schedule.seed)
+    objective = Pretraining(extractor, rows, schedule.seed)
     factors = {PRETRAINED: (options.encoder_lr or 0) / schedule.lr}
     if options.encoder_lr is None:
         _read_once(extractor, objective, held_out)
@@ -178,7 +178,7 @@ def _train(
 
     if steps := options.reinforce_steps:
         seed, lr = schedule.seed + 1, REINFORCEMENT_LR_SHARE * schedule.lr
-        game = Reinforcement(extractor, rows, list(map(Scorer, documents)), weights, options.samples, seed)
+        game = Reinforcement(extractor, rows, list(map(Scorer, documents)), options.samples, seed)
         second = _alike(replace(schedule, steps=steps, lr=lr, seed=seed), game.rows)
         validation = Validation("held-out F1", measure, min(every, math.ceil(steps / 2)))
         trained = train(game, policy, second, folder / "reinforcement", "reinforcement", validation, factors)

@@ -55,7 +55,7 @@ def write_events_page(path: Path, documents: Sequence[Document]) -> None:
 
 
 def _sentences(document: Document) -> Iterator[dict[str, Any]]:
-    ids = numbered(document)[1]
+    ids = numbered(document)
 
     def named(target: Span | Event) -> str:
         return ids[target] if isinstance(target, Event) else document.text[target.start : target.end]
