@@ -35,4 +35,4 @@ def inspect(
     from tunefork.report.structure.result import present
 
     options = inspection.InspectOptions(model, inputs, prompt=prompt, tokenizer=tokenizer, depth=depth, out=out)
-    return present(inspection.run(options), options)
+    return present(*inspection.run(options), options)

@@ -27,6 +27,7 @@ from tunefork.runtime.progress import note
 from tunefork.runtime.self_check import CPU, Check, Outputs, check_operators, compare, undisturbed
 
 ROWS = [[5, 9, 5, 30, 2, 17, 8], [11, 3, 3, 25], [7, 21]]
+FAMILIES = {"a tiny GPT-2": "gpt2", "a tiny Llama": "llama", "a tiny BERT": "bert"}
 TIMED_WIDTH, TIMED_SECONDS = 384, 0.3
 
 
@@ -72,7 +73,7 @@ def check_device(device: torch.device) -> DeviceReport:
     gflops = tokens_per_second = None
     with undisturbed(device):
         torch.default_generator.manual_seed(0)
-        checks += [_check_model(name, family, device) for name, family in _FAMILIES.items()]
+        checks += [_check_model(name, family, device) for name, family in FAMILIES.items()]
         checks += [_check_recurrent(device), compare("sampling", _sample(CPU), lambda: _sample(device))]
         with suppress(RuntimeError, UnicodeDecodeError):  # the checks have said why, or its memory is full
             gflops = _gflops(device)
@@ -88,9 +89,6 @@ def check_device(device: torch.device) -> DeviceReport:
         gflops=gflops,
         tokens_per_second=tokens_per_second,
     )
-
-
-_FAMILIES = {"a tiny GPT-2": "gpt2", "a tiny Llama": "llama", "a tiny BERT": "bert"}
 
 
 def _random_model(family: str, width: int, **options: Any) -> Any:

@@ -13,7 +13,6 @@ import torch
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from tunefork.diagnosis.structure.building import ids_of, model_of
 from tunefork.diagnosis.structure.example_inputs import Call, argument_names, call_for, call_with_ids
 from tunefork.diagnosis.structure.folding import fold
 from tunefork.diagnosis.structure.hollow import Weightless, hollow_out
@@ -26,7 +25,7 @@ from tunefork.runtime.atomic import check_writable
 from tunefork.runtime.errors import TuneforkError, visible
 from tunefork.runtime.options import Options
 from tunefork.runtime.progress import note
-from tunefork.runtime.user_code import describe
+from tunefork.runtime.user_code import blaming, load_function, names_a_function
 
 
 @dataclass(frozen=True)
@@ -39,14 +38,8 @@ class InspectOptions(Options):
     out: str | PathLike[str] | None
 
 
-@dataclass(frozen=True)
-class Structure:
-    name: str
-    root: Step
-    failure: Failure | None
-
-
-def run(options: InspectOptions) -> Structure:
+def run(options: InspectOptions) -> tuple[Step, Failure | None]:
+    """Return the model as a tree of steps, and where its forward pass failed if it did."""
     model, prompt, tokenizer = options.model, options.prompt, options.tokenizer
     if options.out is not None:
         check_writable(Path(options.out))
@@ -59,16 +52,63 @@ def run(options: InspectOptions) -> Structure:
         raise TuneforkError("--tokenizer was given without --prompt", "It only reads the prompt. Give both or neither.")
 
     with all_generators_kept():
-        module, example = model_of(model)
+        module, example = _model_of(model)
         if prompt is None:
             call = call_for(module, options.inputs if has_inputs else example)
         else:
-            call = call_with_ids(module, ids_of(prompt, module, model if tokenizer is None else tokenizer))
+            call = call_with_ids(module, _ids_of(prompt, module, model if tokenizer is None else tokenizer))
         root, failure = (Parts(module).unrun(module, "", "not run"), None) if call is None else _record(module, call)
     fold(root)
     if call is None:
         note("Without example inputs there are no shapes and no arrows. Give some, as in --inputs 1x3x224x224.")
-    return Structure(visible(describe(model)), root, failure)
+    return root, failure
+
+
+def _model_of(source: Any) -> tuple[nn.Module, Any]:
+    """The model, and its example inputs where the source has some."""
+    if isinstance(source, nn.Module):
+        return _unwrapped(source), None
+    if names_a_function(source):
+        return _from_file(source)
+    if not isinstance(source, str | PathLike) and not hasattr(source, "to_json_string"):
+        raise TuneforkError(
+            f"the model is a {type(source).__name__}", "Give an nn.Module, a Hub name, a folder or FILE.py:NAME."
+        )
+    from tunefork.diagnosis.structure.saved import saved_model  # it imports `transformers`, unlike a plain module
+
+    return saved_model(source)
+
+
+def _ids_of(text: str, model: nn.Module, source: Any) -> list[int]:
+    """Tokenize `text`. `source` is a tokenizer, or what the model came from."""
+    from tunefork.models.loading.tokenizer_files import load_tokenizer
+
+    if isinstance(source, nn.Module) or names_a_function(source):
+        source = getattr(model, "name_or_path", "")
+        if not source:
+            raise TuneforkError("the model does not say which tokenizer reads --prompt", "Name one with --tokenizer.")
+    return load_tokenizer(source, getattr(model, "config", None))(text, verbose=False)["input_ids"]
+
+
+def _from_file(source: str) -> tuple[nn.Module, Any]:
+    found: Any = load_function(source)
+    if not isinstance(found, nn.Module):
+        with blaming(f"calling {source}"):
+            found = found()
+    model, inputs = found if isinstance(found, tuple) and len(found) == 2 else (found, None)
+    if not isinstance(model, nn.Module):
+        raise TuneforkError(
+            f"{source} gave a {type(model).__name__}, not an nn.Module",
+            "Name a module, a class, or a function that returns a module or (module, example inputs).",
+        )
+    return _unwrapped(model), inputs
+
+
+def _unwrapped(model: nn.Module) -> nn.Module:
+    """Without `torch.compile`, which would compile the recording, and the wrappers that talk to other devices."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _unwrapped(model.module)
+    return _unwrapped(inner) if (inner := model._modules.get("_orig_mod")) is not None else model
 
 
 def _record(model: nn.Module, call: Call) -> tuple[Step, Failure | None]:

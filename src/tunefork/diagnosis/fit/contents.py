@@ -37,7 +37,7 @@ def check_unknown(subject: Subject, rows: Rows) -> Iterator[Finding]:
 
 
 def check_lengths(rows: Rows) -> Iterator[Finding]:
-    """A percentile is the least length that so many of the rows do not exceed."""
+    """Report the rows' lengths. A percentile is the least length that so many of the rows do not exceed."""
     if lengths := sorted(rows.lengths):
         up_to = list(accumulate(rows.lengths[length] for length in lengths))
         half, most, nearly_all = (lengths[bisect_left(up_to, math.ceil(up_to[-1] * n / 100))] for n in (50, 90, 99))
@@ -74,9 +74,10 @@ def check_labels(subject: Subject, rows: Rows) -> Iterator[Finding]:
     shares = [f"{label[:40]!r} {count:,} ({count / total:.0%})" for label, count in ranked[:_LABELS_SHOWN]]
     shares += [f"down to {ranked[-1][0][:40]!r} {ranked[-1][1]:,}"] if len(ranked) > _LABELS_SHOWN else []
     balance = f"{rows.label!r} has {counted(len(ranked), 'label')}{': ' * bool(shares)}{', '.join(shares)}."
+    are_scores = len(ranked) > 2 and all(map(NUMBER.fullmatch, rows.labels))
     if len(ranked) < 2:
         yield Finding("warn", balance, "A classifier needs two or more. Check --label, and --limit on a sorted file.")
-    elif subject.kind == "classifier" and subject.config.num_labels == 1 and _are_scores(rows):
+    elif subject.kind == "classifier" and subject.config.num_labels == 1 and are_scores:
         yield Finding("pass", balance)  # a model with one output predicts scores, which need no balance
     elif len(ranked) > max(_LABELS_SHOWN, total / 2):
         yield Finding("warn", f"{balance} They look like scores or names.", "Name the column of classes with --label.")
@@ -92,10 +93,6 @@ def check_labels(subject: Subject, rows: Rows) -> Iterator[Finding]:
         yield Finding("warn", message, "Decide on one label for each, or remove them.")
     if subject.kind == "classifier" and subject.config.num_labels > 1:
         yield from _against_classifier(subject, rows)
-
-
-def _are_scores(rows: Rows) -> bool:
-    return len(rows.labels) > 2 and all(map(NUMBER.fullmatch, rows.labels))
 
 
 def _against_classifier(subject: Subject, rows: Rows) -> Iterator[Finding]:

@@ -50,7 +50,7 @@ def check_gradients(subject: Subject, rows: Rows | None) -> Iterator[Finding]:
 
 
 def check_loss(subject: Subject, rows: Rows) -> Iterator[Finding]:
-    """Ids from another tokenizer of the same size fit every table. Only the loss shows them."""
+    """Compare the loss on a few rows with a guess. Only this shows ids from another tokenizer of the same size."""
     tokenizer = subject.tokenizer
     if subject.kind not in ("causal", "masked") or subject.no_weights or tokenizer is None:
         return
@@ -84,9 +84,9 @@ def _made_up(subject: Subject) -> list[int]:
 
 def _projected(output: Any) -> Tensor:
     """A number that depends on every output. A plain sum would be constant after a norm."""
-    chance = torch.Generator().manual_seed(0)
+    rng = torch.Generator().manual_seed(0)
     results = [result for result in tensors_in(output) if result.is_floating_point()]
-    sums = [(result * torch.randn(result.shape, generator=chance).to(result.device)).sum() for result in results]
+    sums = [(result * torch.randn(result.shape, generator=rng).to(result.device)).sum() for result in results]
     return torch.stack(sums).sum()
 
 

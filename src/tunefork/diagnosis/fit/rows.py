@@ -36,7 +36,7 @@ class Faulty:
 
 
 class Rows:
-    """Memory grows by one digest for each distinct row. Without a tokenizer, texts are checked but not their tokens."""
+    """Counts of the rows and their faults, at one digest of memory a distinct row. Tokens need a tokenizer."""
 
     def __init__(self, corpus: Corpus, label: str | None, limits: Limits) -> None:
         self.corpus, self.label, self.limits, self.tokenizer = corpus, label, limits, limits.tokenizer
@@ -86,7 +86,8 @@ class Rows:
             real = between_padding(tokens.ids, self.tokenizer.pad_token_id)
             cell = tokens = IdRow(tokens.ids[real], tokens.types and tokens.types[real], had_mask=True)
         content = " ".join(cell.split()) if isinstance(cell, str) else cell.ids
-        if not content or self._is_frame(content):
+        frame = self._passages.frame if self._passages else Frame()
+        if not content or content == [*frame.opening, *frame.closing]:
             return self.empty.add(number)
         key = hashlib.blake2b(str(content).encode(), digest_size=8).digest()
         if key in self._seen:
@@ -118,10 +119,6 @@ class Rows:
         passages = self._passages if self.corpus.holds_ids and min(row.ids) >= 0 else None
         if passages and (doubt := passages.doubt(passages.from_ids(row, ""))):
             self.doubts[doubt].add(number)
-
-    def _is_frame(self, content: str | list[int]) -> bool:
-        frame = self._passages.frame if self._passages else Frame()
-        return content == [*frame.opening, *frame.closing]
 
     def _sample(self, text: str, ids: list[int]) -> None:
         if self._offered % self._stride == 0:

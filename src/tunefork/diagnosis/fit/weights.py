@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -23,8 +24,7 @@ def check_weights(subject: Subject) -> Iterator[Finding]:
     missing = sorted(key for key in subject.report.get("missing_keys", ()) if "pooler" not in key)
     misshapen = sorted(subject.report.get("mismatched_keys", ()))
     faults = [
-        *_missing(missing, sorted(subject.report.get("unexpected_keys", ()))),
-        *_misshapen(misshapen),
+        *_checkpoint_faults(missing, misshapen, sorted(subject.report.get("unexpected_keys", ()))),
         *_broken(parameters),
         *_untrained(model, besides={*missing, *(key for key, _, _ in misshapen)}),
         *_headless(subject),
@@ -33,7 +33,7 @@ def check_weights(subject: Subject) -> Iterator[Finding]:
     yield from faults or [Finding("pass", f"{type(model).__name__} has {count:,} weights, none missing or untrained.")]
 
 
-def _missing(missing: list[str], unexpected: list[str]) -> Iterator[Finding]:
+def _checkpoint_faults(missing: list[str], misshapen: list[Any], unexpected: list[str]) -> Iterator[Finding]:
     if missing:
         message = f"The checkpoint has no weights for {named(missing)}, so loading it makes them random."
         fix = "Use a checkpoint that has them, or train them before the model's outputs are used."
@@ -41,26 +41,22 @@ def _missing(missing: list[str], unexpected: list[str]) -> Iterator[Finding]:
             message += f" It has {renamed}, which the model does not know."
             fix = "It was saved from inside a wrapper. Save the model itself, with save_pretrained."
         yield Finding("fail", message, fix)
-
-
-def _misshapen(keys: list[tuple[str, list[int], list[int]]]) -> Iterator[Finding]:
-    if keys:
-        name, saved, expected = keys[0]
+    if misshapen:
+        name, saved, expected = misshapen[0]
         message = f"The checkpoint's {name} is {list(saved)}, but config.json makes it {list(expected)}."
-        others = f" {len(keys) - 1:,} more differ." if len(keys) > 1 else ""
+        others = f" {len(misshapen) - 1:,} more differ." if len(misshapen) > 1 else ""
         yield Finding("fail", message + others, "Use the config.json that was saved with these weights.")
 
 
 def _broken(parameters: dict[str, nn.Parameter]) -> Iterator[Finding]:
     if broken := [name for name, parameter in parameters.items() if is_broken(magnitude(parameter))]:
         message = f"There is NaN or infinity in {named(broken, parameters)}."
-        yield Finding(
-            "fail", message, "Training diverged. Go back to an earlier checkpoint, and lower the learning rate."
-        )
+        fix = "Training diverged. Go back to an earlier checkpoint, and lower the learning rate."
+        yield Finding("fail", message, fix)
 
 
 def _untrained(model: nn.Module, besides: set[str]) -> Iterator[Finding]:
-    """Biases start at exactly 0 and norms at exactly 1, and the first step moves them."""
+    """Find a model or layers that were never trained. Biases start at 0 and norms at 1, and one step moves them."""
     vectors = [parameter for name, parameter in model.named_parameters() if parameter.ndim == 1 and name not in besides]
     if vectors and all(map(_is_constant, vectors)):
         message = "The model was never trained: all its biases and norms have their starting values."

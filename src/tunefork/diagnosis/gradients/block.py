@@ -16,7 +16,7 @@ from tunefork.runtime.progress import note
 
 
 class GradientTrace:
-    """Its findings are there once the block has ended, however it ended."""
+    """The findings of a traced block. They are filled in when it ends, even by an exception."""
 
     def __init__(self) -> None:
         self.findings: list[LineFinding] = []

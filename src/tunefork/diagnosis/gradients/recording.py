@@ -94,10 +94,9 @@ class Recording:
                 self._update(held)
             asked = bits_of({self.leaves.of(tensor) for tensor in inputs if is_leaf(tensor)}) if inputs else None
             watch = Watch(self.lineage, losses, asked, accumulates)
-            hooks = watch.hooked()
         done = watch.result
         try:
-            with hooks:
+            with watch.hooked():
                 yield
         except Exception as error:
             done.raised = True
@@ -131,7 +130,7 @@ class Recording:
         return self.optimizers[-1]
 
     def step(self, optimizer: Optimizer) -> None:
-        """Call this when the gradients are those that the step will use."""
+        """Record an optimizer's step. Call this when the gradients are those that the step will use."""
         held = self.hold(optimizer)
         self.modules.survey()
         for leaf, tensor in self._update(held):
@@ -144,7 +143,7 @@ class Recording:
         self.lineage.step += 1
 
     def wipe(self, tensors: Sequence[Tensor]) -> None:
-        """Each is a leaf whose gradient is dropped, or a gradient that is filled with zeros."""
+        """Note erased gradients. Each tensor is a leaf whose gradient is dropped, or a gradient that is zeroed."""
         for tensor in tensors:
             leaf = self.leaves.alive.get(id(tensor)) or self._gradients.get(id(tensor))
             if leaf and leaf.fresh and not leaf.wiped_at:

@@ -29,12 +29,12 @@ class Call:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
 
     def copied(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """A model may write to its inputs."""
+        """The arguments with their tensors copied, since a model may write to its inputs."""
         return with_tensors((self.args, dict(self.kwargs)), _copy)
 
 
 def call_for(model: nn.Module, inputs: Any) -> Call | None:
-    """None, where there are no `inputs` and nothing says what the model takes."""
+    """The call that `inputs` describe. None where there are none and nothing says what the model takes."""
     if isinstance(inputs, str):
         inputs = inputs.split()
     if inputs is None or (isinstance(inputs, list | tuple) and not inputs):

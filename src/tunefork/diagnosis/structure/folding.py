@@ -57,7 +57,7 @@ class _Folder:
         return self.kind_of[step]
 
     def _one(self, copies: list[list[Step]]) -> Step:
-        """The first copy takes over the arrows into and out of all the others."""
+        """Fold the copies into one step. The first takes over the arrows into and out of all the others."""
         flat = [[inner for step in copy for inner in step.walk()] for copy in copies]
         copy_of = {step: number for number, steps in enumerate(flat) for step in steps}
         chained = False

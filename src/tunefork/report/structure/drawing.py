@@ -4,7 +4,7 @@ import itertools
 import math
 import textwrap
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 
 from tunefork.diagnosis.structure.steps import Step
 from tunefork.report.page import render
@@ -17,14 +17,6 @@ _MARGIN, _CORNER, _HEAD = 12, 5, 5.5
 _CAPTION_LINE = 16
 
 
-@dataclass(frozen=True)
-class _Placed:
-    box: Box
-    left: float
-    top: float
-    width: float
-
-
 def draw(root: Step, depth: int | None, title: str, caption: list[str], problem: list[str]) -> str:
     for diagram in diagrams(root, depth):
         top = layout.lay_out(diagram)
@@ -33,26 +25,26 @@ def draw(root: Step, depth: int | None, title: str, caption: list[str], problem:
     width = max(top.right - top.left, labels.width(title, 15, bold=True), 420) + 2 * _MARGIN
     lines = [(part, line in problem) for line in caption + problem for part in _wrapped(line, width - 2 * _MARGIN)]
     top.x, top.y = (width - top.left - top.right) / 2, 34 + _CAPTION_LINE * len(lines)
-    placed = list(_flattened(top, 0, 0))
-    arrows = [_moved(line, each.left - each.box.left, each.top) for each in placed for line in each.box.lines]
+    placed = list(_on_the_page(top))
+    arrows = [_moved(line, box.x, box.y) for box in placed for line in box.lines]
     return render(
         "structure.svg",
         width=math.ceil(width),
         height=math.ceil(top.y + top.height + _MARGIN),
         title=title,
         caption=lines,
-        frames=[each for each in placed[1:] if each.box.boxes],
-        boxes=[each for each in placed[1:] if not each.box.boxes],
+        frames=[box for box in placed[1:] if box.boxes],
+        boxes=[box for box in placed[1:] if not box.boxes],
         paths=[_path(line) for line in arrows],
         heads=[_head(line) for line in arrows if line.head],
-        aside_of=layout.aside_of,
     )
 
 
-def _flattened(box: Box, x: float, y: float) -> Iterator[_Placed]:
-    yield _Placed(box, x + box.x + box.left, y + box.y, box.right - box.left)
+def _on_the_page(box: Box) -> Iterator[Box]:
+    """The box and all those in it, with `x` and `y` measured from the corner of the page."""
+    yield box
     for inner in box.boxes:
-        yield from _flattened(inner, x + box.x, y + box.y)
+        yield from _on_the_page(replace(inner, x=box.x + inner.x, y=box.y + inner.y))
 
 
 def _moved(line: Line, dx: float, dy: float) -> Line:

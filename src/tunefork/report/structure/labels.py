@@ -31,6 +31,11 @@ class Label:
     sign: str = ""  # for a sum or a product, which is only a circle
 
     @property
+    def aside(self) -> str:
+        """What a frame says in its right corner."""
+        return " · ".join(filter(None, [*self.notes, self.count]))
+
+    @property
     def title_width(self) -> float:
         return width(self.name, NAME_SIZE, bold=True) + width(f"  {self.type}" * bool(self.type), SMALL_SIZE)
 

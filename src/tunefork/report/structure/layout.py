@@ -5,7 +5,7 @@ from collections import defaultdict
 from statistics import fmean
 
 from tunefork.report.structure.diagram import Node
-from tunefork.report.structure.labels import SMALL_SIZE, Label, label, width
+from tunefork.report.structure.labels import SMALL_SIZE, label, width
 from tunefork.report.structure.routing import Box, Router, spread
 
 WIDEST_ROW, GAP, PADDING = 800, 14, 10
@@ -51,13 +51,8 @@ def _frame(node: Node, readers: dict[Node, set[Node]], *, is_top: bool = False) 
     if not is_top:  # the title goes on both sides of the arrows that come in
         first, last = min(frame.entries.values(), default=0), max(frame.entries.values(), default=0)
         frame.left = min(frame.left, first - text.title_width - 2 * PADDING)
-        frame.right = max(frame.right, last + width(aside_of(text), SMALL_SIZE) + text.badge_width + 2.5 * PADDING)
+        frame.right = max(frame.right, last + width(text.aside, SMALL_SIZE) + text.badge_width + 2.5 * PADDING)
     return frame
-
-
-def aside_of(frame: Label) -> str:
-    """What a frame says in its right corner."""
-    return " · ".join(filter(None, [*frame.notes, frame.count]))
 
 
 def _rows(boxes: list[Box], maker: dict[Node, Box]) -> list[list[Box]]:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tunefork.diagnosis.inspection import InspectOptions, Structure
-from tunefork.diagnosis.structure.steps import Failure, spelled
+from tunefork.diagnosis.inspection import InspectOptions
+from tunefork.diagnosis.structure.steps import Failure, Step, spelled
 from tunefork.report.page import write_page
 from tunefork.report.structure.drawing import draw
 from tunefork.report.structure.tree import Row, failure_lines, outline, totals, tree_lines
 from tunefork.runtime.atomic import write_text
+from tunefork.runtime.errors import visible
+from tunefork.runtime.user_code import describe
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,9 @@ class InspectResult:
         return self.svg
 
 
-def present(structure: Structure, options: InspectOptions) -> InspectResult:
+def present(root: Step, failure: Failure | None, options: InspectOptions) -> InspectResult:
     """Draw the structure, and write the drawing or its page to `options.out`."""
-    name, root, failure = structure.name, structure.root, structure.failure
+    name = visible(describe(options.model))
     path = None if options.out is None else Path(options.out)
     rows = list(outline(root, options.depth))
     tied = sorted((weight for weight in root.weights if len(weight.names) > 1), key=lambda weight: weight.names)
