@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from tunefork import TuneforkError, read_batches, write_rows
-from tunefork.data.npy import npy_writer
+from tunefork.data.formats.arrays import npy_writer
 
 pytestmark = pytest.mark.filterwarnings("error")  # such as one of a file that was left open
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from tunefork.data.labels import label_key
+from tunefork.data.values import label_key
 
 SPELLINGS = {
     "1": [1, 1.0, " 1", "1.0", "+1", "1e0", "１", np.int64(1), [1], b"1"],

@@ -15,7 +15,7 @@ from tunefork.classification.averaging import add_averaging
 from tunefork.classification.labelled import Labels
 from tunefork.classification.linear import Problem
 from tunefork.data.examples import evenly_spaced
-from tunefork.data.labels import label_key
+from tunefork.data.values import label_key
 from tunefork.models.classifier import ModelClassifier
 from tunefork.models.loading import Loaded, load, load_config, quietly
 from tunefork.models.packing import Ids

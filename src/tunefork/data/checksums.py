@@ -14,7 +14,7 @@ _BLOCK = 1 << 20
 
 
 def checksum(pieces: Iterable[Any]) -> str:
-    """Of bytes or contiguous arrays, end to end. CRC-32C runs at the speed of memory, seven times that of SHA-256."""
+    """The CRC-32C of bytes or contiguous arrays, end to end. It is seven times as fast as SHA-256."""
     value = 0
     for piece in pieces:
         value = google_crc32c.extend(value, piece)
@@ -26,7 +26,7 @@ def file_checksum(paths: Iterable[Path]) -> str:
 
 
 def table_checksum(table: Table, limit: int | None) -> str:
-    """Of the files' bytes, which is quickest, or else of the first `limit` rows."""
+    """The checksum of a table's files, which is quickest, or else of its first `limit` rows."""
     if limit is None and table.paths and all(path.is_file() for path in table.paths):
         return file_checksum(table.paths)
     return checksum(map(_spelled, table.chunks(limit)))

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from tunefork.data.values import spelled
+from tunefork.data.values import spelled, unboxed
 from tunefork.runtime.errors import TuneforkError
 
 Row: TypeAlias = dict[str, Any]
@@ -52,9 +52,12 @@ def as_batch(chunk: Chunk) -> pa.RecordBatch:
     fields, arrays = [], []
     for name in names:
         values = [row.get(name) for row in chunk]
-        natural = _natural_array(values)
-        arrays.append(_text_array(values) if natural is None else natural)
-        fields.append(pa.field(name, arrays[-1].type, metadata=MIXED if natural is None else None))
+        array = _array(values)
+        metadata = None
+        if array is None or (type_name(array.type).endswith(("number", "date")) and _has_lookalikes(values)):
+            array, metadata = _text_array(values), MIXED
+        arrays.append(array)
+        fields.append(pa.field(name, array.type, metadata=metadata))
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields))
 
 
@@ -91,15 +94,6 @@ def mixed_columns(schema: pa.Schema) -> list[str]:
     return [field.name for field in schema if field.metadata == MIXED]
 
 
-def count_missing(column: pa.Array) -> int:
-    """Nulls, and text that is blank."""
-    import pyarrow.compute as pc
-
-    if column.type not in (pa.string(), pa.large_string()):
-        return column.null_count
-    return column.null_count + pc.equal(pc.utf8_trim_whitespace(column), "").true_count
-
-
 def type_name(kind: pa.DataType) -> str:
     if pa.types.is_dictionary(kind):
         return type_name(kind.value_type)
@@ -108,17 +102,11 @@ def type_name(kind: pa.DataType) -> str:
     return next((name for word, name in _TYPE_NAMES.items() if re.match(rf"(large_)?({word})", str(kind))), str(kind))
 
 
-def _natural_array(values: list[Any]) -> pa.Array | None:
-    natural = _array(values)
-    may_be_retyped = natural is not None and type_name(natural.type).endswith(("number", "date"))
-    return None if may_be_retyped and _has_lookalikes(values) else natural
-
-
 def _array(values: list[Any], kind: pa.DataType | None = None) -> pa.Array | None:
     with suppress(*_UNFIT):
         return pa.array(values, kind)
     with suppress(*_UNFIT):  # Arrow takes neither tensors nor NumPy arrays of more than one dimension
-        return pa.array([value.tolist() if hasattr(value, "tolist") else value for value in values], kind)
+        return pa.array(list(map(unboxed, values)), kind)
     return None
 
 

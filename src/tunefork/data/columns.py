@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any, Literal, TypeAlias, overload
 
-from tunefork.data.labels import label_key
 from tunefork.data.names import USUAL_NAMES, name_key
 from tunefork.data.table import Table
 from tunefork.data.token_ids import COMPANIONS, are_ids
-from tunefork.data.values import NUMBER, text_of
+from tunefork.data.values import NUMBER, label_key, text_of
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
 
 Role: TypeAlias = Literal["text", "label", "ids"]
@@ -115,10 +114,6 @@ def _are_sentences(values: list[Any]) -> bool:
     return _are_words(values) and _most([bool(_SENTENCE.search(text)) for text in _texts(values)])
 
 
-def _are_varied_sentences(values: list[Any]) -> bool:
-    return _are_sentences(values) and not _are_labels(values)
-
-
 def _are_labels(values: list[Any]) -> bool:
     keys = {label_key(value) for value in values}
     fractions = any("." in key and NUMBER.fullmatch(key) for key in keys)
@@ -137,7 +132,7 @@ def _most(truths: list[bool]) -> bool:
 
 # The first test that any column passes decides.
 _TESTS: dict[str, list[Callable[[list[Any]], bool]]] = {
-    "text": [_are_varied_sentences, _are_sentences],
+    "text": [lambda values: _are_sentences(values) and not _are_labels(values), _are_sentences],
     "label": [_are_labels],
     "ids": [are_ids],
 }

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 from tunefork.data.columns import find_column
-from tunefork.data.labels import label_key
 from tunefork.data.table import Table
 from tunefork.data.token_ids import id_row
-from tunefork.data.values import as_json, text_of, well_formed
+from tunefork.data.values import as_json, label_key, text_of, well_formed
 from tunefork.runtime.errors import TuneforkError, counted
 from tunefork.runtime.progress import note
 
@@ -78,7 +77,7 @@ class ExampleReader:
 
     def sample(self, limit: int | None, seed: int) -> list[Example]:
         """All examples, or `limit` of them with every label in proportion, in the order of the table."""
-        chance = random.Random(seed)
+        rng = random.Random(seed)
         groups: dict[str, list[Example]] = defaultdict(list)
         sizes: Counter[str] = Counter()
         for example in self:  # a reservoir for each label, so that memory follows the limit and not the file
@@ -86,10 +85,10 @@ class ExampleReader:
             sizes[example.label] += 1
             if limit is None or len(group) < limit:
                 group.append(example)
-            elif (slot := chance.randrange(sizes[example.label])) < limit:
+            elif (slot := rng.randrange(sizes[example.label])) < limit:
                 group[slot] = example
         self.report(found=sizes.total())
-        return _in_proportion(groups, sizes, sizes.total() if limit is None else limit, chance)
+        return _in_proportion(groups, sizes, sizes.total() if limit is None else limit, rng)
 
     def report(self, found: int) -> None:
         """After a pass: say what it skipped, and refuse a table in which it found nothing."""
@@ -109,12 +108,12 @@ def by_label(examples: Iterable[Example]) -> dict[str, list[Example]]:
 
 
 def hold_out(examples: Sequence[Example], count: int, seed: int) -> tuple[list[Example], list[Example]]:
-    """(training, held out). No text is on both sides, and every label keeps a text to train on."""
+    """Split into (training, held out). No text is on both sides, and every label keeps a text to train on."""
     groups = by_label({example.text: example for example in examples}.values())
-    chance = random.Random(seed)
+    rng = random.Random(seed)
     for group in groups.values():
-        group.pop(chance.randrange(len(group)))
-    held = _in_proportion(groups, {label: len(group) for label, group in groups.items()}, count, chance)
+        group.pop(rng.randrange(len(group)))
+    held = _in_proportion(groups, {label: len(group) for label, group in groups.items()}, count, rng)
     texts = {example.text for example in held}
     return [example for example in examples if example.text not in texts], held
 
@@ -132,7 +131,7 @@ class HasContent(Protocol):
 
 
 def digest(parts: Iterable[HasContent | None]) -> str:
-    """Changes when any value in the content of any part does. Run folders store it."""
+    """A hash of the content of all the parts, which run folders store."""
     summary = hashlib.sha256()
     for part in parts:
         summary.update(as_json(part and part.content).encode(errors="replace"))
@@ -150,11 +149,11 @@ def make_room(columns: Sequence[str], added: Sequence[str]) -> dict[str, str]:
 
 
 def _in_proportion(
-    groups: Mapping[str, list[Example]], sizes: Mapping[str, int], count: int, chance: random.Random
+    groups: Mapping[str, list[Example]], sizes: Mapping[str, int], count: int, rng: random.Random
 ) -> list[Example]:
     ranked = []
     for label, group in groups.items():
-        chance.shuffle(group)
-        ranked += [(rank / sizes[label], chance.random(), example) for rank, example in enumerate(group)]
+        rng.shuffle(group)
+        ranked += [(rank / sizes[label], rng.random(), example) for rank, example in enumerate(group)]
     ranked.sort(key=lambda entry: entry[:2])
     return sorted((example for _, _, example in ranked[:count]), key=lambda example: example.number)

@@ -14,7 +14,7 @@ import tempfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -94,12 +94,9 @@ def keep_stream(stream: Path | None) -> Path:
         atexit.register(shutil.rmtree, folder, ignore_errors=True)
         copy = folder / (stream.name if stream else "standard input")
     _COPIED_FROM[copy] = str(stream or "standard input")
-    with full_disk_explained(Path(tempfile.gettempdir())), copy.open("wb") as kept:
-        if stream is None:
-            shutil.copyfileobj(sys.stdin.buffer, kept)
-        else:
-            with stream.open("rb") as pipe:
-                shutil.copyfileobj(pipe, kept)
+    opened = stream.open("rb") if stream else nullcontext(sys.stdin.buffer)
+    with opened as pipe, full_disk_explained(Path(tempfile.gettempdir())), copy.open("wb") as kept:
+        shutil.copyfileobj(pipe, kept)
     return copy
 
 

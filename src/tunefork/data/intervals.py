@@ -1,4 +1,4 @@
-"""How far a figure would move on another sample of rows."""
+"""Confidence intervals: how far a figure would move on another sample of rows."""
 
 import math
 from statistics import NormalDist

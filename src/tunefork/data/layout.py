@@ -118,7 +118,7 @@ def find_layout(source: Source, grid: Callable[[], Grid]) -> Layout:
 
 
 def _is_detail(row: list[str], next_rows: list[list[str]]) -> bool:
-    """Such as `Exported:, 2024-03-01` under a title. A gap follows it, or a wider row."""
+    """Whether a row belongs to a title, as `Exported:, 2024-03-01` does. A gap follows it, or a wider row."""
     stands_apart = any(not 0 < sum(map(bool, other)) <= sum(map(bool, row)) for other in next_rows)
     return stands_apart and any(map(_DETAIL.search, row))
 
@@ -147,7 +147,7 @@ def _header_evidence(row: list[str], below: list[list[str]]) -> tuple[int, int]:
 
 
 def _check_rows(source: Source, grid: Grid, header: list[str] | None, width: int) -> set[int]:
-    """The places that hold a value in some row."""
+    """Refuse rows with too many cells, point out other odd ones, and return the places that ever hold a value."""
     unused = set(range(width))
     needed = max((place + 1 for place, name in enumerate(header or []) if name), default=0) or width
     short = repeats = first_short = 0
@@ -215,13 +215,13 @@ def _are_numbers(column: list[str]) -> bool:
 
 
 def _are_codes(column: list[str]) -> bool:
-    """Such as dates or ticket numbers: single words that differ only in their digits."""
+    """Whether the cells are single words that differ only in their digits, such as dates or ticket numbers."""
     shapes = {_DIGITS.sub("0", cell) for cell in column}
     return len(set(column)) > 3 and len(shapes) == 1 and " " not in shapes.pop()
 
 
 def _repeats(header: list[str] | None, cells: Sequence[Any]) -> bool:
-    """Files that were joined end to end repeat their header."""
+    """Whether a row repeats the header, as happens in files that were joined end to end."""
     if header is None or len(header) < 2 or len(cells) != len(header) or cells[1] != header[1]:
         return False
     return [*map(_bare, cells)] == header

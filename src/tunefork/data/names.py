@@ -28,7 +28,7 @@ _ALL_NAMES = {*_OTHER_NAMES.split(), *(name for role in USUAL_NAMES.values() for
 
 
 def name_key(name: Any) -> str:
-    """The same for `Review Text`, `review-text` and `review_text`."""
+    """Normalise a column's name, so that `Review Text`, `review-text` and `review_text` are equal."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
 
 

@@ -11,13 +11,14 @@ import pyarrow as pa
 from tunefork.data.chunks import CHUNK_ROWS, Chunk, Row
 from tunefork.data.names import IDS, TEXT, unnamed
 from tunefork.data.table import Tally
+from tunefork.data.values import unboxed
 from tunefork.runtime.errors import TuneforkError, listing
 
 _ACCEPTED = "Give strings, dicts or lists of token ids, a pandas frame, a datasets.Dataset or an Arrow table."
 
 
 def object_chunks(source: Any, tally: Tally, name: str = "the data") -> Iterator[Chunk]:
-    """Neither pandas nor `datasets` is imported: their objects are known by their methods."""
+    """Stream an object's rows. Those of pandas and `datasets` are known by their methods, without an import."""
     if isinstance(source, pa.RecordBatch | pa.Table):
         return (batch for batch in pa.table(source).to_batches(max_chunksize=8 * CHUNK_ROWS))
     if isinstance(source, list) and _are_rows_already(source):
@@ -38,7 +39,7 @@ def object_chunks(source: Any, tally: Tally, name: str = "the data") -> Iterator
 
 
 def detached(row: Any) -> Any:
-    """A copy, since a generator may fill the same dict, list or array again for its next row."""
+    """Copy a row, since a generator may fill the same dict, list or array again for its next row."""
     if isinstance(row, dict):
         return {name: value.copy() if isinstance(value, list | np.ndarray) else value for name, value in row.items()}
     return row.copy() if isinstance(row, list | np.ndarray) else row
@@ -68,7 +69,7 @@ def rows_of_columns(columns: Mapping[Any, Any], name: str) -> Iterator[Row]:
     if any(hasattr(values, "with_format") for values in columns.values()):
         raise TuneforkError(f"{name} holds the splits {listing(columns)}", "Give one of them, as in data['train'].")
     if is_flat(columns.get(IDS)):
-        return iter([{column: _plain(values) for column, values in columns.items()}])  # one text, tokenized
+        return iter([{column: unboxed(values) for column, values in columns.items()}])  # one text, tokenized
     for column, values in columns.items():
         if isinstance(values, str | bytes | Mapping) or not isinstance(values, Sized):
             raise TuneforkError(
@@ -78,7 +79,7 @@ def rows_of_columns(columns: Mapping[Any, Any], name: str) -> Iterator[Row]:
     if len({len(values) for values in columns.values()}) > 1:
         lengths = ", ".join(f"{column!r} has {len(values):,}" for column, values in columns.items())
         raise TuneforkError(f"the columns of {name} differ in length: {lengths}", "Each needs one value for each row.")
-    return (dict(zip(columns, map(_plain, row), strict=True)) for row in zip(*columns.values(), strict=True))
+    return (dict(zip(columns, map(unboxed, row), strict=True)) for row in zip(*columns.values(), strict=True))
 
 
 def is_flat(values: Any) -> bool:
@@ -96,10 +97,10 @@ def _row_of(item: Any, name: str, number: int) -> Row:
     if isinstance(item, dict) and set(map(type, item)) <= {str}:
         return item
     if isinstance(item, Mapping):
-        return {str(key): _plain(value) for key, value in item.items()}
+        return {str(key): unboxed(value) for key, value in item.items()}
     if hasattr(item, "_asdict"):
         return item._asdict()
-    item = _plain(item)
+    item = unboxed(item)
     if item is None or isinstance(item, str):
         return {TEXT: item} if item and not item.isspace() else {}
     if isinstance(item, bytes):
@@ -107,15 +108,11 @@ def _row_of(item: Any, name: str, number: int) -> Row:
     if isinstance(item, list | tuple):
         if set(map(type, item)) <= {int} or (len(item) == 1 and isinstance(item[0], list)):
             return {IDS: list(item)} if item else {}
-        return {unnamed(index): _plain(value) for index, value in enumerate(item)}
+        return {unnamed(index): unboxed(value) for index, value in enumerate(item)}
     raise TuneforkError(
         f"row {number:,} of {name} is {item!r:.60}, of type {type(item).__name__}",
         "A row is a string, a dict or a list. A single row of token ids needs a list around it, as in [[5, 8, 2]].",
     )
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _frame_chunks(frame: Any, tally: Tally) -> Iterator[Chunk]:

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tunefork.data.chunks import count_missing, type_name
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tunefork.data.chunks import type_name
 from tunefork.data.columns import find_column
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
@@ -54,8 +57,10 @@ def run(options: PeekOptions) -> PeekResult:
     with progress("Checking") as advance:
         for batch in table.batches():
             rows += len(batch)
-            for column in table.columns:
-                missing[column] += count_missing(batch[column])
+            for name, column in zip(table.columns, batch.columns, strict=True):
+                missing[name] += column.null_count
+                if column.type in (pa.string(), pa.large_string()):
+                    missing[name] += pc.equal(pc.utf8_trim_whitespace(column), "").true_count
             advance(len(batch))
     found = table.findings
     return PeekResult(

@@ -39,13 +39,17 @@ class Source:
             return file.read(4096)
 
     @property
+    @lru_cache(maxsize=1)  # noqa: B019 - a sample kept for each shard would add up
     def sample(self) -> list[str]:
         """The first lines, with their ends. They are whole, unless the very first is too long."""
-        return _first_lines(self)
+        with self.open_text() as file:
+            text = file.read(SAMPLE_CHARACTERS)
+        lines = io.StringIO(text, newline="").readlines()
+        return lines[:-1] if len(text) == SAMPLE_CHARACTERS and len(lines) > 1 else lines
 
     @cached_property
     def zip_members(self) -> list[str]:
-        """Workbooks, PyTorch files and `.npz` are all ZIP archives."""
+        """The names in the file if it is a ZIP archive, as workbooks, PyTorch files and `.npz` are."""
         if not self.start.startswith(b"PK"):
             return []
         try:
@@ -106,14 +110,6 @@ class Source:
                 return next((number for number, line in enumerate(text, 1) if "\ufffd" in line), 1)
             except UnicodeError:  # UTF-16 without its mark
                 return 1
-
-
-@lru_cache(maxsize=1)  # a sample kept for each shard would add up
-def _first_lines(source: Source) -> list[str]:
-    with source.open_text() as file:
-        text = file.read(SAMPLE_CHARACTERS)
-    lines = io.StringIO(text, newline="").readlines()
-    return lines[:-1] if len(text) == SAMPLE_CHARACTERS and len(lines) > 1 else lines
 
 
 def _known_encoding(name: str) -> str:

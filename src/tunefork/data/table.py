@@ -44,7 +44,7 @@ class Tally:
 
     @property
     def chunk_rows(self) -> int:
-        """A reader that went past the last row that is wanted would count the empty ones after it."""
+        """The size of the next chunk. Reading past the last wanted row would count the empty ones after it."""
         return min(CHUNK_ROWS, self.wanted)
 
     def chunked(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
@@ -63,7 +63,7 @@ class Part:
 
     @classmethod
     def surveyed(cls, chunks: Callable[[Tally], Iterator[Chunk]]) -> "Part":
-        """For rows that declare no columns: a first pass finds them all, and any fault, before work begins."""
+        """Read rows that declare no columns through once, to find all the columns and any fault before work begins."""
         schema = reduce(widen, (as_batch(chunk).schema for chunk in chunks(Tally()) if len(chunk)), pa.schema([]))
         return cls(schema, chunks, has_rows=bool(schema.names))
 

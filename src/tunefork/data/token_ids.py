@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tunefork.data.values import text_of
+from tunefork.data.values import text_of, unboxed
 from tunefork.runtime.errors import TuneforkError
 
 MASKS = ("attention_mask", "input_mask")
@@ -52,8 +52,7 @@ def between_padding(ids: Sequence[int], padding: int | None) -> slice:
 
 def parse_ids(value: Any) -> list[int] | None:
     """The whole numbers in a list, or in text such as `[1, 2]` or `1 2`. None if the value holds anything else."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
+    value = unboxed(value)
     if isinstance(value, list | tuple):
         if set(map(type, value)) <= {int}:
             return list(value)

@@ -29,10 +29,12 @@ class ForbiddenName(pickle.UnpicklingError):
 
 
 def load_pickles(file: IO[bytes]) -> list[Any]:
-    """Every object in a file. Arrays, tensors and dict-like objects are stand-ins until `unwrap` is called on them."""
+    """Load every object in a pickle or a PyTorch file. Arrays, tensors and the like are stand-ins for `unwrap`."""
     stream = io.BufferedReader(file)  # type: ignore[type-var]
     objects = []
     try:
+        if stream.peek().startswith(b"PK\x03\x04"):
+            return [_load_torch_archive(stream)]
         while stream.peek(1):
             loaded = _Unpickler(stream).load()
             objects.append(_load_old_torch(stream) if type(loaded) is int and loaded == _TORCH_MAGIC else loaded)
@@ -41,21 +43,13 @@ def load_pickles(file: IO[bytes]) -> list[Any]:
     return objects
 
 
-def load_torch_archive(archive: zipfile.ZipFile) -> Any:
-    """What `torch.save` has written since version 1.6: a pickle, and a member for each tensor's bytes."""
-    name = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
-    unpickler = _Unpickler(io.BytesIO(archive.read(name)))
-    loaded = unpickler.load()
-    for key, storage in unpickler.storages.items():
-        storage.content = archive.read(f"{name.removesuffix('data.pkl')}data/{key}")
-    return loaded
-
-
 def unwrap(value: Any) -> Any:
     return value.unwrap() if isinstance(value, _StandIn) else value
 
 
 class _StandIn:
+    """Keeps what a pickle passes to a class. Only a subclass can make data of it."""
+
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments
 
@@ -116,10 +110,6 @@ class _Tokenized(_StandIn):
         return dict(self.state["data"])
 
 
-class _Ignored(_StandIn):
-    pass
-
-
 class _Dict(dict[Any, Any]):
     def __setstate__(self, state: Any) -> None:
         pass
@@ -136,8 +126,19 @@ def _from_buffer(content: Any, dtype: _Dtype, shape: Any, order: Any) -> Any:
     return np.frombuffer(content, _Dtype.real(dtype)).reshape(shape, order=order)
 
 
+def _load_torch_archive(stream: IO[bytes]) -> Any:
+    """Load what `torch.save` has written since version 1.6: a ZIP of a pickle, and a member for each tensor's bytes."""
+    with zipfile.ZipFile(stream) as archive:
+        name = next(name for name in archive.namelist() if name.endswith("/data.pkl"))
+        unpickler = _Unpickler(io.BytesIO(archive.read(name)))
+        loaded = unpickler.load()
+        for key, storage in unpickler.storages.items():
+            storage.content = archive.read(f"{name.removesuffix('data.pkl')}data/{key}")
+    return loaded
+
+
 def _load_old_torch(stream: IO[bytes]) -> Any:
-    """After its magic number: a version, the system, the object, the keys of its storages, and their bytes."""
+    """Load what follows PyTorch's magic number: a version, the system, the object, its storages' keys, their bytes."""
     for _ in ("version", "system"):
         _Unpickler(stream).load()
     unpickler = _Unpickler(stream)
@@ -149,10 +150,6 @@ def _load_old_torch(stream: IO[bytes]) -> Any:
     return loaded
 
 
-def _standard_array(_: Any, code: str, machine_format: int, content: bytes) -> list[Any]:
-    return array.array(code, content).tolist()
-
-
 _STAND_INS: dict[str, Callable[..., Any]] = {
     "collections.OrderedDict": _Dict,
     "collections.defaultdict": lambda factory=None: _Dict(),
@@ -160,9 +157,9 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "builtins.bytes": lambda: b"",
     "_codecs.encode": lambda text, encoding: str.encode(text, "latin-1"),
     "array.array": lambda code, values: list(values),
-    "array._array_reconstructor": _standard_array,
+    "array._array_reconstructor": lambda kind, code, machine_format, content: array.array(code, content).tolist(),
     "numpy.dtype": _Dtype,
-    "numpy.ndarray": _Ignored,
+    "numpy.ndarray": _StandIn,
     "numpy.core.multiarray._reconstruct": _Array,
     "numpy.core.multiarray.scalar": lambda dtype, content: _from_buffer(content, dtype, (), "C").item(),
     "numpy.core.numeric._frombuffer": _BufferedArray,
@@ -170,7 +167,7 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "torch._utils._rebuild_tensor_v2": _Tensor,
     "torch._utils._rebuild_tensor_v3": _Tensor,
     "torch.storage._load_from_bytes": lambda content: load_pickles(io.BytesIO(content))[0],
-    "tokenizers.Encoding": _Ignored,
+    "tokenizers.Encoding": _StandIn,
     "transformers.tokenization_utils_base.BatchEncoding": _Tokenized,
 }
 _TYPE_CODES = {f"torch.{name}Storage": code for name, code in _STORAGES.items()}

@@ -1,21 +1,28 @@
-"""One cell's value as text."""
+"""One cell's value as text, as a label or as JSON."""
 
 import base64
 import datetime
 import json
 import math
 import re
+import unicodedata
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_MOST_DIGITS = 40
+
+
+def unboxed(value: Any) -> Any:
+    """Turn an array or a tensor into lists or a number. Any other value stays as it is."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def text_of(value: Any) -> str:
     """The text that a cell holds. It is empty for a missing value; a list of one item stands for that item."""
     if isinstance(value, str):
         return value
-    if hasattr(value, "tolist"):
-        value = value.tolist()
+    value = unboxed(value)
     if isinstance(value, list | tuple) and len(value) <= 1:
         return text_of(value[0]) if value else ""
     if isinstance(value, bytes):
@@ -23,8 +30,23 @@ def text_of(value: Any) -> str:
     return "" if isinstance(value, float) and math.isnan(value) else spelled(value)
 
 
+def label_key(value: Any) -> str:
+    """Normalise a label, so that `1`, `1.0` and ` 1` are equal, as are `Yes` and `yes`. A missing label is empty."""
+    key = " ".join(unicodedata.normalize("NFKC", text_of(value)).casefold().split())
+    # A leading zero makes a code, such as 007, and not a number.
+    if not NUMBER.fullmatch(key) or (key[0] == "0" and key[1:2].isdigit()):
+        return key
+    try:
+        number = Decimal(key)
+    except InvalidOperation:
+        return key
+    if abs(number.adjusted()) > _MOST_DIGITS:
+        return key
+    return str(int(number)) if number == int(number) else f"{number:f}".rstrip("0")
+
+
 def well_formed(text: str) -> str:
-    """With `?` for each half of an emoji, which JSON can hold and tokenizers refuse."""
+    """Replace each lone surrogate (half of an emoji) with `?`. JSON can hold them, and tokenizers refuse them."""
     return text.encode(errors="replace").decode()
 
 

@@ -10,12 +10,12 @@ _SPACE_BY_UNSPACED = re.compile(f"(?<=[{UNSPACED}]) +| +(?=[{UNSPACED}])")
 
 
 def split_words(text: str) -> list[str]:
-    """What lies between spaces. In an unspaced script each character counts as a word."""
+    """Split a text at spaces. In an unspaced script each character counts as a word."""
     return _WORD.findall(text)
 
 
 def join_words(parts: Iterable[str]) -> str:
-    """With spaces between them, except beside a character of an unspaced script."""
+    """Join words with spaces, except beside a character of an unspaced script."""
     return _SPACE_BY_UNSPACED.sub("", " ".join(parts))
 
 

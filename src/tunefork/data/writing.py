@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import IO, Any, BinaryIO, TypeAlias, cast
+from typing import Any, BinaryIO, TypeAlias, cast
 
 import pyarrow as pa
 
@@ -134,45 +134,40 @@ def open_writer(
     chosen, paths = records.RAW_TFRECORD if raw else chosen, _shard_paths(Path(path), shards)
     with atomic_set(paths) as partials, full_disk_explained(Path(path)):
         if len(paths) == 1 and (schema is not None or not chosen.needs_columns):
-            with _open_file(chosen, partials[0], paths[0], schema or pa.schema([])) as write:
-                yield Writer(write, paths)
+            output = _open_file(chosen, partials[0], paths[0], schema or pa.schema([]))
         else:
-            with tempfile.TemporaryFile(dir=partials[0].parent) as spool:
-                waiting = _Waiting(spool, schema, chosen)
-                writer = Writer(waiting.add, paths)
-                yield writer
-                spool.seek(0)
-                for index, (partial, file) in enumerate(zip(partials, paths, strict=True)):
-                    with _open_file(chosen, partial, file, waiting.schema) as write:
-                        for chunk in waiting.take(len(range(index, writer.rows, len(paths)))):
-                            write(chunk)
+            output = _open_spool(chosen, partials, paths, schema)
+        with output as write:
+            yield Writer(write, paths)
         if before_rename:
             before_rename(partials[0])
 
 
-class _Waiting:
-    """Chunks on disk, in a file that has no name and that only this process has written."""
+@contextmanager
+def _open_spool(format: Format, partials: list[Path], paths: list[Path], given: pa.Schema | None) -> Iterator[Write]:
+    """Keep the rows in a temporary file that only this process has written, and fill the files when the block ends."""
+    schema, rows = given or pa.schema([]), 0
 
-    def __init__(self, file: IO[bytes], schema: pa.Schema | None, format: Format) -> None:
-        self.file = file
-        self._to_arrow = format.to_arrow
-        self.schema = schema or pa.schema([])
-        self._schema_is_known = schema is not None
-        self._rest: Chunk = []
-
-    def add(self, chunk: Chunk) -> None:
-        if not self._schema_is_known:
-            chunk = self._to_arrow(chunk) if self._to_arrow else chunk
-            self.schema = widen(self.schema, as_batch(chunk).schema)
+    def keep(chunk: Chunk) -> None:
+        nonlocal schema, rows
+        rows += len(chunk)
+        if given is None:
+            chunk = as_batch(chunk) if format.writes_arrow else chunk
+            schema = widen(schema, as_batch(chunk).schema)
         # A pickled slice would carry the whole of the batch that it was cut from.
-        pickle.dump(chunk if isinstance(chunk, list) else pa.concat_batches([chunk]), self.file)
+        pickle.dump(chunk if isinstance(chunk, list) else pa.concat_batches([chunk]), spool)
 
-    def take(self, rows: int) -> Iterator[Chunk]:
-        while rows:
-            chunk = self._rest if len(self._rest) else pickle.load(self.file)
-            taken, self._rest = chunk[:rows], chunk[rows:]
-            rows -= len(taken)
-            yield taken
+    with tempfile.TemporaryFile(dir=partials[0].parent) as spool:
+        yield keep
+        spool.seek(0)
+        rest: Chunk = []
+        for index, (partial, path) in enumerate(zip(partials, paths, strict=True)):
+            wanted = len(range(index, rows, len(paths)))
+            with _open_file(format, partial, path, schema) as write:
+                while wanted:
+                    chunk = rest if len(rest) else pickle.load(spool)
+                    write(chunk[:wanted])
+                    rest, wanted = chunk[wanted:], max(0, wanted - len(chunk))
 
 
 @contextmanager

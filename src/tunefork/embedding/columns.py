@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tunefork.data.columns import column_not_found, find_column, named_column, usual_column
-from tunefork.data.labels import label_key
 from tunefork.data.table import Table
-from tunefork.data.values import NUMBER, text_of, well_formed
+from tunefork.data.values import NUMBER, label_key, text_of, well_formed
 from tunefork.runtime.errors import TuneforkError, listing
 
 # An earlier name wins.

@@ -13,7 +13,7 @@ from tunefork.data.chunks import Chunk, in_chunks
 from tunefork.data.columns import find_column
 from tunefork.data.examples import make_room
 from tunefork.data.formats import format_by_ending
-from tunefork.data.npy import npy_writer
+from tunefork.data.formats.arrays import npy_writer
 from tunefork.data.objects import detached
 from tunefork.data.reading import open_table
 from tunefork.data.table import Table

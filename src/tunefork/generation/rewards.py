@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tunefork.data.examples import Example, evenly_spaced
-from tunefork.data.labels import label_key
+from tunefork.data.values import label_key
 from tunefork.generation.prompts import Completion
 from tunefork.models.classifier import Classifier
 from tunefork.models.label_matching import describe_match, match_labels

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tunefork.data.labels import label_key
+from tunefork.data.values import label_key
 from tunefork.models.classifier import Classifier
 from tunefork.runtime.errors import TuneforkError, listing
 

@@ -4,7 +4,6 @@ import platform
 from dataclasses import dataclass
 from importlib import import_module, metadata
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -41,7 +40,7 @@ def label(device: torch.device) -> str:
 
 def hardware(device: torch.device) -> str:
     if device.type == DIRECTML:
-        return str(_plugin().device_name(device.index or 0)).strip("\0 ")
+        return str(import_module("torch_directml").device_name(device.index or 0)).strip("\0 ")
     if device.type in ("cuda", "xpu"):
         return getattr(torch, device.type).get_device_name(device)
     if device.type == "mps":
@@ -63,13 +62,9 @@ def software(device: torch.device) -> str:
         return versions
 
 
-def _plugin() -> Any:
-    return import_module("torch_directml")
-
-
 def _directml() -> Offer:
     try:
-        plugin = _plugin()
+        plugin = import_module("torch_directml")
         devices = tuple(plugin.device(index) for index in range(plugin.device_count()))
         default = devices[plugin.default_device()] if devices else None
     except Exception as error:  # OSError without DirectX, ImportError beside another PyTorch, and a driver's own

@@ -19,6 +19,7 @@ from tunefork.runtime.self_check import known_problem, last_verdict
 
 PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.int8: "int8"}
 INSTALL_DIRECTML = 'Install it with pip install ".[directml]" on Python 3.11 or 3.12, and update the graphics driver.'
+_warn_once = functools.cache(warn)
 
 
 @dataclass(frozen=True)
@@ -128,11 +129,6 @@ def _keep_cpu_memory_flat() -> None:
     # glibc keeps freed memory up to twice the largest block, under 32 MB, that it has ever freed. Otherwise it hands a
     # layer's activations back to the system, and faults them in again for the next: a tenth of a small model's time.
     torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    warn(message)
 
 
 def _default_first(offer: backends.Offer) -> Iterator[torch.device]:

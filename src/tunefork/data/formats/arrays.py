@@ -1,9 +1,10 @@
-"""Token ids as scripts save them: pickles, PyTorch files, `.npy` and `.npz`."""
+"""Pickles, PyTorch files, `.npy` and `.npz`. All are read as rows, and a matrix of vectors is written as `.npy`."""
 
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from tunefork.data.names import IDS
 from tunefork.data.objects import is_flat, item_chunks, rows_of_columns
 from tunefork.data.source import Source
 from tunefork.data.table import Part, Tally
-from tunefork.data.unpickling import ForbiddenName, load_pickles, load_torch_archive, unwrap
+from tunefork.data.unpickling import ForbiddenName, load_pickles, unwrap
+from tunefork.runtime.atomic import atomic_file
 from tunefork.runtime.errors import TuneforkError
 
 _NPY = b"\x93NUMPY"
@@ -28,9 +30,6 @@ _SAVE_PLAINLY = "Save the rows as lists, dicts, NumPy arrays or tensors, or as P
 
 def read_pickle(source: Source) -> Part:
     with _refusing(source):
-        if source.zip_members:
-            with zipfile.ZipFile(source.path) as archive:
-                return _part(load_torch_archive(archive), source)
         with open_bytes(source.path) as file:
             objects = load_pickles(file)
         if len(objects) == 1:
@@ -55,6 +54,22 @@ def read_numpy(source: Source) -> Part:
                 return _part(_load(file), source)
 
 
+@contextmanager
+def npy_writer(path: Path, columns: int) -> Iterator[Callable[[np.ndarray], None]]:
+    """Yield a function that appends rows [any, columns] as float32. The file is written whole or not at all."""
+    header: dict[str, Any] = {"descr": "<f4", "fortran_order": False, "shape": (0, columns)}
+
+    def append(block: np.ndarray) -> None:
+        file.write(np.ascontiguousarray(block, header["descr"]).reshape(len(block), columns).data)
+        header["shape"] = (header["shape"][0] + len(block), columns)
+
+    with atomic_file(path) as partial, partial.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+        yield append
+        file.seek(0)
+        np.lib.format.write_array_header_1_0(file, header)  # NumPy pads it so that the count of rows can grow in place
+
+
 def _load(file: IO[bytes]) -> Any:
     version = np.lib.format.read_magic(file)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
@@ -70,11 +85,7 @@ def _part(loaded: Any, source: Source) -> Part:
         loaded = unwrap(loaded.item())
     if isinstance(loaded, np.ndarray) and loaded.ndim == 2 and loaded.size and loaded.dtype.kind in "iuf":
         return _matrix_part(loaded)
-
-    def chunks(tally: Tally) -> Iterator[Chunk]:
-        return item_chunks((_plain(row) for row in _rows(loaded, source)), tally, source.name)
-
-    return Part.surveyed(chunks)
+    return Part.surveyed(lambda tally: item_chunks(map(_plain, _rows(loaded, source)), tally, source.name))
 
 
 def _matrix_part(matrix: Any) -> Part:
@@ -86,16 +97,13 @@ def _matrix_part(matrix: Any) -> Part:
 
     def chunks(tally: Tally) -> Iterator[Chunk]:
         for start in range(0, height, step):
-            values = np.array(_mapped_anew(matrix)[start : start + step], dtype).ravel()
+            # A file is mapped anew for each chunk, or the pages that were read would add up to all of it.
+            mapped = np.load(str(matrix.filename), mmap_mode="r") if isinstance(matrix, np.memmap) else matrix
+            values = np.array(mapped[start : start + step], dtype).ravel()
             offsets = np.arange(0, len(values) + 1, width, dtype=np.int32)
             yield pa.RecordBatch.from_arrays([pa.ListArray.from_arrays(offsets, values)], schema=schema)
 
     return Part(schema, chunks, has_rows=True)
-
-
-def _mapped_anew(matrix: Any) -> Any:
-    """The pages read through one mapping would add up to the whole file."""
-    return np.lib.format.open_memmap(str(matrix.filename), mode="r") if isinstance(matrix, np.memmap) else matrix
 
 
 def _rows(loaded: Any, source: Source, lone_dict: bool = False) -> Iterator[Any]:
@@ -116,7 +124,7 @@ def _rows(loaded: Any, source: Source, lone_dict: bool = False) -> Iterator[Any]
 
 
 def _plain(value: Any, depth: int = _DEEPEST) -> Any:
-    """Lists and dicts. Their depth is bounded because a pickle can make a list that holds itself."""
+    """Turn a row into lists and dicts. Their depth is bounded because a pickle can make a list that holds itself."""
     value = unwrap(value)
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
@@ -143,7 +151,7 @@ def _refusing(source: Source) -> Iterator[None]:
         ) from error
     except Exception as error:  # a damaged pickle can raise anything
         raise TuneforkError(
-            f"cannot read {source.name}: {error or type(error).__name__}",
+            f"cannot read {source.name}: {str(error) or type(error).__name__}",
             "It is damaged, cut short, or holds something other than rows.",
             _SAVE_PLAINLY,
         ) from error

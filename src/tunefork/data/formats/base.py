@@ -43,8 +43,8 @@ class Format:
     """For a format that must see all of its files to tell their columns."""
     is_text: bool = True
     """A format that is not text is known by its content, whatever the file's ending."""
-    to_arrow: Callable[[Chunk], pa.RecordBatch] | None = None
-    """For a writer that works from Arrow batches, and not from each row's own values."""
+    writes_arrow: bool = False
+    """Whether its writer works from Arrow batches, and not from each row's own values."""
     needs_columns: bool = True
     """Whether its writer must know every column before the first row."""
     never_written_as: tuple[str, ...] = (".zlib",)
@@ -52,6 +52,6 @@ class Format:
 
 
 def note_mixed_columns(path: Path, schema: pa.Schema) -> None:
-    """For a format that gives each column one type."""
+    """Tell the user which columns became text because the format gives each column one type."""
     if mixed := mixed_columns(schema):
         note(f"{path}: wrote {listing(mixed)} as text, since no other type holds all the values.")

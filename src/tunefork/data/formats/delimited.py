@@ -68,7 +68,7 @@ def read(source: Source, usual: str) -> Part:
 
 
 def looks_like_table(source: Source, separators: str) -> bool:
-    """For a file whose name does not say. Sentences with commas in them are not a table."""
+    """Whether one of `separators` divides the text into columns. Sentences with commas in them are not a table."""
     dialect = _dialect_of(source, usual="")
     rows = _sample_rows(source, dialect)
     if dialect.separator == _ONE_COLUMN:

@@ -83,7 +83,7 @@ def _chosen_sheet(workbook: Any, source: Source) -> Any:
 
 
 def _has_error_cells(source: Source) -> bool:
-    """Calamine does not tell them from empty ones."""
+    """Whether any cell shows an error such as #N/A. Calamine does not tell those from empty cells."""
     for name in source.zip_members:
         if name.startswith("xl/worksheets/"):
             with zipfile.ZipFile(source.path) as archive, archive.open(name) as sheet:

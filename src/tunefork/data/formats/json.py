@@ -40,7 +40,7 @@ def read(source: Source, may_wrap_rows: bool) -> Part:
 
 
 def _is_one_array(source: Source) -> bool:
-    """An array holds the rows, unless it is a row itself: a list of ids, or the first of many lines."""
+    """Whether the file is an array of rows. An array may also be one row: ids, or the first of many lines."""
     lines = [line.strip() for line in source.sample if line.strip()]
     if not lines or not lines[0].startswith("["):
         return False
@@ -51,8 +51,9 @@ def _rows_inside(document: dict[str, Any], source: Source) -> Iterator[Any]:
     """The rows of a file that is one object: under one of its keys, or spread over its columns."""
     values = list(document.values())
     match document:
-        case {"columns": list(names), "data": list(rows)} if all(_is_list_of(row, len(names)) for row in rows):
-            return (dict(zip(map(str, names), row, strict=True)) for row in rows)  # pandas, orient="split"
+        case {"columns": list(names), "data": list(rows)}:  # pandas, orient="split"
+            if all(isinstance(row, list) and len(row) == len(names) for row in rows):
+                return (dict(zip(map(str, names), row, strict=True)) for row in rows)
     lists = [key for key, value in document.items() if value and isinstance(value, list) and isinstance(value[0], dict)]
     if len(lists) > 1:
         raise TuneforkError(
@@ -71,10 +72,6 @@ def _rows_inside(document: dict[str, Any], source: Source) -> Iterator[Any]:
         source.note("read each key as a row, named in the column 'key'. If the object is one row, give --format jsonl.")
         return ({"key": key} | row for key, row in document.items())
     return iter([document])
-
-
-def _is_list_of(value: Any, length: int) -> bool:
-    return isinstance(value, list) and len(value) == length
 
 
 class _Scanner:
@@ -129,7 +126,7 @@ class _Scanner:
             return value
 
     def _without_half_characters(self, value: Any) -> Any:
-        """Text that JavaScript cut inside an emoji. Neither a tokenizer nor a file can take what is left of it."""
+        """Replace the lone surrogates that JavaScript leaves when it cuts an emoji. No tokenizer or file takes them."""
         mended, halves = _SURROGATE.subn("\ufffd", as_json(value))
         if not halves:
             return value

@@ -59,7 +59,7 @@ def read_labelled(source: Source) -> Part:
 
 
 def _is_header(line: str) -> bool:
-    """Such as `label text`."""
+    """Whether a line is two usual column names, such as `label text`."""
     words = line.split(" ", 2)
     return len(words) == 2 and all(map(is_usual_name, words))
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from tunefork.data.chunks import CHUNK_ROWS, Chunk, as_batch, conform
+from tunefork.data.chunks import CHUNK_ROWS, Chunk, conform
 from tunefork.data.files import open_bytes
 from tunefork.data.formats.base import Format, Target, Write, note_mixed_columns
 from tunefork.data.source import Source
@@ -44,7 +44,7 @@ def read_arrow(source: Source) -> Part:
 
 
 def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Arrow trusts a file's offsets, and that its text is UTF-8."""
+    """Check a batch's offsets and that its text is UTF-8, both of which Arrow takes on trust."""
     batch.validate(full=True)
     return batch
 
@@ -93,7 +93,7 @@ PARQUET = Format(
     write_parquet,
     lambda source: source.start.startswith(b"PAR1\x15"),
     is_text=False,
-    to_arrow=as_batch,
+    writes_arrow=True,
     never_written_as=(".gz", ".gzip", ".zlib"),
 )
 ARROW = Format(

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from tunefork.data.chunks import as_batch
 from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.options import ReadOptions
 from tunefork.data.source import Source
@@ -44,7 +43,7 @@ TFRECORD = Format(
     lambda source: looks_like_tfrecord(source.path),
     read_shards=read_shards,
     is_text=False,
-    to_arrow=as_batch,
+    writes_arrow=True,
     needs_columns=False,
     never_written_as=(),
 )

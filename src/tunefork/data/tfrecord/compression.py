@@ -72,7 +72,7 @@ def _is_header(head: bytes) -> bool:
 
 
 def _is_header_but_for_one_byte(head: bytes) -> bool:
-    """So that a file damaged at its very start is reported as a damaged TFRecord, and not read as text."""
+    """Whether changing one byte gives a sound header. Such a file is a damaged TFRecord, and is not read as text."""
     if len(head) < HEADER_BYTES or head[4:8].count(0) < 3:
         return False
     return any(

@@ -10,19 +10,14 @@ from tunefork.data.tfrecord import wire
 from tunefork.data.tfrecord.compiled import Ints
 from tunefork.data.tfrecord.examples import Examples
 from tunefork.data.tfrecord.records import Block
-from tunefork.data.tfrecord.schema import Column
+from tunefork.data.tfrecord.schema import VALUE_TYPES, Column
 from tunefork.data.tfrecord.spans import gather, is_utf8, offsets_of, to_strings
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
 
 RAW_COLUMN = "record"
 KIND_NAMES = {wire.BYTES_LIST: "bytes", wire.FLOAT_LIST: "float32", wire.INT64_LIST: "int64"}
-_KINDS = {
-    pa.null(): wire.NO_KIND,
-    pa.binary(): wire.BYTES_LIST,
-    pa.string(): wire.BYTES_LIST,
-    pa.float32(): wire.FLOAT_LIST,
-    pa.int64(): wire.INT64_LIST,
-}
+KIND_TYPES = {wire.NO_KIND: pa.null()} | {kind: VALUE_TYPES[name] for kind, name in KIND_NAMES.items()}
+_KINDS = {values: kind for kind, values in KIND_TYPES.items()} | {pa.string(): wire.BYTES_LIST}
 _MAX_CELLS = 2**22
 
 
@@ -74,7 +69,8 @@ def _decode_lists(examples: Examples, column: Column, lists: Ints, records: Ints
         )
     values = examples.values_of(lists, kind) if kind else pa.nulls(0)
     if column.values == pa.string() and not is_utf8(values):
-        record = np.repeat(records, counts)[_first_not_utf8(values)]
+        first_bad = bisect_left(range(len(values)), True, key=lambda last: not is_utf8(values[: last + 1]))
+        record = np.repeat(records, counts)[first_bad]
         raise TuneforkError(
             f"the feature {column.name!r} is not UTF-8 text ({examples.block.place(record)})",
             "Give it the type bytes in the schema.",
@@ -118,7 +114,3 @@ def _check_not_misplaced(examples: Examples, column: Column) -> None:
             f"{column.name!r} is {found} ({examples.block.place(entries[0, wire.RECORD])})",
             f"Give it the shape {shape} in the schema.",
         )
-
-
-def _first_not_utf8(strings: pa.LargeBinaryArray) -> int:
-    return bisect_left(range(len(strings)), True, key=lambda last: not is_utf8(strings[: last + 1]))

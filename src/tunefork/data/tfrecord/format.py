@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,15 +13,15 @@ import pyarrow as pa
 from tunefork.data.chunks import Chunk, as_batch, conform
 from tunefork.data.formats.base import Target, Write, note_mixed_columns
 from tunefork.data.table import Part, Tally
-from tunefork.data.tfrecord.ahead import ahead, side_by_side
 from tunefork.data.tfrecord.decode import RAW_COLUMN, decode, decode_raw
 from tunefork.data.tfrecord.encode import ExampleEncoder, frame_records, raw_payloads
 from tunefork.data.tfrecord.examples import read_examples
-from tunefork.data.tfrecord.records import Damage, read_records
+from tunefork.data.tfrecord.records import Damage, ahead, read_records
 from tunefork.data.tfrecord.schema import Schema
 from tunefork.data.tfrecord.survey import Survey
 from tunefork.runtime.progress import warn
 
+_SHARDS_AT_ONCE = 4
 _PART_BYTES = 2**22
 _BYTES_AROUND_A_CELL = 64
 
@@ -34,8 +35,10 @@ def read(paths: Sequence[Path], *, skip_damaged: bool = False, schema: Schema | 
     damage = partial(Damage, skip_damaged, report=cache(warn))  # each warning once, however many passes
     survey = Survey(schema, raw=raw)
     if schema is None and not raw:
-        for examples in side_by_side([read_examples([path], damage()) for path in paths]):
-            survey.add(examples)
+        for first in range(0, len(paths), _SHARDS_AT_ONCE):
+            streams = [ahead(read_examples([path], damage())) for path in paths[first : first + _SHARDS_AT_ONCE]]
+            for examples in filter(None, chain.from_iterable(zip_longest(*streams))):
+                survey.add(examples)
     columns = survey.columns()
 
     def batches(tally: Tally) -> Iterator[pa.RecordBatch]:

@@ -1,16 +1,16 @@
 """A file as blocks of verified records, and what happens to the records that fail."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tunefork.data.files import name_of
 from tunefork.data.table import Tally
 from tunefork.data.tfrecord import frames
-from tunefork.data.tfrecord.ahead import ahead
 from tunefork.data.tfrecord.compiled import Bytes, Ints
 from tunefork.data.tfrecord.compression import (
     BLOCK_BYTES,
@@ -23,6 +23,8 @@ from tunefork.data.tfrecord.compression import (
 from tunefork.data.tfrecord.frames import FRAME_BYTES, MAX_RECORD_BYTES
 from tunefork.runtime.errors import TuneforkError, counted
 from tunefork.runtime.progress import warn
+
+T = TypeVar("T")
 
 MAX_SKIPPED_BYTES = MAX_RECORD_BYTES
 """How much of a compressed file is inflated in search of the next sound record."""
@@ -90,6 +92,18 @@ def read_records(paths: Sequence[Path], damage: Damage) -> Iterator[Block]:
     for file in range(len(paths)):
         yield from Scanner(paths, file, damage).blocks()
         damage.end_file()
+
+
+def ahead(items: Iterator[T]) -> Iterator[T]:
+    """Yield the items, making each in a second thread while the caller uses the one before. None may not be an item.
+
+    The kernels, zlib and file reads all release the interpreter's lock, so the two threads do run at once.
+    """
+    with ThreadPoolExecutor(1, "tunefork-tfrecord") as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
 
 
 class Scanner:

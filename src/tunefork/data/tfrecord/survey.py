@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tunefork.data.tfrecord import wire
 from tunefork.data.tfrecord.compiled import Ints
-from tunefork.data.tfrecord.decode import KIND_NAMES
+from tunefork.data.tfrecord.decode import KIND_NAMES, KIND_TYPES
 from tunefork.data.tfrecord.examples import Examples, Key, not_examples
 from tunefork.data.tfrecord.schema import Column, Schema, parse_schema
 from tunefork.data.tfrecord.spans import is_utf8
@@ -47,12 +47,8 @@ class _Feature:
 
     @property
     def values(self) -> pa.DataType:
-        return {
-            wire.NO_KIND: pa.null(),
-            wire.BYTES_LIST: pa.string() if self.always_utf8 else pa.binary(),
-            wire.FLOAT_LIST: pa.float32(),
-            wire.INT64_LIST: pa.int64(),
-        }[next(iter(self.places), self.declared_kind)]
+        kind = next(iter(self.places), self.declared_kind)
+        return pa.string() if kind == wire.BYTES_LIST and self.always_utf8 else KIND_TYPES[kind]
 
 
 class Survey:

@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tunefork.data.chunks import Row
-from tunefork.data.labels import label_key
 from tunefork.data.token_ids import IdRow, between_padding, id_row
-from tunefork.data.values import well_formed
+from tunefork.data.values import label_key, well_formed
 from tunefork.language_modeling.corpus import Corpus, joined
 from tunefork.language_modeling.passages import Passages
 from tunefork.models.limits import Limits

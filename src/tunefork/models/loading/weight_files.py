@@ -4,8 +4,6 @@ Older checkpoints are pickles, and go through the allow-list reader. `torch.load
 which DirectML forces, a file can make it run code even with `weights_only`.
 """
 
-import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +13,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from tunefork.data.unpickling import ForbiddenName, load_pickles, load_torch_archive, unwrap
+from tunefork.data.unpickling import ForbiddenName, load_pickles, unwrap
 from tunefork.models.loading import hub
 from tunefork.runtime.errors import TuneforkError
 
@@ -66,7 +64,8 @@ def read_weight_file(file: Path) -> dict[str, Tensor]:
 def read_pickled_weights(path: Path) -> dict[str, Tensor]:
     """The tensors of a state dict that `torch.save` wrote, in its zip layout or the one before it."""
     try:
-        stored = dict(_load(path).items())
+        with path.open("rb") as file:
+            stored = dict(load_pickles(file)[0].items())
         # One at a time, so that the file's bytes are freed as their copies are made.
         arrays = ((key, unwrap(stored.pop(key))) for key in list(stored))
         weights = {key: torch.from_numpy(array.copy()) for key, array in arrays if isinstance(array, np.ndarray)}
@@ -91,13 +90,3 @@ def read_pickled_weights(path: Path) -> dict[str, Tensor]:
             "Save model.state_dict() alone, or use save_pretrained.",
         )
     return weights
-
-
-def _load(path: Path) -> Mapping[str, Any]:
-    with path.open("rb") as file:
-        is_zip = file.read(4) == b"PK\x03\x04"
-        file.seek(0)
-        if not is_zip:
-            return load_pickles(file)[0]
-        with zipfile.ZipFile(file) as archive:
-            return load_torch_archive(archive)
