@@ -12,8 +12,7 @@ from pathlib import Path
 import pytest
 
 import tunefork
-from tunefork.cli.commands import COMMANDS
-from tunefork.cli.parser import build_app
+from tunefork.cli.parser import COMMANDS, build_app
 
 FILE = Path(__file__).with_name("released.json")
 RELEASED = json.loads(FILE.read_text(encoding="utf-8"))

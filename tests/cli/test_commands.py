@@ -12,7 +12,8 @@ import pytest
 
 import tunefork
 from tests.manual.pages import steps, text_of
-from tunefork.cli.commands import COMMANDS, runs_in_all_processes
+from tunefork.cli.main import runs_in_all_processes
+from tunefork.cli.parser import COMMANDS
 
 
 def test_the_manuals_file_and_line_make_a_command(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 import tunefork
 from tunefork.api.calls import typed_hints
-from tunefork.cli.commands import COMMANDS
+from tunefork.cli.parser import COMMANDS
 
 needs_bash = pytest.mark.skipif(sys.platform == "win32" or not shutil.which("bash"), reason="needs a POSIX bash")
 

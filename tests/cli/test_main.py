@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 import tunefork
-from tunefork.cli.commands import COMMANDS
 from tunefork.cli.flags import GROUPS
-from tunefork.cli.parser import build_app
+from tunefork.cli.parser import COMMANDS, build_app
 
 
 def python(*words, encoding="utf-8"):

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 import tunefork
 from tests import tiny
 from tests.directml.stand_in import DEVICE
-from tunefork.cli.commands import COMMANDS
+from tunefork.cli.parser import COMMANDS
 from tunefork.events.policy import LowerPolicy, Tagger
 from tunefork.runtime.placement import move
 from tunefork.training.metrics import read_metrics

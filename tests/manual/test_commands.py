@@ -12,7 +12,7 @@ from tests.manual.elsewhere import TRANSLATIONS, WINDOWS_PAGES, is_left_to_make,
 from tests.manual.outputs import agrees
 from tests.manual.pages import PAGES, inlines, steps, text_of
 from tests.manual.running import run, steps_to_run
-from tunefork.cli.commands import COMMANDS
+from tunefork.cli.parser import COMMANDS
 
 RUN = [page for page in PAGES if page not in (*TRANSLATIONS, *WINDOWS_PAGES) and "```" in text_of(page)]
 WITHOUT_MODELS = ["docs/files.md", "docs/tfrecord.md"]  # so what they show holds with stand-ins too

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import inspect
 import io
 import os
 import sys
@@ -13,7 +14,6 @@ from typing import Any
 from cyclopts import CycloptsError, UnusedCliTokensError
 
 import tunefork
-from tunefork.cli.commands import runs_in_all_processes
 from tunefork.cli.parser import build_app, split_at_script
 from tunefork.cli.process import collect_garbage_less, guard_streams
 from tunefork.runtime import processes
@@ -52,6 +52,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("interrupted", INTERRUPTED, words)
 
 
+def runs_in_all_processes(name: str) -> bool:
+    """Whether all of `torchrun`'s processes share the work, as in every command that can resume.
+
+    Any other command runs in the first process alone.
+    """
+    return not {"resume", "work_dir"}.isdisjoint(inspect.signature(getattr(tunefork, name)).parameters)
+
+
 def _run(passed_on: list[str], name: str, arguments: dict[str, Any]) -> int:
     with processes.failing_together():
         if not runs_in_all_processes(name):
@@ -68,7 +76,8 @@ def _run_here(passed_on: list[str], name: str, arguments: dict[str, Any]) -> int
     if passed_on:
         arguments["args"] = passed_on
     # A user's reward function may print. A traced script keeps its own output, unless that would spoil the JSON.
-    with _script_output(as_json) if name == "trace" else contextlib.redirect_stdout(sys.stderr):
+    script_output = _script_output_to_stderr() if as_json else contextlib.nullcontext()
+    with script_output if name == "trace" else contextlib.redirect_stdout(sys.stderr):
         result = getattr(tunefork, name)(**arguments)
     if not processes.is_first():
         return DONE
@@ -79,11 +88,8 @@ def _run_here(passed_on: list[str], name: str, arguments: dict[str, Any]) -> int
 
 
 @contextlib.contextmanager
-def _script_output(to_stderr: bool) -> Iterator[None]:
+def _script_output_to_stderr() -> Iterator[None]:
     """Send all that a traced script prints to standard error, even from C libraries and programs that it starts."""
-    if not to_stderr:
-        yield
-        return
     sys.stdout.flush()
     with contextlib.ExitStack() as stack:
         kept = os.dup(1)

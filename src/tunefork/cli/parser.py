@@ -12,13 +12,14 @@ from cyclopts import App, Group, Parameter, Token
 
 import tunefork
 from tunefork.api.calls import typed_hints
-from tunefork.cli.commands import COMMANDS, FAMILIES, SYNONYMS
 from tunefork.cli.completion import CALLBACK, SUGGESTIONS, completion_command
 from tunefork.cli.flags import GROUPS, NOT_SHARED, PATH_TYPES, VALUE_NAMES
 from tunefork.runtime.errors import flag
 
 Run = Callable[[str, dict[str, Any]], int]
 
+FAMILIES = {"tune": "Train a model", "evaluate": "Measure on a task with known answers"}
+SYNONYMS = {"tune": ["train", "finetune"]}  # not accepted, but answered with the right word
 _ABOUT = """Tune, measure and debug small language models on the machine you have.
 
 To see it work, run `tunefork demo`. `tunefork COMMAND --help` lists a command's options."""
@@ -26,6 +27,17 @@ _PANELS = {title: Group(title, sort_key=order) for order, title in enumerate(["O
 _SHARED = {name: (title, text) for title, flags in GROUPS.items() for name, text in flags.items()}
 _DOCUMENTED = re.compile(r"^ {4}(\w+): (.*(?:\n {5,}.*)*)", re.MULTILINE)
 _SWITCHES = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False) for name in ("json", "debug")]
+
+
+def _words(name: str) -> str:
+    """The command that calls the function `name`: `tune reward` for `tune_reward`, `top-words` for `top_words`."""
+    family, _, member = name.replace("_", "-").partition("-")
+    return f"{family} {member}" if family in FAMILIES else name.replace("_", "-")
+
+
+# The commands are the functions that `tunefork/__init__.pyi` exports from `api`.
+_EXPORTS = Path(tunefork.__file__).with_suffix(".pyi").read_text(encoding="utf-8")
+COMMANDS = {_words(name): name for name in re.findall(r"^from \.api\.(\w+) import", _EXPORTS, re.MULTILINE)}
 
 
 def build_app(words: Sequence[str], run: Run) -> App:

@@ -1,4 +1,4 @@
-"""Prints a command's result. The view of the command NAME is `show_NAME(result, console)`, in its job's module here.
+"""Prints a command's result. The view of the command NAME is `show_NAME(result, console)`, in any module here.
 
 Finding a view may import any of these modules, so none imports anything slow at its top.
 """

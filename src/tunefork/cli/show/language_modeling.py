@@ -1,4 +1,4 @@
-"""Prints the results of the commands that train and score language models."""
+"""Prints the results of the commands that train, score and sample from language models."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from tunefork.cli.show.parts import show_tuned, with_interval
+from tunefork.cli.show.parts import measures_table, show_tuned, steps_at_pace, with_interval
 from tunefork.runtime.errors import counted, visible
 
 if TYPE_CHECKING:
+    from tunefork.generation.streaming import Generated
+    from tunefork.generation.tuning import RewardTuned
     from tunefork.language_modeling.cloze import FillResult
     from tunefork.language_modeling.comparison import CompareResult
     from tunefork.language_modeling.minimal_pairs import PairsResult
@@ -79,6 +81,21 @@ def show_evaluate_pairs(result: PairsResult, console: Console) -> None:
     console.print(f"Accuracy by {result.method}: {summary}", style="bold", soft_wrap=True)
     if result.ties:
         console.print(f"Ties, counted as wrong: {result.ties:,}")
+
+
+def show_tune_reward(result: RewardTuned, console: Console) -> None:
+    console.print(measures_table({"before": result.before, "after": result.after}))
+    steps = steps_at_pace(result.steps, result.seconds_per_step)
+    console.print(f"\n{steps}. The model is in {result.out}", soft_wrap=True)
+
+
+def show_generate(result: Generated, console: Console) -> None:
+    if result.output is None:
+        console.print(f"Wrote {result.rows:,} rows to {result.out}", soft_wrap=True)
+    for number, row in enumerate(result.output or []):
+        if number:
+            console.rule(characters="-", style="dim")
+        console.print("\n".join(map(visible, row["completion"].split("\n"))), soft_wrap=True)
 
 
 show_tune_causal = show_tune_mlm = show_tuned

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 if TYPE_CHECKING:
     from tunefork.training.job import Tuned
@@ -25,9 +25,7 @@ def steps_at_pace(steps: int, seconds_per_step: float | None) -> str:
 
 
 def measures_table(columns: Mapping[str, Any], *, without: str = "") -> Table:
-    table = Table("", box=None, pad_edge=False)
-    for title in columns:
-        table.add_column(title, justify="right")
+    table = Table("", *(Column(title, justify="right") for title in columns), box=None, pad_edge=False)
     for name, style in _STYLES.items():
         values = [getattr(measures, name, None) for measures in columns.values()]
         if name != without and any(value is not None for value in values):
