@@ -1,7 +1,8 @@
 """A file that a long run adds its results to, so that a later run need not compute them again.
 
-It is `_MAGIC` and then records, each a length, a checksum and its content. The first holds the header, in JSON. Each
-of the others holds some results, as an Arrow stream of one column. Together they are one sequence, however it was cut.
+It is `_MAGIC` and then records, each a length, a checksum and its content. The first holds the header, in JSON: the
+rows, models and settings that a later run must share. Each of the others holds some results, as an Arrow stream of one
+column. Together they are one sequence, however it was cut.
 """
 
 import json
@@ -9,6 +10,7 @@ import os
 import struct
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -17,17 +19,33 @@ from typing import Any, BinaryIO, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from tunefork.data.checksums import checksum
+from tunefork.data.checksums import checksum, table_checksum
+from tunefork.data.table import Table
+from tunefork.data.values import json_ready
+from tunefork.models.loading import model_checksum
+from tunefork.runs.settings import differences
 from tunefork.runtime.atomic import atomic_file
 from tunefork.runtime.errors import TuneforkError, check_format_version
+from tunefork.runtime.options import Options
 
 Dispatch: TypeAlias = Callable[[Callable[[Any], Any], Sequence[Any]], Sequence[Any]]
-"""Gives `work(items)`: a list or a flat array for each item. They may come from a journal or from another process."""
+"""Returns `work(items)`, a list or a flat array for each item, perhaps from a journal or from another process."""
 
 FORMAT_VERSION = 2
 ROWS_ASKED = 2  # of the first rows, whose answers identify a user's function
 _MAGIC = b"tunefork journal\n"
 _FRAME = struct.Struct("<QI")
+_CHANGED = {
+    "model": "The weights of --model have changed.",
+    "against": "The weights of --against have changed.",
+    "tokenizer": "The tokens of --tokenizer have changed.",
+    "against_tokenizer": "The tokens of --against-tokenizer have changed.",
+    "labels": "The labels of --model have changed.",
+    "function": "The code of --model has changed.",
+    "answers": "The answers of --model to the first rows have changed.",
+}
+_NOT_SETTINGS = (*_CHANGED, "data", "out", "report", "work_dir", "resume", "device")
+_PROBE = "The  Film wasn't Good:\n1234 Café 好"  # one vocabulary can go with other rules for case, spaces and the start
 
 
 @dataclass
@@ -79,9 +97,42 @@ class Journal:
             self.end = file.tell()
 
 
+def header_of(
+    command: str, options: Options, table: Table, models: Mapping[str, Any], last_row: int | None
+) -> dict[str, Any]:
+    """Describe a run. `models` has a loaded model, a tokenizer or a checksum under some of the names in `_CHANGED`."""
+    settings = {name: value for name, value in options.values().items() if name not in _NOT_SETTINGS}
+    return {
+        "command": command,
+        "settings": json_ready(settings | {"data": table_checksum(table, last_row)}),
+        "models": {name: _checksum_of(part) for name, part in models.items()},
+    }
+
+
+def changes(stored: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """A sentence for each difference between two headers. A checksum that is stored as None is not known."""
+    if stored["command"] != now["command"]:
+        return [f"It is a run of `tunefork {stored['command']}`."]
+    settings = dict(now["settings"])
+    if stored["settings"].get("limit") != settings["limit"]:
+        del settings["data"]  # the two checksums cover other rows
+    changed = [name for name in _CHANGED if stored["models"].get(name, "") not in (None, now["models"].get(name, ""))]
+    return differences(stored["settings"], settings) + [_CHANGED[name] for name in changed]
+
+
 def answers_checksum(probabilities: Any) -> str:
     """A checksum of a function's answers, rounded so that another machine gives the same."""
     return checksum([ascii(np.round(probabilities, 2).tolist()).encode()])
+
+
+def _checksum_of(part: Any) -> str:
+    if not hasattr(part, "get_vocab"):
+        return part if isinstance(part, str) else model_checksum(part)
+    vocabulary = part.get_vocab()
+    lines = sorted(vocabulary, key=vocabulary.get)
+    with suppress(Exception):  # which is what a tokenizer without an unknown token raises
+        lines.append(str(part(_PROBE, verbose=False)["input_ids"]))
+    return checksum(["\n".join(lines).encode(errors="replace")])
 
 
 def _migrate(journal: Journal) -> None:

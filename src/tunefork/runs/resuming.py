@@ -18,8 +18,7 @@ from typing import Any, TypeVar
 from tunefork.data.checksums import file_checksum
 from tunefork.data.table import Table
 from tunefork.data.writing import Location
-from tunefork.runs.journal import Journal
-from tunefork.runs.journal_header import changes, header_of
+from tunefork.runs.journal import Journal, changes, header_of
 from tunefork.runs.lock import locked
 from tunefork.runs.rows import RowOptions
 from tunefork.runtime import processes
@@ -107,7 +106,7 @@ class Stream:
         return False, None
 
     def dispatch(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        """A `Dispatch`. The items of all its calls must come in the same order in every run."""
+        """Return `work(items)`, with stored results first. The items must come in the same order in every run."""
         results = processes.on_first(lambda: list(islice(self.stored, len(items))))() if self.replaying else []
         if len(results) < len(items):
             self.replaying = False
@@ -136,7 +135,7 @@ class Stream:
 
     @processes.on_first
     def _clear_away(self, result: dict[str, Any]) -> None:
-        """Under --resume one journal stays: the result alone where a file holds the rows, and otherwise all of it."""
+        """Delete the journals. Under --resume this run's stays, cut down to `result` if a file holds the rows."""
         kept = self.journal if self.options.resume else None
         for path in self.superseded - {kept and kept.path}:
             with suppress(OSError, TuneforkError):  # the output is safe, and that is what counts

@@ -74,7 +74,7 @@ def fetch(name: str, *choices: str) -> list[Path]:
 
 
 def fetch_optional(name: str, file: str) -> Path | None:
-    """One of `_CONFIGS`, if the model has it. If another program filled the cache, the Hub may be asked, once."""
+    """The path of `file`, one of `_CONFIGS`, if the model has it. The Hub is asked only if the cache cannot tell."""
     if is_hub_name(name) and not _is_settled(name, file):
         is_cached = at_hand(name) is not None
         try:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
-import transformers
 from transformers.models.auto import modeling_auto
 
 from tunefork.models.families.record import family_of
@@ -13,21 +12,17 @@ Kind = Literal["causal", "masked", "classifier", "encoder"]
 
 
 class About(NamedTuple):
-    class_name: str
+    auto_class: Any
     wording: str
     example: str
 
-    @property
-    def auto_class(self) -> Any:
-        return getattr(transformers, self.class_name)
-
 
 KINDS: dict[Kind, About] = {
-    "causal": About("AutoModelForCausalLM", "a causal language model", "distilbert/distilgpt2"),
-    "masked": About("AutoModelForMaskedLM", "a masked language model", "FacebookAI/roberta-base"),
-    "encoder": About("AutoModel", "a text encoder", "sentence-transformers/all-MiniLM-L6-v2"),
+    "causal": About(modeling_auto.AutoModelForCausalLM, "a causal language model", "distilbert/distilgpt2"),
+    "masked": About(modeling_auto.AutoModelForMaskedLM, "a masked language model", "FacebookAI/roberta-base"),
+    "encoder": About(modeling_auto.AutoModel, "a text encoder", "sentence-transformers/all-MiniLM-L6-v2"),
     "classifier": About(
-        "AutoModelForSequenceClassification",
+        modeling_auto.AutoModelForSequenceClassification,
         "a text classifier",
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     ),
@@ -45,7 +40,7 @@ def language_model_kind(config: Any) -> Kind | None:
 
 
 def saved_kind(config: Any, classes: Sequence[str] | None) -> Kind:
-    """By the names of the model's classes. Old configs have none, and are those of language models."""
+    """The kind that the names of the model's classes show. Old configs name none, and are of language models."""
     if any("SequenceClassification" in name for name in classes or ()):
         return "classifier"
     heads = [name.rpartition("For")[2] for name in classes or () if "PreTrainedModel" not in name]

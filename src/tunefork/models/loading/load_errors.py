@@ -1,4 +1,4 @@
-"""`transformers` made to say one thing: nothing while it loads, and one clear message when it fails to."""
+"""Keeps `transformers` quiet while it loads, and turns its failures into one clear message."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

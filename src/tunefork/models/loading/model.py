@@ -122,8 +122,8 @@ def _from_memory(model: Any, kind: Kind, device: torch.device, to_train: bool) -
         if inner.base_model is not inner:
             model = (inner if model is inner else copy.deepcopy(model).merge_and_unload()).base_model
     elif not (classifies if kind == "classifier" else inner.get_output_embeddings() is not None):
-        class_name, wording, _ = KINDS[kind]
-        raise TuneforkError(f"{type(inner).__name__} is not {wording}", f"Load it with {class_name}.")
+        auto_class, wording, _ = KINDS[kind]
+        raise TuneforkError(f"{type(inner).__name__} is not {wording}", f"Load it with {auto_class.__name__}.")
     forget_copies(model.parameters())  # its owner may have changed it since the last command
     weight = next(model.parameters())
     if to_train or weight.dtype != torch.float32 or weight.device != torch.empty(0, device=device).device:
