@@ -8,10 +8,9 @@ from tunefork import TuneforkError
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 from tunefork.language_modeling.corpus import Corpus
-from tunefork.language_modeling.held_out import hold_out, sample
 from tunefork.language_modeling.new_tokenizer import learn_tokenizer
 from tunefork.language_modeling.scorer import Scorer, Settings
-from tunefork.language_modeling.token_rows import TokenRows
+from tunefork.language_modeling.token_rows import TokenRows, hold_out, sample
 from tunefork.language_modeling.training_rows import RowReader
 from tunefork.models.loading import load
 

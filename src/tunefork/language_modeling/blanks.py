@@ -21,7 +21,6 @@ class Blanked:
 
     ids: tuple[int, ...]
     types: tuple[int, ...] | None
-    before: list[str]  # for each blank, the text since the last one
     segments: list[str]  # of the text alone, around its blanks
     choices: list[dict[tuple[int, ...], str]]  # for each blank, the candidates by their tokens there
     truncated: bool
@@ -32,14 +31,11 @@ class Blanks:
         self.loaded, self.tokenizer, self.layout = loaded, loaded.tokenizer, layout
         self.candidates = candidates
         self.mask: int = self.tokenizer.mask_token_id
-        self._pattern = re.compile("|".join(map(re.escape, {self.tokenizer.mask_token, *USUAL_MASKS})))
+        self.pattern = re.compile("|".join(map(re.escape, {self.tokenizer.mask_token, *USUAL_MASKS})))
         self._frame = Frame.of(self.tokenizer)
 
-    def are_in(self, text: str) -> bool:
-        return self._pattern.search(text) is not None
-
     def read(self, text: str, description: str, place: str) -> Blanked:
-        parts = [self._pattern.split(part) for part in ([description, text] if description.strip() else [text])]
+        parts = [self.pattern.split(part) for part in ([description, text] if description.strip() else [text])]
         before = [segment for part in parts for segment in part[:-1]]
         if not before:
             raise TuneforkError(
@@ -57,7 +53,7 @@ class Blanks:
                 "Split the text, so that the masks of each part are closer together.",
             )
         truncated = kept < sum(map(len, encoded))
-        return Blanked(tuple(ids), tuple(types) if types else None, before, parts[-1], choices, truncated)
+        return Blanked(tuple(ids), tuple(types) if types else None, parts[-1], choices, truncated)
 
     def word(self, token: int) -> str:
         """A token as it reads inside a text, with the space before it if it starts a word."""

@@ -41,8 +41,8 @@ class Filler:
     def fill(self, texts: Sequence[Blanked]) -> list[list[Fill]]:
         """The best fills of each text. The texts go through the model together, a blank at a time."""
         beams = [[_Beam(text.ids, text.types, (), 0.0)] for text in texts]
-        for blank in range(max(len(text.before) for text in texts)):
-            rows = [row for row, text in enumerate(texts) if blank < len(text.before)]
+        for blank in range(max(len(text.choices) for text in texts)):
+            rows = [row for row, text in enumerate(texts) if blank < len(text.choices)]
             growing = [(texts[row], beam) for row in rows for beam in beams[row]]
             grown = self._by_candidates(growing, blank) if self.blanks.candidates else self._freely(growing)
             for row in rows:

@@ -1,4 +1,4 @@
-"""Rows of token ids in flat arrays: 4 bytes a token, where lists of Python's integers take about 36."""
+"""Rows of token ids, and how some are held out. Flat arrays take 4 bytes a token, where lists take about 36."""
 
 import copy
 import hashlib
@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from tunefork.models.packing import Ids
+from tunefork.runtime.progress import warn
+
+HELD_OUT_SHARE, FEW_ROWS, MOST_ROWS, MOST_TOKENS = 0.05, 64, 1024, 65_536
 
 
 class TokenRows(Sequence[list[int]]):
@@ -55,7 +58,27 @@ class TokenRows(Sequence[list[int]]):
         return chosen
 
     def digest(self) -> str:
-        """Changes when any token or type does."""
+        """A checksum of all the tokens and their types."""
         summary = hashlib.sha256(self._keys)
         summary.update(self._types)
         return summary.hexdigest()[:16]
+
+
+def hold_out(rows: TokenRows, visits: int, seed: int) -> tuple[TokenRows, TokenRows]:
+    """Return the rows to train on and those to measure on. No copy of a held-out row is trained on.
+
+    A short run on a large file makes few `visits` to rows, and should not spend its time on measuring.
+    """
+    keys = rows.keys
+    distinct = rows.select(np.unique(keys, return_index=True)[1])
+    if not (count := int(HELD_OUT_SHARE * len(distinct))):
+        warn("there are too few different rows to hold any out, so perplexity is measured on training rows")
+        return rows, sample(distinct, seed)
+    held = sample(distinct, seed, min(count, max(FEW_ROWS, int(HELD_OUT_SHARE * visits)), MOST_ROWS))
+    return rows.select(~np.isin(keys, held.keys)), held
+
+
+def sample(rows: TokenRows, seed: int, most_rows: int = MOST_ROWS) -> TokenRows:
+    """Draw as many rows as are quick to measure on, and at least one."""
+    drawn = np.random.default_rng(seed).choice(len(rows), min(most_rows, len(rows)), replace=False)
+    return rows.select(drawn[: max(1, int((rows.lengths[drawn].cumsum() <= MOST_TOKENS).sum()))])

@@ -4,7 +4,6 @@ import dataclasses
 import random
 from collections import Counter
 from collections.abc import Iterator
-from itertools import count
 
 from tunefork.data.chunks import Row
 from tunefork.data.token_ids import parse_ids
@@ -76,7 +75,7 @@ class RowReader:
                 rows = [self._unmasked(row, number) for number, row in enumerate(rows, first)]
             if chosen is None:
                 yield corpus.passages(maker, first, rows)
-            elif sample := [(number, row) for number, row in zip(count(first), rows) if number in chosen]:
+            elif sample := [(number, row) for number, row in enumerate(rows, first) if number in chosen]:
                 yield [corpus.passages(maker, number, [row])[0] for number, row in sample]
 
     def _unmasked(self, row: Row, number: int) -> Row:

@@ -1,26 +1,31 @@
 """Training a causal or a masked language model, from trained weights or from random ones."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 
-from tunefork.language_modeling import held_out
+from tunefork.data.token_ids import IdRow
 from tunefork.language_modeling.corpus import Corpus
 from tunefork.language_modeling.masking import Masking
 from tunefork.language_modeling.new_tokenizer import learn_tokenizer
 from tunefork.language_modeling.objectives import CausalObjective, MaskedObjective
+from tunefork.language_modeling.perplexity import perplexity
 from tunefork.language_modeling.scorer import Scorer, Settings
-from tunefork.language_modeling.token_rows import TokenRows
+from tunefork.language_modeling.token_rows import TokenRows, hold_out, sample
 from tunefork.language_modeling.training_rows import RowReader
 from tunefork.models.causal import CausalModel
+from tunefork.models.fast.dense import unpacked
 from tunefork.models.loading import Kind, Loaded, language_model_kind, load, load_tokenizer, untrained
 from tunefork.models.loading.added_tokens import AddedTokens, with_tokens
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.errors import TuneforkError, flag
+from tunefork.runtime.processes import spread
 from tunefork.runtime.progress import note, warn
 from tunefork.runtime.user_code import describe
 from tunefork.training.job import TableTuningOptions, Tuned
@@ -30,6 +35,7 @@ from tunefork.training.weights import save_model
 
 COMMANDS = {"causal": "tune causal", "masked": "tune mlm"}
 DEFAULT_LR, DEFAULT_EPOCHS, LONGEST_DEFAULT_WINDOW = 5e-5, 3.0, 1024
+LEAST_TARGETS, MOST_REPEATS = 256, 64  # a few rows to measure on are masked several times
 # From random weights the learning rate is this over the model's width, for widths from 256 on.
 SCRATCH_LR_BY_WIDTH, NARROWEST = {"causal": 0.25, "masked": 0.125}, 256
 
@@ -70,9 +76,9 @@ def run(options: CausalOptions) -> Tuned:
         if options.eval is None:  # the steps of a run that counts in epochs follow from the rows that are left
             planned = replace(training, steps=None) if training.epochs else training
             visits = (planned.resolved_for(len(rows), DEFAULT_EPOCHS, default_lr).steps or 0) * training.batch_size
-            rows, measured = held_out.hold_out(rows, visits, training.seed)
+            rows, measured = hold_out(rows, visits, training.seed)
         else:
-            measured = held_out.sample(RowReader(corpora[1], scorer).read(), training.seed)
+            measured = sample(RowReader(corpora[1], scorer).read(), training.seed)
         run.check(data=rows.digest(), eval="" if options.eval is None else measured.digest())
         if run.result is None:
             _tune(run, options, scorer, rows, measured, default_lr, corpora[0].column)
@@ -90,12 +96,31 @@ def _tune(
         f"({rows.lengths.sum():,} tokens), measured on {len(measured):,}"
     )
     objective = CausalObjective(model, rows) if isinstance(model, CausalModel) else MaskedObjective(model, rows, scorer)
-    perplexity = held_out.Perplexity(scorer, measured)
-    validation = Validation(perplexity.name, perplexity, every, lower_is_better=True)
+    validation = _validation(scorer, measured, every)
     run.begin(replace(options, training=replace(training, eval_every=every)))
     trained = train(objective, loaded.model, Schedule.of(training, dropout=True), run.path, "Tuning", validation)
     run.save(lambda folder: save_model(loaded, folder))
     run.finish(trained.summary())
+
+
+def _validation(scorer: Scorer, rows: TokenRows, every: int) -> Validation:
+    """Measure the perplexity that `score` would give for these rows. Their masks are the same every time."""
+    given = (IdRow(rows[row], rows.types(row), had_mask=True) for row in range(len(rows)))
+    passages = [scorer.passages.from_ids(row, "the rows to measure on") for row in given]
+    targets = scorer.settings.masking.mask_rate * sum(len(passage.scorable) for passage in passages)
+    repeats = min(MOST_REPEATS, math.ceil(LEAST_TARGETS / max(1, targets)))
+    exact = Scorer(scorer.loaded, scorer.model.compute.fp32, replace(scorer.settings, repeats=repeats))
+
+    def measure() -> float:
+        with unpacked():  # a packed copy of every weight would be stale after one step
+            scored = spread(exact.score, passages)
+        if not (tokens := sum(len(row.logprobs) for row in scored)):
+            raise TuneforkError(
+                "no token of the rows to measure on was picked", "Raise --mask-rate, or give more rows in --eval."
+            )
+        return float(perplexity(np.array([-sum(row.logprob for row in scored), tokens])))
+
+    return Validation(f"{scorer.settings.method} perplexity", measure, every, lower_is_better=True)
 
 
 def _starting_model(options: CausalOptions, corpus: Corpus, device: torch.device) -> tuple[Loaded, float]:
