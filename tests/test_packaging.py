@@ -70,7 +70,8 @@ def test_the_declared_dependencies_are_the_imported_ones():
             elif isinstance(node, ast.ImportFrom):
                 modules.add(node.module)
     outside = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names - {"tunefork"}
-    imported = {distribution(metadata.distribution(module).name) for module in outside}
+    providers = metadata.packages_distributions()
+    imported = {distribution(providers[module][0]) for module in outside}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     # sentencepiece needs protobuf to open its models as messages, and does not declare it.
     assert {distribution(line) for line in project["dependencies"] if "win32" not in line} == imported | {"protobuf"}

@@ -72,9 +72,9 @@ def unread():
 
 @pytest.fixture
 def rows(tmp_path, monkeypatch):
-    """In the current folder, a file whose stray byte earns a note."""
+    """In the current folder, a file whose encoding earns a note."""
     monkeypatch.chdir(tmp_path)
-    Path("rows.csv").write_bytes("text,label\n很好吃的菜,a\nnice caf".encode() + b"\xe9,b\n")
+    Path("rows.csv").write_bytes("text,label\n这家饭店的菜很好吃,a\n服务太慢了，下次不会再来,b\n".encode("gbk"))
 
 
 def tunefork(line, redirections="", **streams):

@@ -148,4 +148,5 @@ def test_a_model_folder_has_its_config_only_once_it_is_whole(models, tmp_path, m
     replace, moved = Path.replace, []
     monkeypatch.setattr(Path, "replace", lambda self, final: moved.append(Path(final)) or replace(self, final))
     run("contrastive", models, tmp_path, steps=1)
-    assert [file.relative_to(tmp_path).as_posix() for file in moved[-2:]] == ["config.json", "tunefork.json"]
+    names = [file.relative_to(tmp_path).as_posix() for file in moved]
+    assert set(names[names.index("config.json") + 1 :]) == {"tunefork.json"}

@@ -79,7 +79,7 @@ def read_pickled_weights(path: Path) -> dict[str, Tensor]:
         raise
     except Exception as error:  # a damaged pickle can raise anything
         raise TuneforkError(
-            f"cannot read the weights in {path}: {error or type(error).__name__}",
+            f"cannot read the weights in {path}: {str(error) or type(error).__name__}",
             "The file is damaged, cut short, or not a state dict. A clone made without Git LFS holds only pointers.",
             "Download or save it again.",
         ) from error
