@@ -9,7 +9,7 @@ from unittest import mock
 
 import tunefork
 from benchmarks.parts import event_corpus
-from tunefork.api.tune_events import DEFAULT_ENCODER
+from tunefork.api.events import DEFAULT_ENCODER
 from tunefork.events import tuning
 from tunefork.events.corpus import read_corpus
 from tunefork.events.pretrained import most_words

@@ -26,7 +26,7 @@ def test_help_version_and_completion_import_nothing_heavy():
         print(*sys.modules)"""
     printed = python("-c", script, encoding="ascii").stdout
     assert printed.startswith(f"{tunefork.__version__}\nUsage: tunefork")
-    assert "tunefork.api.augment" in printed.split()
+    assert "tunefork.api.augmentation" in printed.split()
     assert not {"torch", "transformers", "numpy", "pyarrow", "numba"} & set(printed.split())
 
 

@@ -107,7 +107,7 @@ def test_a_stored_work_folder_resumes_and_samples_rows_that_repeat_none(cli, unp
 )
 def test_a_stored_run_goes_on_with_its_own_models_where_the_command_names_none(cli, unpack, monkeypatch, sample, line):
     unpack(sample)
-    monkeypatch.setattr("tunefork.api.demo.REVIEWS", Path("inputs/few.jsonl"))
+    monkeypatch.setattr("tunefork.api.augmentation.REVIEWS", Path("inputs/few.jsonl"))
     resumed = cli(*line.split(), *["--resume"] * (not line.startswith("demo")))
     assert resumed.code == 0 and f"{Path('inputs').resolve()}" in resumed.err, resumed.err
 

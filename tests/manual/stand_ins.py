@@ -55,7 +55,7 @@ def shorten_runs(monkeypatch, empty_folder):
         if name.startswith(("tune_", "augment")):
             monkeypatch.setitem(vars(tunefork), name, _capped(getattr(tunefork, name)))
     for name in ("WARM_STEPS", "STEPS"):
-        monkeypatch.setattr(f"tunefork.api.demo.{name}", CAPS[name.lower()])
+        monkeypatch.setattr(f"tunefork.api.augmentation.{name}", CAPS[name.lower()])
 
 
 def adapt(words):

@@ -37,7 +37,7 @@ def _words(name: str) -> str:
 
 # The commands are the functions that `tunefork/__init__.pyi` exports from `api`.
 _EXPORTS = Path(tunefork.__file__).with_suffix(".pyi").read_text(encoding="utf-8")
-COMMANDS = {_words(name): name for name in re.findall(r"^from \.api\.(\w+) import", _EXPORTS, re.MULTILINE)}
+COMMANDS = {_words(name): name for name in re.findall(r"^from \.api\.\w+ import (\w+)", _EXPORTS, re.MULTILINE)}
 
 
 def build_app(words: Sequence[str], run: Run) -> App:

@@ -1,13 +1,18 @@
+"""The commands that train, run and measure an event extractor."""
+
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
-from tunefork.api.arguments import Location, Model, Precision, TagWeights, Tokenizer
+from tunefork.api.arguments import Documents, Location, Model, Precision, TagWeights, Tokenizer
 from tunefork.api.calls import command, given
 from tunefork.runtime.options import Hardware
 from tunefork.training.options import Training
 
 if TYPE_CHECKING:
+    from tunefork.events.evaluation import EventsEvaluated
+    from tunefork.events.extraction import Extracted
     from tunefork.events.tuning import EventsTuned
 
 DEFAULT_ENCODER = "sentence-transformers/all-mpnet-base-v2"
@@ -64,3 +69,59 @@ def tune_events(
     training = Training(steps, lr, batch_size, accumulate, lora, save_every, seed, epochs, eval_every)
     shared = data, model, out, tokenizer, eval, limit, resume, training, Hardware(device, precision)
     return tuning.run(tuning.EventOptions(*shared, reinforce_steps, samples, tag_weights, encoder_lr, given=given()))
+
+
+@command
+def extract(
+    docs: Documents,
+    *,
+    model: Location,
+    out: Location | None = None,
+    format: Literal["auto", "a2", "ann"] = "auto",
+    find_entities: bool = False,
+    limit: int | None = None,
+    device: str = "auto",
+    precision: Precision = "fp32",
+    config: Location | None = None,
+) -> Extracted:
+    """Find the events in documents.
+
+    Args:
+        docs: A .txt file, or a folder or an archive of them. Entities come from the .a1 or .ann file beside a text;
+            where there is none, the model finds them. The library also takes texts, or rows that hold them.
+        model: A folder that `tune events` wrote. Required.
+        out: The folder for the standoff files, events.jsonl and events.html. Without it, the events are printed.
+        format: BioNLP's .a1 and .a2, or brat's .ann. By default .ann for a document that has one.
+        find_entities: Let the model find the entities even where they are given.
+        limit: Use at most this many documents.
+        precision: fp32, bf16, or auto for bf16 where the hardware has it.
+    """
+    from tunefork.events.extraction import ExtractOptions, run
+    from tunefork.report.events import write_events_page
+
+    options = ExtractOptions(docs, model, out, format, find_entities, limit, Hardware(device, precision))
+    return run(options, write_events_page)
+
+
+@command
+def evaluate_events(
+    predicted: Location,
+    *,
+    gold: Location,
+    mode: Literal["strict", "approximate"] = "approximate",
+    task1: bool = False,
+    missing: Literal["skip", "count"] = "skip",
+    config: Location | None = None,
+) -> EventsEvaluated:
+    """Score predicted events as the BioNLP shared tasks do.
+
+    Args:
+        predicted: A folder or an archive of .a2 or .ann files.
+        gold: A folder or an archive of the annotated documents. Required.
+        mode: approximate lets a trigger reach about a word further, and asks of a nested event only for its Themes.
+        task1: Count only the roles Theme and Cause, as Task 1 of the 2011 shared task did.
+        missing: Whether a gold document without a prediction is skipped, or its events count as missed.
+    """
+    from tunefork.events.evaluation import EvaluationOptions, run
+
+    return run(EvaluationOptions(Path(predicted), Path(gold), mode, task1, missing))

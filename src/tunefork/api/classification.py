@@ -1,0 +1,150 @@
+"""The commands that train, run and measure a classifier."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tunefork.api.arguments import Classifier, Data, InferencePrecision, LabelMap, Location, Model, Precision, Tokenizer
+from tunefork.api.calls import command, given
+from tunefork.data.options import ReadOptions
+from tunefork.runtime.options import Hardware
+from tunefork.training.options import Training
+
+if TYPE_CHECKING:
+    from tunefork.classification.metrics import Scores
+    from tunefork.classification.streaming import Classified
+    from tunefork.classification.tuning import TunedClassifier
+
+DEFAULT_ENCODER = "intfloat/e5-small-v2"
+
+
+@command
+def tune_classifier(
+    data: Data,
+    *,
+    out: Location,
+    model: Model = DEFAULT_ENCODER,
+    balance: bool = False,
+    tokenizer: Tokenizer | None = None,
+    steps: int | None = None,
+    epochs: float | None = None,
+    lr: float | None = None,
+    batch_size: int = 32,
+    accumulate: int = 1,
+    lora: int | None = None,
+    train_embeddings: bool = False,
+    eval: Data | None = None,
+    eval_every: int | None = None,
+    save_every: int = 200,
+    resume: bool = False,
+    text: str | None = None,
+    label: str | None = None,
+    ids: str | None = None,
+    limit: int | None = None,
+    format: str | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+    skip_damaged: bool = False,
+    device: str = "auto",
+    precision: Precision = "auto",
+    seed: int = 0,
+    config: Location | None = None,
+) -> TunedClassifier:
+    """Train a text classifier, on twenty rows a label or on thousands.
+
+    A linear head is fitted to the frozen encoder. From 1,000 rows on, the whole model is then tuned.
+
+    Args:
+        data: Rows with a text and a label.
+        out: The folder for the classifier. Required.
+        model: The encoder to start from, or a classifier of the same labels to train further.
+        balance: Give every label the same weight, however rare.
+        steps: Steps of tuning the whole model. 0 fits only the head.
+        epochs: Passes over the rows, instead of --steps. By default 2, and none below 1,000 rows.
+        lr: Peak learning rate. By default 5e-5, or 5e-4 with --lora.
+        eval: Rows to measure on and choose the best step by, at most 5,000. By default a tenth of DATA is held out.
+    """
+    from tunefork.classification import tuning
+
+    training = Training(steps, lr, batch_size, accumulate, lora, save_every, seed, epochs, eval_every, train_embeddings)
+    reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
+    shared = data, model, out, tokenizer, eval, limit, resume, training, Hardware(device, precision), reading, text
+    return tuning.run(tuning.ClassifierOptions(*shared, label, ids, balance, given=given()))
+
+
+@command
+def classify(
+    data: Data,
+    *,
+    model: Classifier,
+    out: Location | None = None,
+    probabilities: bool = False,
+    tokenizer: Tokenizer | None = None,
+    text: str | None = None,
+    ids: str | None = None,
+    limit: int | None = None,
+    format: str | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+    skip_damaged: bool = False,
+    device: str = "auto",
+    precision: InferencePrecision = "fp32",
+    resume: bool = False,
+    work_dir: Location | None = None,
+    config: Location | None = None,
+) -> Classified:
+    """Predict the label of each row.
+
+    Args:
+        data: Texts, or rows of token ids.
+        model: A classifier: a Hub name, a folder, or FILE.py:NAME, a function from texts to probabilities. Required.
+        out: The file to write: each input row plus `prediction` and `confidence`. Without it the first are printed.
+        probabilities: Add a column p_LABEL for each label.
+        resume: Go on where a run that was stopped left off, or give the result of one that finished under --resume.
+        work_dir: Where the work so far is kept. By default beside OUT, or without one in the user's cache folder.
+    """
+    from tunefork.classification.streaming import ClassifyOptions, run_classify
+
+    reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
+    shared = data, model, tokenizer, limit, reading, Hardware(device, precision), out, resume, work_dir
+    return run_classify(ClassifyOptions(*shared, text, ids, probabilities))
+
+
+@command
+def evaluate_classifier(
+    data: Data,
+    *,
+    model: Classifier,
+    label_map: LabelMap | None = None,
+    tokenizer: Tokenizer | None = None,
+    text: str | None = None,
+    label: str | None = None,
+    ids: str | None = None,
+    limit: int | None = None,
+    format: str | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+    skip_damaged: bool = False,
+    device: str = "auto",
+    precision: InferencePrecision = "fp32",
+    seed: int = 0,
+    config: Location | None = None,
+) -> Scores:
+    """Measure a classifier on labelled rows: accuracy, macro F1 and the confusion table.
+
+    Args:
+        data: Rows with a text and a label.
+        model: A classifier: a Hub name, a folder, or FILE.py:NAME, a function from texts to probabilities. Required.
+        limit: Use a seeded sample of this many rows, with every label in proportion.
+    """
+    from tunefork.classification.streaming import EvaluationOptions, run_evaluation
+
+    reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
+    shared = data, model, tokenizer, limit, reading, Hardware(device, precision)
+    return run_evaluation(EvaluationOptions(*shared, text, ids, label, label_map, seed))
