@@ -31,7 +31,7 @@ from .api.diagnosis import devices as devices
 from .data.reading import read_batches as read_batches
 from .data.tfrecord.dataset import RecordDataset as RecordDataset
 from .data.writing import write_rows as write_rows
-from .diagnosis.gradients.block import trace_gradients as trace_gradients
+from .diagnosis.gradients.tracer import trace_gradients as trace_gradients
 from .embedding.loss import nce_loss as nce_loss
 from .models.recurrent import BiRNN as BiRNN
 from .runtime.devices import device as device

@@ -9,9 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from tunefork.data.chunks import Chunk, Row, as_rows, in_chunks, text_schema
-from tunefork.data.columns import find_column
+from tunefork.data.columns import IDS, find_column
 from tunefork.data.formats import format_by_ending, format_named
-from tunefork.data.names import IDS
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 from tunefork.data.token_ids import BARE_IDS, COMPANIONS
@@ -22,7 +21,6 @@ from tunefork.runtime.options import Options
 from tunefork.runtime.progress import note, progress
 
 
-@dataclass(frozen=True)
 class ConvertOptions(Options):
     data: Any
     out: Path

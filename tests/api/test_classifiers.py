@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 import tunefork
 from tests import tiny
 from tunefork.classification import tuning
-from tunefork.classification.averaging import add_averaging
-from tunefork.classification.objective import LabelObjective
+from tunefork.classification.starting import add_averaging
+from tunefork.classification.tuning import LabelObjective
 from tunefork.models.classifier import ModelClassifier
 
 TEXTS = [row["content"] for row in tiny.ROWS]

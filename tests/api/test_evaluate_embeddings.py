@@ -5,8 +5,7 @@ import tunefork
 from tests import tiny
 from tests.embedding.folders import plain_folder, sentence_folder
 from tunefork import TuneforkError
-from tunefork.embedding.retrieval import ranks_of
-from tunefork.embedding.similarity import spearman
+from tunefork.embedding.tasks import ranks_of, spearman
 
 TEXTS = [row["content"] for row in tiny.ROWS]
 SIMILARITIES = {

@@ -7,7 +7,7 @@ import tunefork
 from tests import tiny
 from tests.language_modeling import models
 from tunefork import TuneforkError
-from tunefork.models.loading import recent
+from tunefork.models.loading import model as loading
 
 
 def close(expected):
@@ -182,8 +182,8 @@ def test_a_loop_over_a_loaded_model_never_uses_stale_weights(precision):
 
 
 def test_a_named_model_is_loaded_once_and_again_when_its_files_change(tmp_path, monkeypatch):
-    loads, load = [], recent.load
-    monkeypatch.setattr(recent, "load", lambda *arguments: loads.append(1) or load(*arguments))
+    loads, load = [], loading.load
+    monkeypatch.setattr(loading, "load", lambda *arguments: loads.append(1) or load(*arguments))
     folder = tiny.save(tmp_path, **models.masked())
     assert tunefork.fill("the <mask>", model=folder) == tunefork.fill("the <mask>", model=str(folder))
     assert len(loads) == 1

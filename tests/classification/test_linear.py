@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from tunefork.augmentation.trial import word_features
 from tunefork.classification.linear import Choice, Problem
-from tunefork.classification.word_features import word_features
 
 
 def blobs(rows=60, width=5, labels=3, apart=1.5):

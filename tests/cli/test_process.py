@@ -30,7 +30,7 @@ def test_what_a_users_function_wrote_to_a_file_left_open_is_not_lost(tmp_path):
         encoding="ascii",
     )
     code = f"""
-from tunefork.cli.process import collect_garbage_less
+from tunefork.cli.main import collect_garbage_less
 from tunefork.runtime.user_code import load_function
 collect_garbage_less()
 load_function({f"{source}:judge"!a})()

@@ -1,7 +1,7 @@
 import pytest
 
 from tunefork import TuneforkError
-from tunefork.data.columns import find_column
+from tunefork.data.columns import find_column, optional_column
 from tunefork.data.reading import open_table
 from tunefork.data.values import text_of
 
@@ -34,7 +34,7 @@ def test_columns_are_found_by_content_and_the_choice_is_stated(capsys, texts):
 
 def test_two_readings_are_not_chosen_between():
     table = open_table({"first": SENTENCES, "second": SENTENCES})
-    assert find_column(table, "text", required=False) is None
+    assert optional_column(table, "text") is None
     assert find_column(table, "text", besides=["first"]) == "second"
     with pytest.raises(TuneforkError, match=r"(?s)any of 'first', 'second'.*--text"):
         find_column(table, "text")

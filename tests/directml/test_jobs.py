@@ -14,8 +14,7 @@ from tests.directml.stand_in import DEVICE
 from tunefork.cli.parser import COMMANDS
 from tunefork.events.policy import LowerPolicy, Tagger
 from tunefork.runtime.placement import move
-from tunefork.training.metrics import read_metrics
-from tunefork.training.step import Stepper
+from tunefork.training.step import Stepper, read_metrics
 
 ROWS = tiny.ROWS[::5]
 TEXTS = [row["content"] for row in ROWS]

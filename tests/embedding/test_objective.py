@@ -5,8 +5,7 @@ from tests import tiny
 from tests.embedding import folders
 from tunefork import nce_loss
 from tunefork.embedding import objective
-from tunefork.embedding.caching import CachedPass
-from tunefork.embedding.objective import ContrastiveObjective, Views
+from tunefork.embedding.objective import CachedPass, ContrastiveObjective, Views
 from tunefork.models.sentence_encoder import load_sentence_encoder
 from tunefork.training.objective import Visit
 

@@ -6,11 +6,10 @@ from hypothesis import strategies as st
 from tests.events.samples import EXAMPLES, document, spelled
 from tunefork.events.actions import Trigger, annotate, learn_schema, lower_actions
 from tunefork.events.corpus import read_corpus
-from tunefork.events.coverage import coverage, round_trip
-from tunefork.events.decoding import Reading
+from tunefork.events.decoding import Reading, coverage, round_trip
 from tunefork.events.documents import Event
-from tunefork.events.scoring import Counts, Scorer
-from tunefork.events.tags import ENTITY, TRIGGER
+from tunefork.events.evaluation import Counts, Scorer
+from tunefork.events.schema import ENTITY, TRIGGER
 
 RICH = document(
     "[Protein IL-2] {Up sets off} {Binding binding} of [Protein p53] at {Entity its tail}, "

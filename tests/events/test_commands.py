@@ -16,8 +16,7 @@ from tests import tiny
 from tests.events.samples import EXAMPLES, document, encoder, files, write
 from tunefork.events.corpus import read_corpus
 from tunefork.events.extractor import Extractor
-from tunefork.events.pretraining import Pretraining
-from tunefork.events.reinforcement import Reinforcement
+from tunefork.events.objectives import Pretraining, Reinforcement
 from tunefork.events.tuning import hold_out
 from tunefork.report.events import write_events_page
 from tunefork.runtime.errors import TuneforkError

@@ -4,9 +4,8 @@ import torch.nn.functional as F
 
 from tests import tiny
 from tests.events.samples import encoder
-from tunefork.events.documents import Document
+from tunefork.events.documents import Document, split
 from tunefork.events.pretrained import Splitter, WordStates, layers_to_read, most_words
-from tunefork.events.sentences import split
 from tunefork.models.loading import load
 
 ROWS = [((2,), (7, 8), (9,), (3,)), ((2,), (10,), (11, 12, 13), (14,), (3,))]

@@ -6,7 +6,7 @@ import pytest
 import tunefork
 from tests.events.samples import EXAMPLES, files, write
 from tunefork.events.corpus import read_corpus, read_predictions
-from tunefork.events.scoring import Scorer
+from tunefork.events.evaluation import Scorer
 from tunefork.runtime.errors import TuneforkError
 
 COUNTS = ("gold", "gold_match", "answer", "answer_match")

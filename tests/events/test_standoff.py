@@ -6,7 +6,7 @@ import pytest
 from tests.events.samples import EXAMPLES, document, files, spelled, write
 from tunefork.events import corpus
 from tunefork.events.corpus import read_corpus
-from tunefork.events.sentences import split
+from tunefork.events.documents import split
 from tunefork.events.standoff import written
 from tunefork.runtime.errors import TuneforkError
 

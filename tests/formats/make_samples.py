@@ -24,7 +24,7 @@ from tests.formats import archive
 from tunefork.cli.main import main
 from tunefork.events.policy import EventPolicy
 from tunefork.runtime import self_check
-from tunefork.training.metrics import MetricsLog
+from tunefork.training.step import MetricsLog
 
 ON_CPU = "--device cpu --precision fp32"
 SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}

@@ -4,8 +4,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tunefork.generation.distribution import _floor_by_sorting, draw, pack_kept, token_weights, unpack_kept
 from tunefork.generation.options import Sampling
+from tunefork.generation.sampler import _floor_by_sorting, draw, pack_kept, token_weights, unpack_kept
 
 
 @given(st.integers(0, 1000), st.sampled_from([0.01, 1.0, 4.0, 50.0]), st.floats(0.01, 0.999), st.integers(1, 3000))

@@ -9,10 +9,9 @@ import transformers
 
 from tests import tiny
 from tunefork.generation import sampler as sampler_module
-from tunefork.generation.distribution import pack_kept
 from tunefork.generation.objective import sample_loss
 from tunefork.generation.options import Sampling
-from tunefork.generation.sampler import Sample, Sampler
+from tunefork.generation.sampler import Sample, Sampler, pack_kept
 from tunefork.models import head
 from tunefork.models.causal import CausalModel
 from tunefork.models.fast import onednn

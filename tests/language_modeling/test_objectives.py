@@ -6,7 +6,7 @@ from tests.language_modeling import models
 from tunefork.language_modeling.masking import Masking
 from tunefork.language_modeling.objectives import CausalObjective, MaskedObjective
 from tunefork.language_modeling.scorer import Scorer, Settings
-from tunefork.language_modeling.token_rows import TokenRows
+from tunefork.language_modeling.training_rows import TokenRows
 from tunefork.models.causal import CausalModel
 from tunefork.models.loading import load
 from tunefork.runtime.devices import Compute

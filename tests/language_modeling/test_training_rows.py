@@ -10,8 +10,7 @@ from tunefork.data.reading import open_table
 from tunefork.language_modeling.corpus import Corpus
 from tunefork.language_modeling.new_tokenizer import learn_tokenizer
 from tunefork.language_modeling.scorer import Scorer, Settings
-from tunefork.language_modeling.token_rows import TokenRows, hold_out, sample
-from tunefork.language_modeling.training_rows import RowReader
+from tunefork.language_modeling.training_rows import RowReader, TokenRows, hold_out, sample
 from tunefork.models.loading import load
 
 LONG = " ".join(row["content"] for row in tiny.ROWS)

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tunefork.language_modeling.windows import Windows
+from tunefork.language_modeling.passages import Windows
 
 
 @given(st.integers(0, 90), st.integers(1, 12), st.integers(1, 12), st.booleans(), st.none() | st.integers(1, 20))

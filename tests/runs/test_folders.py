@@ -12,8 +12,8 @@ import tunefork
 from tests import tiny
 from tests.training.runs import ROWS, run
 from tunefork import TuneforkError
-from tunefork.runs import places
-from tunefork.training.metrics import MetricsLog
+from tunefork.runs.settings import located
+from tunefork.training.step import MetricsLog
 
 COMMANDS = ["causal", "mlm", "classifier", "contrastive", "reward", "events with an encoder", "augment"]
 every_command = pytest.mark.parametrize("name", COMMANDS)
@@ -240,8 +240,8 @@ def test_a_config_repeats_its_run_from_any_folder_without_naming_a_distant_path(
 
 
 def test_only_options_that_hold_paths_are_read_as_stored_ones(tmp_path):
-    assert places.located("template", "{here}/x", tmp_path) == "{here}/x"
-    assert places.located("model", "{here}/../x", tmp_path / "run") == str(tmp_path.resolve() / "x")
+    assert located("template", "{here}/x", tmp_path) == "{here}/x"
+    assert located("model", "{here}/../x", tmp_path / "run") == str(tmp_path.resolve() / "x")
 
 
 def test_a_refused_call_leaves_no_folder_behind(models, tmp_path):

@@ -10,8 +10,8 @@ from tests import tiny
 from tunefork import TuneforkError
 from tunefork.language_modeling.objectives import CausalObjective
 from tunefork.models.causal import CausalModel
+from tunefork.training.checkpoint import Best, Validation
 from tunefork.training.loop import Schedule, train
-from tunefork.training.validation import Best, Validation
 
 ROWS = [[1, 2, 3, 4, 5, 6, 7], [8, 9], [10, 11, 12], [13, 14, 15, 16], [17, 18]]
 SCHEDULE = Schedule(steps=6, lr=1e-2, batch_size=3, save_every=2)

@@ -12,7 +12,7 @@ import tunefork
 from tests.processes import cli_together, together
 from tests.training.runs import ROWS, run
 from tunefork import TuneforkError
-from tunefork.embedding.caching import CachedPass
+from tunefork.embedding.objective import CachedPass
 from tunefork.language_modeling.objectives import CausalObjective
 from tunefork.runtime import processes
 from tunefork.training import loop

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from tunefork.api.arguments import AS_TYPED, Words
-from tunefork.runs.places import located
+from tunefork.runs.settings import located
 from tunefork.runtime.device_errors import device_errors_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
 

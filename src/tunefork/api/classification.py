@@ -11,7 +11,7 @@ from tunefork.runtime.options import Hardware
 from tunefork.training.options import Training
 
 if TYPE_CHECKING:
-    from tunefork.classification.metrics import Scores
+    from tunefork.classification.labelled import Scores
     from tunefork.classification.streaming import Classified
     from tunefork.classification.tuning import TunedClassifier
 

@@ -1,6 +1,5 @@
 """The options of `augment`."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,6 @@ from tunefork.runtime.options import Hardware, OptionGroup, Options
 from tunefork.training.options import Training
 
 
-@dataclass(frozen=True)
 class Wanted(OptionGroup):
     """Which rows are to come out. These options belong to one output, and the next may have others."""
 
@@ -21,14 +19,12 @@ class Wanted(OptionGroup):
     with_input: bool
 
 
-@dataclass(frozen=True)
 class JudgeOptions(OptionGroup):
     classifier: Any  # None asks for a judge that is trained on the rows, from `judge_model`
     judge_model: Any
     label_map: Any
 
 
-@dataclass(frozen=True)
 class WriterOptions(OptionGroup):
     model: Any
     tokenizer: Any
@@ -40,7 +36,6 @@ class WriterOptions(OptionGroup):
     kl: float
 
 
-@dataclass(frozen=True)
 class AugmentOptions(Options):
     data: Any
     eval: Any

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tunefork.augmentation.draws import Draw
-from tunefork.augmentation.previews import save_preview
-from tunefork.augmentation.real_rows import RealRows
+from tunefork.augmentation.real_rows import RealRows, save_preview
 from tunefork.augmentation.selection import NewRow, Selection
 from tunefork.data.chunks import in_chunks, text_schema
 from tunefork.data.examples import Example, evenly_spaced, make_room

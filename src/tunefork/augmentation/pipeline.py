@@ -3,13 +3,13 @@
 import dataclasses
 
 from tunefork.augmentation.draws import Draw, draws_that_wrote
-from tunefork.augmentation.eval_rows import EvalRows
 from tunefork.augmentation.judge import open_judge
 from tunefork.augmentation.options import AugmentOptions
 from tunefork.augmentation.output import publish
 from tunefork.augmentation.real_rows import RealRows
 from tunefork.augmentation.result import REPORT_FILE, Augmented, WriteReport, report
 from tunefork.augmentation.selection import select
+from tunefork.augmentation.trial import EvalRows
 from tunefork.augmentation.writers.local import LocalWriter, load_generator
 from tunefork.augmentation.writers.tuning import TUNING_PREVIEW, WARM_UP_FOLDER
 from tunefork.data.examples import digest

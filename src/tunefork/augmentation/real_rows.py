@@ -1,10 +1,13 @@
-"""The user's labelled rows, and how many new rows each is to prompt."""
+"""The user's labelled rows, how many new rows each is to prompt, and the samples that are shown beside them."""
 
+import json
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tunefork.augmentation.options import AugmentOptions, Wanted
+from tunefork.data.checksums import checksum
 from tunefork.data.columns import find_column
 from tunefork.data.examples import Example, ExampleReader, by_label
 from tunefork.data.reading import open_table
@@ -57,3 +60,14 @@ def _quotas(examples: Sequence[Example], wanted: Wanted, seed: int) -> dict[int,
         problem = f"--balance has nothing to fill: every label already has {total:,} rows"
         raise TuneforkError(problem, "Leave it out, or add --per-row 2 to double every label.")
     return quotas
+
+
+def save_preview(work: Run, name: str, samples: Iterable[tuple[Example, Mapping[str, Any]]]) -> None:
+    """Store samples, each a real row and what to show beside it. The file names the row by its checksum alone."""
+    rows = [{"label": source.label, **shown, "source": checksum([source.text.encode()])} for source, shown in samples]
+    work.save(lambda folder: (folder / name).write_text(json.dumps(rows, ensure_ascii=False), encoding="utf-8"))
+
+
+def read_preview(work: Run, name: str, examples: Sequence[Example]) -> list[dict[str, Any]]:
+    texts = {checksum([example.text.encode()]): example.text for example in examples}
+    return [row | {"source": texts[row["source"]]} for row in json.loads((work.path / name).read_bytes())]

@@ -8,15 +8,14 @@ from typing import Any
 from tunefork.augmentation.draws import Draw
 from tunefork.augmentation.judge import JUDGE_FOLDER, OwnJudge
 from tunefork.augmentation.options import AugmentOptions
-from tunefork.augmentation.previews import read_preview
-from tunefork.augmentation.real_rows import RealRows
+from tunefork.augmentation.real_rows import RealRows, read_preview
 from tunefork.augmentation.trial import Trial
 from tunefork.augmentation.writers.tuning import TUNING_PREVIEW
 from tunefork.generation.measures import Measures
 from tunefork.runs.run import Run
 from tunefork.runs.settings import short_name
 from tunefork.runtime.progress import warn
-from tunefork.training.metrics import Metrics, read_metrics
+from tunefork.training.step import Metrics, read_metrics
 
 REPORT_FILE = "report.html"
 

@@ -1,4 +1,9 @@
-"""The classifier that training starts from: an encoder under a new head that has been fitted to its frozen vectors."""
+"""The classifier that training starts from: an encoder under a new head that has been fitted to its frozen vectors.
+
+The classifiers of the BERT family read the first token's state. With few rows the mean of all states is far better,
+but a head of our own would not open without tunefork. So one more ordinary layer is added, whose queries and keys are
+zero: it attends to all tokens equally, and hands their mean to the first.
+"""
 
 import copy
 import dataclasses
@@ -11,14 +16,15 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from tunefork.classification.averaging import add_averaging
 from tunefork.classification.labelled import Labels
 from tunefork.classification.linear import Problem
 from tunefork.data.examples import evenly_spaced
 from tunefork.data.values import label_key
+from tunefork.models.body import Body
 from tunefork.models.classifier import ModelClassifier
+from tunefork.models.families.record import EncoderFamily, family_of
 from tunefork.models.loading import Loaded, load, load_config, quietly
-from tunefork.models.packing import Ids
+from tunefork.models.packing import Ids, pack
 from tunefork.models.plain import without_wrapper
 from tunefork.models.sentence_encoder import load_sentence_encoder
 from tunefork.runtime import processes
@@ -28,6 +34,8 @@ from tunefork.runtime.placement import move, seeded
 from tunefork.runtime.progress import note, progress
 
 CENTRING_ROWS, ROWS_AT_ONCE = 128, 512
+MEAN_OVER_RESIDUAL = 100.0
+NEARLY_LINEAR = 0.25  # what goes into the head's tanh or ReLU is scaled to where these change little
 
 
 @dataclass(frozen=True)
@@ -114,3 +122,40 @@ def _under_head(encoder: Loaded, labels: Labels, seed: int) -> Loaded:
     model.float().base_model.load_state_dict(encoder.model.state_dict(), strict=False)  # poolers come and go
     move(model, next(encoder.model.parameters()).device).eval()
     return dataclasses.replace(encoder, model=model, tokenizer=tokenizer, origin=None)
+
+
+@torch.no_grad()
+def add_averaging(model: Any, sample: Sequence[Ids], compute: Compute, *, first_token: bool) -> list[nn.Module]:
+    """Make the head read the mean state, centred on `sample`, or else plainly the `first_token`'s.
+
+    Returns the modules that were set, which need no training. Any other family is left as it is.
+    """
+    family = family_of(model.config)
+    if not isinstance(family, EncoderFamily) or family.classifier_dense is None:
+        return []
+    middle = model.get_submodule(family.classifier_dense)
+    _set(middle, NEARLY_LINEAR, family.classifier_shift)
+    if first_token:
+        return [middle]
+    body, means = Body(model, compute), []
+    for numbers in body.batches([len(row) for row in sample]):
+        batch = pack([sample[number] for number in numbers], compute.device)
+        means += [row.mean(0) for row in body.states(batch).cpu().split(batch.lengths)]
+    centre = torch.stack(means).mean(0)
+    spread = float((torch.stack(means) - centre).square().mean().sqrt()) or 1.0
+
+    layers = model.base_model.get_submodule(family.layers)
+    layer = copy.deepcopy(layers[-1], {id(model.config): model.config})
+    for module in layer.modules():
+        for name, parameter in module.named_parameters(recurse=False):
+            parameter.fill_(isinstance(module, nn.LayerNorm) and name == "weight")
+    _set(layer.get_submodule(family.qkv_proj[2]), 1 / spread, -centre / spread)
+    _set(layer.get_submodule(family.o_proj), MEAN_OVER_RESIDUAL, 0.0)
+    layers.append(layer)
+    model.config.num_hidden_layers += 1
+    return [middle, layer]
+
+
+def _set(linear: Any, factor: float, bias: torch.Tensor | float) -> None:
+    linear.weight.copy_(factor * torch.eye(len(linear.weight)))
+    linear.bias.copy_(torch.as_tensor(bias))

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from tunefork.classification.metrics import Scores
-from tunefork.classification.predicting import ROWS_AT_ONCE, probabilities
+from tunefork.classification.labelled import Scores
 from tunefork.data.checksums import checksum
 from tunefork.data.examples import Example, ExampleReader
-from tunefork.models.classifier import Classifier, ModelClassifier, load_classifier
-from tunefork.models.label_matching import describe_match, match_labels
+from tunefork.data.token_ids import TYPES, between_padding, parse_ids
+from tunefork.models.classifier import Classifier, ModelClassifier, describe_match, load_classifier, match_labels
+from tunefork.models.packing import Ids
 from tunefork.models.special_tokens import decode
 from tunefork.runs.checksums import function_checksum
 from tunefork.runs.journal import ROWS_ASKED, Dispatch, answers_checksum
@@ -25,16 +25,15 @@ from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note, progress
 
 COLUMNS = ("prediction", "confidence")
+ROWS_AT_ONCE = 1024
 
 
-@dataclass(frozen=True)
 class ClassifyOptions(StreamOptions):
     text: str | None
     ids: str | None
     probabilities: bool
 
 
-@dataclass(frozen=True)
 class EvaluationOptions(RowOptions):
     text: str | None
     ids: str | None
@@ -137,3 +136,40 @@ def _values(row: list[float], labels: Sequence[str]) -> list[Any]:
     if best != best:  # NaN: the row has no text
         return [None] * (len(COLUMNS) + len(labels))
     return [labels[row.index(best)], *(round(value, 6) for value in (best, *row))]
+
+
+def inputs_of(classifier: ModelClassifier, examples: Sequence[Example]) -> list[Ids]:
+    rows: list[Ids] = []
+    for first in range(0, len(examples), ROWS_AT_ONCE):
+        block = examples[first : first + ROWS_AT_ONCE]
+        encoded = iter(classifier.encode([example.text for example in block if example.ids is None]))
+        rows += [next(encoded) if example.ids is None else _as_text(classifier, example) for example in block]
+    return rows
+
+
+def _as_text(classifier: ModelClassifier, example: Example) -> Ids:
+    """A row of ids as its text would be encoded: without padding, between the start and end tokens, and cut to fit."""
+    ids, frame, place = tuple(example.ids or ()), classifier.frame, f"row {example.number}"
+    classifier.limits.check_ids(ids, place)
+    for column in example.row:
+        if column.lower() in TYPES and classifier.limits.types and any(parse_ids(example.row[column]) or ()):
+            raise TuneforkError(
+                f"{column!r} marks a pair of texts ({place})",
+                "A classifier is given one text a row, without token types.",
+                "Leave that column out to have each pair read as one text.",
+            )
+    ids = ids[between_padding(ids, classifier.tokenizer.pad_token_id)]
+    start = len(frame.opening) if ids[: len(frame.opening)] == frame.opening else 0
+    stop = -len(frame.closing) if ids[-len(frame.closing) :] == frame.closing else 0
+    return classifier.framed(ids[start : stop or None])
+
+
+def probabilities(
+    classifier: Classifier, examples: Sequence[Example], dispatch: Dispatch = operator.call
+) -> np.ndarray:
+    """[examples, labels]."""
+    if isinstance(classifier, ModelClassifier):
+        found = dispatch(classifier.probabilities, inputs_of(classifier, examples))
+    else:
+        found = dispatch(classifier, [example.text for example in examples])
+    return np.reshape(found, (len(examples), len(classifier.labels)))

@@ -8,23 +8,24 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from tunefork.classification.labelled import Labels
-from tunefork.classification.metrics import Scores
-from tunefork.classification.objective import LabelObjective
-from tunefork.classification.predicting import inputs_of
+from tunefork.classification.labelled import Labels, Scores
 from tunefork.classification.starting import Start, fit_head
+from tunefork.classification.streaming import inputs_of
 from tunefork.data.examples import Example, ExampleReader, digest, evenly_spaced, hold_out
 from tunefork.models.classifier import ModelClassifier
+from tunefork.models.head import pick_logprobs
 from tunefork.models.language_fit import warn_of_misfit
+from tunefork.models.packing import Ids
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime import processes
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, flag
 from tunefork.runtime.progress import note, warn
+from tunefork.training.checkpoint import Validation
 from tunefork.training.job import TableTuningOptions, Tuned
 from tunefork.training.loop import Schedule, Trained, train
+from tunefork.training.objective import Loss, Visit
 from tunefork.training.options import Training
-from tunefork.training.validation import Validation
 from tunefork.training.weights import save_model
 
 DEFAULT_LR, DEFAULT_EPOCHS, LEAST_ROWS_TO_TUNE = 5e-5, 2.0, 1000
@@ -32,7 +33,6 @@ HELD_OUT_SHARE, MOST_HELD_OUT, MOST_EVAL_ROWS = 0.1, 1000, 5000
 MOST_HEAD_ROWS, LEAST_HEAD_ROWS_A_LABEL = 2000, 20  # where the whole model is tuned afterwards
 
 
-@dataclass(frozen=True)
 class ClassifierOptions(TableTuningOptions):
     label: str | None
     ids: str | None
@@ -156,3 +156,30 @@ def _weights(targets: Tensor, balance: bool) -> Tensor:
     """[rows], with a mean of 1. With `balance`, every label weighs the same in all."""
     weights = 1 / torch.bincount(targets)[targets] if balance else torch.ones(len(targets))
     return weights / weights.mean()
+
+
+@dataclass(frozen=True)
+class LabelObjective:
+    """The weighted cross-entropy. Each packed batch goes backward at once, so long rows need no more memory."""
+
+    classifier: ModelClassifier
+    rows: Sequence[Ids]
+    targets: Tensor  # [rows], on the CPU, as is the next
+    weights: Tensor
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def loss(self, visits: Sequence[Visit], step: int) -> Loss:
+        device, totals, right = self.classifier.compute.device, [], []
+        for numbers in self.classifier.batches([self.rows[visit.row] for visit in visits]):
+            chosen = [visits[number].row for number in numbers]
+            logits, targets = (
+                self.classifier.logits([self.rows[row] for row in chosen]),
+                self.targets[chosen].to(device),
+            )
+            total = -(pick_logprobs(logits, targets) * self.weights[chosen].to(device)).sum()
+            total.backward()
+            totals.append(total.detach())
+            right.append((logits.argmax(-1) == targets).sum())
+        return Loss(sum(totals[1:], totals[0]), len(visits), {"accuracy": (sum(right), len(visits))})

@@ -1,27 +1,30 @@
-"""The entry point: runs one command and turns its outcome into output and an exit code."""
+"""The entry point: sets the process up, runs one command, and turns its outcome into output and an exit code."""
 
 import atexit
 import contextlib
+import errno
 import functools
+import gc
 import inspect
 import io
 import os
 import sys
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cyclopts import CycloptsError, UnusedCliTokensError
 
 import tunefork
 from tunefork.cli.parser import build_app, split_at_script
-from tunefork.cli.process import collect_garbage_less, guard_streams
 from tunefork.runtime import processes
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.interrupts import terminations_as_interrupts
 from tunefork.runtime.progress import note
+from tunefork.runtime.user_code import imported_files
 
 DONE, CHECK_FAILED, WRONG_INPUT, INTERRUPTED = 0, 1, 2, 130
+_READER_GONE = (errno.EPIPE, errno.EINVAL)  # the second on Windows
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -116,3 +119,43 @@ def _fail(message: str, code: int, words: Sequence[str]) -> int:
         traceback.print_exc()
     note(message)
     return code
+
+
+def collect_garbage_less() -> None:
+    """Make full collections rare, since each visits the million objects that PyTorch and `transformers` import."""
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if not imported_files:  # only that collection writes out the files that a user's code left open
+        gc.freeze()
+
+
+def guard_streams() -> None:
+    """Drop what is printed to a standard stream that is closed or has lost its reader, whoever prints it.
+
+    Standard error may fail in any way. Standard output holds the result, so there a full disk is still an error.
+    """
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:  # else an output file would take the closed one's place
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    for name, descriptor in (("stdout", 1), ("stderr", 2)):
+        stream = getattr(sys, name) or os.fdopen(descriptor, "w", encoding="utf-8")
+        setattr(sys, name, stream)
+        if isinstance(stream, io.TextIOWrapper):
+            # In place, since the logging handlers of libraries may hold the stream already.
+            for method in ("write", "flush"):
+                setattr(stream, method, functools.partial(_or_drop, descriptor, getattr(stream, method)))
+
+
+def _or_drop(descriptor: int, method: Callable[..., Any], *args: Any) -> Any:
+    """Call a stream's method. If it fails, the stream leads to the null device from then on."""
+    try:
+        return method(*args)
+    except OSError as error:
+        with open(os.devnull, "wb") as null:  # noqa: PTH123
+            os.dup2(null.fileno(), descriptor)
+        if descriptor == 1 and error.errno not in _READER_GONE:
+            raise OSError(f"cannot write to standard output: {error.strerror}") from error
+        return method(*args)

@@ -1,18 +1,19 @@
 """Builds the command line from the signatures and docstrings of the library's functions, so the two cannot differ."""
 
 import inspect
+import io
 import os
 import re
+import sys
 import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Group, Parameter, Token
 
 import tunefork
 from tunefork.api.calls import typed_hints
-from tunefork.cli.completion import CALLBACK, SUGGESTIONS, completion_command
 from tunefork.cli.flags import GROUPS, NOT_SHARED, PATH_TYPES, VALUE_NAMES
 from tunefork.runtime.errors import flag
 
@@ -27,6 +28,7 @@ _PANELS = {title: Group(title, sort_key=order) for order, title in enumerate(["O
 _SHARED = {name: (title, text) for title, flags in GROUPS.items() for name, text in flags.items()}
 _DOCUMENTED = re.compile(r"^ {4}(\w+): (.*(?:\n {5,}.*)*)", re.MULTILINE)
 _SWITCHES = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False) for name in ("json", "debug")]
+CALLBACK = "__complete"  # the first word with which a script of cyclopts calls back
 
 
 def _words(name: str) -> str:
@@ -152,3 +154,38 @@ def _as_typed(_: object, tokens: Sequence[Token]) -> str:
     """Not a `Path`, which on Windows turns a Hub name's slash round. Shells there do not expand `~`."""
     word = tokens[0].value
     return os.path.expanduser(word) if word[:2] in ("~/", f"~{os.sep}") else word  # noqa: PTH111
+
+
+def completion_command(app: App) -> Callable[..., None]:
+    def completion(shell: Literal["bash", "zsh", "fish", "powershell"], /) -> None:
+        """Print the script with which a shell completes commands, flags and paths.
+
+        Save it as below, and again after an upgrade. Add the line on the right to the shell's start-up file.
+
+        tunefork completion bash > ~/.tunefork.bash        source ~/.tunefork.bash
+        tunefork completion zsh > ~/.tunefork.zsh          source ~/.tunefork.zsh   (after compinit)
+        tunefork completion fish > ~/.tunefork.fish        source ~/.tunefork.fish
+        tunefork completion powershell > ~/.tunefork.ps1   . ~/.tunefork.ps1
+        """
+        script = app.generate_completion(shell=shell)
+        if shell == "zsh":  # cyclopts defines the function, and leaves it to a file's name to bind it
+            script += "\ncompdef _cyclopts_tunefork tunefork\n"
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(newline="\n")  # bash on Windows cannot read carriage returns
+        print(script.replace("…", "..."), end="", flush=True)
+
+    return completion
+
+
+def _devices(_: object) -> list[str]:
+    return ["auto", "cpu", "cuda", "mps", "xpu", "directml"]
+
+
+def _formats(_: object) -> list[str]:
+    from tunefork.data.formats import FORMATS
+
+    return [format.name for format in FORMATS]
+
+
+# For flags that accept more than is suggested, such as `cuda:1` or a format's ending.
+SUGGESTIONS = {"device": _devices, "format": _formats, "to": _formats}

@@ -1,15 +1,36 @@
 """Which column holds the text, the label or the token ids."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection
-from typing import Any, Literal, TypeAlias, overload
+from typing import Any, Literal, TypeAlias
 
-from tunefork.data.names import USUAL_NAMES, name_key
 from tunefork.data.table import Table
 from tunefork.data.token_ids import COMPANIONS, are_ids
 from tunefork.data.values import NUMBER, label_key, text_of
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
 
+TEXT, LABEL, IDS = "text", "label", "input_ids"
+
+# Within a role, a name in an earlier group wins over one in a later group.
+USUAL_NAMES = {
+    "text": (
+        "text",
+        "content sentence review review_text comment comment_text tweet message body document doc utterance prompt "
+        "texte contenu phrase avis commentaire texto 文本 内容 评论 评价 句子 正文 评论内容",
+    ),
+    "label": (
+        "label labels",
+        "class category sentiment target intent topic polarity class_index label_ids label_id gold_label "
+        "étiquette classe catégorie etiqueta 标签 类别 分类 情感",
+    ),
+    "ids": ("input_ids", "ids token_ids"),
+}
+_OTHER_NAMES = (
+    "id idx index name title description question answer query code score rating date source completion "
+    "sentence1 sentence2 premise hypothesis column_1 titre 标题 编号 序号"
+)
+_ALL_NAMES = {*_OTHER_NAMES.split(), *(name for role in USUAL_NAMES.values() for name in " ".join(role).split())}
 Role: TypeAlias = Literal["text", "label", "ids"]
 Named: TypeAlias = str | int | None
 
@@ -18,44 +39,45 @@ _SENTENCE = re.compile(r"\w\W*\s\W*\w|[\u0e00-\u0e7f\u3040-\u9fff]{3}")
 _LONGEST_LABEL = 40
 
 
-@overload
-def find_column(table: Table, role: Role, named: Named = None, *, besides: Collection[str | None] = ()) -> str: ...
-@overload
-def find_column(
-    table: Table, role: Role, named: Named = None, *, required: bool, besides: Collection[str | None] = ()
-) -> str | None: ...
-def find_column(
-    table: Table,
-    role: Role,
-    named: Named = None,
-    *,
-    required: bool = True,
-    besides: Collection[str | None] = (),
-) -> str | None:
-    """The column that the user `named`, or else the only one that suits `role` by its name or by what it holds.
+def name_key(name: Any) -> str:
+    """Normalise a column's name, so that `Review Text`, `review-text` and `review_text` are equal."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
 
-    Columns in `besides` have another role. Where there is no such column, or several, the result is an error if
-    the column is `required` and None if not.
-    """
-    if named is not None:
-        return named_column(table, role, str(named))
+
+def is_usual_name(cell: str) -> bool:
+    return len(cell) < 40 and name_key(cell) in _ALL_NAMES
+
+
+def unnamed(index: int) -> str:
+    return f"column_{index + 1}"
+
+
+def find_column(table: Table, role: Role, named: Named = None, *, besides: Collection[str | None] = ()) -> str:
+    """Return what `optional_column` finds, or say why it finds nothing."""
+    if column := optional_column(table, role, named, besides=besides):
+        return column
+    suited = _suited(table, role, besides)
+    doubt = f"It could be any of {listing(suited)}." if suited else "None has a usual name, or values of that kind."
+    raise column_not_found(table, _HELD[role], doubt, f"Name it with {flag(role)}, or give its position from 1.")
+
+
+def optional_column(
+    table: Table, role: Role, named: Named = None, *, besides: Collection[str | None] = ()
+) -> str | None:
+    """The column that the user `named`, or else the only one outside `besides` that suits `role`, if there is one."""
+    suited = _suited(table, role, besides) if named is None else [named_column(table, role, str(named))]
+    return suited[0] if len(suited) == 1 else None
+
+
+def _suited(table: Table, role: Role, besides: Collection[str | None]) -> list[str]:
+    """The columns that suit `role` by their names, or else by what they hold."""
     free = [column for column in table.columns if column not in besides]
     by_name = ([column for column in free if name_key(column) in names.split()] for names in USUAL_NAMES[role])
-    suited = next(filter(None, by_name), None)
-    if suited is None:
-        suited = _by_content(table, role, free)
-        if len(suited) == 1 and len(table.columns) > 1:
-            table.findings.note(table.name, f"took {suited[0]!r} for {_HELD[role]}. {flag(role)} picks another column.")
-    if len(suited) == 1:
-        return suited[0]
-    if not required:
-        return None
-    raise column_not_found(
-        table,
-        _HELD[role],
-        f"It could be any of {listing(suited)}." if suited else "None has a usual name, or values of that kind.",
-        f"Name it with {flag(role)}, or give its position from 1.",
-    )
+    if suited := next(filter(None, by_name), None):
+        return suited
+    if len(suited := _by_content(table, role, free)) == 1 and len(table.columns) > 1:
+        table.findings.note(table.name, f"took {suited[0]!r} for {_HELD[role]}. {flag(role)} picks another column.")
+    return suited
 
 
 def named_column(table: Table, option: str, named: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
-from tunefork.data.columns import find_column
+from tunefork.data.columns import find_column, optional_column
 from tunefork.data.table import Table
 from tunefork.data.token_ids import id_row
 from tunefork.data.values import as_json, label_key, text_of, well_formed
@@ -44,8 +44,8 @@ class ExampleReader:
     @classmethod
     def find(cls, table: Table, named_text: str | None, named_ids: str | None) -> "ExampleReader":
         """A reader of the table's text or, where it has none, of its token ids."""
-        text = None if named_ids else find_column(table, "text", named_text, required=False)
-        ids = None if text else find_column(table, "ids", named_ids, required=False)
+        text = None if named_ids else optional_column(table, "text", named_text)
+        ids = None if text else optional_column(table, "ids", named_ids)
         return cls(table, text if text or ids else find_column(table, "text"), ids=ids)  # the last fails, and says why
 
     def labelled(self, named: str | None) -> "ExampleReader":

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Any, TypeAlias
 
 from tunefork.data.chunks import Row
-from tunefork.data.names import is_usual_name, unnamed
+from tunefork.data.columns import is_usual_name, unnamed
 from tunefork.data.source import END_OF_FILE, Source
 from tunefork.data.table import Tally
 from tunefork.data.values import NUMBER, spelled

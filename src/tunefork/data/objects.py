@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tunefork.data.chunks import CHUNK_ROWS, Chunk, Row
-from tunefork.data.names import IDS, TEXT, unnamed
+from tunefork.data.columns import IDS, TEXT, unnamed
 from tunefork.data.table import Tally
 from tunefork.data.values import unboxed
 from tunefork.runtime.errors import TuneforkError, listing

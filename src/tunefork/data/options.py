@@ -1,11 +1,8 @@
 """What a user can say about a file, where detection is wrong or cannot decide."""
 
-from dataclasses import dataclass
-
 from tunefork.runtime.options import OptionGroup
 
 
-@dataclass(frozen=True)
 class ReadOptions(OptionGroup):
     format: str | None = None
     encoding: str | None = None

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tunefork.data.chunks import type_name
-from tunefork.data.columns import find_column
+from tunefork.data.columns import optional_column
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 from tunefork.data.values import json_ready
@@ -17,7 +17,6 @@ from tunefork.runtime.progress import progress
 FIRST_ROWS = 5
 
 
-@dataclass(frozen=True)
 class PeekOptions(Options):
     data: Any
     text: str | None
@@ -50,9 +49,9 @@ class PeekResult:
 
 def run(options: PeekOptions) -> PeekResult:
     table = open_table(options.data, options.reading)
-    ids = find_column(table, "ids", options.ids, required=False)
-    text = find_column(table, "text", options.text, required=False, besides=[ids])
-    label = find_column(table, "label", options.label, required=False, besides=[ids, text])
+    ids = optional_column(table, "ids", options.ids)
+    text = optional_column(table, "text", options.text, besides=[ids])
+    label = optional_column(table, "label", options.label, besides=[ids, text])
     rows, missing = 0, dict.fromkeys(table.columns, 0)
     with progress("Checking") as advance:
         for batch in table.batches():

@@ -7,10 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from tunefork.data.columns import name_key
 from tunefork.data.files import expand, keep_stream
 from tunefork.data.formats import format_named, format_of
 from tunefork.data.formats.records import TFRECORD, RecordOptions
-from tunefork.data.names import name_key
 from tunefork.data.objects import detached, object_chunks
 from tunefork.data.options import ReadOptions
 from tunefork.data.source import Source

@@ -9,9 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
-from tunefork.data.encodings import guess_encoding, is_damaged_utf8, is_utf8, telling_lines
 from tunefork.data.files import name_of, open_bytes
 from tunefork.data.options import ReadOptions
 from tunefork.data.table import Findings
@@ -21,6 +20,9 @@ SAMPLE_CHARACTERS = 1 << 17
 END_OF_FILE = "\x1a"
 """What `copy a+b c` on Windows puts after the last line."""
 _NAME_ENCODING = "Name the right one with --encoding, such as gb18030, cp1252 or utf-16."
+_BLOCK = 1 << 18
+_SAMPLE = 1 << 16
+_CONTEXT = 200  # bytes of ASCII: they show the language around a lone accent, and more would drown a line of Chinese
 
 
 @dataclass(eq=False)
@@ -118,3 +120,40 @@ def _known_encoding(name: str) -> str:
     except (LookupError, ValueError) as error:
         raise TuneforkError(f"unknown encoding {name!r}", _NAME_ENCODING) from error
     return codecs.lookup(name).name
+
+
+def guess_encoding(sample: bytes) -> str | None:
+    """The name of the codec that chardet takes the bytes to be in, or None if they are not text."""
+    import chardet
+
+    # Text from Windows passes for these much rarer ones, which garble its curly quotes, or a lone ®.
+    rare = ["iso8859-15", "cp437"]
+    found = chardet.detect(
+        sample, prefer_superset=True, exclude_encodings=rare, compat_names=False, no_match_encoding=None
+    )
+    return found["encoding"]
+
+
+def is_utf8(file: BinaryIO) -> bool:
+    try:
+        for _ in codecs.iterdecode(iter(lambda: file.read(_BLOCK), b""), "utf-8"):
+            pass
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def is_damaged_utf8(sample: bytes) -> bool:
+    """Whether most of what is not ASCII is sound UTF-8, by words or by characters. Any code page would garble it."""
+    runs = re.findall(r"[^\x00-\x7f]+", sample.decode("utf-8", errors="replace"))
+    damage = [run.count("\ufffd") for run in runs]
+    return 2 * damage.count(0) >= len(runs) or 4 * sum(damage) <= sum(map(len, runs))
+
+
+def telling_lines(file: BinaryIO) -> bytes:
+    """The first lines that are not ASCII, however far into the file they are, after a little of the text that is."""
+    context, sample = b"", b""
+    while len(sample) < _SAMPLE and (lines := (file.read(_BLOCK) + file.readline(_BLOCK)).splitlines(keepends=True)):
+        context = context or b"".join(line for line in lines if line.isascii())[:_CONTEXT]
+        sample += b"".join(line for line in lines if not line.isascii())
+    return context + sample

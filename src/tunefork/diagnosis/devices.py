@@ -11,8 +11,8 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from tunefork.generation.distribution import draw, pack_kept, token_weights, unpack_kept
 from tunefork.generation.options import Sampling
+from tunefork.generation.sampler import draw, pack_kept, token_weights, unpack_kept
 from tunefork.models.causal import CausalModel
 from tunefork.models.fast import onednn
 from tunefork.models.head import pick_logprobs
@@ -20,9 +20,8 @@ from tunefork.models.masked import MaskedModel
 from tunefork.models.packing import pack
 from tunefork.models.recurrent import BiRNN
 from tunefork.runtime import backends
-from tunefork.runtime.capabilities import GAPS
 from tunefork.runtime.devices import Compute, best_device, choose_compute
-from tunefork.runtime.placement import move
+from tunefork.runtime.placement import GAPS, move
 from tunefork.runtime.progress import note
 from tunefork.runtime.self_check import CPU, Check, Outputs, check_operators, compare, undisturbed
 

@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from tunefork.data.columns import find_column
+from tunefork.data.columns import optional_column
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 from tunefork.data.table import Table
 from tunefork.data.token_ids import are_ids
 from tunefork.diagnosis.findings import CheckFinding, Finding, any_failed
-from tunefork.diagnosis.fit import contents, passes, special_tokens, tables
-from tunefork.diagnosis.fit.rows import Rows
+from tunefork.diagnosis.fit import tables
+from tunefork.diagnosis.fit.rows import Rows, check_labels, check_lengths, check_rows, check_unknown
 from tunefork.diagnosis.fit.subject import Subject, open_subject
-from tunefork.diagnosis.fit.weights import check_weights
-from tunefork.diagnosis.structure.untouched import all_generators_kept
+from tunefork.diagnosis.fit.weights import check_gradients, check_loss, check_weights
+from tunefork.diagnosis.structure.hollow import all_generators_kept
 from tunefork.language_modeling.corpus import Corpus
 from tunefork.runtime.devices import choose_compute
 from tunefork.runtime.errors import TuneforkError, flag
@@ -22,7 +22,6 @@ from tunefork.runtime.options import Options
 from tunefork.runtime.progress import note
 
 
-@dataclass(frozen=True)
 class DoctorOptions(Options):
     data: Any
     model: Any
@@ -63,7 +62,7 @@ def run(options: DoctorOptions) -> DoctorResult:
 
 def _label_column(table: Table, named: str | None, content: str) -> str | None:
     """Find the column of labels. One that has a label for each token counts only if the user named it."""
-    column = find_column(table, "label", named, required=False, besides=[content])
+    column = optional_column(table, "label", named, besides=[content])
     values = [row[column] for row in table.head] if column else []
     per_token = values and (are_ids(values) or any(isinstance(value, list) and len(value) > 1 for value in values))
     return None if per_token and named is None else column
@@ -78,13 +77,13 @@ def _check(subject: Subject, rows: Rows | None) -> list[CheckFinding]:
         "token ids": tables.check_ids(subject, rows) if rows else (),
         "positions": tables.check_positions(subject, rows),
         "token types": tables.check_types(subject, rows),
-        "padding": special_tokens.check_padding(subject) if tokenizes else (),
-        "special tokens": special_tokens.check_special_tokens(subject, rows) if tokenizes else (),
-        "unknown tokens": contents.check_unknown(subject, rows) if rows and tokenizes else (),
-        "lengths": contents.check_lengths(rows) if rows else (),
-        "rows": contents.check_rows(rows) if rows else (),
-        "labels": contents.check_labels(subject, rows) if rows else (),
-        "loss": passes.check_loss(subject, rows) if rows else (),
-        "gradients": passes.check_gradients(subject, rows),
+        "padding": tables.check_padding(subject) if tokenizes else (),
+        "special tokens": tables.check_special_tokens(subject, rows) if tokenizes else (),
+        "unknown tokens": check_unknown(subject, rows) if rows and tokenizes else (),
+        "lengths": check_lengths(rows) if rows else (),
+        "rows": check_rows(rows) if rows else (),
+        "labels": check_labels(subject, rows) if rows else (),
+        "loss": check_loss(subject, rows) if rows else (),
+        "gradients": check_gradients(subject, rows),
     }
     return [CheckFinding(**vars(finding), check=name) for name, findings in checks.items() for finding in findings]

@@ -4,7 +4,6 @@ import copy
 import itertools
 import traceback
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,13 +13,10 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from tunefork.diagnosis.structure.example_inputs import Call, argument_names, call_for, call_with_ids
-from tunefork.diagnosis.structure.folding import fold
-from tunefork.diagnosis.structure.hollow import Weightless, hollow_out
-from tunefork.diagnosis.structure.merging import merge_operations
-from tunefork.diagnosis.structure.parts import Parts
+from tunefork.diagnosis.structure.folding import fold, merge_operations
+from tunefork.diagnosis.structure.hollow import Weightless, all_generators_kept, hollow_out, untouched
 from tunefork.diagnosis.structure.recording import Recorder
-from tunefork.diagnosis.structure.steps import Failure, Step
-from tunefork.diagnosis.structure.untouched import all_generators_kept, untouched
+from tunefork.diagnosis.structure.steps import Failure, Parts, Step
 from tunefork.runtime.atomic import check_writable
 from tunefork.runtime.errors import TuneforkError, visible
 from tunefork.runtime.options import Options
@@ -28,7 +24,6 @@ from tunefork.runtime.progress import note
 from tunefork.runtime.user_code import blaming, load_function, names_a_function
 
 
-@dataclass(frozen=True)
 class InspectOptions(Options):
     model: Any
     inputs: Any

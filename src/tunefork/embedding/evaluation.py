@@ -8,9 +8,17 @@ import numpy as np
 
 from tunefork.data.intervals import Interval, percentile_interval
 from tunefork.data.reading import open_table
-from tunefork.embedding.columns import PairColumns, texts_of
-from tunefork.embedding.retrieval import Retrieval, Searches, recall, reciprocal_ranks
-from tunefork.embedding.similarity import ScoredPairs, Similarity, pearson, spearman
+from tunefork.embedding.rows import PairColumns, texts_of
+from tunefork.embedding.tasks import (
+    Retrieval,
+    ScoredPairs,
+    Searches,
+    Similarity,
+    pearson,
+    recall,
+    reciprocal_ranks,
+    spearman,
+)
 from tunefork.models.sentence_encoder import open_encoder
 from tunefork.runs.rows import RowOptions
 from tunefork.runtime.progress import note, progress
@@ -20,7 +28,6 @@ RESAMPLES = 1000
 MOST_DRAWS = 20_000_000  # in all; very many rows get fewer resamples, but never under a fifth of them
 
 
-@dataclass(frozen=True)
 class EvaluationOptions(RowOptions):
     text: str | None
     pair: str | None

@@ -2,30 +2,27 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from tunefork.data.examples import digest
 from tunefork.data.table import Table
 from tunefork.embedding import objective
-from tunefork.embedding.columns import PairColumns
-from tunefork.embedding.retrieval import Retrieval, Searches
-from tunefork.embedding.rows import TrainingRows
-from tunefork.embedding.similarity import ScoredPairs, Similarity
+from tunefork.embedding.rows import PairColumns, TrainingRows
+from tunefork.embedding.tasks import Retrieval, ScoredPairs, Searches, Similarity
 from tunefork.models.loading.sentence_folder import write_settings
 from tunefork.models.sentence_encoder import SentenceEncoder, open_encoder
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.errors import TuneforkError
+from tunefork.training.checkpoint import Validation
 from tunefork.training.job import TableTuningOptions, Tuned
 from tunefork.training.loop import Schedule, train
-from tunefork.training.validation import Validation
 from tunefork.training.weights import save_model
 
 DEFAULT_LR, DEFAULT_EPOCHS = 5e-5, 1.0
 
 
-@dataclass(frozen=True)
 class ContrastiveOptions(TableTuningOptions):
     pair: str | None
     negatives: Sequence[str]

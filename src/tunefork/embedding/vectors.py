@@ -20,7 +20,7 @@ from tunefork.data.table import Table
 from tunefork.data.values import text_of
 from tunefork.data.writing import Location, check_output, check_replaceable, open_writer
 from tunefork.embedding import streaming
-from tunefork.embedding.columns import PairColumns
+from tunefork.embedding.rows import PairColumns
 from tunefork.embedding.streaming import RowEmbedder, token_vector_column, vector_column
 from tunefork.models.sentence_encoder import open_encoder
 from tunefork.runs.resuming import StreamOptions, resumable
@@ -31,7 +31,6 @@ from tunefork.runtime.progress import note, progress, warn
 VECTOR_COLUMN, TOKEN_COLUMN = "embedding", "token_strings"
 
 
-@dataclass(frozen=True)
 class EmbedOptions(StreamOptions):
     text: str | None
     pair: str | None

@@ -10,10 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tunefork.events import grouping
-from tunefork.events.documents import Document, Event, Span, inner_first, span_of
-from tunefork.events.schema import EVENT, Schema
-from tunefork.events.sentences import MOST_WORDS, Sentence, split
-from tunefork.events.tags import ENTITY, NA_L, NA_R, O_ENTITY_B, O_TRI_B, TEXT, TRI_B, TRIGGER
+from tunefork.events.documents import MOST_WORDS, Document, Event, Sentence, Span, inner_first, span_of, split
+from tunefork.events.schema import ENTITY, EVENT, NA_L, NA_R, O_ENTITY_B, O_TRI_B, TEXT, TRI_B, TRIGGER, Schema
 
 
 class Trigger(NamedTuple):

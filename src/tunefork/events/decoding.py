@@ -1,21 +1,23 @@
-"""From the actions of both policies, or their chances, to events."""
+"""From the actions of both policies, or their chances, to events, and how many gold events actions can express."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import combinations, islice, product
 from typing import NamedTuple
 
 import numpy as np
 
 from tunefork.events import grouping
-from tunefork.events.actions import Trigger
-from tunefork.events.documents import Event, Span, inner_first
-from tunefork.events.schema import EVENT, Schema
-from tunefork.events.sentences import Sentence
-from tunefork.events.tags import ENTITY, TEXT, TRI_B, TRI_I, TRIGGER
+from tunefork.events.actions import Annotated, Trigger, lower_actions, triggers_of, upper_actions
+from tunefork.events.documents import Document, Event, Sentence, Span, inner_first
+from tunefork.events.evaluation import Counts, Scorer
+from tunefork.events.schema import ENTITY, EVENT, TEXT, TRI_B, TRI_I, TRIGGER, Schema
 
 LEAST_ARGUMENT = 0.5  # the chance of a likely link
 MOST_ARGUMENTS, MOST_EVENTS, MOST_DEPTH = 14, 48, 10  # for one trigger
+_LINES = {"R": "relation", "*": "relation", "A": "attribute", "M": "attribute", "N": "normalisation"}
 
 
 class Link(NamedTuple):
@@ -170,3 +172,51 @@ def _own_words(tags: np.ndarray, head: int) -> range:
     while stop < len(tags) - 1 and tags[stop] == TRI_I:
         stop += 1
     return range(first, stop)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    events: int
+    across_sentences: int  # or built on an event that is
+    not_expressed: int  # the others that the gold actions do not give back
+    discontinuous: int  # spans
+    passed_over: dict[str, int]  # lines, by their kind
+
+    def __str__(self) -> str:
+        lines = [
+            f"of {self.events:,} events, {self.across_sentences:,} reach across sentences "
+            f"and {self.not_expressed:,} more cannot be written as tags"
+        ]
+        if self.discontinuous:
+            lines.append(f"{self.discontinuous:,} discontinuous spans are read with their gaps")
+        if self.passed_over:
+            counts = ", ".join(f"{count:,} {kind}" for kind, count in self.passed_over.items())
+            lines.append(f"lines that are not learned: {counts}")
+        return "; ".join(lines)
+
+
+def round_trip(documents: Sequence[Document], rows: Sequence[Annotated], schema: Schema) -> list[list[Event]]:
+    """Each document's events, encoded as actions and decoded again."""
+    events: list[list[Event]] = [[] for _ in documents]
+    for row in rows:
+        if triggers := triggers_of(upper_actions(row, schema), schema):
+            tags = np.stack([lower_actions(row, trigger, schema) for trigger in triggers])
+            events[row.document] += decode_actions(row.sentence, triggers, tags, schema)
+    return events
+
+
+def coverage(documents: Sequence[Document], rows: Sequence[Annotated], schema: Schema) -> Coverage:
+    within: list[list[Event]] = [[] for _ in documents]
+    for row in rows:
+        within[row.document] += row.events
+    parts = zip(documents, round_trip(documents, rows, schema), within, strict=True)
+    counts = sum((Scorer(document).total(decoded, gold) for document, decoded, gold in parts), Counts())
+    lines: Counter[str] = Counter()
+    for document in documents:
+        for letter in sorted(document.passed_over.keys() & _LINES):
+            lines[_LINES[letter]] += document.passed_over[letter]
+    events = sum(len(document.events or ()) for document in documents)
+    gapped = sum(
+        bool(span.offsets) for document in documents for span in (*(document.entities or ()), *document.others)
+    )
+    return Coverage(events, events - sum(map(len, within)), counts.gold - counts.gold_match, gapped, dict(lines))

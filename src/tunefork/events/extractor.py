@@ -1,35 +1,45 @@
-"""A policy with all that it needs to find events in documents."""
+"""A policy with all that it needs to find events in documents, and its files on disk."""
 
 import dataclasses
 import functools
+import json
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import safetensors
+import safetensors.torch
 import torch
 
 from tunefork.events.actions import Trigger
 from tunefork.events.decoding import Reading
-from tunefork.events.documents import Document, Span
+from tunefork.events.documents import Document, Sentence, Span, split
+from tunefork.events.evaluation import Counts, Scorer
 from tunefork.events.inputs import OUTSIDE, Inputs, Prepared
 from tunefork.events.policy import Cell, EventPolicy
 from tunefork.events.pretrained import WordStates, most_words
-from tunefork.events.schema import Schema
-from tunefork.events.scoring import Counts, Scorer
-from tunefork.events.sentences import Sentence, split
-from tunefork.events.tags import WEIGHTS
-from tunefork.models.loading import Loaded
+from tunefork.events.schema import WEIGHTS, Schema, class_weights
+from tunefork.models.loading import Loaded, load
 from tunefork.models.packing import batches_by_length
+from tunefork.runs.files import RECORD_FILE
+from tunefork.runs.run import Run
 from tunefork.runtime.devices import Compute
+from tunefork.runtime.errors import TuneforkError, check_format_version
 from tunefork.runtime.memory import Halving
 from tunefork.runtime.placement import seeded
 from tunefork.runtime.processes import spread
+from tunefork.training.weights import save_model
 
 LEAST_CHANCE = 0.04  # the lower policy does not run for a trigger below it
 MOST_TRIGGERS = 40  # words in a sentence
 DEFAULT_THRESHOLD = 0.25
 THRESHOLDS = [0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5]
 SMOOTHING = [1, 2, 3, 2, 1]  # a few documents give a rough curve, so a point counts with its neighbours
+FORMAT_VERSION = 1
+WEIGHTS_FILE = "events.safetensors"
+PRETRAINED = "embedder.pretrained."
 
 
 class Extractor:
@@ -169,3 +179,58 @@ def marked_spans(sentence: Sentence, marks: np.ndarray, types: Sequence[str]) ->
 
 def split_rows(flat: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
     return [flat[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
+
+
+def save_extractor(extractor: Extractor, run: Run) -> None:
+    def save_weights(folder: Path) -> None:
+        if extractor.encoder is not None:
+            save_model(extractor.encoder, folder)
+        weights = {name: own.cpu() for name, own in _own_weights(extractor).items()}
+        safetensors.torch.save_file(weights, folder / WEIGHTS_FILE)
+
+    run.save(save_weights)
+    run.update(
+        events={
+            "format_version": FORMAT_VERSION,
+            "layers": extractor.pretrained.layers if extractor.pretrained else [],
+            "cell": extractor.cell,
+            "threshold": extractor.threshold,
+            "tag_weights": extractor.tag_weights,
+            "schema": dataclasses.asdict(extractor.schema),
+            "lexicon": extractor.lexicon,
+        }
+    )
+
+
+def load_extractor(folder: Path, compute: Compute) -> Extractor:
+    try:
+        stored = _description(folder)
+        encoder = load(folder, "encoder", compute.device) if stored["layers"] else None
+        schema = Schema(**stored["schema"])
+        extractor = Extractor(schema, stored["lexicon"], encoder, stored["layers"], stored["cell"], compute)
+        extractor.threshold = float(stored["threshold"])
+        extractor.tag_weights = class_weights(stored["tag_weights"])
+        weights = safetensors.torch.load_file(folder / WEIGHTS_FILE)
+        for name, own in _own_weights(extractor).items():
+            if weights[name].shape != own.shape:
+                raise ValueError(f"{name} has the shape {list(weights[name].shape)}, not {list(own.shape)}")
+            own.copy_(weights[name])
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+        problem = f"the event model in {folder} is damaged: {error!r}"
+        raise TuneforkError(problem, f"Restore {RECORD_FILE} and {WEIGHTS_FILE}, or train it again.") from error
+    return extractor
+
+
+def _description(folder: Path) -> dict[str, Any]:
+    file = folder / RECORD_FILE
+    state = json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
+    if "events" not in state:
+        if state.get("command") == "tune events":
+            raise TuneforkError(f"the run in {folder} has not finished", "Go on with `tunefork tune events --resume`.")
+        raise TuneforkError(f"{folder} holds no event model", "Name a folder that `tunefork tune events` wrote.")
+    check_format_version(file, state["events"]["format_version"], FORMAT_VERSION)
+    return state["events"]
+
+
+def _own_weights(extractor: Extractor) -> dict[str, torch.Tensor]:
+    return {name: own for name, own in extractor.policy.state_dict().items() if not name.startswith(PRETRAINED)}

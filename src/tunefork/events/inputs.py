@@ -16,9 +16,9 @@ import torch
 from torch import Tensor
 
 from tunefork.events.actions import Trigger
+from tunefork.events.documents import Sentence
 from tunefork.events.pretrained import Pieces, Splitter
 from tunefork.events.schema import Schema
-from tunefork.events.sentences import Sentence
 from tunefork.models.loading import Loaded
 from tunefork.models.packing import as_index
 

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tunefork.events.sentences import MOST_WORDS, Sentence
+from tunefork.events.documents import MOST_WORDS, Sentence
 from tunefork.models.body import Body
 from tunefork.models.loading import Loaded
 from tunefork.models.packing import as_index, pack

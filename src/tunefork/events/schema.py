@@ -1,12 +1,75 @@
-"""What a corpus shows of its events: the types, roles and shapes that the model may use."""
+"""What the policies may say of a corpus: its types, roles and shapes of events, and the tags of the lower policy."""
 
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tunefork.events.sentences import Sentence
-from tunefork.events.tags import Tags
+import numpy as np
 
+from tunefork.events.documents import Sentence
+from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
+
+PLAIN = ("O", "NA_L", "NA_R", "Tri_B", "Tri_I", "O_entity_B", "O_entity_I", "O_tri_B", "O_tri_I")
+_, NA_L, NA_R, TRI_B, TRI_I, O_ENTITY_B, _, O_TRI_B, _ = range(len(PLAIN))  # an _I follows its _B
+KINDS = ("entity", "tri", "O")  # what an argument is: an entity, another trigger, or other text
+ENTITY, TRIGGER, TEXT = range(len(KINDS))
+
+WEIGHTS = {
+    **{f"{name}_B": 1.1 for name in ("Tri", "Arg_entity", "Arg_tri", "Arg_O")},
+    **{f"{name}_I": 1.0 for name in ("Tri", "Arg_entity", "Arg_tri", "Arg_O")},
+    **dict.fromkeys(("O_entity_B", "O_entity_I", "O_tri_B", "O_tri_I"), 0.4),
+    **dict.fromkeys(("O", "NA_L", "NA_R"), 0.3),
+}
 EVENT = "an event"  # among the types that a role takes; no type has a space
+
+
+class Tags:
+    """The plain tags, and then for each role and each kind of argument a `_B` and an `_I`."""
+
+    def __init__(self, roles: Sequence[str]) -> None:
+        self.roles = list(roles)
+        self.classes = [*PLAIN, *(f"Arg_{kind}_{edge}" for _ in roles for kind in KINDS for edge in "BI")]
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def begin(self, role: str, kind: int) -> int:
+        return len(PLAIN) + 2 * (self.roles.index(role) * len(KINDS) + kind)
+
+    def of_arguments(self, chances: np.ndarray) -> np.ndarray:
+        """[..., tags] to [..., roles, kinds, 2], the last being `_B` and `_I`."""
+        return chances[..., len(PLAIN) :].reshape(*chances.shape[:-1], len(self.roles), len(KINDS), 2)
+
+    def parts(self) -> np.ndarray:
+        """[parts, tags]: 1 where a tag has a part. Its parts are its role or none, what it covers, and the two."""
+        roles = ["none"] * len(PLAIN) + [f"role {role}" for role in self.roles for _ in range(2 * len(KINDS))]
+        covers = [re.sub("^(Arg|O)_", "", name).replace("O_", "text_") for name in self.classes]
+        own = [
+            {role, cover, f"{role} {re.sub('_[BI]$', '', cover)}"} for role, cover in zip(roles, covers, strict=True)
+        ]
+        return np.array([[part in found for found in own] for part in sorted(set().union(*own))], dtype=np.float32)
+
+    def weights(self, by_class: Mapping[str, float]) -> list[float]:
+        return [by_class[name] for name in self.classes]
+
+
+def class_weights(changes: str | Mapping[str, object] | None) -> dict[str, float]:
+    """The default weights with `changes`: a mapping, or text such as 'O=0.2,Tri_B=1.5'."""
+    if isinstance(changes, str):
+        changes = {name.strip(): value for name, _, value in (pair.partition("=") for pair in changes.split(","))}
+    weights = dict(WEIGHTS)
+    for name, value in (changes or {}).items():
+        if name not in WEIGHTS:
+            advice = did_you_mean(str(name), WEIGHTS) or f"The classes are {listing(WEIGHTS, most=15)}."
+            raise TuneforkError(f"unknown tag class {name!r} in --tag-weights", advice)
+        try:
+            weights[name] = float(str(value))
+        except ValueError:
+            weights[name] = -1
+        if not 0 <= weights[name] < 1e6:
+            raise TuneforkError(f"the weight of {name} is {value!r}", "It must be a number, 0 or more, as in O=0.2.")
+    return weights
 
 
 @dataclass(frozen=True)

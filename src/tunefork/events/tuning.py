@@ -15,26 +15,24 @@ from torch import nn
 
 from tunefork.events.actions import Annotated, annotate, learn_schema
 from tunefork.events.corpus import read_corpus
-from tunefork.events.coverage import Coverage, coverage
+from tunefork.events.decoding import Coverage, coverage
 from tunefork.events.documents import Document
-from tunefork.events.extractor import Extractor, calibrate
+from tunefork.events.evaluation import Scorer
+from tunefork.events.extractor import PRETRAINED, Extractor, calibrate, save_extractor
 from tunefork.events.inputs import learn_lexicon
+from tunefork.events.objectives import Pretraining, Reinforcement, worth_visiting
 from tunefork.events.pretrained import layers_to_read, most_words
-from tunefork.events.pretraining import Pretraining, worth_visiting
-from tunefork.events.reinforcement import Reinforcement
-from tunefork.events.scoring import Scorer
+from tunefork.events.schema import class_weights
 from tunefork.events.standoff import written
-from tunefork.events.store import PRETRAINED, save_extractor
-from tunefork.events.tags import class_weights
 from tunefork.models.loading import load
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, progress, warn
+from tunefork.training.checkpoint import Validation
 from tunefork.training.job import Tuned, TuningOptions
 from tunefork.training.loop import Schedule, train
 from tunefork.training.objective import Visit
 from tunefork.training.options import check_samples
-from tunefork.training.validation import Validation
 
 CELLS = ("gru", "lstm")  # as --model, they stand for no pretrained encoder
 HELD_OUT_SHARE, MOST_HELD_OUT, LORA_LR = 0.1, 60, 5e-4
@@ -42,7 +40,6 @@ REINFORCED_SHARE, REINFORCEMENT_LR_SHARE = 0.08, 0.05  # of the steps and of the
 WINDOW = 6  # steps that share out their sentences by length
 
 
-@dataclass(frozen=True)
 class EventOptions(TuningOptions):
     reinforce_steps: int | None
     samples: int

@@ -8,10 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tunefork.generation.distribution import reshape, unpack_kept
 from tunefork.generation.prompts import Codec, Prompt
 from tunefork.generation.rewards import Reward, usable_rewards
-from tunefork.generation.sampler import Sample, Sampler
+from tunefork.generation.sampler import Sample, Sampler, reshape, unpack_kept
 from tunefork.models.causal import CausalModel
 from tunefork.models.fast.dense import forget_copies
 from tunefork.models.fast.tape import Tape

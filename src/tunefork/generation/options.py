@@ -1,11 +1,8 @@
 """The options that every command which samples text shares."""
 
-from dataclasses import dataclass
-
 from tunefork.runtime.options import OptionGroup
 
 
-@dataclass(frozen=True)
 class Sampling(OptionGroup):
     """Applied in the order of `transformers`: penalty, temperature, top-k, top-p. Ties at a cut are all kept."""
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate, islice
 from typing import Any
 
-from tunefork.data.columns import find_column
+from tunefork.data.columns import find_column, optional_column
 from tunefork.data.examples import Example, ExampleReader
 from tunefork.data.table import Table
 from tunefork.data.token_ids import BARE_IDS
@@ -189,7 +189,7 @@ class PromptColumns:
     ) -> "PromptColumns":
         if template and text is None and ids is None:  # where the table does not tell, the template may
             fields = [column for column in table.columns if column != "label" and f"{{{column}}}" in template]
-            text = find_column(table, "text", required=False) or max(fields, key=template.rfind, default=None)
+            text = optional_column(table, "text") or max(fields, key=template.rfind, default=None)
         found = ExampleReader.find(table, text, ids)
         text, ids = found.text, found.ids
         if ids and template:

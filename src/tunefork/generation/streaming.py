@@ -22,7 +22,6 @@ LEAST_NEW_TOKENS_FOR_ONE_PROMPT = 32
 BATCHES_AT_ONCE = 4  # the sampler sorts what it is given by length
 
 
-@dataclass(frozen=True)
 class GenerateOptions(StreamOptions):
     text: str | None
     ids: str | None

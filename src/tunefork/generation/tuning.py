@@ -29,7 +29,6 @@ from tunefork.training.weights import frozen_twin, save_model
 DEFAULT_LR, HELD_OUT_SHARE, MOST_LEFT_OUT = 5e-5, 0.1, 0.2
 
 
-@dataclass(frozen=True)
 class RewardOptions(TableTuningOptions):
     label: str | None
     ids: str | None

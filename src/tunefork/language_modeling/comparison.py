@@ -25,7 +25,6 @@ ADDED_COLUMNS = ("logprob", "tokens", "against_logprob", "against_tokens")
 _PROBE = "Naïve CAFÉ owners  don't sell 1,250 ﬁgs.\n很好 x_y"
 
 
-@dataclass(frozen=True)
 class CompareOptions(StreamOptions):
     scoring: Scoring
     text: str | None

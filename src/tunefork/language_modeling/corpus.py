@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunefork.data.chunks import Row, in_chunks
-from tunefork.data.columns import find_column
-from tunefork.data.names import USUAL_NAMES, name_key
+from tunefork.data.columns import USUAL_NAMES, find_column, name_key, optional_column
 from tunefork.data.table import Table
 from tunefork.data.token_ids import are_ids, id_row
 from tunefork.data.values import text_of
@@ -34,9 +33,9 @@ class Corpus:
         has_ids = any(name_key(c) != "ids" or are_ids([row[c] for row in table.head]) for c in named)
         if text is None and (ids is not None or has_ids):
             return cls(table, find_column(table, "ids", ids), True, limit)
-        if column := find_column(table, "text", text, required=False):
+        if column := optional_column(table, "text", text):
             return cls(table, column, False, limit)
-        if column := find_column(table, "ids", required=False):
+        if column := optional_column(table, "ids"):
             return cls(table, column, True, limit)
         return cls(table, find_column(table, "text"), False, limit)
 

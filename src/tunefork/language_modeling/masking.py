@@ -1,7 +1,6 @@
 """Which tokens of a row a masked model must predict, and what it sees in their place."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -18,7 +17,6 @@ class Corruption(NamedTuple):
     changes: dict[int, int]
 
 
-@dataclass(frozen=True)
 class Masking(OptionGroup):
     """The training objective. Each token is picked at `mask_rate`; the other two rates are shares of those picked."""
 

@@ -1,7 +1,7 @@
 """How texts are to be scored: the options, and the method that suits a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tunefork.language_modeling.masking import Masking
@@ -15,7 +15,6 @@ from tunefork.runtime.user_code import describe
 _ONLY_FOR = {"passes": "cover"} | dict.fromkeys(["repeats", "mask_rate", "random_rate", "keep_rate"], "masked")
 
 
-@dataclass(frozen=True)
 class Scoring(OptionGroup):
     method: str
     protect: Sequence[str]

@@ -32,7 +32,6 @@ class Group:
     accuracy: float
 
 
-@dataclass(frozen=True)
 class PairsOptions(RowOptions):
     out: Location | None
     scoring: Scoring

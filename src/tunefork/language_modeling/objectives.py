@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tunefork.language_modeling.scorer import Scorer
-from tunefork.language_modeling.token_rows import TokenRows
+from tunefork.language_modeling.training_rows import TokenRows
 from tunefork.models.causal import CausalModel
 from tunefork.models.head import pick_logprobs, summed_loss
 from tunefork.models.masked import MaskedModel, Query, pack_queries

@@ -1,13 +1,13 @@
-"""From a text or a row of ids to what is scored, with every check that comes before the model sees it."""
+"""From a text or a row of ids to what is scored, checked before the model sees it, and divided into windows."""
 
 import hashlib
 import re
 import struct
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from tunefork.data.token_ids import BARE_IDS, IdRow, between_padding
 from tunefork.data.values import well_formed
@@ -190,3 +190,43 @@ def _words_of_pieces(tokenizer: Any, pieces: Sequence[str]) -> list[int]:
         done += len(piece)
         words.append(bisect_right(ends, done - 1 if piece else done))
     return words
+
+
+class Window(NamedTuple):
+    """Positions in the row's text, without its start and end tokens."""
+
+    seen: range
+    scored: range
+    fresh: bool  # it is the first window of the row or of a part cut from it
+
+
+@dataclass(frozen=True)
+class Windows:
+    size: int
+    stride: int
+    causal: bool
+    cut_at: int | None = None  # first cut the row into the fewest equal parts of at most this length
+
+    def over(self, length: int) -> list[Window]:
+        parts = -(-length // (self.cut_at or length)) if length else 0
+        edges = [-(-length * part // parts) for part in range(parts + 1)] if parts else []
+        slide = self._looking_back if self.causal else self._centred
+        return [window for start, stop in pairwise(edges) for window in slide(start, stop)]
+
+    def _starts(self, start: int, stop: int) -> range:
+        return range(start, max(start, stop - self.size) + self.stride, self.stride)
+
+    def _looking_back(self, start: int, stop: int) -> Iterator[Window]:
+        """Each window scores the tokens that the one before did not reach."""
+        done = start
+        for first in self._starts(start, stop):
+            end = min(first + self.size, stop)
+            yield Window(range(first, end), range(done, end), first == start)
+            done = end
+
+    def _centred(self, start: int, stop: int) -> Iterator[Window]:
+        """Every window is full, and each token is scored in the one whose middle it is nearest to."""
+        firsts = [min(first, max(start, stop - self.size)) for first in self._starts(start, stop)]
+        edges = [start, *((left + right + self.size) // 2 for left, right in pairwise(firsts)), stop]
+        for first, scored in zip(firsts, pairwise(edges), strict=True):
+            yield Window(range(first, min(first + self.size, stop)), range(*scored), first == start)

@@ -13,8 +13,7 @@ import numpy as np
 
 from tunefork.language_modeling import masking
 from tunefork.language_modeling.masking import Corruption, Masking
-from tunefork.language_modeling.passages import Passage, Passages
-from tunefork.language_modeling.windows import Window, Windows
+from tunefork.language_modeling.passages import Passage, Passages, Window, Windows
 from tunefork.models.causal import CausalModel
 from tunefork.models.loading import Loaded
 from tunefork.models.masked import MaskedModel, Query

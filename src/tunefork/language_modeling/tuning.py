@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,20 +17,19 @@ from tunefork.language_modeling.new_tokenizer import learn_tokenizer
 from tunefork.language_modeling.objectives import CausalObjective, MaskedObjective
 from tunefork.language_modeling.perplexity import perplexity
 from tunefork.language_modeling.scorer import Scorer, Settings
-from tunefork.language_modeling.token_rows import TokenRows, hold_out, sample
-from tunefork.language_modeling.training_rows import RowReader
+from tunefork.language_modeling.training_rows import RowReader, TokenRows, hold_out, sample
 from tunefork.models.causal import CausalModel
 from tunefork.models.fast.dense import unpacked
 from tunefork.models.loading import Kind, Loaded, language_model_kind, load, load_tokenizer, untrained
-from tunefork.models.loading.added_tokens import AddedTokens, with_tokens
+from tunefork.models.loading.untrained import AddedTokens, with_tokens
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.errors import TuneforkError, flag
 from tunefork.runtime.processes import spread
 from tunefork.runtime.progress import note, warn
 from tunefork.runtime.user_code import describe
+from tunefork.training.checkpoint import Validation
 from tunefork.training.job import TableTuningOptions, Tuned
 from tunefork.training.loop import Schedule, train
-from tunefork.training.validation import Validation
 from tunefork.training.weights import save_model
 
 COMMANDS = {"causal": "tune causal", "masked": "tune mlm"}
@@ -40,7 +39,6 @@ LEAST_TARGETS, MOST_REPEATS = 256, 64  # a few rows to measure on are masked sev
 SCRATCH_LR_BY_WIDTH, NARROWEST = {"causal": 0.25, "masked": 0.125}, 256
 
 
-@dataclass(frozen=True)
 class CausalOptions(TableTuningOptions):
     kind: ClassVar[Kind] = "causal"
     ids: str | None
@@ -50,7 +48,6 @@ class CausalOptions(TableTuningOptions):
     window: int | None
 
 
-@dataclass(frozen=True)
 class MaskedOptions(CausalOptions):
     kind: ClassVar[Kind] = "masked"
     protect: Sequence[str]

@@ -15,8 +15,8 @@ from tunefork.models.head import DEVICE_CHUNK_LOGITS, GivenLogits, Head, LinearH
 from tunefork.models.limits import first_position
 from tunefork.models.packing import Ids, Packed, batches_by_length, pack, pack_continuations
 from tunefork.models.plain import ends_in_output_layer, logits_at, map_batches, output_layer_inputs, without_wrapper
-from tunefork.runtime.capabilities import supports
 from tunefork.runtime.devices import Compute
+from tunefork.runtime.placement import supports
 
 
 class CausalModel:

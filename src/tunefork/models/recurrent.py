@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tunefork.runtime.capabilities import supports
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.placement import supports
 
 
 class BiRNN(nn.Module):

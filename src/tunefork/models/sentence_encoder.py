@@ -11,12 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from tunefork.data.token_ids import BARE_IDS
-from tunefork.models.body import Body
+from tunefork.models.body import Body, pool
 from tunefork.models.loading import Loaded, language_model_kind, load, quietly
 from tunefork.models.loading.sentence_folder import SentenceSettings, read_settings
 from tunefork.models.packing import Packed, pack
 from tunefork.models.plain import map_batches
-from tunefork.models.pooling import pool
 from tunefork.models.special_tokens import Frame, PairLayout, encode
 from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.devices import Compute

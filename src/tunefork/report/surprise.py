@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from tunefork.language_modeling.highlights import MOST_NATS, Highlights
+from tunefork.language_modeling.scoring import MOST_NATS, Highlights
 from tunefork.report.page import write_page
 
 SHADES = 6

@@ -1,13 +1,31 @@
-"""The checksum of a user's function, by which a run notices that the function has been edited."""
+"""Checksums by which a run notices that its model, its tokenizer or a user's function has changed."""
 
 import ast
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tunefork.data.checksums import checksum
-from tunefork.runtime.user_code import describe, split_function
+import torch
+
+from tunefork.data.checksums import checksum, file_checksum
+from tunefork.models.loading import model_checksum
+from tunefork.runs.files import TOKENIZER_FILES
+from tunefork.runtime.user_code import describe, names_a_function, split_function
+
+
+def source_checksum(option: str, source: Any) -> str:
+    source = source[0] if isinstance(source, tuple) else source  # a classifier with its tokenizer
+    if option == "tokenizer":
+        if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+            return file_checksum(filter(Path.is_file, (Path(source, name) for name in TOKENIZER_FILES)))
+        return checksum([Path(describe(source)).name.encode(errors="replace")])
+    if callable(source) and not isinstance(source, torch.nn.Module):
+        return function_checksum(source)
+    if option == "reward" or names_a_function(source):
+        return function_checksum(str(source))
+    return model_checksum(source)
 
 
 def function_checksum(function: str | Callable[..., Any]) -> str:

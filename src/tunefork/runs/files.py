@@ -1,10 +1,13 @@
-"""The files that a run has written in its folder. It replaces and deletes those, and no others."""
+"""The files that a run has written in its folder, and the folder's lock. A run replaces and deletes no other files."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
+
+import filelock
 
 from tunefork.data.checksums import file_checksum
 from tunefork.runtime.atomic import atomic_files, remove, remove_leftovers
@@ -24,6 +27,7 @@ MODEL_FILES = (
     *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
     *("[0-9]_*/config.json", "[0-9]_*/model.safetensors"),
 )
+LOCK_FILE = ".tunefork.lock"
 
 
 @dataclass(frozen=True)
@@ -103,3 +107,29 @@ class OwnedFiles:
             del self.checksums[name]
         if listed:
             self.save_record()
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold the lock of the folder `path`, or of the existing file `path`. It is refused if another run holds it.
+
+    The system frees the lock of a process that is killed. A folder that is made for the lock goes again if it stays
+    empty. Of several processes, only the first takes the lock.
+    """
+    file = path.with_name(f"{path.name}.lock") if path.is_file() else path / LOCK_FILE
+    made = list(takewhile(lambda folder: not folder.exists(), file.absolute().parents))
+    lock = filelock.FileLock(file, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        advice = "Wait for it to end, or give this run another place to write to."
+        raise TuneforkError(f"another run is using {path}", advice) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # while it is held, so that it cannot be the next run's; Windows removes it on release
+            file.unlink()
+        lock.release()
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()

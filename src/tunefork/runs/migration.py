@@ -11,9 +11,8 @@ import safetensors
 
 from tunefork.data.checksums import checksum, file_checksum
 from tunefork.models.loading.untrained import is_bare_config
-from tunefork.runs import places
 from tunefork.runs.files import CHECKPOINT_FILE, CONFIG_FILE, MODEL_FILES, RECORD_FILE, TRAINING_FILES, OwnedFiles
-from tunefork.runs.settings import IN_MEMORY
+from tunefork.runs.settings import FILES, IN_MEMORY, MODELS, remember, stored_path
 from tunefork.runtime.errors import check_format_version
 from tunefork.runtime.user_code import names_a_function
 
@@ -42,16 +41,16 @@ def _from_1(record: Record, folder: Path) -> NewFiles:
     if "result" not in record:
         _fill_in_defaults(record["command"], settings)
     record["settings"] = settings = (config or {}) | settings
-    for name in places.MODELS + places.FILES:
+    for name in MODELS + FILES:
         if (value := settings.get(name)) is None:
             continue
         if config is not None and name not in config:
             settings[name] = IN_MEMORY + Path(value).name
         elif (path := Path(value)).is_absolute():
-            settings[name] = places.stored(path, folder)
+            settings[name] = stored_path(path, folder)
             # A user's own judge was known by its whole path, outside the folder.
             if names_a_function(value) and path == path.resolve() and not path.is_relative_to(folder.resolve()):
-                places.remember(path)
+                remember(path)
     is_judge = folder.name == "judge" and (folder.parent / RECORD_FILE).exists() and "data" not in settings
     record |= {"stage_of": "augment" if is_judge else None, "given": [], "checksums": digests}
     record["files"] = _files_of_1(record, folder)

@@ -10,7 +10,6 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,8 +17,8 @@ from typing import Any, TypeVar
 from tunefork.data.checksums import file_checksum
 from tunefork.data.table import Table
 from tunefork.data.writing import Location
+from tunefork.runs.files import locked
 from tunefork.runs.journal import Journal, changes, header_of
-from tunefork.runs.lock import locked
 from tunefork.runs.rows import RowOptions
 from tunefork.runtime import processes
 from tunefork.runtime.atomic import check_writable
@@ -34,7 +33,6 @@ Result = TypeVar("Result")
 SECONDS_WORTH_KEEPING = 10  # of a run that ends on a wrong input, which it would meet again
 
 
-@dataclass(frozen=True)
 class StreamOptions(RowOptions):
     out: Location | None
     resume: bool

@@ -6,7 +6,6 @@ import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,6 @@ from tunefork.runtime.processes import is_first
 _BYTES_IN_MEMORY = 1 << 20
 
 
-@dataclass(frozen=True)
 class RowOptions(Options):
     data: Any
     model: Any

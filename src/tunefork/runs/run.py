@@ -22,12 +22,19 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tunefork.data.options import ReadOptions
-from tunefork.runs import places
-from tunefork.runs.files import CONFIG_FILE, RECORD_FILE
+from tunefork.runs.checksums import source_checksum
+from tunefork.runs.files import CONFIG_FILE, RECORD_FILE, locked
 from tunefork.runs.folder import RunFolder
-from tunefork.runs.lock import locked
-from tunefork.runs.settings import as_stored, differences, is_in_memory, short_name
-from tunefork.runs.sources import source_checksum
+from tunefork.runs.settings import (
+    FILES,
+    MODELS,
+    as_stored,
+    differences,
+    is_in_memory,
+    is_remembered,
+    located,
+    short_name,
+)
 from tunefork.runtime.atomic import check_writable
 from tunefork.runtime.errors import TuneforkError, flag
 from tunefork.runtime.options import Options
@@ -37,7 +44,7 @@ from tunefork.runtime.user_code import names_a_function
 JobOptions = TypeVar("JobOptions", bound=Options)
 
 _NOT_STORED = ("resume", "work_dir")
-_OF_THE_CALL = (*places.FILES, "device", "precision")  # neither compared nor taken from the record
+_OF_THE_CALL = (*FILES, "device", "precision")  # neither compared nor taken from the record
 # These may change too. The data is compared by its rows, not by its name or by how it is read.
 _FREE = (*(field.name for field in fields(ReadOptions)), "text", "label", "ids", "accumulate", "save_every")
 
@@ -68,7 +75,7 @@ class Run(RunFolder):
         left_out = (options.values().keys() & recorded.keys()) - options.given - set(_OF_THE_CALL)
         defaulted = left_out - set(self.record["given"])
         if self.started:
-            inherited = left_out if as_before else defaulted | (left_out & set(places.MODELS))
+            inherited = left_out if as_before else defaulted | (left_out & set(MODELS))
         else:  # it starts again, and the defaults that followed from other options may no longer fit
             inherited = defaulted & {"model", "judge_model"} if resume else set()
             inherited = {name for name in inherited if not is_in_memory(recorded[name])}
@@ -85,7 +92,7 @@ class Run(RunFolder):
         `digests` are those of the rows, as `data` and `eval`.
         """
         values, recorded = self._options.values(), self.record["checksums"]
-        sources = {name: values[name] for name in places.MODELS if values.get(name) is not None}
+        sources = {name: values[name] for name in MODELS if values.get(name) is not None}
         self._checksums = digests | {
             name: source_checksum(name, source)
             for name, source in sources.items()
@@ -111,11 +118,11 @@ class Run(RunFolder):
         return as_stored(values, self.path, self.built_in)
 
     def _recorded(self, name: str) -> object:
-        value = places.located(name, self.record["settings"][name], self.path)
+        value = located(name, self.record["settings"][name], self.path)
         if is_in_memory(value):
             problem = f"the run in {self.path} had its {flag(name)} as an object in memory"
             raise TuneforkError(problem, "Pass the same one again.")
-        if name in places.MODELS and names_a_function(value) and not places.is_remembered(Path(str(value))):
+        if name in MODELS and names_a_function(value) and not is_remembered(Path(str(value))):
             raise TuneforkError(
                 f"{self.path} names the function {value}, and code that comes with a folder is never run unasked",
                 f"If you trust it, name it with {flag(name)}.",
@@ -133,7 +140,7 @@ class Run(RunFolder):
 
     def _readable(self, name: str, value: Any) -> object:
         with suppress(TuneforkError):
-            return short_name(value) if is_in_memory(value) else places.located(name, value, self.path)
+            return short_name(value) if is_in_memory(value) else located(name, value, self.path)
         return short_name(value)
 
     def _refuse(self, changes: Sequence[str]) -> None:

@@ -12,8 +12,8 @@ import torch
 
 from tunefork.runtime import backends, int8
 from tunefork.runtime.backends import ACCELERATORS, label
-from tunefork.runtime.capabilities import DIRECTML, supports
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.placement import DIRECTML, supports
 from tunefork.runtime.progress import note, warn
 from tunefork.runtime.self_check import known_problem, last_verdict
 

@@ -1,14 +1,16 @@
 """The base of every job's options. A field has the name of the command's argument, so a run can store it."""
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Self, dataclass_transform
 
 
-@dataclass(frozen=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class OptionGroup:
-    """Some of a command's options. A field may itself hold a group, such as the options for reading a file."""
+    """Some of a command's options, as a frozen dataclass. A field may hold another group, such as `Hardware`."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, frozen=True)
 
     def values(self) -> dict[str, Any]:
         """Every option by name, with those of inner groups at the same level."""
@@ -24,17 +26,15 @@ class OptionGroup:
             name: value.with_values(values) if isinstance(value, OptionGroup) else values.get(name, value)
             for name, value in vars(self).items()
         }
-        return dataclasses.replace(self, **changed)
+        return type(self)(**changed)
 
 
-@dataclass(frozen=True)
 class Options(OptionGroup):
     """All the options of one job. A job that keeps a run folder needs `given`, which `api.calls.given` supplies."""
 
     given: frozenset[str] = field(default=frozenset(), kw_only=True)  # the names that the caller did not leave out
 
 
-@dataclass(frozen=True)
 class Hardware(OptionGroup):
     device: str = "auto"
     precision: str = "auto"

@@ -1,10 +1,11 @@
-"""A checkpoint: the trained parameters and the optimizer's state in one safetensors file, replaced atomically.
+"""What a run keeps as it trains: a checkpoint of its weights and optimizer, and the weights that measured best.
 
 Schedule, data position and random state all follow from the seed and the step, so the step stands for them.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from tunefork.models.fast.dense import forget_copies
-from tunefork.runs.files import CHECKPOINT_FILE
+from tunefork.runs.files import BEST_FILE, CHECKPOINT_FILE
 from tunefork.runs.tensor_files import checked_metadata, write_tensors
 from tunefork.runtime import processes
 from tunefork.runtime.errors import TuneforkError
@@ -75,3 +76,56 @@ def load_weights(path: Path, parameters: Parameters) -> States:
         parameter.copy_(stored[name].pop("weight"))
     forget_copies(parameters.values())
     return stored
+
+
+@dataclass(frozen=True)
+class Validation:
+    name: str
+    measure: Callable[[], float]  # called without gradients and without dropout
+    every: int  # steps between measurements; there is also one before the first step and one after the last
+    lower_is_better: bool = False
+
+
+@dataclass(frozen=True)
+class Best:
+    metric: str
+    before: float
+    after: float
+    step: int  # 0 where training never beat the starting weights
+
+
+class BestKeeper:
+    """Holds the best weights in a file of `folder`, so that they outlive a kill and take no memory."""
+
+    def __init__(self, validation: Validation, folder: Path, parameters: Mapping[str, torch.nn.Parameter]) -> None:
+        self.validation, self.path, self.parameters = validation, folder / BEST_FILE, parameters
+
+    def start(self, done: int) -> None:
+        if done:
+            stored = checked_metadata(self.path)
+            self.best = Best(self.validation.name, float(stored["before"]), float(stored["after"]), int(stored["step"]))
+        else:
+            score = self._score()
+            self._keep(Best(self.validation.name, score, score, done))
+
+    def measure(self, step: int) -> float:
+        score = self._score()
+        gain = self.best.after - score if self.validation.lower_is_better else score - self.best.after
+        both_useless = score == self.best.after == 0 and not self.validation.lower_is_better  # the later knows more
+        if gain > 0 or both_useless or (math.isnan(self.best.after) and not math.isnan(score)):
+            self._keep(Best(self.best.metric, self.best.before, score, step))
+        return score
+
+    def restore(self) -> Best:
+        processes.on_first(checked_metadata)(self.path)
+        processes.on_first(load_weights)(self.path, self.parameters)
+        take_weights_of_first(self.parameters)
+        return self.best
+
+    @torch.no_grad()
+    def _score(self) -> float:
+        return processes.exchange(float(self.validation.measure()))[0]  # so that all keep the same weights
+
+    def _keep(self, best: Best) -> None:
+        write_weights(self.path, self.parameters, {}, {"step": best.step, "before": best.before, "after": best.after})
+        self.best = best

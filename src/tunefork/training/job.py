@@ -14,7 +14,6 @@ from tunefork.training.options import Training
 from tunefork.training.weights import make_trainable
 
 
-@dataclass(frozen=True)
 class TuningOptions(Options):
     data: Any
     model: Any
@@ -34,7 +33,6 @@ class TuningOptions(Options):
         return make_trainable(loaded, lora=lora, embeddings=embeddings, seed=seed)
 
 
-@dataclass(frozen=True)
 class TableTuningOptions(TuningOptions):
     reading: ReadOptions
     text: str | None

@@ -21,12 +21,10 @@ from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.interrupts import interrupt_deferred
 from tunefork.runtime.placement import random_state_kept
 from tunefork.runtime.progress import note, progress
-from tunefork.training.checkpoint import Checkpoint
-from tunefork.training.metrics import Metrics, MetricsLog
+from tunefork.training.checkpoint import Best, BestKeeper, Checkpoint, Validation
 from tunefork.training.objective import JointObjective, Objective, Visit
 from tunefork.training.options import Training
-from tunefork.training.step import Stepper
-from tunefork.training.validation import Best, BestKeeper, Validation
+from tunefork.training.step import Metrics, MetricsLog, Stepper
 
 RISING_SHARE, FINAL_LR_SHARE = 0.05, 0.1
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
 
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.options import OptionGroup
@@ -11,7 +10,6 @@ LORA_LR_FACTOR = 10  # adapters start at zero and want larger steps than whole w
 MEASUREMENTS = 8  # in a run, unless --eval-every says otherwise
 
 
-@dataclass(frozen=True)
 class Training(OptionGroup):
     """None asks for the job's default, which `resolved` fills in."""
 

@@ -14,7 +14,7 @@ from tests.data.tfrecord import reference
 from tests.data.tfrecord.reference import example, read, save
 from tunefork import TuneforkError
 from tunefork.data.tfrecord import spans, wire
-from tunefork.data.tfrecord.examples import Examples
+from tunefork.data.tfrecord.decode import Examples
 from tunefork.data.tfrecord.records import Block, Damage, read_records
 
 SEEDS = [

@@ -3,18 +3,22 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any
 
+import numpy as np
+
+from tunefork.augmentation.novelty import is_near, length_gap, word_pairs
 from tunefork.augmentation.options import AugmentOptions
-from tunefork.augmentation.previews import save_preview
 from tunefork.augmentation.prompt import RowPrompts, first_line
-from tunefork.augmentation.writers.reward import RowReward
+from tunefork.augmentation.real_rows import save_preview
 from tunefork.data.examples import Example, by_label, evenly_spaced
 from tunefork.generation import tuning
 from tunefork.generation.measures import Fluency
 from tunefork.generation.objective import RewardObjective
-from tunefork.generation.rewards import Judge
+from tunefork.generation.prompts import Completion
+from tunefork.generation.rewards import Judge, Scores
 from tunefork.generation.sampler import Sampler
 from tunefork.language_modeling.objectives import CausalObjective
 from tunefork.models.causal import CausalModel
@@ -22,12 +26,31 @@ from tunefork.runs.run import Run
 from tunefork.training.loop import Schedule, train
 from tunefork.training.weights import frozen_twin
 
+LENGTH_WEIGHT = 0.5
+UNFINISHED_COST = 0.25
 WARM_UP_FOLDER, TUNING_PREVIEW = "warm-up", "tuning.preview.json"
 DEFAULT_LR = 5e-5
 WARM_UP_BATCH_FACTOR, WARM_UP_LR_FACTOR = 2, 2.0
 WARM_UP_EPOCHS, MOST_WARM_STEPS = 3, 50
 LEAST_STEPS, MOST_STEPS = 20, 100
 SHOWN_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class RowReward:
+    """The label's probability (nothing for a near copy of the source), less what length and ending get wrong."""
+
+    judge: Judge
+
+    def __call__(self, completions: Sequence[Completion], step: int) -> Scores:
+        texts = [first_line(completion.text) for completion in completions]
+        sources = [completion.prompt.example for completion in completions]
+        confidence, agrees = self.judge(texts, [source.label for source in sources])
+        pairs = list(zip(texts, sources, strict=True))
+        is_new = np.array([not is_near(word_pairs(text), word_pairs(source.text)) for text, source in pairs])
+        gaps = np.array([length_gap(text, source.text) for text, source in pairs])
+        unfinished = np.array([not completion.sample.complete for completion in completions])
+        return Scores(confidence * is_new - LENGTH_WEIGHT * gaps - UNFINISHED_COST * unfinished, agrees)
 
 
 def resolved(options: AugmentOptions, rows: int, prompts: RowPrompts) -> AugmentOptions:

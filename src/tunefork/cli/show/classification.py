@@ -12,7 +12,7 @@ from tunefork.cli.show.parts import show_tuned, with_interval
 from tunefork.runtime.errors import counted, visible
 
 if TYPE_CHECKING:
-    from tunefork.classification.metrics import Scores
+    from tunefork.classification.labelled import Scores
     from tunefork.classification.streaming import Classified
     from tunefork.classification.tuning import TunedClassifier
 

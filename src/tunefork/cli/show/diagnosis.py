@@ -25,7 +25,7 @@ _STYLES = {"pass": "green", "warn": "bold yellow", "fail": "bold red"}
 
 
 def show_inspect(result: InspectResult, console: Console) -> None:
-    from tunefork.report.structure.tree import failure_lines, tree_lines
+    from tunefork.report.structure.result import failure_lines, tree_lines
 
     heading, *lines = tree_lines(result.modules, ascii_only=console.options.ascii_only)
     console.print("".join(heading).rstrip(), style="bold", soft_wrap=True)

@@ -30,7 +30,7 @@ def show_tune_events(result: EventsTuned, console: Console) -> None:
 
 
 def show_extract(result: Extracted, console: Console) -> None:
-    from tunefork.events.output import PAGE_FILE
+    from tunefork.events.extraction import PAGE_FILE
 
     for row in result.output or []:
         console.print(visible(row["document"]), style="bold", soft_wrap=True)

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from tunefork.data.chunks import Chunk
+from tunefork.data.columns import IDS
 from tunefork.data.files import open_bytes
 from tunefork.data.formats.base import Format
-from tunefork.data.names import IDS
 from tunefork.data.objects import is_flat, item_chunks, rows_of_columns
 from tunefork.data.source import Source
 from tunefork.data.table import Part, Tally

@@ -12,9 +12,9 @@ from itertools import dropwhile, islice
 from typing import Any
 
 from tunefork.data.chunks import as_rows, text_schema
+from tunefork.data.columns import IDS, TEXT, name_key
 from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.layout import TOP_ROWS, Layout, find_layout, find_top
-from tunefork.data.names import IDS, TEXT, name_key
 from tunefork.data.source import Source
 from tunefork.data.table import Part
 from tunefork.data.values import NUMBER, spelled

@@ -8,8 +8,8 @@ from itertools import chain, islice
 from typing import Any, TextIO
 
 from tunefork.data.chunks import Chunk, as_rows
+from tunefork.data.columns import IDS
 from tunefork.data.formats.base import Format, Target, Write
-from tunefork.data.names import IDS
 from tunefork.data.objects import is_flat, item_chunks, rows_of_columns
 from tunefork.data.source import END_OF_FILE, Source
 from tunefork.data.table import Part

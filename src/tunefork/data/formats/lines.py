@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tunefork.data.chunks import Chunk, Row, as_rows, text_schema
+from tunefork.data.columns import IDS, LABEL, TEXT, USUAL_NAMES, is_usual_name, name_key
 from tunefork.data.formats.base import Format, Target, Write
-from tunefork.data.names import IDS, LABEL, TEXT, USUAL_NAMES, is_usual_name, name_key
 from tunefork.data.source import END_OF_FILE, Source
 from tunefork.data.table import HEAD_ROWS, Part, Tally
 from tunefork.data.token_ids import are_ids

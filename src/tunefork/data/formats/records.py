@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,6 @@ from tunefork.data.table import Part
 from tunefork.data.tfrecord.compression import looks_like_tfrecord
 
 
-@dataclass(frozen=True)
 class RecordOptions(ReadOptions):
     """The options that only the library has."""
 

@@ -5,6 +5,7 @@ import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,7 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from tunefork.data.files import expand
-from tunefork.data.tfrecord import arrays
-from tunefork.data.tfrecord.decode import decode, decode_raw
-from tunefork.data.tfrecord.examples import Examples
+from tunefork.data.tfrecord.decode import Examples, decode, decode_raw
 from tunefork.data.tfrecord.records import Block
 from tunefork.data.tfrecord.schema import Column
 from tunefork.data.tfrecord.shards import Shards
@@ -23,6 +22,8 @@ from tunefork.data.tfrecord.survey import Survey
 from tunefork.runtime.errors import TuneforkError
 
 _ROWS_AT_ONCE = 256
+LENGTH_SUFFIXES = ("_length", "_step_length")
+MAX_PADDED_VALUES = 2**30
 
 
 class RecordDataset(IterableDataset[dict[str, Any]]):
@@ -120,19 +121,19 @@ class RecordDataset(IterableDataset[dict[str, Any]]):
     def _as_batch(self, batch: pa.RecordBatch) -> dict[str, Any]:
         values = {}
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
-            if not arrays.is_numeric(column.type):
+            if not is_numeric(column.type):
                 values[name] = column.to_pylist()
             elif self._pad is None:
-                values[name] = _tensors(arrays.ragged(column))
+                values[name] = _tensors(ragged(column))
             else:
-                names = [name, *arrays.length_names(name, column.type)]
-                values.update(zip(names, _tensors(arrays.padded(name, column, self._pad)), strict=True))
+                names = [name, *length_names(name, column.type)]
+                values.update(zip(names, _tensors(padded(name, column, self._pad)), strict=True))
         return values
 
 
 def _as_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     names = batch.schema.names
-    columns = [_tensors(arrays.ragged(each)) if arrays.is_numeric(each.type) else each.to_pylist() for each in batch]
+    columns = [_tensors(ragged(each)) if is_numeric(each.type) else each.to_pylist() for each in batch]
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
@@ -156,7 +157,7 @@ def _in_sizes(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.Recor
 
 def _without_nulls(column: Column) -> Column:
     """A tensor has no null, so a number that some records lack is a list of one number or of none."""
-    if not arrays.is_numeric(column.type) or column.required or column.default is not None:
+    if not is_numeric(column.type) or column.required or column.default is not None:
         return column
     if column.is_declared:
         raise TuneforkError(f"the default of {column.name!r} is None", "A tensor cannot hold None. Give a number.")
@@ -167,7 +168,7 @@ def _check_padding(columns: Sequence[Column], pad: float) -> None:
     names = {column.name for column in columns}
     is_whole = isinstance(pad, numbers.Integral) and -(2**63) <= int(pad) < 2**63
     for column in columns:
-        lengths = arrays.length_names(column.name, column.type)
+        lengths = length_names(column.name, column.type)
         fits = is_whole or (isinstance(pad, numbers.Real) and column.values == pa.float32())
         if lengths and not fits:
             raise TuneforkError(f"pad is {pad!r}, which {column.name!r} cannot hold", "Give a whole number, or None.")
@@ -197,3 +198,57 @@ def _whole_number(name: str, value: Any, least: int) -> int:
     if not isinstance(value, numbers.Integral) or int(value) < least:
         raise TuneforkError(f"{name} is {value!r}", f"It must be a whole number, {least} or more.")
     return int(value)
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return is_numeric(kind.value_type) if pa.types.is_nested(kind) else kind in (pa.int64(), pa.float32())
+
+
+def length_names(name: str, kind: pa.DataType) -> list[str]:
+    """What a padded column's lengths are called: one name for each of its dimensions that varies."""
+    if not (is_numeric(kind) and pa.types.is_list(kind)):
+        return []
+    return [name + suffix for suffix in LENGTH_SUFFIXES[: 1 + pa.types.is_list(kind.value_type)]]
+
+
+def padded(name: str, column: pa.Array, pad: float) -> list[np.ndarray]:
+    """The values as (rows, longest, ...), then the lengths of each dimension that varies."""
+    if not pa.types.is_list(column.type):
+        return [_shaped(column)]
+    lengths = _lengths(column)
+    values, *inner_lengths = padded(name, column.flatten(), pad)
+    longest = int(lengths.max(initial=0))
+    if len(lengths) * longest * np.prod(values.shape[1:], dtype=object) > MAX_PADDED_VALUES:
+        raise TuneforkError(
+            f"padding {len(lengths):,} lists of {name!r} to length {longest:,} is over the limit of"
+            f" {MAX_PADDED_VALUES:,} values",
+            "Use a smaller batch_size, or pad=None.",
+        )
+    is_real = np.arange(longest) < lengths[:, None]
+    return [_spread(values, is_real, pad), lengths, *(_spread(inner, is_real, 0) for inner in inner_lengths)]
+
+
+def ragged(column: pa.Array) -> Any:
+    """One array if the shape is fixed, else a list with each row's own array, or each row's list of them."""
+    if not pa.types.is_list(column.type):
+        return _shaped(column)
+    values = ragged(column.flatten())
+    return [values[start:end] for start, end in pairwise([0, *np.cumsum(_lengths(column)).tolist()])]
+
+
+def _lengths(column: pa.ListArray) -> np.ndarray:
+    return np.diff(column.offsets.to_numpy()).astype(np.int64)
+
+
+def _shaped(column: pa.Array) -> np.ndarray:
+    shape = [len(column)]
+    while pa.types.is_fixed_size_list(column.type):
+        shape.append(column.type.list_size)
+        column = column.flatten()
+    return column.to_numpy().reshape(shape).copy()
+
+
+def _spread(values: np.ndarray, is_real: np.ndarray, pad: float) -> np.ndarray:
+    out = np.full(is_real.shape + values.shape[1:], pad, values.dtype)
+    out[is_real] = values
+    return out

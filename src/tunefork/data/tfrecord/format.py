@@ -13,9 +13,8 @@ import pyarrow as pa
 from tunefork.data.chunks import Chunk, as_batch, conform
 from tunefork.data.formats.base import Target, Write, note_mixed_columns
 from tunefork.data.table import Part, Tally
-from tunefork.data.tfrecord.decode import RAW_COLUMN, decode, decode_raw
+from tunefork.data.tfrecord.decode import RAW_COLUMN, decode, decode_raw, read_examples
 from tunefork.data.tfrecord.encode import ExampleEncoder, frame_records, raw_payloads
-from tunefork.data.tfrecord.examples import read_examples
 from tunefork.data.tfrecord.records import Damage, ahead, read_records
 from tunefork.data.tfrecord.schema import Schema
 from tunefork.data.tfrecord.survey import Survey

@@ -9,7 +9,7 @@ from numpy.random import default_rng
 from tunefork.data.tfrecord import frames
 from tunefork.data.tfrecord.compiled import Bytes, Ints
 from tunefork.data.tfrecord.compression import HEADER_BYTES, compression_of
-from tunefork.data.tfrecord.examples import read_examples
+from tunefork.data.tfrecord.decode import read_examples
 from tunefork.data.tfrecord.records import FILE, NUMBER, OFFSET, Block, Damage, describe_place, read_records
 from tunefork.data.tfrecord.spans import gather, offsets_of
 from tunefork.data.tfrecord.survey import Survey

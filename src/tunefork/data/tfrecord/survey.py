@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from tunefork.data.tfrecord import wire
 from tunefork.data.tfrecord.compiled import Ints
-from tunefork.data.tfrecord.decode import KIND_NAMES, KIND_TYPES
-from tunefork.data.tfrecord.examples import Examples, Key, not_examples
+from tunefork.data.tfrecord.decode import KIND_NAMES, KIND_TYPES, Examples, Key, not_examples
 from tunefork.data.tfrecord.schema import Column, Schema, parse_schema
 from tunefork.data.tfrecord.spans import is_utf8
 from tunefork.runtime.errors import TuneforkError, listing

@@ -8,11 +8,22 @@ from dataclasses import dataclass, field
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from tunefork.diagnosis.gradients.leaves import Leaf, Node, Origin, bits_of, children_of, marked_nodes, node_of
+from tunefork.diagnosis.gradients.leaves import (
+    Cut,
+    Escape,
+    Leaf,
+    Node,
+    Origin,
+    Trail,
+    bits_of,
+    children_of,
+    marked_nodes,
+    merged,
+    node_of,
+)
 from tunefork.diagnosis.gradients.lineage import Label, Lineage
 from tunefork.diagnosis.gradients.operations import is_broken, magnitude
 from tunefork.diagnosis.gradients.sites import Site, here
-from tunefork.diagnosis.gradients.trails import Cut, Escape, Trail, merged
 
 _PRODUCTS = ("MulBackward", "DivBackward")
 _LINEAR = ("AddBackward", "SubBackward", "NegBackward", *_PRODUCTS)

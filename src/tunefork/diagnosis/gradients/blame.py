@@ -5,9 +5,9 @@ from itertools import product
 from typing import NamedTuple, get_args
 
 from tunefork.diagnosis.gradients.flow import Flow
+from tunefork.diagnosis.gradients.leaves import Cut, Entry, Escape, Kind, Trail
 from tunefork.diagnosis.gradients.operations import ESCAPES, spelled
 from tunefork.diagnosis.gradients.sites import Site, Stack
-from tunefork.diagnosis.gradients.trails import Cut, Entry, Escape, Kind, Trail
 
 _POLICY_GRADIENT = (
     "Use a policy gradient: multiply the log-probability of each sample by its reward. For text, "

@@ -10,12 +10,25 @@ import torch
 from torch import Tensor, nn
 
 from tunefork.diagnosis.gradients import operations, sites
-from tunefork.diagnosis.gradients.leaves import Leaf, Leaves, Node, is_leaf, node_of
+from tunefork.diagnosis.gradients.leaves import (
+    NO_TRAIL,
+    Cut,
+    Entry,
+    Escape,
+    Kind,
+    Leaf,
+    Leaves,
+    Node,
+    Trail,
+    followed_by,
+    is_leaf,
+    merged,
+    node_of,
+    with_cut,
+)
 from tunefork.diagnosis.gradients.modules import ModuleRef, Modules
-from tunefork.diagnosis.gradients.operations import is_broken, magnitude, tensors_in
-from tunefork.diagnosis.gradients.overwrites import Overwrites
+from tunefork.diagnosis.gradients.operations import Overwrites, is_broken, magnitude, tensors_in
 from tunefork.diagnosis.gradients.sites import Site, Stack
-from tunefork.diagnosis.gradients.trails import NO_TRAIL, Cut, Entry, Escape, Kind, Trail, followed_by, merged, with_cut
 
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(operations.DETACHES, "detach"),

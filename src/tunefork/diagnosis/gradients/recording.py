@@ -15,12 +15,11 @@ from torch.optim import Optimizer
 from tunefork.diagnosis.findings import LineFinding
 from tunefork.diagnosis.gradients import misuse
 from tunefork.diagnosis.gradients.backward import Pass, Watch
-from tunefork.diagnosis.gradients.leaves import Leaf, Leaves, bits_of, children_of, is_leaf, node_of
+from tunefork.diagnosis.gradients.leaves import Entry, Leaf, Leaves, Trail, bits_of, children_of, is_leaf, node_of
 from tunefork.diagnosis.gradients.lineage import Label, Lineage
 from tunefork.diagnosis.gradients.modules import Modules
 from tunefork.diagnosis.gradients.operations import magnitude
 from tunefork.diagnosis.gradients.sites import Site, called_by_user, here, stack_of
-from tunefork.diagnosis.gradients.trails import Entry, Trail
 
 
 @dataclass

@@ -6,7 +6,6 @@ import os
 import runpy
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,6 @@ class _Enough(BaseException):
     """Not an `Exception`, so that the script's own handlers let it through."""
 
 
-@dataclass(frozen=True)
 class TraceOptions(Options):
     script: str | os.PathLike[str]
     args: Sequence[str]

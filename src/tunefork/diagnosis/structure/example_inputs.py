@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tunefork.diagnosis.structure.tensors import with_tensors
+from tunefork.diagnosis.structure.steps import with_tensors
 from tunefork.runtime.errors import TuneforkError, did_you_mean
 
 LENGTH, DECODER_LENGTH = 10, 7  # tokens: unlike each other and the usual sizes, so that they stand out in a shape

@@ -10,9 +10,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tunefork.diagnosis.structure.parts import Parts
-from tunefork.diagnosis.structure.steps import Step, Weight
-from tunefork.diagnosis.structure.tensors import parts_of, shapes_in, tensors_in
+from tunefork.diagnosis.structure.steps import Parts, Step, Weight, parts_of, shapes_in, tensors_in
 from tunefork.runtime.errors import visible
 
 # The same values in another shape, type or place. They get no step: an arrow passes through them.

@@ -13,9 +13,8 @@ import transformers
 from torch import Tensor, nn
 
 from tunefork.events.actions import Trigger
-from tunefork.events.documents import Document
-from tunefork.events.sentences import split
-from tunefork.events.store import load_extractor
+from tunefork.events.documents import Document, split
+from tunefork.events.extractor import load_extractor
 from tunefork.models.loading import adapter_base, hub, quietly
 from tunefork.models.loading.sentence_folder import SentenceSettings, read_settings
 from tunefork.models.loading.untrained import read_config

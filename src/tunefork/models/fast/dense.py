@@ -14,7 +14,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tunefork.models.fast import onednn, tape
 from tunefork.runtime import int8
-from tunefork.runtime.capabilities import supports
+from tunefork.runtime.placement import supports
 
 T = TypeVar("T")
 

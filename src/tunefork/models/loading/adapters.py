@@ -1,4 +1,4 @@
-"""PEFT adapters in a folder or on the Hub: their base model, what they were trained as, and putting them on it."""
+"""PEFT adapters in a folder or on the Hub: their base model, their weights, and putting them on it."""
 
 import json
 import shutil
@@ -10,7 +10,6 @@ import safetensors.torch
 
 from tunefork.models.loading import hub
 from tunefork.models.loading.hub import ADAPTER_CONFIG
-from tunefork.models.loading.kinds import Kind
 from tunefork.models.loading.load_errors import needs_code, while_loading
 from tunefork.models.loading.weight_files import read_pickled_weights
 from tunefork.runtime.errors import TuneforkError
@@ -25,16 +24,7 @@ def adapter_base(name: str) -> str | None:
     if hub.file_at_hand(name, ADAPTER_CONFIG) is None:
         return None
     with while_loading("adapter", name):
-        return str(_settings(name)["base_model_name_or_path"])
-
-
-def trained_as(name: str) -> Kind:
-    """Adapters are named after the layers of the model that they were trained in, which may have had a head."""
-    settings = _settings(name)
-    tasks: dict[str | None, Kind] = {"SEQ_CLS": "classifier", "CAUSAL_LM": "causal"}
-    if str((settings.get("auto_mapping") or {}).get("base_model_class")).endswith("ForMaskedLM"):
-        return "masked"
-    return tasks.get(settings.get("task_type"), "encoder")
+        return str(adapter_settings(name)["base_model_name_or_path"])
 
 
 def adapter_weights(name: str) -> Path:
@@ -55,7 +45,7 @@ def with_adapters(model: Any, name: str, *, trainable: bool = False) -> Any:
             return peft.PeftModel.from_pretrained(model, copy, is_trainable=trainable)
 
 
-def _settings(name: str) -> dict[str, Any]:
+def adapter_settings(name: str) -> dict[str, Any]:
     settings = json.loads(hub.fetch(name, ADAPTER_CONFIG)[0].read_text(encoding="utf-8"))
     if unsafe := [key for key in _LOADS_MORE if settings.get(key)]:
         raise needs_code("adapter", name, f"Its {ADAPTER_CONFIG} sets {unsafe[0]!r}, which makes PEFT load more.")

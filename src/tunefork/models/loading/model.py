@@ -1,4 +1,4 @@
-"""A model ready to run, with its tokenizer, from a Hub name, a folder, or memory."""
+"""A model ready to run, with its tokenizer, from a Hub name, a folder, or memory; and the checksum of its weights."""
 
 import copy
 import os
@@ -8,20 +8,28 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 
+from tunefork.data.checksums import checksum, file_checksum
 from tunefork.models.fast.dense import forget_copies
 from tunefork.models.limits import Limits
-from tunefork.models.loading.adapters import adapter_base, trained_as, with_adapters
-from tunefork.models.loading.checksums import check_base
-from tunefork.models.loading.configs import load_config
-from tunefork.models.loading.kinds import KINDS, Kind, check_kind, saved_kind
+from tunefork.models.loading import hub
+from tunefork.models.loading.adapters import adapter_base, adapter_weights, with_adapters
+from tunefork.models.loading.configs import KINDS, Kind, check_kind, load_config, saved_kind, trained_as
+from tunefork.models.loading.hub import BASE_CHECKSUM_FILE, CONFIG_FILE
 from tunefork.models.loading.load_errors import while_loading
+from tunefork.models.loading.sentence_folder import read_settings
 from tunefork.models.loading.tokenizer_files import check_mask_and_padding, check_sizes, load_tokenizer
-from tunefork.models.loading.weight_files import from_pretrained
+from tunefork.models.loading.untrained import is_bare_config
+from tunefork.models.loading.weight_files import from_pretrained, weight_names
 from tunefork.models.plain import without_wrapper
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.placement import move, seeded
 from tunefork.runtime.user_code import describe
+
+KEPT = 2  # so that a loop can set one model beside another
+
+_kept: dict[tuple[object, ...], Any] = {}
 
 
 @dataclass(frozen=True)
@@ -129,3 +137,72 @@ def _from_memory(model: Any, kind: Kind, device: torch.device, to_train: bool) -
     if to_train or weight.dtype != torch.float32 or weight.device != torch.empty(0, device=device).device:
         model = move(copy.deepcopy(model).float(), device)
     return model.merge_and_unload() if to_train and model is not without_wrapper(model) else model
+
+
+def load_again(source: Any, kind: Kind, device: torch.device, tokenizer: Any = None) -> Loaded:
+    """As `load`. A folder is read again once any file in it has changed."""
+    named = isinstance(source, str | os.PathLike)
+    name = source if named else getattr(source, "name_or_path", "")
+    key = (named, _stamp(name), _stamp(tokenizer), kind, device)
+    found = _kept.pop(key, None)
+    while len(_kept) >= KEPT:
+        del _kept[next(iter(_kept))]
+    if named:
+        _kept[key] = found or load(source, kind, device, tokenizer)
+        return _kept[key]
+    loaded = load(source, kind, device, tokenizer if found is None else found)
+    _kept[key] = loaded.tokenizer  # a caller's own model is never held on to
+    return loaded
+
+
+def _stamp(source: Any) -> object:
+    if hasattr(source, "get_vocab"):
+        return id(source), len(source)  # `_kept` holds this tokenizer, so no other object can get its id
+    if not isinstance(source, str | os.PathLike):
+        return id(source)
+    folder = Path(source)
+    if not os.fspath(source) or not folder.is_dir():
+        return os.fspath(source)
+    files = {file.name: file.stat() for file in folder.iterdir() if file.is_file()}
+    stamps = frozenset((name, status.st_size, status.st_mtime_ns, status.st_ino) for name, status in files.items())
+    base = adapter_base(str(folder))
+    return folder.resolve(), stamps, base and Path(base).resolve() != folder.resolve() and _stamp(base)
+
+
+def model_checksum(source: Any) -> str:
+    """A checksum of a model's weight files, which are downloaded if need be, or of its parameters if it is in memory.
+
+    That of adapters covers their base too. Where there are no weights, it is that of the config.
+    """
+    if isinstance(source, transformers.PretrainedConfig):
+        return checksum([source.to_json_string().encode()])
+    if isinstance(source, torch.nn.Module):
+        # Sorted, since releases of `transformers` differ in how they name and order the parameters.
+        arrays = (weight.detach().cpu().float().contiguous().numpy() for weight in source.parameters())
+        return checksum(sorted(checksum([array]).encode() for array in arrays))
+    return file_checksum([Path(source)] if is_bare_config(source) and Path(source).is_file() else _files(source))
+
+
+def check_base(name: str, base: str) -> None:
+    """Refuse the adapters `name` if they were trained on other weights than `base` has now."""
+    stored = hub.file_at_hand(name, BASE_CHECKSUM_FILE)
+    if stored and stored.read_bytes().strip() != model_checksum(base).encode():
+        raise TuneforkError(
+            f"the weights of {base} have changed since the adapters {name} were trained on them",
+            "On other weights the adapters would give wrong results.",
+            f"Put the old base model back, or tune again. If it was only saved anew, delete {stored}.",
+        )
+
+
+def _files(source: Any) -> list[Path]:
+    name = str(source)
+    try:
+        config = load_config(source)
+    except TuneforkError:
+        if not hub.at_hand(name) or not (found := read_settings(name)) or found[0] == name:
+            raise
+        return _files(found[0])  # old sentence-transformers folders keep the transformer in a folder of its own
+    with while_loading("model", name):
+        base = adapter_base(name) or name
+        files = hub.fetch(base, *weight_names(config)) or hub.fetch(base, CONFIG_FILE)
+        return [*files, adapter_weights(name)] if adapter_base(name) else files

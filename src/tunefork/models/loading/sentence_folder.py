@@ -11,10 +11,10 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from tunefork.models.body import LAYERS
 from tunefork.models.loading import hub
 from tunefork.models.loading.hub import MODULES_FILE
 from tunefork.models.loading.weight_files import WEIGHT_FILES, read_weight_file
-from tunefork.models.sentence_layers import LAYERS
 from tunefork.runtime.atomic import atomic_files
 from tunefork.runtime.device_errors import reason
 from tunefork.runtime.errors import TuneforkError

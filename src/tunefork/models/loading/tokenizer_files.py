@@ -1,10 +1,14 @@
 """A tokenizer from a Hub name, a folder or memory, and whether it belongs to a model."""
 
 import os
+import shutil
+import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import tokenizers
 import transformers
 
 from tunefork.models.limits import Limits
@@ -13,12 +17,13 @@ from tunefork.models.loading.adapters import adapter_base
 from tunefork.models.loading.configs import json_value
 from tunefork.models.loading.hub import CONFIG_FILE, TOKENIZER_CONFIG
 from tunefork.models.loading.load_errors import while_loading
-from tunefork.models.loading.sentencepiece_bpe import load_bpe
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
 from tunefork.runtime.user_code import describe
 
 FEWEST_ROWS_USED = 0.9  # of an embedding, which is often padded a little, to a round size
+_SENTENCEPIECE_FILE = "sentencepiece.bpe.model"  # the name is the same for a unigram model
+_BESIDE_IT = ("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
 
 
 def load_tokenizer(source: Any, config: Any = None) -> Any:
@@ -123,3 +128,34 @@ def check_mask_and_padding(name: str, limits: Limits, config: Any) -> None:
     ours, theirs = tokenizer.pad_token_id, getattr(config, "pad_token_id", None)
     if None not in (ours, theirs) and ours != theirs:
         warn(f"the tokenizer pads with id {ours}, but {name} with id {theirs}; check that they belong together")
+
+
+def load_bpe(folder: Path, from_folder: Callable[[str], Any]) -> Any:
+    """Load a SentencePiece file that was trained with BPE. For any other, which `from_folder` can load, return None.
+
+    `transformers` 5 takes such a file of CamemBERT or XLM-R for a unigram model, and fails or splits words wrongly.
+    """
+    if not (folder / _SENTENCEPIECE_FILE).is_file() or (folder / "tokenizer.json").exists():
+        return None
+    from sentencepiece import sentencepiece_model_pb2 as messages
+
+    proto = messages.ModelProto.FromString((folder / _SENTENCEPIECE_FILE).read_bytes())
+    if proto.trainer_spec.model_type != messages.TrainerSpec.BPE:
+        return None
+    # As a unigram model it gets the right ids and special tokens. Only the way of splitting is then replaced.
+    proto.trainer_spec.model_type = messages.TrainerSpec.UNIGRAM
+    with tempfile.TemporaryDirectory() as copy:
+        for name in _BESIDE_IT:
+            if (folder / name).is_file():
+                shutil.copy(folder / name, copy)
+        Path(copy, _SENTENCEPIECE_FILE).write_bytes(proto.SerializeToString())
+        unigram = from_folder(copy)
+    if not isinstance(unigram, transformers.CamembertTokenizer | transformers.XLMRobertaTokenizer):
+        return None
+    backend = unigram.backend_tokenizer
+    vocabulary = backend.get_vocab(with_added_tokens=False)
+    by_rank = [piece.piece for piece in sorted(proto.pieces, key=lambda piece: -piece.score)]
+    splits = ((piece[:cut], piece[cut:]) for piece in by_rank for cut in range(1, len(piece)))
+    merges = [(left, right) for left, right in splits if left in vocabulary and right in vocabulary]
+    backend.model = tokenizers.models.BPE(vocabulary, merges, unk_token=unigram.unk_token, fuse_unk=True)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **unigram.special_tokens_map)

@@ -12,8 +12,7 @@ from statistics import fmean
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from tunefork.report.structure.diagram import Node
-from tunefork.report.structure.labels import Label
+from tunefork.report.structure.diagram import Label, Node
 
 _CLEARANCE, _PORT_GAP, _TRACK, _CHANNEL = 11, 14, 6, 12
 
