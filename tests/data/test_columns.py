@@ -16,7 +16,7 @@ def test_a_column_is_named_in_any_case_or_by_position(named):
 
 def test_a_wrong_name_gets_the_columns_and_the_closest():
     with pytest.raises(TuneforkError, match=r"(?s)no column 'reveiw' \(--text\).*'x', 'review'.*mean 'review'"):
-        find_column(open_table({"x": CLASSES, "review": SENTENCES}), "text", "reveiw", required=False)
+        optional_column(open_table({"x": CLASSES, "review": SENTENCES}), "text", "reveiw")
 
 
 def test_the_usual_names_are_found_and_the_plainest_wins():
@@ -42,11 +42,11 @@ def test_two_readings_are_not_chosen_between():
 
 @pytest.mark.parametrize("values", [["4,5", "1,25"], ["12 500", "1,000"], [[1, 1], [1, 0]], ["3", "4"]])
 def test_numbers_and_masks_are_not_token_ids(values):
-    assert find_column(open_table({"a": values}), "ids", required=False) is None
+    assert optional_column(open_table({"a": values}), "ids") is None
 
 
 def test_codes_in_a_wide_table_are_not_its_text():
-    assert find_column(open_table({"a": ["k-1", "k-2"], "b": [1, 2], "c": [3, 4]}), "text", required=False) is None
+    assert optional_column(open_table({"a": ["k-1", "k-2"], "b": [1, 2], "c": [3, 4]}), "text") is None
 
 
 @pytest.mark.parametrize(
