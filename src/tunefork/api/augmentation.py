@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from tunefork.api.arguments import Classifier, Data, LabelMap, Location, Model, Precision, Tokenizer
 from tunefork.api.calls import command, given
-from tunefork.api.classification import DEFAULT_ENCODER
 from tunefork.augmentation.options import AugmentOptions, JudgeOptions, Wanted, WriterOptions
 from tunefork.data.options import ReadOptions
 from tunefork.generation.options import Sampling
@@ -31,7 +30,7 @@ def augment(
     out: Location,
     classifier: Classifier | None = None,
     model: Model = DEFAULT_MODEL,
-    judge_model: Model = DEFAULT_ENCODER,
+    judge_model: Model | None = None,
     per_row: int = 1,
     balance: bool = False,
     eval: Data | None = None,
@@ -83,7 +82,8 @@ def augment(
         classifier: The judge of labels: a Hub name, a folder, or FILE.py:NAME, a function from texts to label
             probabilities. By default one is trained on the rows.
         model: The generator to start from: any causal model.
-        judge_model: The encoder for the judge that is trained without --classifier, and for --eval.
+        judge_model: The encoder for the judge that is trained without --classifier, and for --eval. By default it is
+            chosen as in tune classifier.
         per_row: New rows for each input row.
         balance: Fill the labels up to the same size instead: that of the commonest, times --per-row.
         eval: Other labelled rows, at most 5,000, on which to test whether the new rows help a small classifier.

@@ -11,11 +11,9 @@ from tunefork.runtime.options import Hardware
 from tunefork.training.options import Training
 
 if TYPE_CHECKING:
-    from tunefork.classification.labelled import Scores
+    from tunefork.classification.metrics import Scores
     from tunefork.classification.streaming import Classified
     from tunefork.classification.tuning import TunedClassifier
-
-DEFAULT_ENCODER = "intfloat/e5-small-v2"
 
 
 @command
@@ -23,7 +21,10 @@ def tune_classifier(
     data: Data,
     *,
     out: Location,
-    model: Model = DEFAULT_ENCODER,
+    model: Model | None = None,
+    labels: Data | None = None,
+    synthetic: Data | None = None,
+    unlabelled: Data | None = None,
     balance: bool = False,
     tokenizer: Tokenizer | None = None,
     steps: int | None = None,
@@ -52,26 +53,33 @@ def tune_classifier(
     seed: int = 0,
     config: Location | None = None,
 ) -> TunedClassifier:
-    """Train a text classifier, on twenty rows a label or on thousands.
+    """Train a text classifier, on five rows a label or on thousands.
 
-    A linear head is fitted to the frozen encoder. From 1,000 rows on, the whole model is then tuned.
+    A linear head is fitted to a frozen encoder. From 500 rows on, with 30 a label, the whole model is then tuned.
 
     Args:
         data: Rows with a text and a label.
         out: The folder for the classifier. Required.
-        model: The encoder to start from, or a classifier of the same labels to train further.
+        model: The encoder to start from, or a classifier of the same labels to train further. By default, one that
+            reads the rows' language and does best on them.
+        labels: A table of `label` and `description`. A label that has no rows is learned from its description.
+        synthetic: Model-written rows, such as those of augment. Together they count at most as much as the real ones.
+        unlabelled: Texts of the same kind without labels, of which at most 5,000 are used.
         balance: Give every label the same weight, however rare.
         steps: Steps of tuning the whole model. 0 fits only the head.
-        epochs: Passes over the rows, instead of --steps. By default 2, and none below 1,000 rows.
+        epochs: Passes over the rows, instead of --steps. By default 2, or enough for 100 steps; 1 from 20,000 rows.
         lr: Peak learning rate. By default 5e-5, or 5e-4 with --lora.
-        eval: Rows to measure on and choose the best step by, at most 5,000. By default a tenth of DATA is held out.
+        eval: Real rows to measure on and choose the best step by, at most 5,000. By default DATA is cross-validated,
+            or for tuning a tenth is held out.
     """
-    from tunefork.classification import tuning
+    from tunefork.classification import rows, tuning
 
     training = Training(steps, lr, batch_size, accumulate, lora, save_every, seed, epochs, eval_every, train_embeddings)
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
     shared = data, model, out, tokenizer, eval, limit, resume, training, Hardware(device, precision), reading, text
-    return tuning.run(tuning.ClassifierOptions(*shared, label, ids, balance, given=given()))
+    return tuning.run(
+        rows.ClassifierOptions(*shared, label, ids, balance, labels, synthetic, unlabelled, given=given())
+    )
 
 
 @command
@@ -102,7 +110,8 @@ def classify(
     Args:
         data: Texts, or rows of token ids.
         model: A classifier: a Hub name, a folder, or FILE.py:NAME, a function from texts to probabilities. Required.
-        out: The file to write: each input row plus `prediction` and `confidence`. Without it the first are printed.
+        out: The file to write: each input row plus `prediction`, `confidence` and, for a classifier from tune
+            classifier, `off_topic`. Without it the first are printed.
         probabilities: Add a column p_LABEL for each label.
         resume: Go on where a run that was stopped left off, or give the result of one that finished under --resume.
         work_dir: Where the work so far is kept. By default beside OUT, or without one in the user's cache folder.
@@ -120,6 +129,7 @@ def evaluate_classifier(
     *,
     model: Classifier,
     label_map: LabelMap | None = None,
+    none: str | None = None,
     tokenizer: Tokenizer | None = None,
     text: str | None = None,
     label: str | None = None,
@@ -136,15 +146,16 @@ def evaluate_classifier(
     seed: int = 0,
     config: Location | None = None,
 ) -> Scores:
-    """Measure a classifier on labelled rows: accuracy, macro F1 and the confusion table.
+    """Measure a classifier on labelled rows: accuracy, macro F1, calibration and what it confuses.
 
     Args:
         data: Rows with a text and a label.
         model: A classifier: a Hub name, a folder, or FILE.py:NAME, a function from texts to probabilities. Required.
+        none: The label of rows that belong to no label. It is reported how many of them are marked as off topic.
         limit: Use a seeded sample of this many rows, with every label in proportion.
     """
     from tunefork.classification.streaming import EvaluationOptions, run_evaluation
 
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
     shared = data, model, tokenizer, limit, reading, Hardware(device, precision)
-    return run_evaluation(EvaluationOptions(*shared, text, ids, label, label_map, seed))
+    return run_evaluation(EvaluationOptions(*shared, text, ids, label, label_map, none, seed))

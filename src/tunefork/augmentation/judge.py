@@ -7,14 +7,16 @@ from typing import Any
 from tunefork.augmentation.options import AugmentOptions
 from tunefork.augmentation.real_rows import RealRows
 from tunefork.classification import tuning
-from tunefork.classification.labelled import check_labels
+from tunefork.classification.encoders import choose_encoder
+from tunefork.classification.labelled import Labels
+from tunefork.classification.rows import ClassifierOptions
 from tunefork.data.options import ReadOptions
 from tunefork.generation.rewards import Judge, make_judge
 from tunefork.models.classifier import load_classifier
 from tunefork.runs.files import RECORD_FILE
 from tunefork.runs.folder import RunFolder
 from tunefork.runs.run import OtherRunError, Run
-from tunefork.runtime.devices import Compute
+from tunefork.runtime.devices import Compute, choose_compute
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, warn
 from tunefork.training.options import Training
@@ -30,6 +32,16 @@ class OwnJudge:
     cross_validated: bool
     trusted: bool  # whether its macro F1 is at least half-way from chance to 1
     folder: str
+
+
+def with_encoder(work: Run, options: AugmentOptions, rows: RealRows) -> AugmentOptions:
+    """Choose --judge-model, if it was left out and a judge or a trial needs one."""
+    if options.judge.classifier is None or options.eval is not None:
+        Labels.of(rows.examples, rows.label_column, rows.reader.table.name)  # refuses rows that teach no classifier
+        if options.judge.judge_model is None:
+            compute = choose_compute(options.hardware.device, "fp32")
+            return work.settle(options, judge_model=choose_encoder(rows.examples, compute, options.training.seed))
+    return options
 
 
 def open_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Compute) -> Judge:
@@ -53,9 +65,8 @@ def open_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Comp
 
 def _train(folder: Path, options: AugmentOptions, rows: RealRows) -> tuning.TunedClassifier:
     """Train the judge, or go on with it. Labels weigh the same, or it would turn down most new rows of a rare one."""
-    check_labels(rows.examples, rows.label_column, rows.reader.table.name)
     seed = options.training.seed
-    judge = tuning.ClassifierOptions(
+    judge = ClassifierOptions(
         data=[{"text": example.text, "label": example.row[rows.label_column]} for example in rows.examples],
         out=folder,
         model=options.judge.judge_model,

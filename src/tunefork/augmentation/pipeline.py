@@ -3,7 +3,7 @@
 import dataclasses
 
 from tunefork.augmentation.draws import Draw, draws_that_wrote
-from tunefork.augmentation.judge import open_judge
+from tunefork.augmentation.judge import open_judge, with_encoder
 from tunefork.augmentation.options import AugmentOptions
 from tunefork.augmentation.output import publish
 from tunefork.augmentation.real_rows import RealRows
@@ -26,6 +26,7 @@ def run(options: AugmentOptions, write_report: WriteReport) -> Augmented:
         rows = RealRows.read(options, work)
         draw = Draw(work, options)
         on_first(work.files.refuse_others)([REPORT_FILE, TUNING_PREVIEW, *draw.files])
+        options = with_encoder(work, options, rows)
         work.check(data=digest(rows.examples))
         eval_rows = None if options.eval is None else EvalRows(options, rows)
 

@@ -17,7 +17,7 @@ from tunefork.augmentation.options import AugmentOptions
 from tunefork.augmentation.output import read_new_rows
 from tunefork.augmentation.real_rows import RealRows
 from tunefork.classification.labelled import Labels
-from tunefork.classification.linear import Problem
+from tunefork.classification.linear import Regression
 from tunefork.data.columns import find_column
 from tunefork.data.examples import Example, ExampleReader
 from tunefork.data.formats.lines import PLAIN_TEXT
@@ -42,7 +42,7 @@ ARMS = {
 _RIVALS = {"real": "the real rows alone", "repeated": "repeating rows", "edited": "swapping and dropping words"}
 CLASSIFIERS = {"words": "Word counts", "encoder": "Sentence encoder"}
 
-Features = Callable[[Sequence[str]], Any]  # to [texts, width], as `Problem` takes it
+Features = Callable[[Sequence[str]], Any]  # to [texts, width], as `Regression` takes it
 MOST_TEST_ROWS = 5000
 
 
@@ -89,25 +89,22 @@ def run_trial(real: Rows, new: Rows, sources: Rows, test: Rows, embed: Features,
     labels = 1 + max(*real.targets, *test.targets)
     vectors: dict[str, Tensor] = {}
 
-    def embedded(texts: Sequence[str]) -> Tensor:
+    def embedded(texts: Sequence[str]) -> np.ndarray:
         if unseen := [text for text in dict.fromkeys(texts) if text not in vectors]:
             vectors.update(zip(unseen, embed(unseen), strict=True))
-        return torch.stack([vectors[text] for text in texts])
+        return torch.stack([vectors[text] for text in texts]).numpy()
 
     kinds: dict[str, Callable[[Sequence[str]], Features]] = {"words": word_features, "encoder": lambda _: embedded}
     predictions = {kind: np.empty((len(ARMS), SEEDS, len(test.texts)), dtype=np.int64) for kind in kinds}
-    copies = np.unique(np.array(real.texts, dtype=object), return_inverse=True)[1]  # or each is as wide as the longest
     with progress("Training small classifiers", SEEDS * len(kinds)) as advance:
         for number in range(SEEDS):
             rng = random.Random(f"{seed} {number}")
             edited = Rows([swap_and_drop(text, rng) for text in sources.texts], sources.targets)
             for kind, fitted_to in kinds.items():
-                alone = Problem(fitted_to(real.texts)(real.texts), torch.tensor(real.targets), labels)
-                choice = alone.choose(rng.getrandbits(32), copies)
                 for arm, added in enumerate([Rows([], []), sources, edited, new]):
-                    texts, targets = [*real.texts, *added.texts], torch.tensor([*real.targets, *added.targets])
+                    texts, targets = [*real.texts, *added.texts], np.array([*real.targets, *added.targets])
                     features = fitted_to(texts)
-                    head = Problem(features(texts), targets, labels).fit(choice)
+                    head = Regression(labels).fit(features(texts), targets, np.ones(len(texts)))
                     predictions[kind][arm, number] = head(features(test.texts)).argmax(-1)
                 advance()
     verdicts = {kind: verdict(found, np.array(test.targets), macro, seed) for kind, found in predictions.items()}

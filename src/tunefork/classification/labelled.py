@@ -1,43 +1,70 @@
-"""The labels of some rows, numbered, and how well predictions match them."""
+"""A classifier's labels: their numbers, their names, and the descriptions that `--labels` gives."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import torch
-from sklearn.metrics import precision_recall_fscore_support
-from torch import Tensor
+import numpy as np
 
+from tunefork.data.columns import USUAL_NAMES, column_not_found, usual_column
 from tunefork.data.examples import Example
-from tunefork.data.intervals import wilson
-from tunefork.data.values import NUMBER, text_of
+from tunefork.data.table import Table
+from tunefork.data.values import NUMBER, label_key, text_of, well_formed
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.progress import warn
 
 FEW_ROWS = 5
+_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+
+
+class Described(NamedTuple):
+    name: str
+    description: str
+
+    @property
+    def content(self) -> object:
+        return list(self)
 
 
 @dataclass(frozen=True)
 class Labels:
     numbers: dict[str, int]  # by `Example.label`
     names: list[str]  # as the data first spells them
+    descriptions: dict[int, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, examples: Sequence[Example], column: str, source: str) -> "Labels":
+    def of(
+        cls, examples: Sequence[Example], column: str, source: str, described: Mapping[str, Described] = {}
+    ) -> "Labels":
         """Numeric labels are in the order of their values, so 0 to n - 1 keep their numbers."""
-        counts = check_labels(examples, column, source)
-        if rare := [label for label, count in counts.items() if count < FEW_ROWS]:
-            warn(f"there are fewer than {FEW_ROWS} rows of {listing(rare)}, which is little to learn from")
-        spelled = {example.label: text_of(example.row[column]).strip() for example in reversed(examples)}
-        keys = sorted(counts, key=lambda key: (0, float(key), key) if NUMBER.fullmatch(key) else (1, 0, key))
-        names = [key if NUMBER.fullmatch(key) else spelled[key] for key in keys]
-        return cls({key: number for number, key in enumerate(keys)}, names)
+        counts = Counter(example.label for example in examples)
+        if len(counts | Counter(described.keys())) < 2:
+            problem = f"every row of {source} has the label {examples[0].label!r} in {column!r}"
+            raise TuneforkError(problem, "A classifier needs rows of at least two labels.", "Check --label.")
+        if len(counts.keys() - described.keys()) > max(10, len(examples) / 2):
+            raise TuneforkError(
+                f"{column!r} has {len(counts):,} different values in {len(examples):,} rows of {source}",
+                "Most occur once, so they look like ids, scores or texts, and not like labels.",
+                "Name the label column with --label, or give more rows of each label.",
+            )
+        spelled = {key: one.name for key, one in described.items()}
+        spelled |= {example.label: text_of(example.row[column]).strip() for example in reversed(examples)}
+        keys = sorted(spelled, key=lambda key: (0, float(key), key) if NUMBER.fullmatch(key) else (1, 0, key))
+        numbers = {key: number for number, key in enumerate(keys)}
+        for key in described.keys() - counts.keys():
+            if not (described[key].description or in_words(spelled[key])):
+                problem = f"the label {spelled[key]!r} of --labels has no rows in {source}, and no description"
+                raise TuneforkError(problem, "Describe it, or leave it out.")
+        descriptions = {numbers[key]: one.description for key, one in described.items() if one.description}
+        return cls(numbers, [key if NUMBER.fullmatch(key) else spelled[key] for key in keys], descriptions)
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def targets(self, examples: Sequence[Example]) -> Tensor:
-        return torch.tensor([self.numbers[example.label] for example in examples])
+    def targets(self, examples: Sequence[Example]) -> np.ndarray:
+        return np.array([self.numbers[example.label] for example in examples], dtype=np.int64)
 
     def check(self, examples: Sequence[Example], source: str) -> None:
         if stranger := next((example for example in examples if example.label not in self.numbers), None):
@@ -48,52 +75,37 @@ class Labels:
             )
 
 
-def check_labels(examples: Sequence[Example], column: str, source: str) -> Counter[str]:
-    """How many rows each label has, unless no classifier could be trained on them."""
-    counts = Counter(example.label for example in examples)
-    if len(counts) < 2:
-        problem = f"every row of {source} has the label {examples[0].label!r} in {column!r}"
-        raise TuneforkError(problem, "A classifier needs rows of at least two labels.", "Check --label.")
-    if len(counts) > max(10, len(examples) / 2):
-        raise TuneforkError(
-            f"{column!r} has {len(counts):,} different values in {len(examples):,} rows of {source}",
-            "Most occur once, so they look like ids, scores or texts, and not like labels.",
-            "Name the label column with --label, or give more rows of each label.",
-        )
-    return counts
+def warn_of_rare_labels(examples: Sequence[Example]) -> None:
+    if rare := [label for label, count in Counter(example.label for example in examples).items() if count < FEW_ROWS]:
+        warn(f"there are fewer than {FEW_ROWS} rows of {listing(rare)}, which is little to learn from")
 
 
-@dataclass(frozen=True)
-class LabelScore:
-    label: str
-    rows: int
-    precision: float
-    recall: float
-    f1: float
+def in_words(name: str) -> str:
+    """`card arrival` for `card_arrival` or `CardArrival`, and nothing for a name without letters."""
+    return _WORD_BREAK.sub(" ", name).strip().lower() if any(map(str.isalpha, name)) else ""
 
 
-@dataclass(frozen=True)
-class Scores:
-    rows: int
-    accuracy: float
-    interval: tuple[float, float]
-    macro_f1: float  # over the labels that are true or predicted at least once
-    labels: list[LabelScore]
-    confusion: dict[str, dict[str, int]]  # true label, then predicted; counts of 0 are left out
-
-    @classmethod
-    def of(cls, counts: Mapping[tuple[str, str], int], order: Sequence[str]) -> "Scores":
-        """Score the counts of rows by (true label, predicted label). Labels are listed in `order`."""
-        true, predicted = zip(*counts, strict=True)
-        names = [label for label in order if label in {*true, *predicted}]
-        precision, recall, f1, support = precision_recall_fscore_support(
-            true, predicted, labels=names, sample_weight=list(counts.values()), zero_division=0
-        )
-        columns = (support.astype(int).tolist(), precision.tolist(), recall.tolist(), f1.tolist())
-        confusion: dict[str, dict[str, int]] = {label: {} for label in names if label in true}
-        for (label, prediction), count in counts.items():
-            confusion[label][prediction] = count
-        rows = sum(counts.values())
-        accuracy = sum(counts.get((label, label), 0) for label in names) / rows
-        labels = list(map(LabelScore, names, *columns))
-        return cls(rows, accuracy, wilson(accuracy, rows), float(f1.mean()), labels, confusion)
+def read_descriptions(table: Table) -> dict[str, Described]:
+    """The rows of `--labels`, by `Example.label`. Two columns without usual names are the label and its description."""
+    described = usual_column(table, "description definition meaning text 描述 说明")
+    named = usual_column(table, " ".join([*USUAL_NAMES["label"], "name"]))
+    if len(table.columns) == 2:
+        others = [column for column in table.columns if column not in (named, described)]
+        named, described = named or others.pop(0), described or others.pop(0)
+    if named is None or described is None:
+        advice = "--labels is a table with the columns 'label' and 'description'."
+        raise column_not_found(table, "the labels" if named is None else "the descriptions", advice)
+    found: dict[str, tuple[int, Described]] = {}
+    for number, row in enumerate(table.rows(), 1):
+        key, one = label_key(row[named]), Described(*(well_formed(text_of(row[c])).strip() for c in (named, described)))
+        if not key:
+            raise TuneforkError(
+                f"a description has no label ({table.name}, row {number})", "Name it, or remove the row."
+            )
+        if key in found:
+            problem = f"{table.name} names the label {one.name!r} twice, in rows {found[key][0]} and {number}"
+            raise TuneforkError(problem, "Keep one row for each label.")
+        found[key] = number, one
+    if not found:
+        raise TuneforkError(f"{table.name} names no label (--labels)", "Give a row for each, or leave --labels out.")
+    return {key: one for key, (_, one) in found.items()}

@@ -3,29 +3,26 @@
 import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from tunefork.classification.labelled import Scores
+from tunefork.classification.metrics import Scores, Tally
+from tunefork.classification.predicting import ROWS_AT_ONCE, answers, has_rule
 from tunefork.data.checksums import checksum
 from tunefork.data.examples import Example, ExampleReader
-from tunefork.data.token_ids import TYPES, between_padding, parse_ids
+from tunefork.data.values import label_key
 from tunefork.models.classifier import Classifier, ModelClassifier, describe_match, load_classifier, match_labels
-from tunefork.models.packing import Ids
 from tunefork.models.special_tokens import decode
 from tunefork.runs.checksums import function_checksum
 from tunefork.runs.journal import ROWS_ASKED, Dispatch, answers_checksum
 from tunefork.runs.resuming import StreamOptions, resumable
 from tunefork.runs.rows import RowOptions, row_output
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note, progress
-
-COLUMNS = ("prediction", "confidence")
-ROWS_AT_ONCE = 1024
 
 
 class ClassifyOptions(StreamOptions):
@@ -39,6 +36,7 @@ class EvaluationOptions(RowOptions):
     ids: str | None
     label: str | None
     label_map: Any
+    none: str | None
     seed: int
 
 
@@ -48,6 +46,7 @@ class Classified:
     by_label: dict[str, int]
     empty: int  # rows without text, which get no prediction
     out: str | None
+    off_topic: int | None  # rows that are like none of the labels; None if the classifier has no rule for that
     output: Sequence[dict[str, Any]] | None = field(repr=False)  # what `out` would hold, where none was named
 
 
@@ -55,8 +54,9 @@ def run_classify(options: ClassifyOptions) -> Classified:
     table, out = options.open_data(options.out), options.out
     reader = ExampleReader.find(table, options.text, options.ids)
     classifier = _open_classifier(options, reader)
-    columns = [*COLUMNS, *(f"p_{label}" for label in classifier.labels if options.probabilities)]
-    counts: Counter[str | None] = Counter()
+    columns = ["prediction", "confidence", *["off_topic"] * has_rule(classifier)]
+    columns += [f"p_{label}" for label in classifier.labels if options.probabilities]
+    counts, marked = Counter[str | None](), 0
     with resumable("classify", options, table, _identity(classifier, options, reader)) as stream:
         if stream.finished:
             return Classified(**stream.finished)
@@ -64,13 +64,15 @@ def run_classify(options: ClassifyOptions) -> Classified:
             for block, found in _classified(classifier, islice(reader.every_row(), options.limit), stream.dispatch):
                 values = [_values(row, classifier.labels)[: len(columns)] for row in found.tolist()]
                 counts.update(row[0] for row in values)
+                marked += int(np.nansum(found[:, len(classifier.labels) :]))
                 write([example.row for example in block], values)
             if counts[None] == counts.total():
                 reader.report(found=0)
         if counts[None]:
             note(f"{table.name}: {counts[None]:,} of the rows have no text, and so no prediction")
         by_label = {label: counts[label] for label in classifier.labels if counts[label]}
-        return stream.finish(Classified(counts.total(), by_label, counts[None], str(out) if out else None, kept))
+        off_topic, saved = marked if has_rule(classifier) else None, str(out) if out else None
+        return stream.finish(Classified(counts.total(), by_label, counts[None], saved, off_topic, kept))
 
 
 def run_evaluation(options: EvaluationOptions) -> Scores:
@@ -80,13 +82,31 @@ def run_evaluation(options: EvaluationOptions) -> Scores:
     sizes = Counter(example.label for example in examples)
     if options.limit is None:
         reader.report(sizes.total())
-    outputs, how = match_labels(sorted(sizes), classifier, options.label_map)
+    none = _none_label(options.none, classifier, sizes)
+    outputs, how = match_labels(sorted(sizes.keys() - {none}), classifier, options.label_map)
     note(describe_match(outputs, classifier, how))
-    names, counts = classifier.labels, Counter[tuple[str, str]]()
+    tally, count, caught, marked = Tally(classifier.labels), len(classifier.labels), 0, 0
     for block, found in _classified(classifier, iter(examples)):
-        best = found.argmax(axis=1)
-        counts.update((names[outputs[example.label]], names[n]) for example, n in zip(block, best, strict=True))
-    return Scores.of(counts, names)
+        belongs = np.array([example.label != none for example in block])
+        targets = np.array([outputs[example.label] for example in block if example.label != none], dtype=np.int64)
+        tally.add(targets, found[belongs, :count])
+        caught, marked = caught + found[~belongs, count:].sum(), marked + found[belongs, count:].sum()
+    scores = tally.scores()
+    if has_rule(classifier):
+        scores = replace(scores, wrongly_marked=float(marked / scores.rows))
+    return scores if none is None else replace(scores, none_rows=sizes[none], none_caught=float(caught / sizes[none]))
+
+
+def _none_label(given: str | None, classifier: Classifier, sizes: Counter[str]) -> str | None:
+    if given is None:
+        return None
+    if not has_rule(classifier):
+        problem = f"--none needs a rule for texts that are off topic, and {classifier.name} has none"
+        raise TuneforkError(problem, "Name the folder of a classifier that this release's `tune classifier` made.")
+    if label_key(given) not in sizes or len(sizes) == 1:
+        problem = f"--none is {given!r}, and DATA has the labels {listing(sorted(sizes))}"
+        raise TuneforkError(problem, "It needs rows with that label, and rows with others.")
+    return label_key(given)
 
 
 def _open_classifier(options: RowOptions, reader: ExampleReader) -> Classifier:
@@ -110,66 +130,26 @@ def _identity(classifier: Classifier, options: RowOptions, reader: ExampleReader
     if isinstance(classifier, ModelClassifier):
         return {"model": classifier.model, "tokenizer": classifier.tokenizer, **labels}
     texts = (example.text for example in islice(reader.every_row(), options.limit) if example.text.strip())
-    answers = on_first(classifier.__call__)(list(islice(texts, ROWS_ASKED)))
-    return {"function": function_checksum(options.model), "answers": answers_checksum(answers), **labels}
+    found = on_first(classifier.__call__)(list(islice(texts, ROWS_ASKED)))
+    return {"function": function_checksum(options.model), "answers": answers_checksum(found), **labels}
 
 
 def _classified(
     classifier: Classifier, examples: Iterator[Example], dispatch: Dispatch = operator.call
 ) -> Iterator[tuple[list[Example], np.ndarray]]:
-    """Blocks of examples with their probabilities. Those of an example without text are NaN."""
+    """Blocks of examples with their `answers`. Those of an example without text are NaN."""
     with progress("Classifying") as advance:
         while block := list(islice(examples, ROWS_AT_ONCE)):
-            found = np.full((len(block), len(classifier.labels)), np.nan)
+            found = np.full((len(block), len(classifier.labels) + has_rule(classifier)), np.nan)
             filled = [number for number, example in enumerate(block) if example.ids or example.text.strip()]
-            found[filled] = probabilities(classifier, [block[number] for number in filled], dispatch)
+            found[filled] = answers(classifier, [block[number] for number in filled], dispatch)
             yield block, found
             advance(len(block))
-    if isinstance(classifier, ModelClassifier) and classifier.cut:
-        note(
-            f"{classifier.cut:,} text{'s were' if classifier.cut > 1 else ' was'} cut to {classifier.longest:,} tokens"
-        )
 
 
 def _values(row: list[float], labels: Sequence[str]) -> list[Any]:
-    best = max(row)
-    if best != best:  # NaN: the row has no text
-        return [None] * (len(COLUMNS) + len(labels))
-    return [labels[row.index(best)], *(round(value, 6) for value in (best, *row))]
-
-
-def inputs_of(classifier: ModelClassifier, examples: Sequence[Example]) -> list[Ids]:
-    rows: list[Ids] = []
-    for first in range(0, len(examples), ROWS_AT_ONCE):
-        block = examples[first : first + ROWS_AT_ONCE]
-        encoded = iter(classifier.encode([example.text for example in block if example.ids is None]))
-        rows += [next(encoded) if example.ids is None else _as_text(classifier, example) for example in block]
-    return rows
-
-
-def _as_text(classifier: ModelClassifier, example: Example) -> Ids:
-    """A row of ids as its text would be encoded: without padding, between the start and end tokens, and cut to fit."""
-    ids, frame, place = tuple(example.ids or ()), classifier.frame, f"row {example.number}"
-    classifier.limits.check_ids(ids, place)
-    for column in example.row:
-        if column.lower() in TYPES and classifier.limits.types and any(parse_ids(example.row[column]) or ()):
-            raise TuneforkError(
-                f"{column!r} marks a pair of texts ({place})",
-                "A classifier is given one text a row, without token types.",
-                "Leave that column out to have each pair read as one text.",
-            )
-    ids = ids[between_padding(ids, classifier.tokenizer.pad_token_id)]
-    start = len(frame.opening) if ids[: len(frame.opening)] == frame.opening else 0
-    stop = -len(frame.closing) if ids[-len(frame.closing) :] == frame.closing else 0
-    return classifier.framed(ids[start : stop or None])
-
-
-def probabilities(
-    classifier: Classifier, examples: Sequence[Example], dispatch: Dispatch = operator.call
-) -> np.ndarray:
-    """[examples, labels]."""
-    if isinstance(classifier, ModelClassifier):
-        found = dispatch(classifier.probabilities, inputs_of(classifier, examples))
-    else:
-        found = dispatch(classifier, [example.text for example in examples])
-    return np.reshape(found, (len(examples), len(classifier.labels)))
+    """The prediction, its confidence, whether the row is off topic if that is known, and each label's probability."""
+    chances, marks = row[: len(labels)], row[len(labels) :]
+    if (best := max(chances)) != best:  # NaN: the row has no text
+        return [None] * (2 + len(row))
+    return [labels[row.index(best)], round(best, 6), *map(bool, marks), *(round(value, 6) for value in chances)]

@@ -75,6 +75,7 @@ VALUE_NAMES = {
     **dict.fromkeys(["add_tokens", "protect"], "TOKEN..."),
     "negatives": "COLUMN...",
     "candidates": "WORD...",
+    "none": "LABEL",
     "separator": "CHAR",
     "lora": "RANK",
 }

@@ -1,6 +1,7 @@
 """A frozen classifier: texts in, label probabilities out, and which output stands for each label of the data."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any, Protocol
@@ -10,15 +11,19 @@ import torch
 from torch import Tensor
 
 from tunefork.data.values import label_key
+from tunefork.models.families.record import EncoderFamily, family_of
 from tunefork.models.fast.dense import NoFastPath, unpacked
 from tunefork.models.fast.encoder import Encoder
 from tunefork.models.loading import Loaded, load
+from tunefork.models.off_topic import OffTopicRule
 from tunefork.models.packing import Ids, as_index, pack
 from tunefork.models.plain import batches_for, map_batches, run_padded, without_wrapper
 from tunefork.models.special_tokens import Frame
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.user_code import blaming, describe, load_function, names_a_function
+
+USUAL_LENGTH = 512  # a sentence encoder's tokenizer may state less, for the length that it was last tuned on
 
 
 class Classifier(Protocol):
@@ -39,13 +44,17 @@ def load_classifier(source: Any, compute: Compute, examples: Sequence[str], *, p
     model, tokenizer = source if isinstance(source, tuple) else (source, None)
     if isinstance(model, str | os.PathLike) or (isinstance(model, torch.nn.Module) and hasattr(model, "config")):
         classifier = ModelClassifier(load(model, "classifier", compute.device, tokenizer), compute, packs=packs)
-        if classifier.encoder is not None and compute.dtype == torch.bfloat16 and isinstance(model, str | os.PathLike):
-            _shrink(classifier.model, classifier.encoder.family.layers, compute.dtype)
+        if isinstance(model, str | os.PathLike):
+            classifier.rule = OffTopicRule.load(os.fspath(model), classifier.model.config)
+            if classifier.encoder is not None and compute.dtype == torch.bfloat16:
+                _shrink(classifier.model, classifier.encoder.family.layers, compute.dtype)
         return classifier
     return FunctionClassifier(source, describe(source), examples)
 
 
 class ModelClassifier:
+    """A row that is longer than the model holds is read in equal windows, whose outputs are averaged."""
+
     def __init__(self, loaded: Loaded, compute: Compute, *, packs: bool = True) -> None:
         self.name, self.tokenizer, self.limits, self.compute = loaded.name, loaded.tokenizer, loaded.limits, compute
         self.model = without_wrapper(loaded.model)
@@ -53,8 +62,9 @@ class ModelClassifier:
         self.labels = [str(config.id2label[number]) for number in range(config.num_labels)]
         if config.num_labels == 1:
             self.labels = ["0", "1"]  # one logit: the probability of the second
-        self.longest: int = min(self.limits.length, self.tokenizer.model_max_length)
-        self.frame, self.cut, self.packs = Frame.of(self.tokenizer), 0, packs
+        self.longest: int = min(self.limits.length, max(self.tokenizer.model_max_length, USUAL_LENGTH))
+        self.frame, self.packs, self.averages = Frame.of(self.tokenizer), packs, ends_in_averaging(self.model)
+        self.rule: OffTopicRule | None = None
         self.encoder: Encoder | None = None
         if type(self.model).__module__.startswith("transformers."):
             with suppress(NoFastPath):
@@ -68,10 +78,14 @@ class ModelClassifier:
         if not rows:
             return np.empty((0, len(self.labels)))
         with nullcontext() if self.packs else unpacked():
-            logits = self.logits(rows).cpu().double()
-        if logits.shape[1] == 1:
-            logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
-        return logits.softmax(-1).numpy()
+            return _softmax(self.logits(rows))
+
+    def answers(self, rows: Sequence[Ids]) -> np.ndarray:
+        """The probabilities and, if the classifier has a rule, a last column that is 1 where a row is off topic."""
+        if self.rule is None or not rows:
+            return self.probabilities(rows)
+        logits, means = self.logits_and_means(rows)
+        return np.column_stack([_softmax(logits), self.rule(means).numpy()])
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         bare = self.tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"] if texts else []
@@ -81,30 +95,75 @@ class ModelClassifier:
         return rows
 
     def framed(self, ids: Ids) -> list[int]:
-        """A text's ids between the special tokens, cut to what the model holds. `cut` counts those that lost some."""
-        room = max(0, self.longest - len(self.frame))
-        self.cut += len(ids) > room
-        kept = ids[max(0, len(ids) - room) :] if self.tokenizer.truncation_side == "left" else ids[:room]
-        return [*self.frame.opening, *kept, *self.frame.closing] or [self.tokenizer.unk_token_id or 0]
+        """A text's ids between the special tokens."""
+        return [*self.frame.opening, *ids, *self.frame.closing] or [self.tokenizer.unk_token_id or 0]
+
+    def windows(self, row: Ids) -> list[Ids]:
+        """The row, or the fewest equal parts of it that the model holds, each between the special tokens."""
+        if len(row) <= self.longest:
+            return [row]
+        ids = row[len(self.frame.opening) : len(row) - len(self.frame.closing)]
+        count = -(-len(ids) // max(1, self.longest - len(self.frame)))
+        return [self.framed(ids[len(ids) * n // count : len(ids) * (n + 1) // count]) for n in range(count)]
 
     def logits(self, rows: Sequence[Ids]) -> Tensor:
         """[rows, outputs] in fp32, with gradients where they are on."""
-        batches = list(self.batches(rows))
-        groups = [[rows[number] for number in numbers] for numbers in batches]
-        parts = list(map_batches(self._logits, groups, self.encoder, self.compute))
-        order = np.argsort([number for numbers in batches for number in numbers])
-        return torch.cat(parts).index_select(0, as_index(order, self.compute.device))
+        return self._mean_over_windows(self._logits, rows)
+
+    @torch.no_grad()
+    def logits_and_means(self, rows: Sequence[Ids]) -> tuple[Tensor, Tensor]:
+        """On the CPU: the logits, and the mean of the encoder's token states [rows, width]."""
+        both, width = self._mean_over_windows(self._logits_beside_means, rows).cpu(), self.model.config.hidden_size
+        return both[:, :-width], both[:, -width:]
 
     def batches(self, rows: Sequence[Ids]) -> Iterator[list[int]]:
         can_pad = self.encoder is not None or getattr(self.model.config, "pad_token_id", None) is not None
         most_tokens = self.compute.batch_tokens if can_pad else 0
         return batches_for(self.model, [len(row) for row in rows], most_tokens, pads=self.encoder is None)
 
+    def _mean_over_windows(self, work: Callable[[Sequence[Ids]], Tensor], rows: Sequence[Ids]) -> Tensor:
+        parts = [self.windows(row) for row in rows]
+        windows, counts = [window for part in parts for window in part], np.array([len(part) for part in parts])
+        batches = list(self.batches(windows))
+        groups = [[windows[number] for number in numbers] for numbers in batches]
+        found = torch.cat(list(map_batches(work, groups, self.encoder, self.compute)))
+        owners = as_index(np.repeat(np.arange(len(rows)), counts)[np.concatenate(batches)], found.device)
+        sums = found.new_zeros(len(rows), found.shape[1]).index_add(0, owners, found)
+        return sums / torch.from_numpy(counts).float().to(found.device)[:, None]
+
     def _logits(self, rows: Sequence[Ids]) -> Tensor:
         model, batch = self.model, pack(rows, self.compute.device)
         if self.encoder is None:
             return run_padded(model, batch, self.compute).logits.float()
         return self.encoder.family.classify(model, self.encoder.states(batch, at=batch.starts)[:, None]).float()
+
+    def _logits_beside_means(self, rows: Sequence[Ids]) -> Tensor:
+        batch = pack(rows, self.compute.device)
+        if self.encoder is None:
+            output = run_padded(self.model, batch, self.compute, output_hidden_states=True)
+            padded = (output.get("hidden_states") or output.encoder_hidden_states)[-1 - self.averages]
+            logits, states = output.logits, [row[:length] for row, length in zip(padded, batch.lengths, strict=True)]
+        else:
+            below, last = deque(self.encoder.layer_states(batch, batch.starts if self.averages else None), maxlen=2)
+            firsts = last if self.averages else last.index_select(0, batch.starts)
+            logits = self.encoder.family.classify(self.model, firsts[:, None])
+            states = list((below if self.averages else last).split(batch.lengths))
+        return torch.cat([logits.float(), torch.stack([row.float().mean(0) for row in states])], 1)
+
+
+def ends_in_averaging(model: Any) -> bool:
+    """Whether the last layer is one that `tune classifier` added, which only averages the states of the one below."""
+    family = family_of(model.config)
+    if not isinstance(family, EncoderFamily) or family.classifier_dense is None:
+        return False
+    return not model.base_model.get_submodule(family.layers)[-1].get_submodule(family.qkv_proj[0]).weight.cpu().any()
+
+
+def _softmax(logits: Tensor) -> np.ndarray:
+    logits = logits.cpu().double()
+    if logits.shape[1] == 1:
+        logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
+    return logits.softmax(-1).numpy()
 
 
 class FunctionClassifier:

@@ -19,7 +19,7 @@ _UNSPACED_RUN = re.compile(rf"(?:(?=\w)[{UNSPACED}])+")
 _LONGER_WORD = re.compile(rf"(?:[^\W\d_{UNSPACED}]|[\u0900-\u0963\u0970-\u0dff]){{4,20}}")  # Indic vowels are marks
 _DENSE_LETTER = re.compile("[\u0590-\u0dff\uac00-\ud7af]")
 _ADVICE = {
-    "encoder": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2 knows 50 languages",
+    "encoder": "without one being named, an encoder is chosen by the rows' language",
     "generator": "use one that was trained on it, or make one with `tunefork tune causal`",
 }
 

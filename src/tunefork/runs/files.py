@@ -24,7 +24,7 @@ TOKENIZER_FILES = (
 MODEL_FILES = (
     *("config.json", "generation_config.json", "model.safetensors*", "model-*.safetensors", "pytorch_model*.bin*"),
     *("adapter_*.json", "adapter_model.*", "base_checksum.txt", "events.safetensors", *TOKENIZER_FILES),
-    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
+    *("off_topic.safetensors", "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
     *("[0-9]_*/config.json", "[0-9]_*/model.safetensors"),
 )
 LOCK_FILE = ".tunefork.lock"

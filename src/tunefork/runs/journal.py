@@ -145,6 +145,8 @@ def _migrate(journal: Journal) -> None:
             answers = answers_checksum(list(islice(replace(journal).replay(), ROWS_ASKED)))
             header |= {"models": {"function": None, "answers": answers}, "files": None}
         header["models"]["labels"] = None
+        if header["command"] == "classify" and "result" in header:
+            header["result"]["off_topic"] = None
 
 
 def _write_record(file: BinaryIO, content: bytes) -> None:

@@ -54,6 +54,8 @@ def _from_1(record: Record, folder: Path) -> NewFiles:
     is_judge = folder.name == "judge" and (folder.parent / RECORD_FILE).exists() and "data" not in settings
     record |= {"stage_of": "augment" if is_judge else None, "given": [], "checksums": digests}
     record["files"] = _files_of_1(record, folder)
+    if record["command"] == "tune classifier":
+        _classifier_of_1(record)
     return _work_folder_of_1(record, folder) if record["command"] == "augment" else {}
 
 
@@ -64,6 +66,13 @@ def _fill_in_defaults(command: str, settings: dict[str, Any]) -> None:
         settings["epochs"] = settings["epochs"] or epochs
     if not settings.get("from_scratch") and not is_bare_config(settings["model"]):
         settings["lr"] = settings["lr"] or (5e-4 if settings["lora"] else 5e-5)
+
+
+def _classifier_of_1(record: Record) -> None:
+    """It held out a tenth of any number of rows, and its result had fewer figures."""
+    record["least_held_out"] = 0
+    if result := record.get("result"):
+        result |= {"interval": None, "calibration_error": None, "synthetic_rows": 0, "helped_by": []}
 
 
 def _files_of_1(record: Record, folder: Path) -> dict[str, str | None]:

@@ -86,10 +86,15 @@ class Run(RunFolder):
             self._refuse(self._differences({n: now[n] for n in now if n not in self._free | by_content}))
         return options
 
+    def settle(self, options: JobOptions, **models: str) -> JobOptions:
+        """Fill in default models that follow from the rows, so that `check` and the record cover them."""
+        self._options = self._options.with_values(models)
+        return options.with_values(models)
+
     def check(self, **digests: str) -> None:
         """Refuse to go on with other rows, models or functions, or from a finished run whose files are not whole.
 
-        `digests` are those of the rows, as `data` and `eval`.
+        `digests` are those of the rows, by the names of their options.
         """
         values, recorded = self._options.values(), self.record["checksums"]
         sources = {name: values[name] for name in MODELS if values.get(name) is not None}

@@ -20,7 +20,7 @@ from tunefork.runtime.errors import TuneforkError, flag
 from tunefork.runtime.user_code import describe, names_a_function
 
 MODELS = ("model", "tokenizer", "classifier", "judge_model", "reward")  # options that may hold a path
-FILES = ("data", "eval", "out")  # options that hold a path whenever they hold text
+FILES = ("data", "eval", "labels", "synthetic", "unlabelled", "out")  # options whose text is always a path
 _STORED = re.compile(r"(?s)\{(?:here|elsewhere:(?P<key>[0-9a-f]+))\}/?(?P<rest>.*)")
 IN_MEMORY = "{in memory}"  # begins the stored name of an object, which has to be passed again
 
@@ -99,8 +99,8 @@ def short_name(stored: str) -> str:
 def differences(stored: Mapping[str, Any], settings: Mapping[str, Any]) -> list[str]:
     """A sentence for each setting that has changed. One that the stored run did not know yet has not."""
     return [
-        f"The rows of {'DATA' if name == 'data' else '--eval'} have changed."
-        if name in ("data", "eval")
+        f"The rows of {'DATA' if name == 'data' else flag(name)} have changed."
+        if name in FILES
         else f"{flag(name)} was {_shown(stored[name])} and is now {_shown(value)}."
         for name, value in settings.items()
         if name in stored and stored[name] != value

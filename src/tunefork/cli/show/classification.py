@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -12,7 +13,7 @@ from tunefork.cli.show.parts import show_tuned, with_interval
 from tunefork.runtime.errors import counted, visible
 
 if TYPE_CHECKING:
-    from tunefork.classification.labelled import Scores
+    from tunefork.classification.metrics import LabelScore, Scores
     from tunefork.classification.streaming import Classified
     from tunefork.classification.tuning import TunedClassifier
 
@@ -21,9 +22,18 @@ MOST_COLUMNS, SHOWN_CONFUSIONS = 12, 15
 
 
 def show_tune_classifier(result: TunedClassifier, console: Console) -> None:
-    if result.accuracy is not None:
-        rows = f"{result.measured_rows:,} {'rows, by cross-validation' if result.cross_validated else 'held-out rows'}"
-        console.print(f"Accuracy {result.accuracy:.1%} and macro F1 {result.macro_f1:.3f} on {rows}", style="bold")
+    if result.accuracy is None:
+        console.print(
+            "No accuracy is given, since no real row is a stranger to this classifier. Give some with --eval."
+        )
+    else:
+        rows = f"{result.measured_rows:,} {'rows' if result.cross_validated else 'held-out rows'}"
+        summary = with_interval(result.accuracy, result.interval, ".1%", of=rows)
+        how = ", by cross-validation" if result.cross_validated else ""
+        console.print(f"Accuracy {summary}{how}", style="bold", soft_wrap=True)
+        console.print(_further(result.macro_f1, result.calibration_error))
+        if result.cross_validated and result.synthetic_rows:
+            console.print("These figures are without the model-written rows. To measure what those add, give --eval.")
     show_tuned(result, console)
 
 
@@ -35,11 +45,14 @@ def show_classify(result: Classified, console: Console) -> None:
             names = list(row)
             given = max((str(row[name] or "") for name in names[: names.index("prediction")]), key=len)
             confidence = "" if row["confidence"] is None else f"{row['confidence']:.3f}"
-            table.add_row(visible(row["prediction"] or ""), confidence, visible(given))
+            mark = " (off topic)" if row.get("off_topic") is True else ""
+            table.add_row(visible(row["prediction"] or "") + mark, confidence, visible(given))
         console.print(table, "")
     counts = sorted(result.by_label.items(), key=lambda entry: -entry[1])
     listed = ", ".join(f"{count:,} {visible(label)}" for label, count in counts[:SHOWN_LABELS])
     console.print(f"{result.rows:,} rows: {listed}{', ...' * (len(counts) > SHOWN_LABELS)}")
+    if result.off_topic:
+        console.print(f"Off topic, and so like none of the labels: {result.off_topic:,}")
     if result.out:
         console.print(f"Wrote them to {result.out}", soft_wrap=True)
     elif result.rows > SHOWN_ROWS:
@@ -47,14 +60,33 @@ def show_classify(result: Classified, console: Console) -> None:
 
 
 def show_evaluate_classifier(result: Scores, console: Console) -> None:
-    table = _table("label", "rows", "precision", "recall", "F1")
-    for score in result.labels:
+    matrix = _confusion(result) if len(result.labels) <= MOST_COLUMNS else None
+    unlimited = console.options.update_width(10_000)
+    if matrix and console.measure(matrix, options=unlimited).maximum <= console.width:
+        console.print(_by_label(result.labels, "label"), matrix)
+    else:
+        weakest = sorted(result.labels, key=lambda score: score.f1)[:SHOWN_LABELS]
+        console.print(_by_label(weakest, "weakest labels"), _commonest_mistakes(result))
+    summary = with_interval(result.accuracy, result.interval, ".1%", of=counted(result.rows, "row"))
+    console.print(f"Accuracy {summary}", style="bold", soft_wrap=True)
+    console.print(_further(result.macro_f1, result.calibration_error))
+    if result.wrongly_marked is not None:
+        caught = f", and {result.none_caught:.1%} of the {result.none_rows:,} of no label" if result.none_rows else ""
+        console.print(f"Marked as off topic: {result.wrongly_marked:.1%} of these rows{caught}")
+
+
+def _further(macro_f1: float | None, calibration_error: float | None) -> str:
+    return f"Macro F1 {macro_f1:.3f}" + (
+        "" if calibration_error is None else f", calibration error {calibration_error:.3f}"
+    )
+
+
+def _by_label(scores: Sequence[LabelScore], title: str) -> Table:
+    table = _table(title, "rows", "precision", "recall", "F1")
+    for score in scores:
         shares = (f"{value:.3f}" for value in (score.precision, score.recall, score.f1))
         table.add_row(visible(score.label), f"{score.rows:,}", *shares)
-    console.print(table)
-    console.print(_confusion(result) if len(result.labels) <= MOST_COLUMNS else _commonest_mistakes(result))
-    summary = with_interval(result.accuracy, result.interval, ".1%", of=counted(result.rows, "row"))
-    console.print(f"Accuracy {summary}, macro F1 {result.macro_f1:.3f}", style="bold", soft_wrap=True)
+    return table
 
 
 def _confusion(result: Scores) -> Table:
@@ -67,11 +99,12 @@ def _confusion(result: Scores) -> Table:
 
 def _commonest_mistakes(result: Scores) -> Table:
     cells = [(count, label, other) for label, row in result.confusion.items() for other, count in row.items()]
-    table = _table("true", "taken for", "rows")
+    table = _table("most confused", "rows")
     for count, label, other in sorted((cell for cell in cells if cell[1] != cell[2]), reverse=True)[:SHOWN_CONFUSIONS]:
-        table.add_row(visible(label), visible(other), f"{count:,}")
+        table.add_row(f"{visible(label)} taken for {visible(other)}", f"{count:,}")
     return table
 
 
 def _table(first: str, *others: str) -> Table:
-    return Table(first, *(Column(name, justify="right") for name in others), box=box.SIMPLE_HEAD, pad_edge=False)
+    numbers = (Column(name, justify="right", no_wrap=True) for name in others)
+    return Table(Column(first, overflow="fold"), *numbers, box=box.SIMPLE_HEAD, pad_edge=False)

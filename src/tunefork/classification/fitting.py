@@ -1,0 +1,155 @@
+"""Fitting a classifier's last layer to its frozen encoder, with whatever helps besides the real rows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tunefork.classification.head import Head, Validated, Weighted, folds_of
+from tunefork.classification.labelled import Labels, in_words
+from tunefork.classification.linear import Linear, Regression
+from tunefork.classification.predicting import inputs_of
+from tunefork.classification.rows import Rows
+from tunefork.data.examples import Example
+from tunefork.models.classifier import ModelClassifier
+from tunefork.models.off_topic import OffTopicRule
+from tunefork.models.packing import Ids
+from tunefork.runtime import processes
+from tunefork.runtime.progress import note, progress
+
+ROWS_AT_ONCE = 512
+UNLABELLED_MAY_COST = 1.1  # times the cross-validated loss: on few rows that measure is noisy, and they seldom do harm
+
+
+@dataclass(frozen=True)
+class Fitted:
+    rule: OffTopicRule
+    targets: np.ndarray  # of the real rows that were cross-validated
+    logits: np.ndarray  # [those rows, labels], calibrated
+    inputs: list[Ids]  # the rows besides the real ones that further tuning should learn from too
+    others: Weighted  # their labels and weights
+    helpers: list[str]  # what the head learned from besides the real rows
+
+
+def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed: int) -> Fitted:
+    """Set the last linear layer. Each kind of help is taken only if cross-validation on the real rows bears it out."""
+    labels, targets, inputs = rows.labels, rows.labels.targets(rows.real), list[Ids]()
+
+    def add(found: Sequence[Ids], numbers: Any) -> Weighted:
+        inputs.extend(found)
+        return Weighted.of(range(len(inputs) - len(found), len(inputs)), numbers)
+
+    def add_texts(texts: dict[int, str]) -> Weighted:
+        return add(classifier.encode(list(texts.values())), list(texts))
+
+    real = replace(add(inputs_of(classifier, rows.real), targets), weights=weights)
+    names = add_texts({number: in_words(name) for number, name in enumerate(labels.names) if in_words(name)})
+    descriptions = add_texts(labels.descriptions)
+    unlabelled = add(inputs_of(classifier, rows.unlabelled), [0] * len(rows.unlabelled)).rows
+    synthetic = add(inputs_of(classifier, rows.synthetic), labels.targets(rows.synthetic))
+    with _without_last_layer(classifier.model) as last:
+        features, means = encoded(classifier, inputs)
+
+    folds = folds_of(targets, [example.text for example in rows.real], seed)
+    head = Head(features.numpy(), real, folds, Regression(len(labels), has_bias=last.bias is not None))
+    best_words = descriptions + names[~np.isin(names.targets, descriptions.targets)]  # one row for each label
+    described = best_words[~np.isin(best_words.targets, targets)]
+    head, rule = head.with_described(described), _rule(means, real, len(labels), best_words, described)
+    validated, helpers = head.validate(), []
+    for kind, words in {"names": names, "descriptions": descriptions}.items():
+        if len(words := words[np.isin(words.targets, targets)]):
+            head, validated, helped = _better(head, validated, replace(head, added=head.added + words))
+            helpers += [kind] * helped
+    if len(unlabelled := unlabelled[~rule(means[unlabelled]).numpy()] if len(unlabelled) else unlabelled):
+        other = replace(head, unlabelled=unlabelled, scale=validated.scale)
+        head, validated, helped = _better(head, validated, other, UNLABELLED_MAY_COST)
+        helpers += ["unlabelled"] * helped
+    if rows.unlabelled:
+        note(f"learning from {len(head.unlabelled):,} of the {len(rows.unlabelled):,} unlabelled texts")
+
+    taught = head.taught(real)
+    linear = head.fit(taught).times(validated.scale)
+    if len(synthetic):
+        taught += head.trusted(synthetic, real + head.added, linear)
+        linear = _as_confident_as(linear, head.fit(taught), head.features[real.rows])
+    _set(last, linear)
+    others = taught[np.isin(taught.rows, [*described.rows, *head.unlabelled, *synthetic.rows])]
+    return Fitted(rule, targets[folds >= 0], validated.logits, [inputs[row] for row in others.rows], others, helpers)
+
+
+def fit_rule(
+    classifier: ModelClassifier, rows: Sequence[Example], labels: Labels, unseen: Tensor | None
+) -> OffTopicRule:
+    """The rule for an encoder that has been tuned on `rows`, whose own vectors now lie closer than `unseen` ones."""
+    targets = labels.targets(rows)
+    lacking = {
+        n: labels.descriptions.get(n) or in_words(name) for n, name in enumerate(labels.names) if n not in targets
+    }
+    means = encoded(classifier, [*inputs_of(classifier, rows), *classifier.encode(list(lacking.values()))])[1]
+    return OffTopicRule.fit(means, torch.tensor([*targets, *lacking]), len(labels), unseen)
+
+
+def encoded(classifier: ModelClassifier, rows: Sequence[Ids]) -> tuple[Tensor, Tensor]:
+    """`classifier.logits_and_means(rows)`, shared among the processes and with progress."""
+    parts, blocks = [], processes.share([rows[at : at + ROWS_AT_ONCE] for at in range(0, len(rows), ROWS_AT_ONCE)])
+    with progress("Encoding", sum(map(len, blocks))) as advance:
+        for block in blocks:
+            parts.append(classifier.logits_and_means(block))
+            advance(len(block))
+    outputs, means = zip(*processes.gathered(parts), strict=True)
+    return torch.cat(outputs), torch.cat(means)
+
+
+@torch.no_grad()
+def scale_logits(model: Any, factor: float) -> None:
+    for parameter in model.get_submodule(_last_layer(model)).parameters():
+        parameter.mul_(factor)
+
+
+def _better(head: Head, validated: Validated, other: Head, allowance: float = 1.0) -> tuple[Head, Validated, bool]:
+    theirs = other.validate()
+    return (other, theirs, True) if theirs.loss <= allowance * validated.loss else (head, validated, False)
+
+
+def _rule(means: Tensor, real: Weighted, label_count: int, words: Weighted, described: Weighted) -> OffTopicRule:
+    rule = OffTopicRule.fit(means[real.rows], torch.from_numpy(real.targets), label_count)
+    if not len(described):
+        return rule
+    rows_of_words = dict(zip(words.targets, words.rows, strict=True))
+    paired = real[np.isin(real.targets, words.targets)]
+    own = means[[rows_of_words[target] for target in paired.targets]]
+    return rule.with_described(torch.from_numpy(described.targets), means[described.rows], means[paired.rows], own)
+
+
+def _as_confident_as(calibrated: Linear, other: Linear, features: np.ndarray) -> Linear:
+    """Scale `other` to the spread of the `calibrated` logits. No real row is a stranger to rows that a model wrote."""
+    wanted, found = (linear(features).std(1).mean() for linear in (calibrated, other))
+    return other.times(wanted / found if found else 1.0)
+
+
+def _last_layer(model: Any) -> str:
+    body = set(model.base_model.modules())  # which some classes list after their head
+    return [name for name, part in model.named_modules() if isinstance(part, nn.Linear) and part not in body][-1]
+
+
+@contextmanager
+def _without_last_layer(model: Any) -> Iterator[Any]:
+    """Yield the last linear layer. Meanwhile the model gives what that layer would get."""
+    owner, _, attribute = (name := _last_layer(model)).rpartition(".")
+    last = model.get_submodule(name)
+    setattr(model.get_submodule(owner), attribute, nn.Identity())
+    try:
+        yield last
+    finally:
+        setattr(model.get_submodule(owner), attribute, last)
+
+
+@torch.no_grad()
+def _set(layer: Any, linear: Linear) -> None:
+    layer.weight.copy_(torch.from_numpy(linear.weight.T).float())
+    if layer.bias is not None:
+        layer.bias.copy_(torch.from_numpy(linear.bias).float())

@@ -1,0 +1,121 @@
+"""The linear head on a frozen encoder: what it learns from besides the real rows, and how good it is without a row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+
+from tunefork.classification.linear import Linear, Regression, calibrate
+
+FOLDS = 5
+DESCRIBED_PULL = 0.5  # texts lie about half-way between the centre of all texts and their label's description
+UNLABELLED_WEIGHT = 2.0  # of all unlabelled texts together if the head were sure of each, against the other rows
+BALANCING_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """Some rows of a matrix of features, each with a label and a weight."""
+
+    rows: np.ndarray
+    targets: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Sequence[int], targets: ArrayLike) -> "Weighted":
+        return cls(np.array(rows, dtype=np.int64), np.array(targets, dtype=np.int64), np.ones(len(rows)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, some: np.ndarray) -> "Weighted":
+        return Weighted(self.rows[some], self.targets[some], self.weights[some])
+
+    def __add__(self, other: "Weighted") -> "Weighted":
+        return Weighted(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
+
+
+NO_ROWS = Weighted.of([], [])
+
+
+class Validated(NamedTuple):
+    logits: np.ndarray  # [measured rows, labels]: each row's by a head that did not see it, calibrated
+    scale: float  # the factor that calibrated them
+    loss: float
+
+
+@dataclass(frozen=True)
+class Head:
+    """The real rows and their folds. Rows of the fold -1 are always trained on, and never measured."""
+
+    features: np.ndarray  # [rows, width], of the real rows and of all others
+    real: Weighted
+    folds: np.ndarray
+    regression: Regression
+    added: Weighted = NO_ROWS  # rows that owe nothing to the real ones, such as the labels' names
+    unlabelled: np.ndarray = NO_ROWS.rows  # rows that are given the labels which a first head predicts
+    scale: float = 1.0  # that calibrates such a first head
+
+    def fit(self, rows: Weighted) -> Linear:
+        return self.regression.fit(self.features[rows.rows], rows.targets, rows.weights)
+
+    def taught(self, real: Weighted) -> Weighted:
+        """All that a head on these `real` rows learns from."""
+        known = real + self.added
+        return known + self._guessed(known) if len(self.unlabelled) else known
+
+    def validate(self) -> Validated:
+        real, measured = self.real, self.folds >= 0
+        logits, weights = np.zeros((len(real), self.regression.label_count)), real.weights * measured
+        for held_out in (self.folds == fold for fold in np.unique(self.folds[measured])):
+            if len(rows := self.taught(real[~held_out])):
+                logits[held_out] = self.fit(rows)(self.features[real.rows[held_out]])
+            # A row that is alone in its label cannot be predicted, and its great loss would flatten every probability.
+            weights[held_out] *= np.isin(real.targets[held_out], real.targets[~held_out])
+        scale, loss = calibrate(logits[measured], real.targets[measured], weights[measured])
+        return Validated(scale * logits[measured], scale, loss)
+
+    def with_described(self, described: Weighted) -> "Head":
+        """Add labels that have no rows. The one description of each stands for as many rows as other labels have."""
+        features, centre = self.features.copy(), self.features[self.real.rows].mean(0)
+        features[described.rows] = centre + DESCRIBED_PULL * (features[described.rows] - centre)
+        weight = 1 + self.real.weights.sum() / len(np.unique(self.real.targets))
+        return replace(
+            self, features=features, added=self.added + replace(described, weights=described.weights * weight)
+        )
+
+    def trusted(self, synthetic: Weighted, known: Weighted, logits: Callable[[np.ndarray], np.ndarray]) -> Weighted:
+        """Weigh model-written rows. Those of a label together count at most as much as its `known` rows.
+
+        Each also counts less the more the calibrated `logits` of a head without such rows prefer another label.
+        """
+        count, targets = self.regression.label_count, synthetic.targets
+        room = np.bincount(known.targets, known.weights, count)[targets] / np.bincount(targets)[targets]
+        found = logits(self.features[synthetic.rows])
+        agreement = np.exp((found[np.arange(len(found)), targets] - found.max(1)) / 2)
+        return replace(synthetic, weights=np.minimum(1, room) * agreement)
+
+    def _guessed(self, known: Weighted) -> Weighted:
+        """Self-training. The guesses are moved towards the labels' known shares, or a greedy label would only grow."""
+        chances = softmax(self.scale * self.fit(known)(self.features[self.unlabelled]), 1)
+        shares = np.bincount(known.targets, known.weights, self.regression.label_count) / known.weights.sum()
+        for _ in range(BALANCING_ROUNDS):
+            chances *= np.sqrt(shares / chances.mean(0).clip(1e-12))
+            chances /= chances.sum(1, keepdims=True)
+        most = min(1.0, UNLABELLED_WEIGHT * known.weights.sum() / len(chances))
+        return Weighted(self.unlabelled, chances.argmax(1), most * chances.max(1) ** 2)
+
+
+def folds_of(targets: np.ndarray, texts: Sequence[object], seed: int) -> np.ndarray:
+    """Return each row's fold. Every fold has its share of each label, and copies of a text share one.
+
+    A text that has several labels has no right answer to be measured by, and gets the fold -1.
+    """
+    numbers: dict[object, int] = {}
+    groups = np.array([numbers.setdefault(text, len(numbers)) for text in texts])
+    labels = targets[np.unique(groups, return_index=True)[1]]
+    order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
+    return np.where(np.isin(groups, groups[targets != labels[groups]]), -1, np.argsort(order)[groups] % FOLDS)

@@ -1,0 +1,120 @@
+"""What `tune classifier` reads: real and model-written rows, unlabelled texts, descriptions, rows to measure on."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tunefork.classification.labelled import Labels, read_descriptions
+from tunefork.data.examples import Example, ExampleReader, digest, hold_out
+from tunefork.data.options import ReadOptions
+from tunefork.data.reading import open_table
+from tunefork.data.table import Table
+from tunefork.data.values import text_of
+from tunefork.runtime.errors import counted, listing
+from tunefork.runtime.progress import note, warn
+from tunefork.training.job import TableTuningOptions
+
+MOST_EVAL_ROWS, MOST_UNLABELLED_ROWS, MOST_SYNTHETIC_ROWS = 5000, 5000, 50_000
+SOURCE_COLUMN = "source_row"  # which `augment` fills in for the rows that it writes
+
+
+class ClassifierOptions(TableTuningOptions):
+    label: str | None
+    ids: str | None
+    balance: bool
+    labels: Any = None
+    synthetic: Any = None
+    unlabelled: Any = None
+
+
+@dataclass(frozen=True)
+class Rows:
+    reader: ExampleReader  # of DATA
+    labels: Labels
+    real: list[Example]
+    synthetic: list[Example]
+    unlabelled: list[Example]
+    held_out: list[Example]
+    digests: dict[str, str]  # by option
+    held_out_of_data: bool = False  # otherwise they are those of --eval
+
+    @classmethod
+    def read(cls, options: ClassifierOptions) -> "Rows":
+        seed, table = options.training.seed, open_table(options.data, options.reading)
+        reader = _reader(table, options.text, options.ids).labelled(options.label)
+        examples = reader.sample(options.limit, seed)
+        described = {} if options.labels is None else read_descriptions(open_table(options.labels, ReadOptions()))
+        labels = Labels.of(examples, str(reader.label), table.name, described)
+
+        def others(source: Any, reading: ReadOptions, most: int, *, labelled: bool = True) -> list[Example]:
+            """The rows of another table, from the same columns as in DATA where it has them."""
+            if source is None:
+                return []
+            table = open_table(source, reading)
+            text, ids, label = (
+                name if name in table.columns else None for name in (reader.text, reader.ids, reader.label)
+            )
+            if source is options.eval:
+                text, ids, label = options.text or text, options.ids or ids, options.label or label
+            other = _reader(table, text, ids)
+            found = (other.labelled(label) if labelled else other).sample(most, seed)
+            if labelled:
+                labels.check(found, table.name)
+            return found
+
+        held_out = others(options.eval, options.reading, MOST_EVAL_ROWS)
+        synthetic = others(options.synthetic, ReadOptions(), MOST_SYNTHETIC_ROWS)
+        unlabelled = others(options.unlabelled, ReadOptions(), MOST_UNLABELLED_ROWS, labelled=False)
+        parts = {"data": examples, "eval": held_out, "synthetic": synthetic, "unlabelled": unlabelled}
+        digests = {name: digest(part) for name, part in parts.items()} | {"labels": digest(described.values())}
+        real = [example for example in examples if not is_synthetic(example)]
+        written = [example for example in examples if is_synthetic(example)]
+        if not real:  # they are all that there is to learn from
+            real, written = written, []
+        known = {example.text for example in examples}  # `augment --with-input` repeats the real rows
+        synthetic = written + [example for example in synthetic if example.text not in known]
+        return cls(reader, labels, real, synthetic, unlabelled, held_out, digests)
+
+    @property
+    def has_real_rows(self) -> bool:
+        return not is_synthetic(self.real[0])
+
+    def with_clean_eval(self) -> "Rows":
+        """Leave out the rows of --eval that a model wrote, or whose text is trained on."""
+        known = {example.text.strip() for example in (*self.real, *self.synthetic)}
+        clean = [one for one in self.held_out if one.text.strip() not in known and not is_synthetic(one)]
+        if unclean := len(self.held_out) - len(clean):
+            note(f"left out {unclean:,} of {len(self.held_out):,} rows of --eval, as trained on or model-written")
+        return replace(self, held_out=clean)
+
+    def holding_out(self, count: int, seed: int) -> "Rows":
+        """Move `count` real rows to those to measure on, but none whose text has several labels."""
+        doubtful = texts_of_several_labels(self.real)
+        held_out = hold_out([example for example in self.real if example.text not in doubtful], count, seed)[1]
+        texts = {example.text for example in held_out}
+        real, synthetic = ([one for one in part if one.text not in texts] for part in (self.real, self.synthetic))
+        return replace(self, real=real, synthetic=synthetic, held_out=held_out, held_out_of_data=True)
+
+
+def is_synthetic(example: Example) -> bool:
+    return bool(text_of(example.row.get(SOURCE_COLUMN)).strip())
+
+
+def texts_of_several_labels(examples: Sequence[Example]) -> dict[str, set[str]]:
+    labels: dict[str, set[str]] = defaultdict(set)
+    for example in examples:
+        labels[example.text].add(example.label)
+    return {text: found for text, found in labels.items() if len(found) > 1}
+
+
+def report_several_labels(examples: Sequence[Example]) -> None:
+    if doubtful := texts_of_several_labels(examples):
+        texts = listing((text[:60] for text in doubtful), most=5)
+        warn(f"no figure is measured on {counted(len(doubtful), 'text')} with more than one label: {texts}")
+
+
+def _reader(table: Table, text: str | None, ids: str | None) -> ExampleReader:
+    reader = ExampleReader.find(table, text, ids)
+    reader.decode = lambda ids: " ".join(map(str, ids))  # rows of ids need a text only to tell copies apart
+    return reader

@@ -1,0 +1,76 @@
+"""The rule by which a classifier tells that a text is like none of its labels."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tunefork.models.loading import hub
+from tunefork.runtime.errors import TuneforkError
+
+RULE_FILE = "off_topic.safetensors"
+CONFIG_KEY = "has_off_topic_rule"  # so that the Hub is not asked for the file of every classifier
+MARKED_SHARE = 0.05  # of the texts that do belong to a label
+
+
+@dataclass(frozen=True)
+class OffTopicRule:
+    """A text is off topic if its mean token state is further, by cosine, from every label than that label allows."""
+
+    directions: Tensor  # [labels, width], of length 1
+    thresholds: Tensor  # [labels]
+
+    @classmethod
+    def fit(cls, vectors: Tensor, targets: Tensor, label_count: int, unseen: Tensor | None = None) -> "OffTopicRule":
+        """Find the labels' directions, and the cosine that all but `MARKED_SHARE` of their texts reach.
+
+        That is measured on `unseen` vectors if there are any, and else on each of `vectors`, left out of its label.
+        """
+        unit = F.normalize(vectors)
+        sums = unit.new_zeros(label_count, unit.shape[1]).index_add_(0, targets, unit)
+        directions = F.normalize(sums)
+        if unseen is None:
+            own = (F.normalize(sums[targets] - unit) * unit).sum(1, keepdim=True)
+            cosines = (unit @ directions.t()).scatter_(1, targets[:, None], own)
+        else:
+            cosines = F.normalize(unseen) @ directions.t()
+        return cls(directions, _lowest(cosines.max(1).values).repeat(label_count))
+
+    def with_described(self, labels: Tensor, descriptions: Tensor, vectors: Tensor, own: Tensor) -> "OffTopicRule":
+        """Add `labels` that have no rows, by the vectors of their `descriptions`.
+
+        A text is further from a description than from the mean of other texts. So these labels allow the cosine
+        that `vectors` of other labels' texts reach with their `own` descriptions.
+        """
+        directions = self.directions.index_copy(0, labels, F.normalize(descriptions))
+        return OffTopicRule(
+            directions, self.thresholds.index_fill(0, labels, _lowest(F.cosine_similarity(vectors, own)))
+        )
+
+    def __call__(self, vectors: Tensor) -> Tensor:
+        """[texts] of bool, for vectors [texts, width] on the CPU."""
+        return (F.normalize(vectors) @ self.directions.t() - self.thresholds).amax(1) < 0
+
+    def save(self, folder: Path) -> None:
+        safetensors.torch.save_file(vars(self), folder / RULE_FILE)
+
+    @classmethod
+    def load(cls, name: str, config: Any) -> "OffTopicRule | None":
+        """The rule of the classifier in a folder or on the Hub, if it has one."""
+        if not getattr(config, CONFIG_KEY, False) or not (files := hub.fetch(name, RULE_FILE)):
+            return None
+        try:
+            return cls(**safetensors.torch.load_file(files[0]))
+        except (safetensors.SafetensorError, TypeError) as error:
+            advice = "Restore it, or delete it to classify without the column off_topic."
+            raise TuneforkError(f"{files[0]} is damaged: {error}", advice) from error
+
+
+def _lowest(cosines: Tensor) -> Tensor:
+    """The value that a new cosine of the same kind falls below with a chance of `MARKED_SHARE`, or else the least."""
+    return cosines.kthvalue(max(1, math.floor(MARKED_SHARE * (len(cosines) + 1)))).values
