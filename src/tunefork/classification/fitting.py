@@ -49,7 +49,7 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
     real = replace(add(inputs_of(classifier, rows.real), targets), weights=weights)
     names = add_texts({number: in_words(name) for number, name in enumerate(labels.names) if in_words(name)})
     descriptions = add_texts(labels.descriptions)
-    unlabelled = add(inputs_of(classifier, rows.unlabelled), [0] * len(rows.unlabelled)).rows
+    unlabelled = add(inputs_of(classifier, rows.unlabelled), [0] * len(rows.unlabelled))
     synthetic = add(inputs_of(classifier, rows.synthetic), labels.targets(rows.synthetic))
     with _without_last_layer(classifier.model) as last:
         features, means = encoded(classifier, inputs)
@@ -64,7 +64,7 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
         if len(words := words[np.isin(words.targets, targets)]):
             head, validated, helped = _better(head, validated, replace(head, added=head.added + words))
             helpers += [kind] * helped
-    if len(unlabelled := unlabelled[~rule(means[unlabelled]).numpy()] if len(unlabelled) else unlabelled):
+    if len(unlabelled := unlabelled[~rule(means[unlabelled.rows]).numpy()]):
         other = replace(head, unlabelled=unlabelled, scale=validated.scale)
         head, validated, helped = _better(head, validated, other, UNLABELLED_MAY_COST)
         helpers += ["unlabelled"] * helped
@@ -77,7 +77,7 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
         taught += head.trusted(synthetic, real + head.added, linear)
         linear = _as_confident_as(linear, head.fit(taught), head.features[real.rows])
     _set(last, linear)
-    others = taught[np.isin(taught.rows, [*described.rows, *head.unlabelled, *synthetic.rows])]
+    others = taught[np.isin(taught.rows, [*described.rows, *head.unlabelled.rows, *synthetic.rows])]
     return Fitted(rule, targets[folds >= 0], validated.logits, [inputs[row] for row in others.rows], others, helpers)
 
 

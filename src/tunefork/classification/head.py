@@ -56,7 +56,7 @@ class Head:
     folds: np.ndarray
     regression: Regression
     added: Weighted = NO_ROWS  # rows that owe nothing to the real ones, such as the labels' names
-    unlabelled: np.ndarray = NO_ROWS.rows  # rows that are given the labels which a first head predicts
+    unlabelled: Weighted = NO_ROWS  # rows that are given the labels which a first head predicts
     scale: float = 1.0  # that calibrates such a first head
 
     def fit(self, rows: Weighted) -> Linear:
@@ -100,13 +100,13 @@ class Head:
 
     def _guessed(self, known: Weighted) -> Weighted:
         """Self-training. The guesses are moved towards the labels' known shares, or a greedy label would only grow."""
-        chances = softmax(self.scale * self.fit(known)(self.features[self.unlabelled]), 1)
+        chances = softmax(self.scale * self.fit(known)(self.features[self.unlabelled.rows]), 1)
         shares = np.bincount(known.targets, known.weights, self.regression.label_count) / known.weights.sum()
         for _ in range(BALANCING_ROUNDS):
             chances *= np.sqrt(shares / chances.mean(0).clip(1e-12))
             chances /= chances.sum(1, keepdims=True)
         most = min(1.0, UNLABELLED_WEIGHT * known.weights.sum() / len(chances))
-        return Weighted(self.unlabelled, chances.argmax(1), most * chances.max(1) ** 2)
+        return Weighted(self.unlabelled.rows, chances.argmax(1), most * chances.max(1) ** 2)
 
 
 def folds_of(targets: np.ndarray, texts: Sequence[object], seed: int) -> np.ndarray:
