@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from tunefork.classification.head import Head, Validated, Weighted, folds_of
-from tunefork.classification.labelled import Labels, in_words
+from tunefork.classification.labelled import Labels
 from tunefork.classification.linear import Linear, Regression
 from tunefork.classification.predicting import inputs_of
 from tunefork.classification.rows import Rows
@@ -22,7 +22,8 @@ from tunefork.runtime import processes
 from tunefork.runtime.progress import note, progress
 
 ROWS_AT_ONCE = 512
-UNLABELLED_MAY_COST = 1.1  # times the cross-validated loss: on few rows that measure is noisy, and they seldom do harm
+# Times the cross-validated loss, which is noisy. Misleading words raise it by more, and unlabelled texts seldom harm.
+WORDS_MAY_COST, UNLABELLED_MAY_COST = 1.03, 1.1
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
         return add(classifier.encode(list(texts.values())), list(texts))
 
     real = replace(add(inputs_of(classifier, rows.real), targets), weights=weights)
-    names = add_texts({number: in_words(name) for number, name in enumerate(labels.names) if in_words(name)})
+    names = add_texts(labels.in_words)
     descriptions = add_texts(labels.descriptions)
     unlabelled = add(inputs_of(classifier, rows.unlabelled), [0] * len(rows.unlabelled))
     synthetic = add(inputs_of(classifier, rows.synthetic), labels.targets(rows.synthetic))
@@ -62,7 +63,7 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
     validated, helpers = head.validate(), []
     for kind, words in {"names": names, "descriptions": descriptions}.items():
         if len(words := words[np.isin(words.targets, targets)]):
-            head, validated, helped = _better(head, validated, replace(head, added=head.added + words))
+            head, validated, helped = _better(head, validated, replace(head, added=head.added + words), WORDS_MAY_COST)
             helpers += [kind] * helped
     if len(unlabelled := unlabelled[~rule(means[unlabelled.rows]).numpy()]):
         other = replace(head, unlabelled=unlabelled, scale=validated.scale)
@@ -87,7 +88,7 @@ def fit_rule(
     """The rule for an encoder that has been tuned on `rows`, whose own vectors now lie closer than `unseen` ones."""
     targets = labels.targets(rows)
     lacking = {
-        n: labels.descriptions.get(n) or in_words(name) for n, name in enumerate(labels.names) if n not in targets
+        number: text for number, text in (labels.in_words | labels.descriptions).items() if number not in targets
     }
     means = encoded(classifier, [*inputs_of(classifier, rows), *classifier.encode(list(lacking.values()))])[1]
     return OffTopicRule.fit(means, torch.tensor([*targets, *lacking]), len(labels), unseen)
@@ -110,7 +111,7 @@ def scale_logits(model: Any, factor: float) -> None:
         parameter.mul_(factor)
 
 
-def _better(head: Head, validated: Validated, other: Head, allowance: float = 1.0) -> tuple[Head, Validated, bool]:
+def _better(head: Head, validated: Validated, other: Head, allowance: float) -> tuple[Head, Validated, bool]:
     theirs = other.validate()
     return (other, theirs, True) if theirs.loss <= allowance * validated.loss else (head, validated, False)
 

@@ -12,11 +12,13 @@ from tunefork.data.columns import USUAL_NAMES, column_not_found, usual_column
 from tunefork.data.examples import Example
 from tunefork.data.table import Table
 from tunefork.data.values import NUMBER, label_key, text_of, well_formed
+from tunefork.data.wording import UNSPACED
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.progress import warn
 
 FEW_ROWS = 5
-_WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
+_WORD_BREAK = re.compile(r"[_./:|-]+|(?<=[a-z])(?=[A-Z])")
+_WORD = re.compile(rf"[^\W\d_]{{3}}|[{UNSPACED}\uac00-\ud7af]")
 
 
 class Described(NamedTuple):
@@ -53,12 +55,21 @@ class Labels:
         spelled |= {example.label: text_of(example.row[column]).strip() for example in reversed(examples)}
         keys = sorted(spelled, key=lambda key: (0, float(key), key) if NUMBER.fullmatch(key) else (1, 0, key))
         numbers = {key: number for number, key in enumerate(keys)}
-        for key in described.keys() - counts.keys():
-            if not (described[key].description or in_words(spelled[key])):
-                problem = f"the label {spelled[key]!r} of --labels has no rows in {source}, and no description"
-                raise TuneforkError(problem, "Describe it, or leave it out.")
         descriptions = {numbers[key]: one.description for key, one in described.items() if one.description}
-        return cls(numbers, [key if NUMBER.fullmatch(key) else spelled[key] for key in keys], descriptions)
+        labels = cls(numbers, [key if NUMBER.fullmatch(key) else spelled[key] for key in keys], descriptions)
+        worded = labels.in_words | descriptions
+        if blank := [spelled[key] for key in keys if key not in counts and numbers[key] not in worded]:
+            problem = f"--labels names {listing(blank)}, with neither a description nor any rows in {source}"
+            raise TuneforkError(problem, "Describe each such label, or leave it out.")
+        return labels
+
+    @property
+    def in_words(self) -> dict[int, str]:
+        """`card arrival` for `card_arrival` or `CardArrival`. Numbers and codes, such as `B7` or `class_3`, have none."""
+        words = [_WORD_BREAK.sub(" ", name).strip().lower() for name in self.names]
+        stems = [re.sub(r"\d+", "", one) for one in words]
+        alike = Counter(stems)
+        return {number: one for number, one in enumerate(words) if _WORD.search(one) and alike[stems[number]] == 1}
 
     def __len__(self) -> int:
         return len(self.names)
@@ -78,11 +89,6 @@ class Labels:
 def warn_of_rare_labels(examples: Sequence[Example]) -> None:
     if rare := [label for label, count in Counter(example.label for example in examples).items() if count < FEW_ROWS]:
         warn(f"there are fewer than {FEW_ROWS} rows of {listing(rare)}, which is little to learn from")
-
-
-def in_words(name: str) -> str:
-    """`card arrival` for `card_arrival` or `CardArrival`, and nothing for a name without letters."""
-    return _WORD_BREAK.sub(" ", name).strip().lower() if any(map(str.isalpha, name)) else ""
 
 
 def read_descriptions(table: Table) -> dict[str, Described]:

@@ -13,7 +13,7 @@ from tunefork.classification.averaging import add_averaging
 from tunefork.classification.encoders import choose_depth
 from tunefork.classification.labelled import Labels
 from tunefork.classification.predicting import inputs_of
-from tunefork.data.examples import Example, evenly_spaced
+from tunefork.data.examples import Example
 from tunefork.data.values import label_key
 from tunefork.models.body import Body
 from tunefork.models.classifier import ModelClassifier
@@ -25,8 +25,6 @@ from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.placement import move, seeded
 from tunefork.runtime.progress import note
-
-CENTRING_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -68,8 +66,7 @@ class Start:
                 note(f"the head reads layer {depth} of {model.config.num_hidden_layers}, which suits these rows better")
                 del model.base_model.get_submodule(family.layers)[depth:]
                 model.config.num_hidden_layers = depth
-        sample = evenly_spaced(rows, CENTRING_ROWS)
-        return add_averaging(model, family, sample, compute, first_token=self.pools_first_token)
+        return add_averaging(model, family, rows, compute, first_token=self.pools_first_token)
 
 
 def _has_trained_head(source: Any, config: Any) -> bool:
