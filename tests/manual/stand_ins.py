@@ -38,7 +38,7 @@ def save_models(folder):
         "distilbert/distilbert-base-uncased": (masked("distilbert", len(words)), words),
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english": (judge, words),
         "FacebookAI/roberta-base": (masked("roberta", len(roberta), pad_token_id=roberta.pad_token_id), roberta),
-        "intfloat/e5-small-v2": (encoder, words),
+        "intfloat/e5-base-v2": (encoder, words),
         "sentence-transformers/all-MiniLM-L6-v2": (encoder, words),
         "sentence-transformers/all-mpnet-base-v2": (encoder, words),
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": (encoder, words),

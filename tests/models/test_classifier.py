@@ -10,22 +10,25 @@ TEXTS = ["the film was good", "bad", "", "i think this end was dull . " * 20, "t
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "electra", "ernie", "gpt2"])
-def test_probabilities_equal_those_of_transformers_and_long_texts_are_cut_to_the_judges_limit(family):
+def test_probabilities_equal_those_of_transformers_and_a_long_text_gets_the_mean_logits_of_its_windows(family):
     model, tokenizer = tiny.classifier(family, labels="abc"), tiny.word_tokenizer()
     judge = load_classifier((model, tokenizer), tiny.CPU, TEXTS)
     assert (judge.encoder is not None) == (family not in ("ernie", "gpt2"))
-    rows = tokenizer(TEXTS, truncation=True, max_length=62 if family == "roberta" else 64)["input_ids"]
-    expected = torch.cat([model(torch.tensor([row])).logits.softmax(-1) for row in rows]).detach()
+    opening, *long, closing = tokenizer(TEXTS[3], verbose=False)["input_ids"]
+    rows = [[ids] for ids in tokenizer(TEXTS, verbose=False)["input_ids"]]
+    rows[3] = [[opening, *long[start:stop], closing] for start, stop in [(0, 46), (46, 93), (93, 140)]]
+    logits = [torch.cat([model(torch.tensor([ids])).logits for ids in windows]).mean(0) for windows in rows]
+    expected = torch.stack(logits).softmax(-1).detach()
     assert judge.labels == ["a", "b", "c"]
     np.testing.assert_allclose(judge(TEXTS), expected, atol=1e-5)
-    assert judge.cut == 1
 
 
 def test_a_row_does_not_depend_on_its_neighbours_in_a_model_that_padding_leaks_into():
     model, tokenizer = tiny.classifier("convbert", embedding_size=32), tiny.word_tokenizer()
     judge = load_classifier((model, tokenizer), tiny.CPU, TEXTS)
-    alone = torch.cat([model(torch.tensor([row])).logits for row in judge.encode(TEXTS)])
-    torch.testing.assert_close(judge.logits(judge.encode(TEXTS)), alone, rtol=1e-4, atol=1e-4)
+    rows = judge.encode([text[:100] for text in TEXTS])
+    alone = torch.cat([model(torch.tensor([row])).logits for row in rows])
+    torch.testing.assert_close(judge.logits(rows), alone, rtol=1e-4, atol=1e-4)
 
 
 class Estimator:

@@ -19,11 +19,11 @@ from tunefork.models.classifier import ModelClassifier
 from tunefork.models.off_topic import OffTopicRule
 from tunefork.models.packing import Ids
 from tunefork.runtime import processes
-from tunefork.runtime.progress import note, progress
+from tunefork.runtime.progress import note, progress, warn
 
 ROWS_AT_ONCE = 512
-# Times the cross-validated loss, which is noisy. Misleading words raise it by more, and unlabelled texts seldom harm.
-WORDS_MAY_COST, UNLABELLED_MAY_COST = 1.03, 1.1
+# Times the cross-validated loss, which is noisy. Misleading words raise it by more, and further rows seldom harm.
+WORDS_MAY_COST, ROWS_MAY_COST = 1.03, 1.1
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
             helpers += [kind] * helped
     if len(unlabelled := unlabelled[~rule(means[unlabelled.rows]).numpy()]):
         other = replace(head, unlabelled=unlabelled, scale=validated.scale)
-        head, validated, helped = _better(head, validated, other, UNLABELLED_MAY_COST)
+        head, validated, helped = _better(head, validated, other, ROWS_MAY_COST)
         helpers += ["unlabelled"] * helped
     if rows.unlabelled:
         note(f"learning from {len(head.unlabelled):,} of the {len(rows.unlabelled):,} unlabelled texts")
@@ -75,8 +75,13 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
     taught = head.taught(real)
     linear = head.fit(taught).times(validated.scale)
     if len(synthetic):
-        taught += head.trusted(synthetic, real + head.added, linear)
-        linear = _as_confident_as(linear, head.fit(taught), head.features[real.rows])
+        synthetic = head.trusted(synthetic, real + head.added, linear)
+        # Relatives of the rows that are measured flatter this loss, so it can show harm but gives no figure.
+        if _better(head, validated, replace(head, added=head.added + synthetic), ROWS_MAY_COST)[-1]:
+            taught += synthetic
+            linear = _as_confident_as(linear, head.fit(taught), head.features[real.rows])
+        else:
+            warn("the model-written rows are not used, since they make the real ones harder to tell apart")
     _set(last, linear)
     others = taught[np.isin(taught.rows, [*described.rows, *head.unlabelled.rows, *synthetic.rows])]
     return Fitted(rule, targets[folds >= 0], validated.logits, [inputs[row] for row in others.rows], others, helpers)

@@ -65,7 +65,7 @@ class Labels:
 
     @property
     def in_words(self) -> dict[int, str]:
-        """`card arrival` for `card_arrival` or `CardArrival`. Numbers and codes, such as `B7` or `class_3`, have none."""
+        """`card arrival` for `card_arrival` or `CardArrival`. Left out are codes, such as `B7` or `class_3`."""
         words = [_WORD_BREAK.sub(" ", name).strip().lower() for name in self.names]
         stems = [re.sub(r"\d+", "", one) for one in words]
         alike = Counter(stems)

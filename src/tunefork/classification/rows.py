@@ -1,7 +1,7 @@
 """What `tune classifier` reads: real and model-written rows, unlabelled texts, descriptions, rows to measure on."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -88,13 +88,12 @@ class Rows:
             note(f"left out {unclean:,} of {len(self.held_out):,} rows of --eval, as trained on or model-written")
         return replace(self, held_out=clean)
 
-    def holding_out(self, count: int, seed: int) -> "Rows":
-        """Move `count` real rows to those to measure on, but none whose text has several labels."""
-        doubtful = texts_of_several_labels(self.real)
-        held_out = hold_out([example for example in self.real if example.text not in doubtful], count, seed)[1]
+    def holding_out(self, count: int, seed: int, besides: Container[str]) -> "Rows":
+        """Move `count` real rows to those to measure on, but none with a text of `besides`."""
+        held_out = hold_out([example for example in self.real if example.text not in besides], count, seed)[1]
         texts = {example.text for example in held_out}
-        real, synthetic = ([one for one in part if one.text not in texts] for part in (self.real, self.synthetic))
-        return replace(self, real=real, synthetic=synthetic, held_out=held_out, held_out_of_data=True)
+        real = [example for example in self.real if example.text not in texts]
+        return replace(self, real=real, held_out=held_out, held_out_of_data=True)
 
 
 def is_synthetic(example: Example) -> bool:

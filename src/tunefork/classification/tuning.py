@@ -15,7 +15,7 @@ from tunefork.classification.linear import calibrate
 from tunefork.classification.metrics import Scores, Tally, cross_validated_interval
 from tunefork.classification.objective import tune_whole
 from tunefork.classification.predicting import inputs_of
-from tunefork.classification.rows import ClassifierOptions, Rows, report_several_labels
+from tunefork.classification.rows import ClassifierOptions, Rows, report_several_labels, texts_of_several_labels
 from tunefork.classification.starting import Start
 from tunefork.data.examples import by_label, evenly_spaced
 from tunefork.models.classifier import ModelClassifier
@@ -62,8 +62,7 @@ def run(options: ClassifierOptions, *, stage_of: str | None = None) -> TunedClas
         if run.result is None:
             start = Start.of(options.model, options.tokenizer, rows.labels, compute, seed)
             _check_rows(rows, start)
-            rows = replace(rows, labels=start.labels).with_clean_eval()
-            rows, training = _plan(run, options.training, rows, start.has_trained_head)
+            rows, training = _plan(run, options.training, replace(rows, labels=start.labels), start.has_trained_head)
             _tune(run, replace(options, training=training), start, rows, compute)
         result = run.record["result"]
         result = result | {"interval": result["interval"] and tuple(result["interval"])}
@@ -83,6 +82,8 @@ def _check_rows(rows: Rows, start: Start) -> None:
 
 def _plan(run: Run, training: Training, rows: Rows, has_trained_head: bool) -> tuple[Rows, Training]:
     """Decide whether the whole model is tuned. If so, hold rows out to check it on, and settle the schedule."""
+    is_new = not run.record.get("measures_on_any_row")  # a stored run keeps the rows it began with
+    rows = rows.with_clean_eval() if is_new else rows
     count, counts = len(rows.real), by_label(rows.real)
     for_tuning = {"lr": training.lr, "lora": training.lora, "train_embeddings": training.train_embeddings}
     asked = [name for name, value in for_tuning.items() if value]
@@ -94,8 +95,9 @@ def _plan(run: Run, training: Training, rows: Rows, has_trained_head: bool) -> t
             raise TuneforkError(problem, "Give --epochs or --steps to tune the whole model, or leave it out.")
         return rows, replace(training, steps=0)
     if not rows.held_out:
-        least = run.record.setdefault("least_held_out", LEAST_HELD_OUT * (count >= LEAST_ROWS_TO_TUNE))
-        rows = rows.holding_out(min(MOST_HELD_OUT, max(least, round(HELD_OUT_SHARE * count))), training.seed)
+        least = LEAST_HELD_OUT * (is_new and count >= LEAST_ROWS_TO_TUNE)
+        wanted = min(MOST_HELD_OUT, max(least, round(HELD_OUT_SHARE * count)))
+        rows = rows.holding_out(wanted, training.seed, texts_of_several_labels(rows.real) if is_new else ())
     epochs = 1 if count >= ROWS_FOR_ONE_EPOCH else 2
     if count >= LEAST_ROWS_TO_TUNE:
         epochs = max(epochs, round(LEAST_STEPS * training.batch_size / len(rows.real)))

@@ -55,7 +55,7 @@ def _from_1(record: Record, folder: Path) -> NewFiles:
     record |= {"stage_of": "augment" if is_judge else None, "given": [], "checksums": digests}
     record["files"] = _files_of_1(record, folder)
     if record["command"] == "tune classifier":
-        _classifier_of_1(record)
+        _classifier_of_1(record, folder)
     return _work_folder_of_1(record, folder) if record["command"] == "augment" else {}
 
 
@@ -68,9 +68,9 @@ def _fill_in_defaults(command: str, settings: dict[str, Any]) -> None:
         settings["lr"] = settings["lr"] or (5e-4 if settings["lora"] else 5e-5)
 
 
-def _classifier_of_1(record: Record) -> None:
-    """It held out a tenth of any number of rows, and its result had fewer figures."""
-    record["least_held_out"] = 0
+def _classifier_of_1(record: Record, folder: Path) -> None:
+    """It measured on a plain tenth of the rows, or on all of --eval, and its result had fewer figures."""
+    record["measures_on_any_row"] = (folder / CHECKPOINT_FILE).exists()
     if result := record.get("result"):
         result |= {"interval": None, "calibration_error": None, "synthetic_rows": 0, "helped_by": []}
 
