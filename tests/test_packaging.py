@@ -74,7 +74,13 @@ def test_the_declared_dependencies_are_the_imported_ones():
     imported = {distribution(providers[module][0]) for module in outside}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     # sentencepiece needs protobuf to open its models as messages, and does not declare it.
-    assert {distribution(line) for line in project["dependencies"] if "win32" not in line} == imported | {"protobuf"}
+    # torch.onnx needs onnx and onnxscript in the same way.
+    declared = [*project["dependencies"], *project["optional-dependencies"]["onnx"]]
+    assert {distribution(line) for line in declared if "win32" not in line} == imported | {
+        "protobuf",
+        "onnx",
+        "onnxscript",
+    }
 
 
 @pytest.mark.long

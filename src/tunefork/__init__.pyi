@@ -21,6 +21,7 @@ from .api.language_modeling import evaluate_pairs as evaluate_pairs
 from .api.embedding import evaluate_similarity as evaluate_similarity
 from .api.embedding import evaluate_retrieval as evaluate_retrieval
 from .api.events import evaluate_events as evaluate_events
+from .api.exporting import export as export
 from .api.data import peek as peek
 from .api.data import convert as convert
 from .api.diagnosis import inspect as inspect

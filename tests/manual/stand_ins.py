@@ -7,6 +7,7 @@ import functools
 import inspect
 
 import huggingface_hub.constants
+import pytest
 import torch
 import transformers
 
@@ -14,6 +15,7 @@ import tunefork
 from tests import tiny
 from tests.language_modeling.models import roberta_tokenizer
 from tests.manual.pages import text_of
+from tunefork.exporting.job import LEAST_TORCH
 
 CAPS = {"steps": 2, "warm_steps": 2, "reinforce_steps": 2, "effort": 4}
 SHORTENED = {"examples/camembert/build.py": ["--steps", "1"], "test.pickle": ["--limit", "2"]}
@@ -54,6 +56,9 @@ def shorten_runs(monkeypatch, empty_folder):
     for name in tunefork.__all__:
         if name.startswith(("tune_", "augment")):
             monkeypatch.setitem(vars(tunefork), name, _capped(getattr(tunefork, name)))
+    if torch.__version__ < LEAST_TORCH:
+        skip = functools.wraps(tunefork.export)(lambda **options: pytest.skip("export needs a later torch"))
+        monkeypatch.setitem(vars(tunefork), "export", skip)
     for name in ("WARM_STEPS", "STEPS"):
         monkeypatch.setattr(f"tunefork.api.augmentation.{name}", CAPS[name.lower()])
 

@@ -1,0 +1,1 @@
+"""Classifiers and embedding models as ONNX graphs."""
