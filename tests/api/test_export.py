@@ -100,7 +100,8 @@ def test_a_model_whose_results_change_with_padding_is_refused(tmp_path):
 
 def test_a_model_that_the_exporter_fails_on_is_refused(tmp_path):
     model = tiny.classifier(num_hidden_layers=1)
-    model.distilbert.embeddings.register_forward_hook(lambda module, inputs, states: torch.tensor(states.numpy()))
+    # No graph can hold a branch on a tensor's values.
+    model.distilbert.embeddings.register_forward_hook(lambda _, inputs, states: states if states.any() else -states)
     with pytest.raises(tunefork.TuneforkError, match="the exporter fails on this distilbert model"):
         tunefork.export(model=model, tokenizer=tiny.word_tokenizer(), out=tmp_path / "out")
     assert not list(tmp_path.iterdir())

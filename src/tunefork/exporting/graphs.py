@@ -50,7 +50,7 @@ class EmbeddingGraph(nn.Module):
         self.ours, self.model, self.limits, self.length = ours, ours.body.inner, ours.loaded.limits, ours.length
         self.layers, self.prompt = ours.settings.layers, ours.prompt(None)
         self.unpooled = ours.inputs([""], self.prompt)[0][0].unpooled
-        self.outputs, self.body, self.exact = ["embedding"], "model", list[str]()
+        self.outputs, self.body, self.exact = ["sentence_embedding"], "model", list[str]()
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
         states, settings = _run(self.model, inputs)[0], self.ours.settings
