@@ -71,7 +71,7 @@ class EmbeddingGraph(nn.Module):
 def _run(model: Any, inputs: dict[str, Tensor], **options: Any) -> Any:
     if getattr(model.config, "use_cache", False):
         options["use_cache"] = False
-    if "token_type_ids" in inputs and getattr(model.config, "type_vocab_size", 0):
+    if "token_type_ids" in inputs and getattr(model.config, "type_vocab_size", None):
         options["token_type_ids"] = inputs["token_type_ids"]
     return model(input_ids=inputs["input_ids"], attention_mask=inputs["attention_mask"], **options)
 
