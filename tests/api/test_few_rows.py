@@ -90,6 +90,11 @@ def test_names_help_and_codes_or_misleading_names_are_not_used(tune):
         assert other.helped_by == [] and accuracy(other, renamed(TEST, names)) == accuracy(plain, renamed(TEST, CODES))
 
 
+def test_a_label_with_a_tenth_of_the_rows_is_still_found(tune):
+    result = tune(rows_of(45, seed=1, topics=["food"]) + rows_of(5, seed=1, topics=["sport"]))
+    assert accuracy(result, rows_of(100, seed=2, topics=["sport"])) > 0.5
+
+
 def test_a_name_is_read_as_words_unless_it_is_a_code():
     names = ["card_arrival", "CardLost", "退款", "7", "B7", "label_1", "label_2"]
     assert Labels({}, names).in_words == {0: "card arrival", 1: "card lost", 2: "退款"}
@@ -126,6 +131,11 @@ def test_unlabelled_texts_help_and_those_of_no_label_do_no_harm(tune):
     few, test = renamed(FEW, CODES), renamed(TEST, CODES)
     alone, helped, mixed = (accuracy(tune(few, unlabelled=some), test) for some in (None, texts, texts + strangers))
     assert helped > alone + 0.02 and mixed >= alone
+
+
+def half_blank(seed, count=40):
+    """Half of the rows have no word of their topic."""
+    return rows_of(count, seed, own=3) + rows_of(count, seed, own=0)
 
 
 def noisy(rows, seed=0):
@@ -186,9 +196,9 @@ def test_the_interval_holds_the_accuracy_on_other_rows_in_nine_of_ten_draws(tune
     assert sum(one.interval[0] <= accuracy(one, test) <= one.interval[1] for one in results) >= 9
 
 
-@pytest.mark.parametrize("options", [{}, {"steps": 10, "eval": noisy(rows_of(80, seed=5), 5)}])
+@pytest.mark.parametrize("options", [{}, {"steps": 10, "eval": half_blank(5)}])
 def test_the_confidence_is_the_chance_of_being_right(tune, options):
-    result, test = tune(noisy(rows_of(60, seed=1)), **options), noisy(rows_of(200, seed=2), 2)
+    result, test = tune(half_blank(1), **options), half_blank(2, 100)
     confidence = np.mean([row["confidence"] for row in tunefork.classify(test, model=result.out).output])
     assert confidence == pytest.approx(accuracy(result, test), abs=0.06) and confidence < 0.9
 

@@ -5,7 +5,7 @@ from scipy.special import softmax
 
 from tunefork.augmentation.trial import word_features
 from tunefork.classification.head import Head, Weighted, folds_of
-from tunefork.classification.linear import PENALTY, Regression, calibrate
+from tunefork.classification.linear import Regression, calibrate
 
 
 def blobs(rows=60, width=5, labels=3, apart=1.5):
@@ -33,7 +33,7 @@ def test_the_head_is_the_optimum_of_the_weighted_and_penalised_loss_on_whitened_
     root = sqrtm(np.eye(5) + 0.1 * covariance / covariance.diagonal().mean())
     white = (features - np.average(features, 0, weights)) @ np.linalg.inv(root)
     white /= np.sqrt(np.average((white**2).sum(1), weights=weights))
-    expected = by_gradient_descent(white, targets, weights, PENALTY, labels)
+    expected = by_gradient_descent(white, targets, weights, 0.15, labels)
     found = softmax(Regression(labels).fit(features, targets, weights)(features), 1)
     np.testing.assert_allclose(found, expected, atol=2e-3)
 

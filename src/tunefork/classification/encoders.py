@@ -120,5 +120,5 @@ def _losses_by_depth(body: Body, examples: Sequence[Example], rows: Sequence[Ids
     found = F.normalize(found - found.mean(1, keepdim=True), dim=2)[:, np.concatenate(batches).argsort()]
     names, targets = np.unique([example.label for example in examples], return_inverse=True)
     real, folds = Weighted.of(range(len(rows)), targets), folds_of(targets, [one.text for one in examples], seed)
-    heads = (Head(features.numpy(), real, folds, Regression(len(names))) for features in found)
+    heads = (Head(features.numpy(), real, folds, Regression.suiting(len(names))) for features in found)
     return {depth: head.validate().loss for depth, head in zip(depths, heads, strict=True)}

@@ -19,11 +19,12 @@ from tunefork.models.classifier import ModelClassifier
 from tunefork.models.off_topic import OffTopicRule
 from tunefork.models.packing import Ids
 from tunefork.runtime import processes
-from tunefork.runtime.progress import note, progress, warn
+from tunefork.runtime.progress import note, progress
 
 ROWS_AT_ONCE = 512
-# Times the cross-validated loss, which is noisy. Misleading words raise it by more, and further rows seldom harm.
-WORDS_MAY_COST, ROWS_MAY_COST = 1.03, 1.1
+# Times the cross-validated loss, which is noisy. Misleading words raise it by more, and unlabelled texts seldom harm.
+WORDS_MAY_COST, UNLABELLED_MAY_COST = 1.03, 1.1
+FINER_MUST_GAIN = 1.5  # over the root of the rows, as a share of that loss: then few labels get the regression of many
 
 
 @dataclass(frozen=True)
@@ -56,18 +57,21 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
         features, means = encoded(classifier, inputs)
 
     folds = folds_of(targets, [example.text for example in rows.real], seed)
-    head = Head(features.numpy(), real, folds, Regression(len(labels), has_bias=last.bias is not None))
+    head = Head(features.numpy(), real, folds, Regression.suiting(len(labels), last.bias is not None))
     best_words = descriptions + names[~np.isin(names.targets, descriptions.targets)]  # one row for each label
     described = best_words[~np.isin(best_words.targets, targets)]
     head, rule = head.with_described(described), _rule(means, real, len(labels), best_words, described)
     validated, helpers = head.validate(), []
+    if (finer := Regression(len(labels), head.regression.has_bias)) != head.regression:
+        allowance = 1 - FINER_MUST_GAIN / len(real) ** 0.5
+        head, validated, _ = _better(head, validated, replace(head, regression=finer), allowance)
     for kind, words in {"names": names, "descriptions": descriptions}.items():
         if len(words := words[np.isin(words.targets, targets)]):
             head, validated, helped = _better(head, validated, replace(head, added=head.added + words), WORDS_MAY_COST)
             helpers += [kind] * helped
     if len(unlabelled := unlabelled[~rule(means[unlabelled.rows]).numpy()]):
         other = replace(head, unlabelled=unlabelled, scale=validated.scale)
-        head, validated, helped = _better(head, validated, other, ROWS_MAY_COST)
+        head, validated, helped = _better(head, validated, other, UNLABELLED_MAY_COST)
         helpers += ["unlabelled"] * helped
     if rows.unlabelled:
         note(f"learning from {len(head.unlabelled):,} of the {len(rows.unlabelled):,} unlabelled texts")
@@ -75,14 +79,12 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
     taught = head.taught(real)
     linear = head.fit(taught).times(validated.scale)
     if len(synthetic):
-        synthetic = head.trusted(synthetic, real + head.added, linear)
-        # Relatives of the rows that are measured flatter this loss, so it can show harm but gives no figure.
-        if _better(head, validated, replace(head, added=head.added + synthetic), ROWS_MAY_COST)[-1]:
-            taught += synthetic
-            linear = _as_confident_as(linear, head.fit(taught), head.features[real.rows])
-        else:
-            warn("the model-written rows are not used, since they make the real ones harder to tell apart")
-    _set(last, linear)
+        accuracy = (validated.logits.argmax(1) == targets[folds >= 0]).sum() / max(1, len(validated.logits))
+        synthetic = head.trusted(synthetic, real + head.added, linear, accuracy)
+        note(f"the {len(synthetic):,} model-written rows count as much as {synthetic.weights.sum():,.0f} real ones")
+        taught += synthetic[synthetic.weights > 0]
+        linear = _as_confident_as(linear, head.fit(taught), head.features[real.rows])
+    _set(last, replace(linear, bias=linear.bias + head.prior))
     others = taught[np.isin(taught.rows, [*described.rows, *head.unlabelled.rows, *synthetic.rows])]
     return Fitted(rule, targets[folds >= 0], validated.logits, [inputs[row] for row in others.rows], others, helpers)
 
@@ -132,7 +134,7 @@ def _rule(means: Tensor, real: Weighted, label_count: int, words: Weighted, desc
 
 
 def _as_confident_as(calibrated: Linear, other: Linear, features: np.ndarray) -> Linear:
-    """Scale `other` to the spread of the `calibrated` logits. No real row is a stranger to rows that a model wrote."""
+    """Scale `other` to the spread of the `calibrated` logits. No real row is left that could calibrate it."""
     wanted, found = (linear(features).std(1).mean() for linear in (calibrated, other))
     return other.times(wanted / found if found else 1.0)
 

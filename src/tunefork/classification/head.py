@@ -1,6 +1,6 @@
 """The linear head on a frozen encoder: what it learns from besides the real rows, and how good it is without a row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -60,7 +60,16 @@ class Head:
     scale: float = 1.0  # that calibrates such a first head
 
     def fit(self, rows: Weighted) -> Linear:
-        return self.regression.fit(self.features[rows.rows], rows.targets, rows.weights)
+        """Fit as if all labels were equally common. Calibration may then scale these logits, and adds the `prior`."""
+        totals = np.bincount(rows.targets, rows.weights)
+        weights = rows.weights * totals[totals > 0].mean() / totals[rows.targets]
+        return self.regression.fit(self.features[rows.rows], rows.targets, weights)
+
+    @property
+    def prior(self) -> np.ndarray:
+        """[labels]: the logarithm of each label's share of the real rows, or of an even share if it has none."""
+        totals = np.bincount(self.real.targets, self.real.weights, self.regression.label_count)
+        return np.log(np.where(totals > 0, totals, totals.mean()) / totals.sum()) * self.regression.has_bias
 
     def taught(self, real: Weighted) -> Weighted:
         """All that a head on these `real` rows learns from."""
@@ -75,8 +84,8 @@ class Head:
                 logits[held_out] = self.fit(rows)(self.features[real.rows[held_out]])
             # A row that is alone in its label cannot be predicted, and its great loss would flatten every probability.
             weights[held_out] *= np.isin(real.targets[held_out], real.targets[~held_out])
-        scale, loss = calibrate(logits[measured], real.targets[measured], weights[measured])
-        return Validated(scale * logits[measured], scale, loss)
+        scale, loss = calibrate(logits[measured], real.targets[measured], weights[measured], self.prior)
+        return Validated(scale * logits[measured] + self.prior, scale, loss)
 
     def with_described(self, described: Weighted) -> "Head":
         """Add labels that have no rows. The one description of each stands for as many rows as other labels have."""
@@ -87,20 +96,22 @@ class Head:
             self, features=features, added=self.added + replace(described, weights=described.weights * weight)
         )
 
-    def trusted(self, synthetic: Weighted, known: Weighted, logits: Callable[[np.ndarray], np.ndarray]) -> Weighted:
+    def trusted(self, synthetic: Weighted, known: Weighted, without: Linear, accuracy: float) -> Weighted:
         """Weigh model-written rows. Those of a label together count at most as much as its `known` rows.
 
-        Each also counts less the more the calibrated `logits` of a head without such rows prefer another label.
+        A calibrated head `without` them, which has this `accuracy` on real rows, judges them. A row counts less the
+        more that head prefers another label, and all count less if it finds fewer of them right than of real rows.
         """
         count, targets = self.regression.label_count, synthetic.targets
         room = np.bincount(known.targets, known.weights, count)[targets] / np.bincount(targets)[targets]
-        found = logits(self.features[synthetic.rows])
-        agreement = np.exp((found[np.arange(len(found)), targets] - found.max(1)) / 2)
-        return replace(synthetic, weights=np.minimum(1, room) * agreement)
+        logits = without(self.features[synthetic.rows]) + self.prior
+        behind = logits.max(1) - logits[np.arange(len(logits)), targets]
+        soundness = np.clip(((behind == 0).mean() - 1 / count) / max(accuracy - 1 / count, 0.05), 0, 1)
+        return replace(synthetic, weights=soundness * np.minimum(1, room) * np.exp(-behind / 2))
 
     def _guessed(self, known: Weighted) -> Weighted:
         """Self-training. The guesses are moved towards the labels' known shares, or a greedy label would only grow."""
-        chances = softmax(self.scale * self.fit(known)(self.features[self.unlabelled.rows]), 1)
+        chances = softmax(self.scale * self.fit(known)(self.features[self.unlabelled.rows]) + self.prior, 1)
         shares = np.bincount(known.targets, known.weights, self.regression.label_count) / known.weights.sum()
         for _ in range(BALANCING_ROUNDS):
             chances *= np.sqrt(shares / chances.mean(0).clip(1e-12))

@@ -11,9 +11,7 @@ from scipy.sparse import csr_array, issparse
 from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression
 
-PENALTY = 0.15  # on the summed loss, for features of mean squared norm 1. A third or three times as much does as well.
-WHITENING = 0.1  # a direction in which rows of one label vary 30 times as much as usual counts half
-LEAST_SCALE, MOST_SCALE = 0.25, 32.0  # of the logits, in calibration
+LEAST_SCALE, MOST_SCALE = 0.25, 128.0  # of the logits, in calibration
 MOST_EXACT = 1_000_000  # rows x width x labels. Larger problems stop short of the optimum, and so feel rounding.
 UNSEEN_BIAS = -20.0  # of a label that no row has
 
@@ -34,6 +32,14 @@ class Linear:
 class Regression:
     label_count: int
     has_bias: bool = True
+    penalty: float = 0.15  # on the summed loss, for features of mean squared norm 1
+    whitening: float = 0.1  # at 0.1, a direction in which rows of one label vary 30 times as much as usual counts half
+
+    @classmethod
+    def suiting(cls, label_count: int, has_bias: bool = True) -> "Regression":
+        """Few labels are best told apart by little more than their means, and many need finer boundaries."""
+        rivals = max(1, label_count - 1)
+        return cls(label_count, has_bias, max(cls.penalty, 5 / rivals), min(cls.whitening, rivals / 100))
 
     def fit(self, features: Any, targets: np.ndarray, weights: np.ndarray) -> Linear:
         """Minimise the weighted cross-entropy. `features` [rows, width] is an array, or a sparse matrix of SciPy's.
@@ -44,7 +50,10 @@ class Regression:
         features, weights = features.astype(dtype), weights.astype(dtype)
         if issparse(features):
             return self._solve(features, targets, weights)
-        centre, factor = np.average(features, 0, weights) * self.has_bias, _whitening(features, targets, weights)
+        centre, factor = (
+            np.average(features, 0, weights) * self.has_bias,
+            _whitening(features, targets, weights, self.whitening),
+        )
         features = solve_triangular(factor, (features - centre).T, lower=True).T
         scale = float(np.sqrt(np.average(np.square(features).sum(1), weights=weights))) or 1.0
         solved = self._solve(features / scale, targets, weights)
@@ -57,7 +66,9 @@ class Regression:
         bias[seen] = 0
         if len(seen) > 1:
             # For two labels scikit-learn fits the difference of the logits, whose penalty is twice that of its halves.
-            inverse, shares = (2 / PENALTY, np.array([-0.5, 0.5])) if len(seen) == 2 else (1 / PENALTY, np.ones(1))
+            inverse, shares = (
+                (2 / self.penalty, np.array([-0.5, 0.5])) if len(seen) == 2 else (1 / self.penalty, np.ones(1))
+            )
             tolerance = 1e-9 if features.dtype == np.float64 else 1e-2 / float(weights.sum())
             model = LogisticRegression(C=inverse, fit_intercept=self.has_bias, solver="newton-cg", tol=tolerance)
             with warnings.catch_warnings():  # a row or two for each label is usual here
@@ -67,18 +78,18 @@ class Regression:
         return Linear(weight, bias)
 
 
-def _whitening(features: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The Cholesky factor [width, width] of the identity plus a share of the covariance within labels."""
+def _whitening(features: np.ndarray, targets: np.ndarray, weights: np.ndarray, share: float) -> np.ndarray:
+    """The Cholesky factor [width, width] of the identity plus a `share` of the covariance within labels."""
     shares = (weights / np.bincount(targets, weights)[targets]).astype(features.dtype)
     means = csr_array((shares, (targets, np.arange(len(targets))))) @ features
     spread = (features - means[targets]) * np.sqrt(weights)[:, None]
     covariance = spread.T @ spread
-    covariance *= WHITENING / max(float(covariance.diagonal().mean()), 1e-9)
+    covariance *= share / max(float(covariance.diagonal().mean()), 1e-9)
     return cholesky(covariance + np.eye(len(covariance), dtype=features.dtype), lower=True)
 
 
-def calibrate(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """Temperature scaling: return the factor for `logits` that gives the least cross-entropy, and that loss.
+def calibrate(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray, prior: Any = 0) -> tuple[float, float]:
+    """Temperature scaling: the factor at which `factor * logits + prior` has the least cross-entropy, and that loss.
 
     As in Platt's method the targets are smoothed, so that a few rows which are all right do not prove certainty.
     """
@@ -88,7 +99,7 @@ def calibrate(logits: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> t
     rivals = np.where(np.arange(logits.shape[1]) == targets[:, None], -np.inf, logits).argmax(1)
 
     def loss(log_scale: float) -> float:
-        logprobs = log_softmax(np.exp(log_scale) * logits, -1)
+        logprobs = log_softmax(np.exp(log_scale) * logits + prior, -1)
         return -np.average((1 - doubt) * logprobs[rows, targets] + doubt * logprobs[rows, rivals], weights=weights)
 
     best = minimize_scalar(loss, bounds=np.log([LEAST_SCALE, MOST_SCALE]), options={"xatol": 1e-7})

@@ -24,7 +24,7 @@ MOST_COLUMNS, SHOWN_CONFUSIONS = 12, 15
 def show_tune_classifier(result: TunedClassifier, console: Console) -> None:
     if result.accuracy is None:
         console.print(
-            "No accuracy is given, since no real row is a stranger to this classifier. Give some with --eval."
+            "There is no accuracy to give: every real row has shaped this classifier. Name others with --eval."
         )
     else:
         rows = f"{result.measured_rows:,} {'rows' if result.cross_validated else 'held-out rows'}"
