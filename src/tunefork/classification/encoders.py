@@ -30,6 +30,7 @@ ENGLISH = ("intfloat/e5-base-v2", "sentence-transformers/all-mpnet-base-v2")  # 
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LEAST_ROWS_TO_COMPARE = 64  # on fewer, cross-validation picks the worse too often
 COMPARED_TOKENS, COMPARED_LENGTH, LEAST_ROWS_A_LABEL = 16_000, 128, 5
+LOWER_LAYER_HANDICAP = 1.15  # it keeps more of the wording, which rows of one file share more than new texts do
 CHECKED_ROWS, MOST_CONFUSED_SHARE = 2000, 0.1
 
 
@@ -121,4 +122,5 @@ def _losses_by_depth(body: Body, examples: Sequence[Example], rows: Sequence[Ids
     names, targets = np.unique([example.label for example in examples], return_inverse=True)
     real, folds = Weighted.of(range(len(rows)), targets), folds_of(targets, [one.text for one in examples], seed)
     heads = (Head(features.numpy(), real, folds, Regression.suiting(len(names))) for features in found)
-    return {depth: head.validate().loss for depth, head in zip(depths, heads, strict=True)}
+    losses = zip(depths, (head.validate().loss for head in heads), strict=True)
+    return {depth: loss * (1 if depth == depths[0] else LOWER_LAYER_HANDICAP) for depth, loss in losses}
