@@ -19,8 +19,8 @@ LABELS = [row["label"] for row in tiny.ROWS]
 
 
 def twins(rows, column="content"):
-    """Other texts with the same tokens, since rows of --eval that are trained on are left out."""
-    return [row | {column: row[column].replace(" ", "  ")} for row in rows]
+    """The texts with one token more, since rows of --eval that are trained on are left out."""
+    return [row | {column: row[column] + " ."} for row in rows]
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,9 @@ def test_a_run_measures_with_the_logits_of_the_model_that_it_saves(encoder, tmp_
     monkeypatch.setattr(ModelClassifier, "logits", lambda *given: seen.append(logits(*given)) or seen[-1])
     result = tunefork.tune_classifier(tiny.ROWS, model=encoder(), out=tmp_path, eval=twins(tiny.ROWS), steps=2, lr=1e-3)
     measured = seen[-1]
-    assert tunefork.evaluate_classifier(tiny.ROWS, model=tmp_path).accuracy == result.accuracy == result.eval_after
+    assert (
+        tunefork.evaluate_classifier(twins(tiny.ROWS), model=tmp_path).accuracy == result.accuracy == result.eval_after
+    )
     torch.testing.assert_close(measured.sort(0).values, seen[-1].sort(0).values, rtol=1e-4, atol=1e-4)
 
 

@@ -171,6 +171,30 @@ def test_where_no_row_is_clean_there_is_no_figure_and_eval_is_named(cli, tune, e
     assert "--eval" in printed and "%" not in printed
 
 
+@pytest.mark.parametrize("others", [0, 1])
+def test_labels_of_one_row_or_none_are_found_beside_a_larger_one_and_no_figure_is_made_up(tune, others):
+    rows = rows_of(10, seed=1, topics=["food"]) + rows_of(others, seed=1, topics=TOPICS[1:])
+    result = tune(rows, labels=[{"label": topic, "description": topic} for topic in TOPICS])
+    assert result.accuracy is None and accuracy(result, TEST) > 0.7
+
+
+def test_a_described_label_is_found_among_labels_that_are_codes(tune):
+    result = tune(renamed(rows_of(6, seed=1, topics=TOPICS[:3]), CODES), labels=[{"label": 3, "description": "music"}])
+    assert tunefork.classify(rows_of(20, seed=3, topics=["music"], own=4), model=result.out).by_label["3"] >= 15
+
+
+def test_a_classifier_of_an_earlier_run_is_not_measured_on_rows_that_it_may_have_seen(tune):
+    first = tune(rows := rows_of(10, seed=1)).out
+    assert tune(rows, model=first, steps=1).accuracy is None
+    assert tune(rows, model=first, steps=1, eval=TEST).accuracy > 0.8
+
+
+def test_a_code_that_only_model_written_rows_have_is_refused(tune):
+    written = [{"text": "musa musb", "label": "7", "source_row": 1}]
+    with pytest.raises(TuneforkError, match="only model-written rows of '7'"):
+        tune([row | {"source_row": None} for row in FEW] + written)
+
+
 def test_a_model_written_row_of_an_unknown_label_is_refused(tune, tmp_path):
     with pytest.raises(TuneforkError, match=r"'space' .*row 1\)"):
         tune(FEW, synthetic=rows_of(2, 0, ["space"]))
@@ -187,7 +211,7 @@ def test_a_run_goes_on_only_with_the_same_further_rows(tune):
 def test_no_figure_is_measured_on_a_text_of_two_labels_or_on_one_that_is_trained_on(tune, capsys):
     assert tune([*FEW, FEW[0] | {"label": "sport"}]).measured_rows == 15
     assert f"1 text with more than one label: {FEW[0]['text']!r}" in capsys.readouterr().err
-    assert tune(FEW, eval=FEW[:5] + TEST[:30]).measured_rows == 30
+    assert tune(FEW, eval=[row | {"text": row["text"].upper()} for row in FEW[:5]] + TEST[:30]).measured_rows == 30
 
 
 def test_the_interval_holds_the_accuracy_on_other_rows_in_nine_of_ten_draws(tune):

@@ -56,7 +56,7 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
     with _without_last_layer(classifier.model) as last:
         features, means = encoded(classifier, inputs)
 
-    folds = folds_of(targets, [example.text for example in rows.real], seed)
+    folds = folds_of(targets, [tuple(inputs[row]) for row in real.rows], seed)
     head = Head(features.numpy(), real, folds, Regression.suiting(len(labels), last.bias is not None))
     best_words = descriptions + names[~np.isin(names.targets, descriptions.targets)]  # one row for each label
     described = best_words[~np.isin(best_words.targets, targets)]
@@ -76,17 +76,17 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
     if rows.unlabelled:
         note(f"learning from {len(head.unlabelled):,} of the {len(rows.unlabelled):,} unlabelled texts")
 
-    taught = head.taught(real)
+    taught, measured = head.taught(real), targets[(folds >= 0) & head.is_measurable]
     linear = head.fit(taught).times(validated.scale)
     if len(synthetic):
-        accuracy = (validated.logits.argmax(1) == targets[folds >= 0]).sum() / max(1, len(validated.logits))
+        accuracy = float((validated.logits.argmax(1) == measured).mean()) if len(measured) else 1.0
         synthetic = head.trusted(synthetic, real + head.added, linear, accuracy)
         note(f"the {len(synthetic):,} model-written rows count as much as {synthetic.weights.sum():,.0f} real ones")
         taught += synthetic[synthetic.weights > 0]
         linear = _as_confident_as(linear, head.fit(taught), head.features[real.rows])
     _set(last, replace(linear, bias=linear.bias + head.prior))
     others = taught[np.isin(taught.rows, [*described.rows, *head.unlabelled.rows, *synthetic.rows])]
-    return Fitted(rule, targets[folds >= 0], validated.logits, [inputs[row] for row in others.rows], others, helpers)
+    return Fitted(rule, measured, validated.logits, [inputs[row] for row in others.rows], others, helpers)
 
 
 def fit_rule(

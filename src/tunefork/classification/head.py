@@ -14,6 +14,7 @@ FOLDS = 5
 DESCRIBED_PULL = 0.5  # texts lie about half-way between the centre of all texts and their label's description
 UNLABELLED_WEIGHT = 2.0  # of all unlabelled texts together if the head were sure of each, against the other rows
 BALANCING_ROUNDS = 3
+USUAL_SPREAD = 1.5  # of a training row's logits, where nothing can calibrate them
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,16 @@ class Head:
         return self.regression.fit(self.features[rows.rows], rows.targets, weights)
 
     @property
+    def is_measurable(self) -> bool:
+        """Whether two labels have a row to spare. If not, cross-validation says nothing about telling labels apart."""
+        return bool((np.bincount(self.real.targets) > 1).sum() > 1)
+
+    @property
     def prior(self) -> np.ndarray:
-        """[labels]: the logarithm of each label's share of the real rows, or of an even share if it has none."""
+        """[labels]: the logarithm of each label's share of the real rows, or of an average share if it has none."""
         totals = np.bincount(self.real.targets, self.real.weights, self.regression.label_count)
-        return np.log(np.where(totals > 0, totals, totals.mean()) / totals.sum()) * self.regression.has_bias
+        shares = np.where(totals > 0, totals, totals[totals > 0].mean()) / totals.sum()
+        return np.log(shares) * (self.regression.has_bias and self.is_measurable)
 
     def taught(self, real: Weighted) -> Weighted:
         """All that a head on these `real` rows learns from."""
@@ -78,6 +85,9 @@ class Head:
 
     def validate(self) -> Validated:
         real, measured = self.real, self.folds >= 0
+        if not self.is_measurable:
+            spread = self.fit(self.taught(real))(self.features[real.rows]).std(1).mean()
+            return Validated(np.empty((0, self.regression.label_count)), USUAL_SPREAD / max(spread, 1e-3), 0.0)
         logits, weights = np.zeros((len(real), self.regression.label_count)), real.weights * measured
         for held_out in (self.folds == fold for fold in np.unique(self.folds[measured])):
             if len(rows := self.taught(real[~held_out])):

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tunefork.classification.labelled import Labels, read_descriptions
+from tunefork.classification.predicting import inputs_of
 from tunefork.data.examples import Example, ExampleReader, digest, hold_out
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 from tunefork.data.table import Table
 from tunefork.data.values import text_of
-from tunefork.runtime.errors import counted, listing
+from tunefork.models.classifier import ModelClassifier
+from tunefork.runtime.errors import TuneforkError, counted, listing
 from tunefork.runtime.progress import note, warn
 from tunefork.training.job import TableTuningOptions
 
@@ -72,6 +74,10 @@ class Rows:
         written = [example for example in examples if is_synthetic(example)]
         if not real:  # they are all that there is to learn from
             real, written = written, []
+        taught = {*labels.targets(real), *labels.in_words, *labels.descriptions}
+        if untaught := [name for number, name in enumerate(labels.names) if number not in taught]:
+            problem = f"{table.name} has only model-written rows of {listing(untaught)}"
+            raise TuneforkError(problem, "Add real rows of each such label, or describe it in --labels.")
         known = {example.text for example in examples}  # `augment --with-input` repeats the real rows
         synthetic = written + [example for example in synthetic if example.text not in known]
         return cls(reader, labels, real, synthetic, unlabelled, held_out, digests)
@@ -80,10 +86,13 @@ class Rows:
     def has_real_rows(self) -> bool:
         return not is_synthetic(self.real[0])
 
-    def with_clean_eval(self) -> "Rows":
-        """Leave out the rows of --eval that a model wrote, or whose text is trained on."""
-        known = {example.text.strip() for example in (*self.real, *self.synthetic)}
-        clean = [one for one in self.held_out if one.text.strip() not in known and not is_synthetic(one)]
+    def with_clean_eval(self, classifier: ModelClassifier) -> "Rows":
+        """Leave out the rows of --eval that a model wrote, or that have the tokens of a row which is trained on."""
+        if not self.held_out:
+            return self
+        known = set(map(tuple, inputs_of(classifier, [*self.real, *self.synthetic])))
+        pairs = zip(self.held_out, inputs_of(classifier, self.held_out), strict=True)
+        clean = [example for example, row in pairs if tuple(row) not in known and not is_synthetic(example)]
         if unclean := len(self.held_out) - len(clean):
             note(f"left out {unclean:,} of {len(self.held_out):,} rows of --eval, as trained on or model-written")
         return replace(self, held_out=clean)

@@ -62,7 +62,7 @@ def run(options: ClassifierOptions, *, stage_of: str | None = None) -> TunedClas
         if run.result is None:
             start = Start.of(options.model, options.tokenizer, rows.labels, compute, seed)
             _check_rows(rows, start)
-            rows, training = _plan(run, options.training, replace(rows, labels=start.labels), start.has_trained_head)
+            rows, training = _plan(run, options.training, replace(rows, labels=start.labels), start, compute)
             _tune(run, replace(options, training=training), start, rows, compute)
         result = run.record["result"]
         result = result | {"interval": result["interval"] and tuple(result["interval"])}
@@ -80,15 +80,15 @@ def _check_rows(rows: Rows, start: Start) -> None:
     report_several_labels(rows.real)
 
 
-def _plan(run: Run, training: Training, rows: Rows, has_trained_head: bool) -> tuple[Rows, Training]:
+def _plan(run: Run, training: Training, rows: Rows, start: Start, compute: Compute) -> tuple[Rows, Training]:
     """Decide whether the whole model is tuned. If so, hold rows out to check it on, and settle the schedule."""
     is_new = not run.record.get("measures_on_any_row")  # a stored run keeps the rows it began with
-    rows = rows.with_clean_eval() if is_new else rows
+    rows = rows.with_clean_eval(ModelClassifier(start.loaded, compute)) if is_new else rows
     count, counts = len(rows.real), by_label(rows.real)
     for_tuning = {"lr": training.lr, "lora": training.lora, "train_embeddings": training.train_embeddings}
     asked = [name for name, value in for_tuning.items() if value]
     suits = count >= LEAST_ROWS_A_LABEL_TO_TUNE * len(counts) and len(counts) == len(rows.labels)
-    by_default = has_trained_head or (count >= LEAST_ROWS_TO_TUNE and (suits or bool(asked)))
+    by_default = start.has_trained_head or (count >= LEAST_ROWS_TO_TUNE and (suits or bool(asked)))
     if not (training.epochs or (by_default if training.steps is None else training.steps)):
         if asked:
             problem = f"{flag(asked[0])} has no effect where only the head is fitted"
@@ -133,6 +133,8 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
             scale_logits(exact.model, factor)
             logits = factor * logits
         scores = Tally(labels.names).add(targets, logits.softmax(1).numpy()).scores()
+    if start.has_trained_head and rows.held_out_of_data and getattr(exact.model.config, CONFIG_KEY, False):
+        scores = None  # an earlier run made this classifier, perhaps from these very rows
     if fitted and not training.steps:
         rule = fitted.rule
     else:

@@ -45,12 +45,14 @@ class OffTopicRule:
         """Add `labels` that have no rows, by the vectors of their `descriptions`.
 
         A text is further from a description than from the mean of other texts. So these labels allow the cosine
-        that `vectors` of other labels' texts reach with their `own` descriptions.
+        that `vectors` of other labels' texts reach with their `own` descriptions, if there are any.
         """
-        directions = self.directions.index_copy(0, labels, F.normalize(descriptions))
-        return OffTopicRule(
-            directions, self.thresholds.index_fill(0, labels, _lowest(F.cosine_similarity(vectors, own)))
+        directions, cosines = (
+            self.directions.index_copy(0, labels, F.normalize(descriptions)),
+            F.cosine_similarity(vectors, own),
         )
+        thresholds = self.thresholds.index_fill(0, labels, _lowest(cosines)) if len(cosines) else self.thresholds
+        return OffTopicRule(directions, thresholds)
 
     def __call__(self, vectors: Tensor) -> Tensor:
         """[texts] of bool, for vectors [texts, width] on the CPU."""

@@ -24,7 +24,7 @@ MOST_COLUMNS, SHOWN_CONFUSIONS = 12, 15
 def show_tune_classifier(result: TunedClassifier, console: Console) -> None:
     if result.accuracy is None:
         console.print(
-            "There is no accuracy to give: every real row has shaped this classifier. Name others with --eval."
+            "There is no accuracy to give, for lack of real rows that did not shape it. Name some with --eval."
         )
     else:
         rows = f"{result.measured_rows:,} {'rows' if result.cross_validated else 'held-out rows'}"
