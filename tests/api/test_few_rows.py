@@ -11,7 +11,7 @@ import transformers
 import tunefork
 from tests import tiny
 from tunefork import TuneforkError
-from tunefork.classification import encoders
+from tunefork.classification import encoders, few_rows
 from tunefork.classification.averaging import add_averaging
 from tunefork.classification.labelled import Labels
 from tunefork.models.families.record import family_of
@@ -280,6 +280,27 @@ def test_long_names_are_printed_whole_where_the_matrix_does_not_fit(cli, tune, t
 def test_the_whole_model_is_tuned_once_a_hundred_rows_can_be_spared(tune, count, topics, steps):
     result = tune(rows_of(count, seed=1, topics=topics, own=4))
     assert (result.steps, result.measured_rows) == (steps, 100 if steps else 4 * count)
+
+
+def test_few_rows_that_the_frozen_encoder_serves_badly_are_tuned_on_with_an_honest_figure(tune, tmp_path, monkeypatch):
+    """The label is whether two words are of one topic, which no linear head on their mean can tell."""
+    monkeypatch.setattr(few_rows, "LR_BY_WIDTH", 1.5)
+    monkeypatch.setattr(few_rows, "LEAST_STEPS", 100)
+    monkeypatch.setattr(few_rows, "MOST_STEPS", 100)
+
+    def pairs(count, seed):
+        rng = np.random.default_rng(seed)
+        drawn = [(*rng.choice(TOPICS[:2], 2), *rng.choice(COMMON, 2)) for _ in range(count)]
+        return [{"text": " ".join(words), "label": int(words[0] == words[1])} for words in drawn]
+
+    tokenizer = transformers.BertTokenizer(vocab={token: number for number, token in enumerate(VOCABULARY)})
+    model = tiny.build(transformers.AutoModel, "bert", len(VOCABULARY), pad_token_id=0, initializer_range=0.1)
+    options, test = {"model": model, "tokenizer": tokenizer, "precision": "fp32"}, pairs(200, seed=1)
+    head, tuned = tune(pairs(120, seed=0), steps=0, **options), tune(pairs(120, seed=0), **options)
+    assert (head.steps, tuned.steps, tuned.cross_validated, tuned.measured_rows) == (0, 100, True, 120)
+    assert accuracy(head, test) < 0.8 < accuracy(tuned, test)
+    assert tuned.interval[0] <= accuracy(tuned, test) <= tuned.interval[1]
+    assert tunefork.evaluate_classifier(test, model=tuned.out).wrongly_marked < 0.15
 
 
 @pytest.fixture

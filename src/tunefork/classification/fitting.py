@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tunefork.classification.head import Head, Validated, Weighted, folds_of
+from tunefork.classification.head import FOLDS, Head, Validated, Weighted, folds_of
 from tunefork.classification.labelled import Labels
 from tunefork.classification.linear import Linear, Regression
 from tunefork.classification.predicting import inputs_of
@@ -35,6 +35,7 @@ class Fitted:
     inputs: list[Ids]  # the rows besides the real ones that further tuning should learn from too
     others: Weighted  # their labels and weights
     helpers: list[str]  # what the head learned from besides the real rows
+    folds: int = FOLDS
 
 
 def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed: int) -> Fitted:

@@ -130,7 +130,7 @@ class Head:
         return Weighted(self.unlabelled.rows, chances.argmax(1), most * chances.max(1) ** 2)
 
 
-def folds_of(targets: np.ndarray, texts: Sequence[object], seed: int) -> np.ndarray:
+def folds_of(targets: np.ndarray, texts: Sequence[object], seed: int, count: int = FOLDS) -> np.ndarray:
     """Return each row's fold. Every fold has its share of each label, and copies of a text share one.
 
     A text that has several labels has no right answer to be measured by, and gets the fold -1.
@@ -139,4 +139,4 @@ def folds_of(targets: np.ndarray, texts: Sequence[object], seed: int) -> np.ndar
     groups = np.array([numbers.setdefault(text, len(numbers)) for text in texts])
     labels = targets[np.unique(groups, return_index=True)[1]]
     order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))
-    return np.where(np.isin(groups, groups[targets != labels[groups]]), -1, np.argsort(order)[groups] % FOLDS)
+    return np.where(np.isin(groups, groups[targets != labels[groups]]), -1, np.argsort(order)[groups] % count)

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import softmax
 
 from tunefork.classification.encoders import check_reads, choose_encoder
+from tunefork.classification.few_rows import is_worth_trying, tune_if_better
 from tunefork.classification.fitting import Fitted, encoded, fit_head, fit_rule, scale_logits
-from tunefork.classification.head import FOLDS
 from tunefork.classification.labelled import warn_of_rare_labels
 from tunefork.classification.linear import calibrate
 from tunefork.classification.metrics import Scores, Tally, cross_validated_interval
@@ -93,7 +93,7 @@ def _plan(run: Run, training: Training, rows: Rows, start: Start, compute: Compu
         if asked:
             problem = f"{flag(asked[0])} has no effect where only the head is fitted"
             raise TuneforkError(problem, "Give --epochs or --steps to tune the whole model, or leave it out.")
-        return rows, replace(training, steps=0)
+        return rows, training
     if not rows.held_out:
         least = LEAST_HELD_OUT * (is_new and count >= LEAST_ROWS_TO_TUNE)
         wanted = min(MOST_HELD_OUT, max(least, round(HELD_OUT_SHARE * count)))
@@ -111,19 +111,26 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
     how = f"{training.steps:,} steps" if start.has_trained_head else how
     written = f" and {len(rows.synthetic):,} model-written ones" * bool(rows.synthetic)
     note(f"{loaded.name} on {compute}: {len(rows.real):,} rows{written}, {len(labels):,} labels, {how}")
-    run.begin(options)
+    run.begin(options)  # without steps where they are left to a trial on the rows
     weights = _weights(labels.targets(rows.real), options.balance)
     some, shares = _head_rows(rows, MOST_HEAD_ROWS if training.steps else len(rows.real))
     sample = replace(rows, real=[rows.real[row] for row in some])
-    fitted, fixed, trained = None, [], Trained([])
+    fitted, fixed, trained, layers = None, [], Trained([]), loaded.model.config.num_hidden_layers
     if not start.has_trained_head:
         fixed = start.shape_head(rows.real, compute.fp32, training.seed, cuts_layers=not training.steps)
         fitted = fit_head(ModelClassifier(loaded, compute.fp32), sample, weights[some] * shares, training.seed)
-    if training.steps:
+    tries = False
+    if fitted and training.steps is None:
+        lost_layers = loaded.model.config.num_hidden_layers < layers + len(fixed[1:])  # the averaging layer
+        tries = is_worth_trying(ModelClassifier(loaded, compute), sample, fitted, lost_layers=lost_layers)
+    if training.steps or tries:
         loaded = options.trainable(loaded)
         for module in fixed:
             module.requires_grad_(False)
-        trained = tune_whole(loaded, compute, options, rows, weights, fitted, run.path)
+        if fitted and tries:
+            fitted, trained = tune_if_better(loaded, compute, options, sample, weights[some], fitted)
+        else:
+            trained = tune_whole(loaded, compute, options, rows, weights, fitted, run.path)
 
     exact, scores, unseen = ModelClassifier(loaded, compute.fp32), None, None
     if rows.held_out:
@@ -156,7 +163,7 @@ def _figures(options: ClassifierOptions, rows: Rows, scores: Scores | None, fitt
         scores = None  # a model-written row is a relative of every row that its writer or its judge has seen
     elif not scores and fitted and len(fitted.targets) and rows.has_real_rows and not options.training.steps:
         scores, cross_validated = Tally(rows.labels.names).add(fitted.targets, softmax(fitted.logits, 1)).scores(), True
-        scores = replace(scores, interval=cross_validated_interval(scores.accuracy, scores.rows, FOLDS))
+        scores = replace(scores, interval=cross_validated_interval(scores.accuracy, scores.rows, fitted.folds))
     figures = {
         name: scores and getattr(scores, name) for name in ("accuracy", "interval", "macro_f1", "calibration_error")
     }

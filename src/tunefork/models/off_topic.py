@@ -33,13 +33,19 @@ class OffTopicRule:
         """
         unit = F.normalize(vectors)
         sums = unit.new_zeros(label_count, unit.shape[1]).index_add_(0, targets, unit)
-        directions = F.normalize(sums)
-        if unseen is None:
-            own = (F.normalize(sums[targets] - unit) * unit).sum(1, keepdim=True)
-            cosines = (unit @ directions.t()).scatter_(1, targets[:, None], own)
-        else:
-            cosines = F.normalize(unseen) @ directions.t()
-        return cls(directions, _lowest(cosines.max(1).values).repeat(label_count))
+        rule = cls(F.normalize(sums), unit.new_zeros(label_count))
+        if unseen is not None:
+            return rule.marking_few_of(rule.nearest(unseen))
+        own = (F.normalize(sums[targets] - unit) * unit).sum(1, keepdim=True)
+        return rule.marking_few_of((unit @ rule.directions.t()).scatter_(1, targets[:, None], own).amax(1))
+
+    def nearest(self, vectors: Tensor) -> Tensor:
+        """[texts]: the cosine to the nearest label."""
+        return (F.normalize(vectors) @ self.directions.t()).amax(1)
+
+    def marking_few_of(self, cosines: Tensor) -> "OffTopicRule":
+        """The same directions, with a threshold that all but `MARKED_SHARE` of these `nearest` cosines reach."""
+        return OffTopicRule(self.directions, _lowest(cosines).repeat(len(self.directions)))
 
     def with_described(self, labels: Tensor, descriptions: Tensor, vectors: Tensor, own: Tensor) -> "OffTopicRule":
         """Add `labels` that have no rows, by the vectors of their `descriptions`.
