@@ -299,7 +299,7 @@ def test_few_rows_that_the_frozen_encoder_serves_badly_are_tuned_on_with_an_hone
     head, tuned = tune(pairs(120, seed=0), steps=0, **options), tune(pairs(120, seed=0), **options)
     assert (head.steps, tuned.steps, tuned.cross_validated, tuned.measured_rows) == (0, 100, True, 120)
     assert accuracy(head, test) < 0.8 < accuracy(tuned, test)
-    assert tuned.interval[0] <= accuracy(tuned, test) <= tuned.interval[1]
+    assert head.accuracy < tuned.interval[0] <= accuracy(tuned, test)
     assert tunefork.evaluate_classifier(test, model=tuned.out).wrongly_marked < 0.15
 
 

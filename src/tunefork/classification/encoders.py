@@ -54,17 +54,18 @@ def choose_encoder(examples: Sequence[Example], compute: Compute, seed: int) -> 
     return processes.exchange(min(losses, key=losses.__getitem__))[0]
 
 
-def choose_depth(body: Body, examples: Sequence[Example], rows: Sequence[Ids], seed: int) -> int:
-    """How many of the encoder's layers suit the `examples`, whose tokens are `rows`."""
+def choose_depth(body: Body, examples: Sequence[Example], rows: Sequence[Ids], seed: int) -> tuple[int, bool]:
+    """How many layers suit the `examples`, whose tokens are `rows`, and whether the last layers do any harm at all."""
     layers, by_number = (
         body.inner.config.num_hidden_layers,
         {one.number: row for one, row in zip(examples, rows, strict=True)},
     )
     if len(examples) < LEAST_ROWS_TO_COMPARE or len(_depths(layers)) < 2:
-        return layers
+        return layers, False
     sample = _sample(examples)
     losses = _losses_by_depth(body, sample, [by_number[example.number] for example in sample], seed)
-    return processes.exchange(min(losses, key=losses.__getitem__))[0]
+    they_harm = losses[min(losses)] / LOWER_LAYER_HANDICAP < losses[layers]
+    return processes.exchange((min(losses, key=losses.__getitem__), they_harm))[0]
 
 
 def confused_texts(tokenizer: Any, examples: Sequence[Example]) -> list[str]:

@@ -28,15 +28,19 @@ from tunefork.training.loop import Trained
 
 WEAK_ACCURACY, LEAST_ROWS, MOST_ROWS, MOST_MEAN_TOKENS = 0.7, 24, 500, 64  # the last keeps it to a few minutes
 FOLDS, PASSES, LEAST_STEPS, MOST_STEPS = 3, 8, 8, 24
+MOST_LABELS = 20  # so few steps would see too little of each of more
 LR_BY_WIDTH = 0.04  # 5e-5 for a width of 768
 
 
-def is_worth_trying(classifier: ModelClassifier, rows: Rows, fitted: Fitted, *, lost_layers: bool) -> bool:
+def is_worth_trying(classifier: ModelClassifier, rows: Rows, fitted: Fitted, last_layers_harm: bool) -> bool:
     """So it is where the head is weak, or where the encoder's last layers were found to work against these labels."""
-    if not LEAST_ROWS <= len(fitted.targets) < MOST_ROWS or len({one.label for one in rows.real}) < len(rows.labels):
+    if (
+        not LEAST_ROWS <= len(fitted.targets) < MOST_ROWS
+        or not len({one.label for one in rows.real}) == len(rows.labels) <= MOST_LABELS
+    ):
         return False
     is_short = np.mean([len(row) for row in inputs_of(classifier, rows.real)]) <= MOST_MEAN_TOKENS
-    return bool(is_short and (lost_layers or (fitted.logits.argmax(1) == fitted.targets).mean() < WEAK_ACCURACY))
+    return bool(is_short and (last_layers_harm or (fitted.logits.argmax(1) == fitted.targets).mean() < WEAK_ACCURACY))
 
 
 def tune_if_better(

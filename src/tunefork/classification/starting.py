@@ -27,12 +27,13 @@ from tunefork.runtime.placement import move, seeded
 from tunefork.runtime.progress import note
 
 
-@dataclass(frozen=True)
+@dataclass
 class Start:
     loaded: Loaded
     labels: Labels  # in the order of the model's outputs
     has_trained_head: bool
     pools_first_token: bool = False
+    last_layers_harm: bool = False  # known once the head is shaped
 
     @classmethod
     def of(cls, source: Any, tokenizer: Any, labels: Labels, compute: Compute, seed: int) -> "Start":
@@ -61,7 +62,7 @@ class Start:
         classifier = ModelClassifier(self.loaded, compute)
         rows = [classifier.windows(row)[0] for row in inputs_of(classifier, examples)]
         if cuts_layers and not self.pools_first_token:
-            depth = choose_depth(Body(model, compute), examples, rows, seed)
+            depth, self.last_layers_harm = choose_depth(Body(model, compute), examples, rows, seed)
             if depth < model.config.num_hidden_layers:
                 note(f"the head reads layer {depth} of {model.config.num_hidden_layers}, which suits these rows better")
                 del model.base_model.get_submodule(family.layers)[depth:]

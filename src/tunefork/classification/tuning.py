@@ -115,14 +115,13 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
     weights = _weights(labels.targets(rows.real), options.balance)
     some, shares = _head_rows(rows, MOST_HEAD_ROWS if training.steps else len(rows.real))
     sample = replace(rows, real=[rows.real[row] for row in some])
-    fitted, fixed, trained, layers = None, [], Trained([]), loaded.model.config.num_hidden_layers
+    fitted, fixed, trained = None, [], Trained([])
     if not start.has_trained_head:
         fixed = start.shape_head(rows.real, compute.fp32, training.seed, cuts_layers=not training.steps)
         fitted = fit_head(ModelClassifier(loaded, compute.fp32), sample, weights[some] * shares, training.seed)
     tries = False
     if fitted and training.steps is None:
-        lost_layers = loaded.model.config.num_hidden_layers < layers + len(fixed[1:])  # the averaging layer
-        tries = is_worth_trying(ModelClassifier(loaded, compute), sample, fitted, lost_layers=lost_layers)
+        tries = is_worth_trying(ModelClassifier(loaded, compute), sample, fitted, start.last_layers_harm)
     if training.steps or tries:
         loaded = options.trainable(loaded)
         for module in fixed:
