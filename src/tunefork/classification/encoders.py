@@ -31,6 +31,7 @@ MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 LEAST_ROWS_TO_COMPARE = 64  # on fewer, cross-validation picks the worse too often
 COMPARED_TOKENS, COMPARED_LENGTH, LEAST_ROWS_A_LABEL = 16_000, 128, 5
 LOWER_LAYER_HANDICAP = 1.15  # it keeps more of the wording, which rows of one file share more than new texts do
+NOISE = 0.05  # of a cross-validated loss
 CHECKED_ROWS, MOST_CONFUSED_SHARE = 2000, 0.1
 
 
@@ -55,7 +56,7 @@ def choose_encoder(examples: Sequence[Example], compute: Compute, seed: int) -> 
 
 
 def choose_depth(body: Body, examples: Sequence[Example], rows: Sequence[Ids], seed: int) -> tuple[int, bool]:
-    """How many layers suit the `examples`, whose tokens are `rows`, and whether the last layers do any harm at all."""
+    """How many layers suit the `examples`, whose tokens are `rows`, and whether the last layers seem to do harm."""
     layers, by_number = (
         body.inner.config.num_hidden_layers,
         {one.number: row for one, row in zip(examples, rows, strict=True)},
@@ -64,7 +65,7 @@ def choose_depth(body: Body, examples: Sequence[Example], rows: Sequence[Ids], s
         return layers, False
     sample = _sample(examples)
     losses = _losses_by_depth(body, sample, [by_number[example.number] for example in sample], seed)
-    they_harm = losses[min(losses)] / LOWER_LAYER_HANDICAP < losses[layers]
+    they_harm = losses[min(losses)] / LOWER_LAYER_HANDICAP < (1 - NOISE) * losses[layers]
     return processes.exchange((min(losses, key=losses.__getitem__), they_harm))[0]
 
 
