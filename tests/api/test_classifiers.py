@@ -11,6 +11,7 @@ from tests import tiny
 from tunefork.classification import tuning
 from tunefork.classification.averaging import add_averaging
 from tunefork.classification.objective import LabelObjective
+from tunefork.classification.rows import Rows
 from tunefork.models.classifier import ModelClassifier
 from tunefork.models.families.record import family_of
 
@@ -51,8 +52,11 @@ def in_transformers(folder, texts):
         ("gpt2", {"steps": 40, "lr": 3e-3}),
     ],
 )
-def test_a_classifier_learns_its_rows_and_answers_the_same_in_transformers(encoder, tmp_path, family, options):
-    held_out = {"eval": twins(tiny.ROWS)} if options else {}
+def test_a_classifier_learns_its_rows_and_answers_the_same_in_transformers(
+    encoder, tmp_path, monkeypatch, family, options
+):
+    monkeypatch.setattr(Rows, "with_clean_eval", lambda rows, _: rows)  # so that the step which fits them is kept
+    held_out = {"eval": tiny.ROWS} if options else {}
     tunefork.tune_classifier(tiny.ROWS, model=encoder(family), out=tmp_path, precision="fp32", **options, **held_out)
     rows = tunefork.classify(TEXTS, model=tmp_path).output
     predictions, confidences = in_transformers(tmp_path, TEXTS)

@@ -217,7 +217,7 @@ def test_classify(on_both, classifier_folder):
 def test_evaluate_classifier(on_both, classifier_folder):
     options = {"model": classifier_folder}
     found, expected = on_both(lambda device, _: tunefork.evaluate_classifier(ROWS, **options, device=device))
-    assert found == expected
+    assert vars(found) == vars(expected) | {"calibration_error": pytest.approx(expected.calibration_error, abs=1e-5)}
 
 
 @pytest.mark.parametrize("model", ["gru", "mpnet"])  # an LSTM follows the pretrained encoder

@@ -75,7 +75,9 @@ def tune_if_better(
         return fitted, Trained([])
     trained = _tune(loaded, compute, options, rows, weights, fitted)
     scale_logits(exact.model, factor)
-    rule = fit_rule(ModelClassifier(loaded, compute.fp32), rows.real, labels, None).marking_few_of(cosines[measured])
+    rule = fit_rule(ModelClassifier(loaded, compute.fp32), rows.real, labels, None).marking_few_of(
+        cosines[torch.tensor(measured)]
+    )
     return replace(fitted, rule=rule, targets=targets[measured], logits=factor * tuned[measured], folds=FOLDS), trained
 
 
