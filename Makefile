@@ -90,7 +90,7 @@ startup: peers
 quality: install
 	$(BIN)/python -m benchmarks.augment
 	$(BIN)/python -m benchmarks.helped --part final
-	$(BIN)/python -m benchmarks.classifier --data trec
+	$(BIN)/python -m benchmarks.classifier intents others unlabelled off_topic intervals --part test
 	$(BIN)/python -m benchmarks.scores blimp
 	$(BIN)/python -m benchmarks.scores wikitext
 	$(BIN)/python -m benchmarks.scores cover
