@@ -60,9 +60,9 @@ def drain(batches):
 
 
 def compare_reading(table, folder, compression, rounds):
-    ending = ".tfrecord.gz" if compression else ".tfrecord"
-    tunefork.write_rows(folder / f"read{ending}", table, shards=SHARDS)
-    pattern = folder / f"read-*{ending}"
+    name, ending = ("zipped", ".tfrecord.gz") if compression else ("plain", ".tfrecord")
+    tunefork.write_rows(folder / f"{name}{ending}", table, shards=SHARDS)
+    pattern = folder / f"{name}-*{ending}"
     files = sorted(map(str, folder.glob(pattern.name)))
     ragged, padded = tf.io.RaggedFeature(tf.int64), tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
     setups = itertools.product([256, 1024], [ragged, padded], [False, True])
