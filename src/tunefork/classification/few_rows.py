@@ -8,6 +8,7 @@ import copy
 import math
 import tempfile
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -53,13 +54,9 @@ def tune_if_better(
     (frozen, tuned), cosines = np.zeros((2, len(targets), len(labels))), torch.zeros(len(targets))
     note(f"the frozen encoder suits these labels badly, so tuning it is tried on {FOLDS} folds")
     for held in (folds == fold for fold in np.unique(folds[folds >= 0])):
-        others, unseen = (
-            [one for one, chosen in zip(rows.real, side, strict=True) if chosen] for side in (~held, held)
-        )
-        part, twin = (
-            replace(rows, real=others, synthetic=[], unlabelled=[]),
-            replace(loaded, model=copy.deepcopy(loaded.model)),
-        )
+        others, unseen = list(compress(rows.real, ~held)), list(compress(rows.real, held))
+        part = replace(rows, real=others, synthetic=[], unlabelled=[])
+        twin = replace(loaded, model=copy.deepcopy(loaded.model))
         classifier = ModelClassifier(twin, compute.fp32)
         head, inputs = fit_head(classifier, part, weights[~held], seed), inputs_of(classifier, unseen)
         frozen[held] = encoded(classifier, inputs)[0]

@@ -1,6 +1,5 @@
 """Contrastive tuning of a sentence encoder, on unlabelled texts (SimCSE) or on pairs."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from tunefork.embedding.rows import PairColumns, TrainingRows
 from tunefork.embedding.tasks import Retrieval, ScoredPairs, Searches, Similarity
 from tunefork.models.loading.sentence_folder import write_settings
 from tunefork.models.sentence_encoder import SentenceEncoder, open_encoder
+from tunefork.models.special_tokens import padding_on_the_right
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.errors import TuneforkError
 from tunefork.training.checkpoint import Validation
@@ -99,11 +99,7 @@ def _trainable_encoder(options: ContrastiveOptions) -> tuple[SentenceEncoder, tu
 
 
 def _save(encoder: SentenceEncoder, folder: Path) -> None:
-    tokenizer = copy.deepcopy(encoder.loaded.tokenizer)
-    # sentence-transformers gives no position ids, so padding on the left would change GPT-2's vectors there.
-    tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "right"
-    if tokenizer.pad_token is None:  # as in GPT-2. sentence-transformers cannot make a batch without one.
-        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+    tokenizer = padding_on_the_right(encoder.loaded.tokenizer)
     write_settings(encoder.settings, encoder.token_vectors(encoder.inputs([""])[0])[0].shape[1], folder)
     save_model(replace(encoder.loaded, tokenizer=tokenizer), folder)
 

@@ -1,6 +1,5 @@
 """The job of `export`: write a model as ONNX, and compare what ONNX Runtime makes of it with our own results."""
 
-import copy
 import logging
 import warnings
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from tunefork.models.loading import adapter_base, hub, load_config, quietly, sav
 from tunefork.models.loading.configs import KINDS, trained_as
 from tunefork.models.plain import without_wrapper
 from tunefork.models.sentence_encoder import load_sentence_encoder
+from tunefork.models.special_tokens import padding_on_the_right
 from tunefork.runs.files import MODEL_FILES, locked
 from tunefork.runtime.atomic import atomic_files, check_writable, full_disk_explained
 from tunefork.runtime.device_errors import is_out_of_memory, reason
@@ -61,7 +61,8 @@ def run(options: ExportOptions) -> Exported:
     _check_installed()
     _check_free(out)
     graph = _load(options.model, options.tokenizer).eval()
-    tokenizer = _padding_tokenizer(graph)
+    tokenizer = padding_on_the_right(graph.limits.tokenizer)
+    tokenizer.model_max_length = graph.length
     note(f"Exporting {name}, in {options.precision}")
     with locked(out), atomic_files(out, last=[FILE]) as folder:
         inputs = dict(tokenizer(TRACED, padding=True, truncation=True, return_tensors="pt"))
@@ -125,16 +126,6 @@ def _load(model: Any, tokenizer: Any) -> Graph:
         "Only `transformers` classifiers and embedding models can be exported.",
         "Name one, such as a folder that `tune classifier` or `tune contrastive` wrote.",
     )
-
-
-def _padding_tokenizer(graph: Graph) -> Any:
-    """A copy of the model's tokenizer that pads on the right, and truncates to what the model holds."""
-    tokenizer = copy.deepcopy(graph.limits.tokenizer)
-    tokenizer.model_max_length = graph.length
-    tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "right"
-    if tokenizer.pad_token is None:
-        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
-    return tokenizer
 
 
 def _write(graph: Graph, inputs: dict[str, torch.Tensor], file: Path) -> list[str]:

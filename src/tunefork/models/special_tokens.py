@@ -1,5 +1,6 @@
 """The tokens that a tokenizer puts around one text or a pair, and those that are not text at all."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +36,18 @@ def special_ids(tokenizer: Any) -> set[int]:
 def end_token(tokenizer: Any) -> int | None:
     """What ends a text. A causal model with BERT's tokenizer has only the separator for that."""
     return tokenizer.sep_token_id if tokenizer.eos_token_id is None else tokenizer.eos_token_id
+
+
+def padding_on_the_right(tokenizer: Any) -> Any:
+    """A copy of the tokenizer for other libraries to make batches with. They need a padding token, which GPT-2 lacks.
+
+    They also give no position ids, so padding on the left would change a row's result.
+    """
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "right"
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
+    return tokenizer
 
 
 def encode(tokenizer: Any, text: str) -> list[int]:
