@@ -1,4 +1,4 @@
-"""Self-contained HTML pages. Every value is escaped, and a page may load and run nothing."""
+"""Self-contained HTML pages. Every value is escaped. A page may load nothing, and run only a script that it names."""
 
 from pathlib import Path
 from typing import Any
