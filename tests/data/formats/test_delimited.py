@@ -96,3 +96,11 @@ def test_excel_is_told_the_encoding_and_given_no_formula(tmp_path, rows_of):
     cells = [cell for (cell,) in csv.reader(content.decode("utf-8-sig").splitlines())]
     assert cells == ["text", "很好吃", "'=1+1", "'+cmd|x", "'- a list", "'@SUM(A1)", "'\t=1", "''=kept", "-1.5"]
     assert [row["text"] for row in rows_of("back.csv", content)] == texts
+
+
+def test_a_column_name_that_looks_like_a_formula_is_read_back(tmp_path, rows_of):
+    rows = [{"@id": "1", "text": "Good soup."}]
+    write_rows(tmp_path / "out.csv", rows)
+    content = (tmp_path / "out.csv").read_bytes()
+    assert content.decode("utf-8-sig").startswith("'@id,text")
+    assert rows_of("back.csv", content) == rows

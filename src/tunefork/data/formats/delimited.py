@@ -60,6 +60,8 @@ def read(source: Source, usual: str) -> Part:
         source.note("read as one column, since no separator divides its lines evenly. --separator names one.")
     # Every file that tunefork writes has the mark. In other files, an apostrophe is the user's own.
     tidy = _unguarded if source.start.startswith(codecs.BOM_UTF8) else None
+    if tidy:
+        layout = replace(layout, names={place: tidy(name) for place, name in layout.names.items()})
     return Part(
         text_schema(layout.names.values()),
         lambda tally: tally.chunked(layout.rows(_grid(source, dialect), tally, tidy)),
