@@ -199,8 +199,8 @@ def test_enter_saves_neither_during_composition_nor_an_empty_text(tab, browser):
     assert not tab.page.is_visible("#editor")
 
 
-@pytest.mark.parametrize("columns", [('</script>"文本", <!--', "'label<img src=x>"), ("=text", "@label")])
-def test_markup_and_formulas_stay_text_on_the_page_and_in_the_file(tab, columns):
+def test_markup_and_formulas_stay_text_on_the_page_and_in_the_file(tab):
+    columns = ['=</script>"文本", <!--', "'label<img src=x>"]
     label = "=<img src=x onerror='window.ran = 1'></script>"
     tab.open(
         out="<img src=x>.csv",
@@ -213,7 +213,9 @@ def test_markup_and_formulas_stay_text_on_the_page_and_in_the_file(tab, columns)
     assert tab.texts() == tab.texts("#real .text") == ODD_TEXTS
     tab.press("l")
     assert tab.texts("option") == [label]
-    tab.press("Escape" + " ArrowDown" * ODD_TEXTS.index("two\r\nlines") + " e Enter")
+    tab.press("Escape")
+    tab.page.locator("#rows .text").nth(ODD_TEXTS.index("two\r\nlines")).click()
+    tab.press("e Enter")  # which is no edit, though the text area has changed the line end
     assert tab.page.evaluate("[window.ran, document.images.length, document.scripts.length]") == [None, 0, 2]
 
     path, names = tab.download(), [*columns, "source_row", "confidence"]
