@@ -138,6 +138,27 @@ def test_a_tape_gives_the_same_gradients_without_a_forward_product(family, lora,
     assert more - fewer >= layers > 8
 
 
+@pytest.mark.parametrize("taped", [False, True])
+def test_adapters_on_the_last_layers_get_the_gradients_of_a_pass_through_all_layers(taped, monkeypatch):
+    model = tiny.with_lora(tiny.causal("llama", num_hidden_layers=3), layers_to_transform=[2])
+    reference = CausalModel(tiny.causal("llama", num_hidden_layers=3).requires_grad_(False), tiny.CPU)
+    sampler = Sampler(CausalModel(model, tiny.CPU, trains=True), Sampling(1.5, 0.9), range(8), 6)
+    prompts, rewards = [[9], [15, 16, 17, 18], [11, 12]], np.arange(9.0).reshape(3, 3) ** 2 / 20
+    tape = sampler.tape_for(prompts, 3) if taped else None
+    groups = sampler.sample(prompts, 3, [(0,), (1,), (2,)], record=True, tape=tape)
+
+    def found(tape):
+        model.zero_grad()
+        loss = sample_loss(sampler, reference, 0.3, prompts, groups, rewards, tape)
+        loss.total.backward()
+        return loss.total, [p.grad for p in model.parameters() if p.requires_grad]
+
+    assert sampler.model.frozen_layers == 2
+    short = found(tape)
+    monkeypatch.setattr(CausalModel, "frozen_layers", 0)
+    torch.testing.assert_close(short, found(None), rtol=1e-3, atol=1e-4)
+
+
 def drawn_loss(family, compute, rewards, kl, taped=False):
     model = tiny.causal(family)
     reference = CausalModel(frozen_twin(model, compute.dtype), compute)

@@ -6,6 +6,7 @@ from tunefork import TuneforkError
 from tunefork.generation import sampler as module
 from tunefork.generation.options import Sampling
 from tunefork.generation.sampler import Sampler
+from tunefork.models import causal
 from tunefork.models.causal import CausalModel
 
 PROMPTS = [[5, 6, 7, 0, 9], [8], [1, 2, 3]]
@@ -33,6 +34,18 @@ def test_with_one_candidate_it_writes_what_greedy_generate_writes(family):
         ids = torch.tensor([prompt])
         expected = model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=12, repetition_penalty=1.5)
         assert sample.tokens == expected[0, len(prompt) :].tolist()
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_samples_that_share_one_copy_of_their_prompt_are_those_that_each_have_their_own(family, monkeypatch):
+    sampler, found = Sampler(CausalModel(tiny.causal(family), tiny.CPU), Sampling(1.5), range(8), 8), []
+    for least in (0, 1000):
+        monkeypatch.setattr(causal, "LEAST_SHARED_TOKENS", least)
+        groups = sampler.sample([[9], [15, 16, 17, 18], [11, 12]], 5, [(0,), (1,), (2,)])
+        found.append([sample for group in groups for sample in group])
+    assert [one.tokens for one in found[0]] == [one.tokens for one in found[1]]
+    assert [one.logprob for one in found[0]] == pytest.approx([one.logprob for one in found[1]], abs=1e-4)
+    assert len({len(one.tokens) for one in found[0]}) > 3
 
 
 def test_a_sample_ends_with_its_first_stop_token_and_is_complete_only_then():

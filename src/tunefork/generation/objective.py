@@ -12,8 +12,9 @@ from tunefork.generation.prompts import Codec, Prompt
 from tunefork.generation.rewards import Reward, usable_rewards
 from tunefork.generation.sampler import Sample, Sampler, reshape, unpack_kept
 from tunefork.models.causal import CausalModel
+from tunefork.models.fast.decoder import Trunk
 from tunefork.models.fast.dense import forget_copies
-from tunefork.models.fast.tape import Tape
+from tunefork.models.fast.tape import TRUNK, Tape
 from tunefork.models.head import pick_logprobs, summed_loss
 from tunefork.models.packing import Ids, pack_continuations, padded
 from tunefork.training.objective import Loss, Visit
@@ -86,8 +87,13 @@ def sample_loss(
     counted = reward_table.flatten().isfinite()[episodes]
     kept = None if samples[0].kept is None else torch.cat([s.kept for s in samples if s.kept is not None])
     history = _histories(prompts, groups, device) if sampler.sampling.repetition_penalty != 1 else None
+    trunk = None
+    if tape is not None and tape.depth:
+        trunk, tape = Trunk(tape.depth, tape.outputs[TRUNK][tape.places_of(continuations)]), None
+    elif depth := policy.frozen_layers:
+        trunk = policy.trunk(batch, depth)
     # Gradients stay enabled, so the frozen reference runs the policy's very kernels and starts at exactly zero KL.
-    frozen = [] if reference is None else [(reference.head, reference.states(batch, at))]
+    frozen = [] if reference is None else [(reference.head, reference.states(batch, at, trunk))]
 
     def loss_of(logits: Tensor, part: slice, reference_logits: Tensor | None = None) -> Tensor:
         shaped = reshape(sampler.sampling, logits, None if history is None else history[part])
@@ -109,7 +115,7 @@ def sample_loss(
             states = policy.states(batch, at)
         total = summed_loss(policy.head, states, loss_of, frozen, lambda chunk: tape.at(places[at[chunk]]))
     else:
-        total = summed_loss(policy.head, policy.states(batch, at), loss_of, frozen)
+        total = summed_loss(policy.head, policy.states(batch, at, trunk), loss_of, frozen)
     scored = torch.zeros(len(samples), device=device).index_add_(0, episodes, logprobs)
     gap = (scored - torch.tensor([sample.logprob for sample in samples], device=device)).abs().sum()
     metrics: dict[str, tuple[Tensor | float, int]] = {"logprob_gap": (gap, len(samples))}

@@ -46,10 +46,11 @@ class Sampler:
         return CPU_ROWS if self.model.compute.on_cpu else DEVICE_ROWS
 
     def tape_for(self, prompts: Sequence[Ids], copies: int) -> Tape | None:
-        """A tape where it pays and fits. In bf16 its rounding would show as a divergence from the reference."""
+        """A tape where it pays and fits. In bf16 a whole tape's rounding would show as a divergence."""
         compute, logits = self.model.compute, len(prompts) * copies * self.max_new_tokens * self.model.head.vocabulary
-        pays = self.model.decoder is not None and compute.on_cpu and compute.dtype == torch.float32
-        return Tape(prompts, copies, self.max_new_tokens) if pays and logits <= MOST_TAPED_LOGITS else None
+        depth, whole_fits = self.model.frozen_layers, compute.dtype == torch.float32 and logits <= MOST_TAPED_LOGITS
+        pays = self.model.decoder is not None and compute.on_cpu and (depth or whole_fits)
+        return Tape(prompts, copies, self.max_new_tokens, depth) if pays else None
 
     @torch.no_grad()
     def sample(
@@ -76,16 +77,12 @@ class Sampler:
 
     def _batches(self, prompts: Sequence[Ids], copies: int) -> Iterator[tuple[list[int], int]]:
         """(prompts of similar length, copies of each) that fit the cache together."""
-        compute, config = self.model.compute, self.model.inner.config.get_text_config()
-        most_bytes = CPU_CACHE_BYTES if compute.on_cpu else DEVICE_CACHE_BYTES
-        token_bytes = (
-            2 * config.num_hidden_layers * config.hidden_size * (4 if compute.on_cpu else compute.dtype.itemsize)
-        )
+        most_bytes = CPU_CACHE_BYTES if self.model.compute.on_cpu else DEVICE_CACHE_BYTES
         waiting = sorted(range(len(prompts)), key=lambda number: -len(prompts[number]))
         while waiting:
-            length = len(prompts[waiting[0]]) + self.max_new_tokens
-            rows = max(1, min(self.most_rows, most_bytes // (token_bytes * length)))
-            count = max(1, rows // copies)
+            size = functools.partial(self.model.cache_bytes, len(prompts[waiting[0]]), new_tokens=self.max_new_tokens)
+            rows = next((n for n in range(min(copies, self.most_rows), 0, -1) if size(n) <= most_bytes), 1)
+            count = max(1, min(self.most_rows // copies, most_bytes // size(copies)))
             numbers, waiting = waiting[:count], waiting[count:]
             for done in range(0, copies, rows):
                 yield numbers, min(rows, copies - done)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tunefork.models.decoding import CachedDecoding, Decoding, PaddedDecoding, UncachedDecoding
 from tunefork.models.fast.attention import attend
-from tunefork.models.fast.decoder import Decoder
+from tunefork.models.fast.decoder import Attention, Decoder, Trunk
 from tunefork.models.fast.dense import NoFastPath, input_dtype
 from tunefork.models.head import DEVICE_CHUNK_LOGITS, GivenLogits, Head, LinearHead, target_logprobs
 from tunefork.models.limits import first_position
@@ -17,6 +17,8 @@ from tunefork.models.packing import Ids, Packed, batches_by_length, pack, pack_c
 from tunefork.models.plain import ends_in_output_layer, logits_at, map_batches, output_layer_inputs, without_wrapper
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.placement import supports
+
+LEAST_SHARED_TOKENS = 200  # that copies of a prompt would hold. Below it, one fused attention call is faster.
 
 
 class CausalModel:
@@ -37,23 +39,43 @@ class CausalModel:
             if decoder or ends_in_output_layer(self.inner, compute, use_cache=False):
                 self.decoder, self.head = decoder, head  # a decoder's states are of no use without this head
 
-    def states(self, batch: Packed, at: Tensor) -> Tensor:
+    @property
+    def frozen_layers(self) -> int:
+        """How many of the first layers no training can change. Off the fast path, none count."""
+        return self.decoder.frozen_layers if self.decoder else 0
+
+    @torch.no_grad()
+    def trunk(self, batch: Packed, depth: int) -> Trunk:
+        """The states after `depth` frozen layers, from which a model and its twin can both go on."""
+        assert self.decoder is not None
+        return self.decoder.trunk(batch.ids, batch.positions, _attention_in(batch), depth)
+
+    def states(self, batch: Packed, at: Tensor, trunk: Trunk | None = None) -> Tensor:
         if self.decoder is None:
             run = logits_at if isinstance(self.head, GivenLogits) else output_layer_inputs
             return run(self.inner, batch, at, self.compute, use_cache=False)
-
-        def attention(number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
-            return attend(batch, query, key, value, causal=True, dropout=dropout)
-
-        return self.decoder(batch.ids, batch.positions, attention, at)
+        return self.decoder(batch.ids, batch.positions, _attention_in(batch), at, trunk)
 
     def start(self, prompts: Sequence[Ids], copies: int, new_tokens: int) -> Decoding:
         """Begin to decode `copies` rows for each prompt. Call it, and the result, without gradients."""
         if self.decoder is not None:
-            return CachedDecoding(self.decoder, self.head, pack(prompts, self.compute.device), copies, new_tokens)
+            batch, shares = pack(prompts, self.compute.device), self._shares(max(map(len, prompts)), copies)
+            return CachedDecoding(self.decoder, self.head, batch, copies, new_tokens, shares=shares)
         if PaddedDecoding.suits(self.inner) and supports(self.compute.device, "empty_tensors"):
             return PaddedDecoding(self.inner, self.compute, prompts, copies, first_position(self.inner))
         return UncachedDecoding(lambda batch, at: self.head(self.states(batch, at)), self.compute, prompts, copies)
+
+    def cache_bytes(self, prompt_tokens: int, copies: int, new_tokens: int) -> int:
+        """The size of the keys and values that decoding `copies` rows for one prompt needs."""
+        config, heads = self.inner.config.get_text_config(), getattr(self.inner.config, "num_attention_heads", 1)
+        width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
+        tokens = prompt_tokens * (1 if self._shares(prompt_tokens, copies) else copies) + copies * new_tokens
+        return (
+            2 * config.num_hidden_layers * width * tokens * (4 if self.compute.on_cpu else self.compute.dtype.itemsize)
+        )
+
+    def _shares(self, prompt_tokens: int, copies: int) -> bool:
+        return self.decoder is not None and prompt_tokens * (copies - 1) >= LEAST_SHARED_TOKENS
 
     def batch_tokens(self) -> int:
         """A model that makes its own logits makes those of a whole batch at once."""
@@ -79,3 +101,20 @@ class CausalModel:
         for rows, values in zip(batches, map_batches(score, batches, self.decoder, self.compute), strict=True):
             found.update(zip(rows, values.split([len(targets[row]) for row in rows]), strict=True))
         return [found[row] for row in range(len(targets))]
+
+    @torch.no_grad()
+    def logprobs_after(self, context: Ids, rows: Sequence[Ids]) -> list[float]:
+        """The log-probability of each whole row after one context, which is computed once for many rows."""
+        totals, room = [0.0] * len(rows), max(self.batch_tokens(), 4 * len(context))
+        lengths = [len(row) + len(context) * (self.decoder is None) for row in rows]
+        for numbers in batches_by_length(lengths, room if self.decoder else self.batch_tokens()):
+            batch, at = pack_continuations([context], [[rows[number] for number in numbers]], self.compute.device)
+            wanted = batch.index([token for number in numbers for token in rows[number]])
+            values = target_logprobs(self.head, self.states(batch, at), wanted).cpu()
+            for number, row in zip(numbers, values.split([len(rows[number]) for number in numbers]), strict=True):
+                totals[number] = float(row.sum())
+        return totals
+
+
+def _attention_in(batch: Packed) -> Attention:
+    return lambda number, query, key, value, dropout: attend(batch, query, key, value, causal=True, dropout=dropout)

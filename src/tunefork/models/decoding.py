@@ -29,23 +29,32 @@ class Decoding(Protocol):
 
 
 class CachedDecoding:
-    """The fast path: each prompt is computed once, into a key-value cache that is allocated once."""
+    """The fast path: each prompt is computed once, into a key-value cache that is allocated once.
 
-    def __init__(self, decoder: Decoder, head: Head, prompts: Packed, copies: int, new_tokens: int) -> None:
+    With `shares`, a prompt's keys and values are also stored once, and each row holds only those of its own tokens.
+    """
+
+    def __init__(
+        self, decoder: Decoder, head: Head, prompts: Packed, copies: int, new_tokens: int, *, shares: bool
+    ) -> None:
         self.decoder, self.head = decoder, head
         lengths = prompts.index(prompts.lengths)
-        self.filled = max(prompts.lengths)  # columns in use; a shorter prompt leaves a gap that `mask` hides
+        # Columns in use; a shorter prompt leaves a gap that `mask` hides.
+        self.filled = 0 if shares else max(prompts.lengths)
         columns = self.filled + new_tokens
         self.positions = lengths.repeat_interleave(copies)
         self.cache: list[list[Tensor]] = []  # for each layer, keys and values [rows, heads, columns, size]
+        self.shared = SharedPrompts(prompts, copies) if shares else None
 
         def remember(number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
-            self.cache.append([])
-            for part in (key, value):
-                shape = (len(lengths), copies, part.shape[1], columns, part.shape[2])
-                store = part.new_empty(shape, dtype=attention_dtype(part))
-                store[:, :, :, : self.filled] = part[prompts.grid].transpose(1, 2)[:, None]
-                self.cache[number].append(store.flatten(0, 1))
+            parts = [part[prompts.grid].transpose(1, 2).to(attention_dtype(part)) for part in (key, value)]
+            stores = [part.new_empty(len(lengths), copies, part.shape[1], columns, part.shape[3]) for part in parts]
+            if self.shared:
+                self.shared.layers.append([part.contiguous() for part in parts])
+            else:
+                for store, part in zip(stores, parts, strict=True):
+                    store[:, :, :, : self.filled] = part[:, None]
+            self.cache.append([store.flatten(0, 1) for store in stores])
             return attend(prompts, query, key, value, causal=True)
 
         states = decoder(prompts.ids, prompts.positions, remember, at=prompts.starts + lengths - 1)
@@ -66,13 +75,51 @@ class CachedDecoding:
                     store[moved, :, : self.filled] = store[rows[moved], :, : self.filled]
                 layer[number] = store[: len(rows)]
         self.mask, self.positions = self.mask[rows], self.positions[rows]
+        if self.shared:
+            self.shared.keep(rows)
 
     def _attend(self, number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
         keys, values = (store[:, :, : self.filled] for store in self.cache[number])
         keys[:, :, -1], values[:, :, -1] = key, value
         # Heads that share a key head pose as its positions.
         queries = query.unflatten(1, (key.shape[1], -1)).to(keys.dtype)
+        if self.shared:
+            return self.shared.attend(number, queries, keys, values, self.mask).flatten(1)
         return F.scaled_dot_product_attention(queries, keys, values, self.mask[..., : self.filled]).flatten(1)
+
+
+class SharedPrompts:
+    """One copy of each prompt's keys and values. The rows of a prompt meet them in one matrix product."""
+
+    def __init__(self, prompts: Packed, copies: int) -> None:
+        self.layers: list[list[Tensor]] = []  # keys and values [prompts, heads, longest, size]
+        self.count, self.device = len(prompts.lengths), prompts.ids.device
+        self._seat(torch.arange(self.count).repeat_interleave(copies))
+
+    def keep(self, rows: Tensor) -> None:
+        self._seat(self.owners[rows.cpu()])
+
+    def attend(self, number: int, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+        """Attend with `queries` [rows, heads, group, size] to each row's prompt and to its own `keys` and `values`."""
+        prompt_keys, prompt_values = self.layers[number]
+        queries, longest = queries * queries.shape[-1] ** -0.5, prompt_keys.shape[2]
+        scores = [self._product(queries, prompt_keys.transpose(2, 3)) + mask[..., :longest], queries @ keys.mT]
+        weights = torch.cat(scores, -1).softmax(-1)
+        return self._product(weights[..., :longest], prompt_values) + weights[..., longest:] @ values
+
+    def _product(self, rows: Tensor, matrices: Tensor) -> Tensor:
+        """Each of `rows` [rows, heads, group, n] times its prompt's matrix of [prompts, heads, n, m]."""
+        by_prompt = rows.index_select(0, self.seated).unflatten(0, (self.count, -1)).transpose(1, 2)
+        product = (by_prompt.flatten(2, 3) @ matrices).unflatten(2, (-1, rows.shape[2]))
+        return product.transpose(1, 2).flatten(0, 1).index_select(0, self.seats)
+
+    def _seat(self, owners: Tensor) -> None:
+        """Give each row a seat in a grid [prompts, most rows of one]. Row 0 fills the spare seats."""
+        ranks = F.one_hot(owners, self.count).cumsum(0).gather(1, owners[:, None]).squeeze(1) - 1
+        width = int(ranks.max()) + 1
+        seats, seated = owners * width + ranks, owners.new_zeros(self.count * width)
+        seated[seats] = torch.arange(len(owners))
+        self.owners, self.seats, self.seated = owners, seats.to(self.device), seated.to(self.device)
 
 
 class PaddedDecoding:

@@ -32,7 +32,7 @@ class OffTopicRule:
         That is measured on `unseen` vectors if there are any, and else on each of `vectors`, left out of its label.
         """
         unit = F.normalize(vectors)
-        sums = unit.new_zeros(label_count, unit.shape[1]).index_add_(0, targets, unit)
+        sums = _sums(unit, targets, label_count)
         rule = cls(F.normalize(sums), unit.new_zeros(label_count))
         if unseen is not None:
             return rule.marking_few_of(rule.nearest(unseen))
@@ -77,6 +77,15 @@ class OffTopicRule:
         except (safetensors.SafetensorError, TypeError) as error:
             advice = "Restore it, or delete it to classify without the column off_topic."
             raise TuneforkError(f"{files[0]} is damaged: {error}", advice) from error
+
+
+def label_directions(vectors: Tensor, targets: Tensor, label_count: int) -> Tensor:
+    """[labels, width], of length 1: the mean direction of each label's `vectors`."""
+    return F.normalize(_sums(F.normalize(vectors), targets, label_count))
+
+
+def _sums(vectors: Tensor, targets: Tensor, label_count: int) -> Tensor:
+    return vectors.new_zeros(label_count, vectors.shape[1]).index_add_(0, targets, vectors)
 
 
 def _lowest(cosines: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 Ids = Sequence[int]
+BRANCH_TOKENS = 192  # in one call of attention, whose work grows with their square
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Packed:
     lengths: list[int]  # [rows]
     types: Tensor | None = None  # [tokens]
     shared: Tensor | None = None  # `grid`, where rows share tokens
+    trees: Sequence[tuple[int, list[int]]] = ()  # there: the length of each shared stem, and those of its branches
 
     @cached_property
     def starts(self) -> Tensor:
@@ -47,19 +49,26 @@ class Packed:
         return (self.starts[:, None] + torch.arange(max(self.lengths), device=self.ids.device)) * self.real
 
     @cached_property
-    def unshared(self) -> Tensor:
-        """`grid` without its padding. Indexing with it gives every row its own copy of the tokens that it shares."""
-        return self.grid[self.real]
-
-    @cached_property
-    def first_uses(self) -> Tensor:
-        """[tokens]: a place of each token in `unshared`."""
-        return self.index(np.unique(self.unshared.cpu().numpy(), return_index=True)[1])
-
-    @cached_property
     def cells(self) -> Tensor:
         """[tokens]: a place of each token in the flattened `grid`. Indexing with it packs padded rows again."""
-        return self.real.flatten().nonzero().squeeze(1)[self.first_uses]
+        first_uses = np.unique(self.grid[self.real].cpu().numpy(), return_index=True)[1]
+        return self.real.flatten().nonzero().squeeze(1)[self.index(first_uses)]
+
+    @cached_property
+    def segments(self) -> list[tuple[int, Tensor | None]]:
+        """Where rows share tokens: the size of each stem, and of each few branches that follow it.
+
+        Branches come with a mask [their tokens, the stem's and theirs] of what each token attends to.
+        """
+        found: list[tuple[int, Tensor | None]] = []
+        for stem, branches in self.trees:
+            found.append((stem, None))
+            starts = np.cumsum([0, *branches[:-1]]) // BRANCH_TOKENS
+            for some in np.split(np.array(branches), np.flatnonzero(np.diff(starts)) + 1):
+                if len(owners := np.repeat(np.arange(len(some)), some)):
+                    seen = np.pad(np.tril(owners[:, None] == owners), ((0, 0), (stem, 0)), constant_values=True)
+                    found.append((len(owners), torch.from_numpy(seen).to(self.ids.device)))
+        return found
 
     def index(self, values: Sequence[int] | np.ndarray) -> Tensor:
         return as_index(values, self.ids.device)
@@ -115,7 +124,8 @@ def pack_continuations(
             predictors += [stem[-1], *branch]
     lengths = [len(row) for row in rows]
     shared = padded(rows, device) if len(rows) > len(prompts) else None
-    batch = Packed(as_index(ids, device), as_index(positions, device), lengths, shared=shared)
+    trees = [(len(one), [len(row) - 1 for row in group]) for one, group in zip(prompts, continuations, strict=True)]
+    batch = Packed(as_index(ids, device), as_index(positions, device), lengths, shared=shared, trees=trees)
     return batch, as_index(predictors, device)
 
 

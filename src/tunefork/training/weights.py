@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tunefork.models.families.record import FastFamily, family_of
 from tunefork.models.fast.dense import is_linear
 from tunefork.models.loading import Loaded, language_model_kind, model_checksum, quietly
 from tunefork.models.loading.hub import BASE_CHECKSUM_FILE
@@ -16,8 +17,11 @@ from tunefork.runtime.placement import saveable, seeded
 from tunefork.runtime.progress import note
 
 
-def make_trainable(loaded: Loaded, *, lora: int | None, embeddings: bool, seed: int) -> Loaded:
-    """Train adapters of rank `lora` on every linear layer, or else every weight, with or without the embeddings."""
+def make_trainable(loaded: Loaded, *, lora: int | None, embeddings: bool, seed: int, last_layers: int = 0) -> Loaded:
+    """Train adapters of rank `lora` on every linear layer, or else every weight, with or without the embeddings.
+
+    With `last_layers`, only so many of the model's layers get adapters, if its family says where they are.
+    """
     if torch.is_inference_mode_enabled():
         raise TuneforkError("nothing can be trained under torch.inference_mode()", "Make the call outside that block.")
     model = loaded.model
@@ -33,8 +37,9 @@ def make_trainable(loaded: Loaded, *, lora: int | None, embeddings: bool, seed: 
     import peft
 
     transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
+    targets = _linear_layers_of_last(last_layers, model) or "all-linear"
     config = peft.LoraConfig(
-        r=lora, lora_alpha=2 * lora, target_modules="all-linear", fan_in_fan_out=transposed, task_type=_task(model)
+        r=lora, lora_alpha=2 * lora, target_modules=targets, fan_in_fan_out=transposed, task_type=_task(model)
     )
     with seeded(seed):
         try:
@@ -45,6 +50,14 @@ def make_trainable(loaded: Loaded, *, lora: int | None, embeddings: bool, seed: 
             ) from error
     wrapped.active_peft_config.base_model_name_or_path = loaded.origin
     return dataclasses.replace(loaded, model=wrapped, origin_checksum=loaded.origin and model_checksum(loaded.origin))
+
+
+def _linear_layers_of_last(count: int, model: Any) -> list[str]:
+    family = family_of(model.config)
+    if not count or not isinstance(family, FastFamily):
+        return []
+    inside = set(model.base_model.get_submodule(family.layers)[-count:].modules())
+    return [name for name, module in model.named_modules() if module in inside and is_linear(module)]
 
 
 def _task(model: Any) -> str | None:

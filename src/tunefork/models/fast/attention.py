@@ -42,15 +42,24 @@ def attend_by_length(
     batch: Packed, parts: list[Tensor], causal: bool, dropout: float, bias: Tensor | None = None
 ) -> Tensor:
     if batch.shared is not None:
-        parts = [part.index_select(0, batch.unshared) for part in parts]
+        return _attend_in_trees(batch, parts, dropout)
     sizes = [rows * length for rows, length in batch.runs]
     runs = zip(batch.runs, *(part.split(sizes) for part in parts), strict=True)
     outputs = []
     for (rows, length), *run in runs:
         mask = None if bias is None else bias[..., :length, :length].to(attention_dtype(parts[0])).contiguous()
         outputs.append(_rows([part.unflatten(0, (rows, length)) for part in run], mask, causal, dropout))
-    mixed = outputs[0] if len(outputs) == 1 else torch.cat(outputs)
-    return mixed if batch.shared is None else mixed.index_select(0, batch.first_uses)
+    return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+
+
+def _attend_in_trees(batch: Packed, parts: list[Tensor], dropout: float) -> Tensor:
+    """Causal attention in which a stem is computed once, and each of its branches sees it and itself."""
+    sizes, outputs, stem = [size for size, _ in batch.segments], [], list[Tensor]()
+    for (_, mask), query, *own in zip(batch.segments, *(part.split(sizes) for part in parts), strict=True):
+        stem = own if mask is None else stem
+        seen = own if mask is None else [torch.cat(pair) for pair in zip(stem, own, strict=True)]
+        outputs.append(_rows([part[None] for part in (query, *seen)], mask, mask is None, dropout))
+    return torch.cat(outputs)
 
 
 def attend_padded(batch: Packed, parts: list[Tensor], causal: bool, dropout: float) -> Tensor:

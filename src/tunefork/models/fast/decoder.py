@@ -4,7 +4,8 @@ It takes its attention as a function, so one pass serves training, scoring and d
 """
 
 from collections.abc import Callable
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,6 +18,11 @@ from tunefork.models.fast.layer import fast_family, layers_of, part
 
 Attention = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
 """(layer number, query, key, value, dropout): [tokens, heads, size] each, to [tokens, heads * size]."""
+
+
+class Trunk(NamedTuple):
+    depth: int
+    states: Tensor  # [tokens, width], after `depth` layers
 
 
 class Decoder:
@@ -32,12 +38,35 @@ class Decoder:
         spares_firsts = dtype == torch.int8 and family.first_token_in_floats
         self.float_layers = layers_of(body, family, self.dtype) if spares_firsts else []
 
-    def __call__(self, ids: Tensor, positions: Tensor, attention: Attention, at: Tensor | None = None) -> Tensor:
+    @property
+    def frozen_layers(self) -> int:
+        """How many of the first layers, never the last, get the same states however the model is trained."""
+        tables = [part(self.body, path) for path in (self.family.embed_tokens, self.family.embed_positions) if path]
+        modules = [*tables, *(layer.module for layer in self.layers[:-1])]
+        frozen = list(takewhile(lambda module: not any(p.requires_grad for p in module.parameters()), modules))
+        return max(0, len(frozen) - len(tables))
+
+    def trunk(self, ids: Tensor, positions: Tensor, attention: Attention, depth: int) -> Trunk:
+        return Trunk(depth, self._run(self._embed(ids, positions), range(depth), positions, attention))
+
+    def __call__(
+        self, ids: Tensor, positions: Tensor, attention: Attention, at: Tensor | None = None, trunk: Trunk | None = None
+    ) -> Tensor:
         """Final fp32 states [tokens, width], or only those of the positions `at`."""
-        x = self._embed(ids, positions)
+        if (running := tape.current()) and running.depth:
+            trunk = self.trunk(ids, positions, attention, running.depth)
+            running.write(tape.TRUNK, trunk.states)
+        depth, x = trunk or (0, self._embed(ids, positions))
+        x = self._run(x, range(depth, len(self.layers)), positions, attention, at)
+        return part(self.body, self.family.final_norm)(x)
+
+    def _run(
+        self, x: Tensor, numbers: range, positions: Tensor, attention: Attention, at: Tensor | None = None
+    ) -> Tensor:
         rotate = self._rotation(x, positions) if self.rotary_emb else None
         firsts = (positions == 0).nonzero().squeeze(1) if self.float_layers else None
-        for number, layer in enumerate(self.layers):
+        for number in numbers:
+            layer = self.layers[number]
             query, key, value = layer.qkv(layer.attention_norm(x).to(self.dtype))
             if rotate:
                 query, key = rotate(query), rotate(key)
@@ -52,7 +81,7 @@ class Decoder:
                 with unpacked():
                     change[firsts] = self.float_layers[number].mlp(normed[firsts])
             x = x + change
-        return part(self.body, self.family.final_norm)(x)
+        return x
 
     def _embed(self, ids: Tensor, positions: Tensor) -> Tensor:
         x = part(self.body, self.family.embed_tokens)(ids)

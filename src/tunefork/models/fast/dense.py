@@ -115,7 +115,7 @@ class Dense:
     def __call__(self, x: Tensor) -> Tensor:
         """[tokens, in] to [tokens, out]."""
         x = x.to(input_dtype(self.dtype))
-        if not self.adapters and tape.current() is None:
+        if not self.adapters and _taping() is None:
             return self._product(x, self.activation)
         y = self._product(x, None)
         for dropout, down, up, scale in self.adapters:
@@ -130,7 +130,7 @@ class Dense:
         if self.dtype == torch.int8:
             levels = derived(parameter, (type(self), self.dtype), lambda: int8.quantize(self._cast(weight)))
             return _activate(int8.linear(x, levels, bias), activation)
-        running, packs = tape.current(), self.packs_weights and _PACKS.get()
+        running, packs = _taping(), self.packs_weights and _PACKS.get()
         if torch.is_grad_enabled():
             known = None if running is None else running.read(self, again=self.runs_in_chunks)
             return _activate(_Product.apply(x, weight, bias, self._for_training(weight), known), activation)
@@ -174,6 +174,12 @@ class _Product(torch.autograd.Function):
         if for_weight:  # in the parameter's own layout, or autograd would transpose it
             grad_weight = onednn.matmul(grad.t(), x) if values.is_contiguous() else onednn.matmul(x.t(), grad).t()
         return grad_x, grad_weight, grad.sum(0) if for_bias else None, None, None
+
+
+def _taping() -> tape.Pass | None:
+    """The pass of a tape that holds the outputs of linear layers."""
+    running = tape.current()
+    return None if running is None or running.depth else running
 
 
 def _activate(y: Tensor, activation: str | None) -> Tensor:

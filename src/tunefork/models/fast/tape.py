@@ -1,7 +1,8 @@
 """What a model's linear layers gave while it sampled.
 
 The pass that then scores the samples, with gradients, has the same weights and tokens. It takes the outputs from here,
-and so runs no matrix product until its backward pass.
+and so runs no matrix product until its backward pass. Where a model's first layers are frozen, the tape holds only the
+states after them, and that pass begins there.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,15 +21,16 @@ from tunefork.models.packing import Ids
 class Tape:
     """On the CPU, in fp32. Each token of the prompts, and each that their samples may get, has a place in it."""
 
-    def __init__(self, prompts: Sequence[Ids], copies: int, new_tokens: int) -> None:
+    def __init__(self, prompts: Sequence[Ids], copies: int, new_tokens: int, depth: int = 0) -> None:
         self.lengths, self.new_tokens = [len(prompt) for prompt in prompts], new_tokens
+        self.depth = depth  # of the frozen layers, if only the states after them are kept
         *self.starts, self.size = accumulate((length + copies * new_tokens for length in self.lengths), initial=0)
         self.outputs: dict[object, Tensor] = {}  # [places, width] for each layer
 
     @contextmanager
     def at(self, places: Tensor) -> Iterator[None]:
         """Around a forward pass, on a fast path, of the tokens that have these places."""
-        token = _PASS.set(Pass(self.outputs, self.size, places))
+        token = _PASS.set(Pass(self.outputs, self.size, places, self.depth))
         try:
             yield
         finally:
@@ -78,6 +80,7 @@ class Pass:
     outputs: dict[object, Tensor]
     size: int
     places: Tensor  # [tokens]
+    depth: int
 
     def write(self, layer: object, output: Tensor) -> None:
         if layer not in self.outputs:
@@ -92,6 +95,7 @@ class Pass:
 
 _PASS = ContextVar[Pass | None]("pass", default=None)
 current = _PASS.get
+TRUNK = "trunk"  # stands for the frozen layers among a tape's outputs
 
 
 def keep_only(at: Tensor) -> None:
