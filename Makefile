@@ -89,7 +89,7 @@ startup: peers
 # The accuracy figures of the manual. It takes hours, and needs ../shared/data.
 quality: install
 	$(BIN)/python -m benchmarks.augment
-	$(BIN)/python -m benchmarks.helped --part final
+	$(BIN)/python -m benchmarks.helped --part test
 	$(BIN)/python -m benchmarks.classifier intents others unlabelled off_topic intervals --part test
 	$(BIN)/python -m benchmarks.scores blimp
 	$(BIN)/python -m benchmarks.scores wikitext

@@ -1,7 +1,6 @@
 """The figures of docs/classify.md, with default settings. Try a recipe with `--part valid`, never on `test`."""
 
 import argparse
-import csv
 import random
 import tempfile
 import time
@@ -9,15 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import tunefork
-from benchmarks.parts import DATA, DATA_SETS, MINILM, Rows, draw, texts
+from benchmarks.parts import DATA_SETS, MINILM, Rows, draw, intents_file, texts
 from tunefork.augmentation.trial import swap_and_drop
 
 INTENTS = ("banking77", "hwu64")
-
-
-def read(name: str) -> Rows:
-    with (DATA / "intents" / f"{name}.csv").open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @contextmanager
@@ -38,7 +32,7 @@ def report(name: str, rows: Rows, test: Rows, **options) -> None:
 def intents(part: str) -> None:
     for name in INTENTS:
         for count in (5, 10):
-            report(name, read(f"{name}/train_{count}"), read(f"{name}/{part}"))
+            report(name, intents_file(f"{name}/train_{count}"), intents_file(f"{name}/{part}"))
 
 
 def others(part: str) -> None:
@@ -51,20 +45,20 @@ def others(part: str) -> None:
 def unlabelled(part: str) -> None:
     """2,000 texts of the full training file, and the same with a third of them from the other data set."""
     for name, other in (INTENTS, INTENTS[::-1]):
-        rows, test, rng = read(f"{name}/train_5"), read(f"{name}/{part}"), random.Random(0)
-        own = rng.sample(sorted({*texts(read(f"{name}/train"))} - {*texts(rows), *texts(test)}), 2000)
+        rows, test, rng = intents_file(f"{name}/train_5"), intents_file(f"{name}/{part}"), random.Random(0)
+        own = rng.sample(sorted({*texts(intents_file(f"{name}/train"))} - {*texts(rows), *texts(test)}), 2000)
         report(f"{name}, unlabelled", rows, test, unlabelled=own)
-        mixed = own[:1333] + rng.sample(texts(read(f"{other}/train")), 667)
+        mixed = own[:1333] + rng.sample(texts(intents_file(f"{other}/train")), 667)
         report(f"{name}, a third of no label", rows, test, unlabelled=mixed)
 
 
 def off_topic(part: str) -> None:
-    rows = read("transfers/train")
-    banking = [row for row in read(f"banking77/{part}") if row["label"] not in {row["label"] for row in rows}]
+    rows = intents_file("transfers/train")
+    banking = [row for row in intents_file(f"banking77/{part}") if row["label"] not in {row["label"] for row in rows}]
     with trained(rows) as (result, _):
         for name, some in [
-            ("Its own", read(f"transfers/{part}")),
-            ("HWU64", read(f"hwu64/{part}")),
+            ("Its own", intents_file(f"transfers/{part}")),
+            ("HWU64", intents_file(f"hwu64/{part}")),
             ("Banking", banking),
         ]:
             marked = tunefork.classify(texts(some), model=result.out).off_topic
@@ -73,9 +67,9 @@ def off_topic(part: str) -> None:
 
 def intervals(part: str) -> None:
     """Ten draws of eight rows a label of `transfers`, alone and with four edited copies of each, a fifth wrong."""
-    test = read(f"transfers/{part}")
+    test = intents_file(f"transfers/{part}")
     labels = sorted({row["label"] for row in test})
-    pool = [row for row in read("banking77/train") if row["label"] in labels and row not in test]
+    pool = [row for row in intents_file("banking77/train") if row["label"] in labels and row not in test]
     for seed in range(10):
         rows, rng = draw(pool, 8, seed), random.Random(seed)
         copies = [
@@ -94,7 +88,7 @@ def setfit(part: str) -> None:
 
     training, valid, test = DATA_SETS["trec"]()
     tasks = {
-        "transfers": (read("transfers/train"), read(f"transfers/{part}")),
+        "transfers": (intents_file("transfers/train"), intents_file(f"transfers/{part}")),
         "trec": (draw(training, 8, seed=1), test if part == "test" else valid),
     }
     for name, (rows, test) in tasks.items():

@@ -1,6 +1,6 @@
-"""Whether the rows of `augment`, with no classifier given, help a small classifier on SST-2, TREC and AG News.
+"""Whether `augment` and then `tune classifier --synthetic` beat the same classifier without new rows.
 
-Work on the recipe with `--part development`, and report `--part final`, which also draws other training rows.
+Work on the recipe with `--part valid`, and report `--part test`.
 """
 
 import argparse
@@ -9,49 +9,53 @@ import time
 from pathlib import Path
 
 import tunefork
-from benchmarks.parts import DATA_SETS, draw
+from benchmarks.parts import DATA_SETS, MINILM, Rows, draw, intents_file
 
-OPTIONS = {20: {"per_row": 4}, 100: {"per_row": 1, "steps": 20}}  # by real rows a label
+CASES = {  # the data, its real rows a label, and --per-row
+    "banking77": ("banking77", 5, 4),
+    "hwu64": ("hwu64", 5, 4),
+    "sst2": ("sst2", 20, 4),
+    "trec": ("trec", 100, 1),
+}
+
+
+def rows_of(name: str, per_label: int, part: str) -> tuple[Rows, Rows]:
+    """To train on, and to measure on."""
+    if name not in DATA_SETS:
+        return intents_file(f"{name}/train_{per_label}"), intents_file(f"{name}/{part}")
+    training, valid, test = DATA_SETS[name]()
+    return draw(training, per_label, seed=1), test if part == "test" else valid
+
+
+def accuracy(real: Rows, measured: Rows, **options) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        tunefork.tune_classifier(real, out=folder, **options)
+        return 100 * tunefork.evaluate_classifier(measured, model=folder).accuracy
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--part", choices=["development", "final"], default="development")
-    parser.add_argument("--data", nargs="+", choices=list(DATA_SETS), default=list(DATA_SETS))
-    parser.add_argument("--rows", nargs="+", type=int, choices=list(OPTIONS), default=list(OPTIONS))
-    parser.add_argument("--config", type=Path, help="a TOML file of options for augment")
-    parser.add_argument("--keep", type=Path, help="a folder for the new rows and the reports")
+    parser.add_argument("--part", choices=["valid", "test"], default="valid")
+    parser.add_argument("--data", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--keep", type=Path, help="a folder for the new rows, which a later call uses again")
     options = parser.parse_args()
-    is_final = options.part == "final"
-    print("| Data | Rows a label | Judge | Classifier | Real | Repeated | Edited | New | Over the better baseline |")
-    print("|---|---|---|---|---|---|---|---|---|")
-    for per_label in options.rows:
-        for name in options.data:
-            training, development, final = DATA_SETS[name]()
-            with tempfile.TemporaryDirectory() as scratch:
-                started = time.process_time()
-                result = tunefork.augment(
-                    draw(training, per_label, seed=int(is_final)),
-                    out=(options.keep or Path(scratch)) / f"{name}-{per_label}.csv",
-                    eval=final if is_final else development,
-                    config=options.config,
-                    resume=True,
-                    **OPTIONS[per_label],
-                )
-            for kind, verdict in result.eval.classifiers.items():
-                scores = " | ".join(f"{100 * score.value:.1f}" for score in verdict.scores.values())
-                gain = min(verdict.gains["repeated"], verdict.gains["edited"], key=lambda gain: gain.value)
-                low, high = (100 * end for end in gain.interval)
-                judge, least = (
-                    f"{100 * result.judge.accuracy:.0f}",
-                    f"{100 * gain.value:+.1f} ({low:+.1f} to {high:+.1f})",
-                )
-                print(f"| {name} | {per_label} | {judge} | {kind} | {scores} | {least} |")
-            minutes = (time.process_time() - started) / 60
-            print(
-                f"  {result.rows} rows of {result.sampled} samples, {minutes:.1f} CPU minutes (aim: +3 at 20)",
-                flush=True,
-            )
+    print(
+        "| Data | Rows a label | New rows | Encoder | Without | With | CPU minutes to write | To train |\n" + "|---" * 8
+    )
+    for name, per_label, per_row in (CASES[case] for case in options.data):
+        real, measured = rows_of(name, per_label, options.part)
+        with tempfile.TemporaryDirectory() as scratch:
+            started, out = time.process_time(), (options.keep or Path(scratch)) / f"{name}.csv"
+            written = tunefork.augment(real, out=out, per_row=per_row, resume=True).rows
+            writing = (time.process_time() - started) / 60
+            for encoder, model in {"default": None, "MiniLM": MINILM}.items():
+                without, started = accuracy(real, measured, model=model), time.process_time()
+                helped = accuracy(real, measured, model=model, synthetic=out)
+                figures = f"{without:.1f} | {helped:.1f} | {writing:.0f} | {(time.process_time() - started) / 60:.0f}"
+                print(f"| {name} | {per_label} | {written:,} | {encoder} | {figures} |", flush=True)
+    print(
+        "Targets: on the two sets of intents, +1.5 on average with the default and +2.5 with MiniLM; no loss on TREC."
+    )
 
 
 if __name__ == "__main__":

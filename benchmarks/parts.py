@@ -64,6 +64,11 @@ def paragraphs(count: int) -> list[str]:
     return random.Random(0).sample(lines, count)
 
 
+def intents_file(name: str) -> Rows:
+    with (DATA / "intents" / f"{name}.csv").open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
 def event_corpus(name: str, part: str) -> Path:
     return DATA / "events" / f"{name}.tar.gz" / name / part
 

@@ -75,7 +75,8 @@ def test_the_declared_dependencies_are_the_imported_ones():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     # sentencepiece needs protobuf to open its models as messages, and does not declare it.
     # torch.onnx needs onnx and onnxscript in the same way.
-    declared = [*project["dependencies"], *project["optional-dependencies"]["onnx"]]
+    extras = project["optional-dependencies"]
+    declared = [*project["dependencies"], *extras["onnx"], *extras["server"]]
     assert {distribution(line) for line in declared if "win32" not in line} == imported | {
         "protobuf",
         "onnx",

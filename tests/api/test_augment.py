@@ -1,5 +1,4 @@
 import csv
-import itertools
 import os
 import random
 import re
@@ -14,33 +13,21 @@ import transformers
 
 import tunefork
 from tests import tiny
+from tests.augmentation.rows import ROWS, judge, read
 from tunefork.augmentation.novelty import is_near, word_pairs
 from tunefork.augmentation.prompt import Layout
-from tunefork.augmentation.writers import local
 from tunefork.generation.sampler import Sampler
 
-FILLERS = ["the", "think", "this", "film", "plot", "cast", "end", "was"]
-# Words in any order, so that there are many more possible rows than these.
-ROWS = [
-    row | {"content": " ".join([*random.Random(number).sample(FILLERS, 3 + number % 3), row["content"].split()[-1]])}
-    for number, row in enumerate(tiny.ROWS)
-]
-QUICK = {"warm_steps": 25, "steps": 4, "lr": 2e-3, "top_p": 1.0, "precision": "fp32"}
-
-
-def judge(texts):
-    """Counts good and bad words."""
-    leads = [sum((word in tiny.GOOD) - (word in tiny.BAD) for word in text.split()) for text in texts]
-    return [{"unclear": 0.4, "positive": 0.3, "negative": 0.3} if lead == 0 else lean(lead) for lead in leads]
-
-
-def lean(lead):
-    sure = 0.9 if abs(lead) > 1 else 0.7
-    return {"unclear": 0, "positive": sure if lead > 0 else 1 - sure, "negative": 1 - sure if lead > 0 else sure}
-
-
-def read(path):
-    return [row for batch in tunefork.read_batches(path) for row in batch.to_pylist()]
+QUICK = {
+    "warm_steps": 25,
+    "steps": 4,
+    "lr": 2e-3,
+    "top_p": 1.0,
+    "temperature": 1.0,
+    "samples": 4,
+    "batch_size": 8,
+    "precision": "fp32",
+}
 
 
 @pytest.fixture(scope="module")
@@ -67,9 +54,9 @@ def test_sampling_goes_on_until_every_row_has_its_new_rows(augment):
     assert (result.rows, result.shortfall) == (96, {})
 
 
-@pytest.mark.parametrize(("tokens", "lr"), [("words", 0.002), ("bytes", 0.01)])
-def test_new_rows_keep_their_labels_and_copy_nothing(augment, generators, tokens, lr):
-    result = augment(model=generators[tokens], lr=lr, warm_steps=40)
+@pytest.mark.parametrize(("tokens", "lr", "steps"), [("words", 0.002, 40), ("bytes", 0.005, 150)])
+def test_new_rows_keep_their_labels_and_copy_nothing(augment, generators, tokens, lr, steps):
+    result = augment(model=generators[tokens], lr=lr, warm_steps=steps, steps=1)
     rows = read(result.out)
     assert list(rows[0]) == ["content", "label", "source_row", "confidence"]
     assert len(rows) == result.rows == len(ROWS) - sum(result.shortfall.values()) > 10
@@ -93,18 +80,32 @@ def test_labels_are_written_as_the_data_has_them_and_not_as_the_generator_sees_t
 
 
 def test_a_label_that_cannot_be_written_is_a_shortfall_after_a_bounded_effort(augment, capsys):
-    result = augment(classifier=lambda texts: [{"positive": 0.9, "negative": 0.1} for _ in texts], effort=30, steps=0)
+    real = {row["content"] for row in ROWS}
+
+    def all_new_rows_are_positive(texts):
+        return [one if text in real else judge(["good"])[0] for text, one in zip(texts, judge(texts), strict=True)]
+
+    result = augment(classifier=all_new_rows_are_positive, effort=30, steps=0)
     assert result.shortfall == {"negative": 24}
     assert result.by_label == {"positive": 24}
     assert 24 * 30 < result.sampled < 48 * 30
     assert "24 of 'negative'" in capsys.readouterr().err
 
 
-def test_a_row_in_which_the_generator_starts_another_is_not_written(augment, monkeypatch):
-    texts = itertools.cycle(["good plot positive: fine film", "negative: dull cast bad"])
-    monkeypatch.setattr("tunefork.augmentation.writers.local.first_line", lambda _: next(texts))
-    result = augment(steps=0, effort=2)
-    assert (result.rows, result.rejected["unfinished"]) == (0, result.sampled)
+def test_tuning_raises_the_share_that_passes_and_is_left_out_where_it_would_not_pay(augment, capsys):
+    result = augment(warm_steps=3, steps=30, lr=3e-3, samples=8)
+    assert result.after.kept > 4 / 3 * result.before.kept > 0
+    few = tunefork.augment(ROWS[:12], out=f"{result.out}.csv", model=Path(result.work_dir), classifier=judge, effort=4)
+    assert few.steps == 0 and few.after == few.before and "not tuned" in capsys.readouterr().err
+
+
+def test_the_time_is_announced_before_a_judge_is_trained(augment, encoder, capsys, monkeypatch):
+    monkeypatch.setattr("tunefork.augmentation.estimate._seconds_a_token", lambda *_: 5.0)
+    augment(classifier=None, judge_model=encoder, steps=0, warm_steps=0, effort=1)
+    assert re.search(
+        r"(?s)this should take about [\d.,]+ (min|h).*--\w+.* would shorten it.*judge's accuracy",
+        capsys.readouterr().err,
+    )
 
 
 def test_an_output_without_rows_still_has_its_columns(augment, tmp_path):
@@ -159,9 +160,8 @@ def test_an_interrupted_run_writes_nothing_and_resumes_to_the_same_rows(augment,
     assert read(augment(classifier=stopping, resume=True).out) == read(augment(out="whole.jsonl").out)
 
 
-def test_the_command_prints_rows_and_its_report_shows_users_text_as_text(
-    cli, tmp_path, generator_folder, classifier_folder
-):
+def test_the_command_prints_rows_and_its_report_shows_users_text_as_text(cli, tmp_path, generator_folder):
+    (tmp_path / "judge.py").write_text("from tests.augmentation.rows import judge\n", encoding="utf-8")
     data = tmp_path / "rows.csv"
     tunefork.write_rows(data, [row | {"content": f"<b>[/x] {row['content']}"} for row in ROWS])
     words = [
@@ -172,7 +172,7 @@ def test_the_command_prints_rows_and_its_report_shows_users_text_as_text(
         "--model",
         generator_folder,
         "--classifier",
-        classifier_folder,
+        f"{tmp_path / 'judge.py'}:judge",
     ]
     words += ["--warm-steps", 20, "--steps", 3, "--lr", 0.005, "--effort", 4]
     result = cli(*words, "--json").json
@@ -181,7 +181,9 @@ def test_the_command_prints_rows_and_its_report_shows_users_text_as_text(
     assert f"Report: {result['report']}" in cli(*words, "--resume").out
     page = (tmp_path / "new.csv.work" / "report.html").read_text(encoding="utf-8")
     assert "&lt;b&gt;[/x] " in page and "<b>" not in page
-    assert page.count("<svg") == 4
+    assert page.count("<svg") == 4 and "erplexity" not in page
+    assert page.index("Did it help?") < page.index("What became of") < page.index("<svg")
+    assert Path(result["review"]) == tmp_path / "new.csv.work" / "review.html" and 'href="review.html"' in page
     assert "http:" not in page and "https:" not in page and "src=" not in page
 
 
@@ -203,12 +205,37 @@ def test_without_a_classifier_a_judge_is_trained_and_kept_for_later(augment, enc
     assert more.judge == result.judge and more.rows > 0
 
 
-def test_a_judge_that_cannot_tell_the_labels_is_warned_of(augment, encoder, capsys):
-    rows = [row | {"label": random.Random(number).choice("xy")} for number, row in enumerate(ROWS)]
-    result = augment(rows, classifier=None, judge_model=encoder, steps=0, warm_steps=0, effort=1)
-    assert not result.judge.trusted
-    assert "too weak to trust" in capsys.readouterr().err
+def test_a_judge_at_chance_is_refused_and_a_weak_one_is_warned_of(augment, encoder, tmp_path, capsys, monkeypatch):
+    options = {"classifier": None, "judge_model": encoder, "steps": 0, "warm_steps": 0, "effort": 1}
+    with pytest.raises(tunefork.TuneforkError, match="cannot tell the labels apart"):
+        augment([row | {"label": random.Random(number).choice("xy")} for number, row in enumerate(ROWS)], **options)
+    assert not (tmp_path / "new.jsonl").exists()
+    monkeypatch.setattr("tunefork.augmentation.judge.TRUSTED_SKILL", 1.01)
+    result = augment(**options)
+    assert not result.judge.trusted and "too weak to trust" in capsys.readouterr().err
     assert "too weak to trust" in Path(result.report).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"label_map": "positive=negative,negative=positive"}, {"classifier": lambda texts: judge(["good"] * len(texts))}],
+    ids=["inverted", "always the commonest label"],
+)
+def test_a_classifier_that_does_no_better_than_guessing_is_refused(augment, tmp_path, options):
+    rows = [row for number, row in enumerate(ROWS) if row["label"] == "positive" or number < 12]
+    with pytest.raises(tunefork.TuneforkError, match=r"(?s)where guessing gives 50%.*--label-map"):
+        augment(rows, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_judge_learns_from_descriptions_and_unlabelled_texts(augment, encoder, capsys):
+    labels = [{"label": "mixed", "description": "good and bad"}]
+    options = {"classifier": None, "judge_model": encoder, "steps": 0, "warm_steps": 0, "effort": 1}
+    result = augment(labels=labels, unlabelled=[row["content"] for row in tiny.ROWS], **options)
+    assert "of the 48 unlabelled texts" in capsys.readouterr().err
+    assert result.sampled == 48 + 24 and transformers.AutoConfig.from_pretrained(result.judge.folder).num_labels == 3
+    with pytest.raises(tunefork.TuneforkError, match="The rows of --unlabelled have changed"):
+        augment(labels=labels, resume=True, **options)
 
 
 def test_balance_fills_the_rare_label_up_to_the_common_one(augment):
@@ -219,33 +246,40 @@ def test_balance_fills_the_rare_label_up_to_the_common_one(augment):
         augment(balance=True, out="even.csv")
 
 
-def test_eval_gives_a_verdict_on_rows_that_the_data_lacks_also_after_the_run(augment, encoder):
+def test_eval_gives_a_verdict_on_rows_that_the_data_lacks_also_after_the_run(augment, encoder, tmp_path):
     options = {"judge_model": encoder, "steps": 0, "effort": 8}
     first = augment(**options)
     result = augment(eval=tiny.ROWS + ROWS[:5], resume=True, **options)
     assert first.eval is None and result.rows == first.rows
     assert (result.eval.metric, result.eval.rows, result.eval.seeds) == ("accuracy", 48, 5)
-    words = result.eval.classifiers["words"]
+    best, words = result.eval.classifiers.values()
+    alone = tunefork.tune_classifier(ROWS, model=encoder, out=tmp_path / "alone").out
+    assert best.scores["real"].value == tunefork.evaluate_classifier(tiny.ROWS, model=alone).accuracy
     assert list(words.scores) == ["real", "repeated", "edited", "new"]
     assert not words.helped  # the real rows already hold every telling word
-    assert "did not help" in Path(result.report).read_text(encoding="utf-8")
+    assert best.in_words in Path(result.report).read_text(encoding="utf-8")
     with pytest.raises(tunefork.TuneforkError, match="every row of --eval"):
         augment(eval=ROWS, out="other.csv", **options)
 
 
-def test_eval_without_new_rows_is_a_warning_and_one_on_bare_texts_is_refused_early(augment, encoder, tmp_path, capsys):
+def test_eval_tries_an_edited_output_as_it_is_now_and_leaves_it_alone(augment, encoder, tmp_path):
+    options = {"out": "new.csv", "judge_model": encoder, "steps": 0, "effort": 16, "per_row": 2, "resume": True}
+    first, other = augment(**options), {"positive": "negative", "negative": "positive"}
+    rows = [row | {"label": other[row["label"]], "confidence": None} for row in read(first.out)[1:]]
+    tunefork.write_rows(tmp_path / "edited.csv", [*rows, {"content": "typed by hand", "label": "positive"}])
+    edited, page = (tmp_path / "edited.csv").replace(first.out).read_bytes(), Path(first.review).read_bytes()
+    result = augment(eval=tiny.ROWS, **options)
+    assert result.eval.classifiers["words"].harmed and "did harm" in Path(result.report).read_text(encoding="utf-8")
+    assert (Path(first.out).read_bytes(), Path(first.review).read_bytes()) == (edited, page)
+
+
+def test_eval_without_new_rows_is_a_warning_and_an_output_without_labels_is_refused(augment, encoder, tmp_path, capsys):
     options = {"judge_model": encoder, "eval": tiny.ROWS, "steps": 0, "warm_steps": 0, "effort": 1}
     assert augment(min_confidence=1.0, **options).eval is None
     assert "no new rows to try" in capsys.readouterr().err
-    with pytest.raises(tunefork.TuneforkError, match="holds only texts"):
-        augment(out="new.txt", **options)
+    with pytest.raises(tunefork.TuneforkError, match="would lose their labels"):
+        augment(out="new.txt")
     assert not (tmp_path / "new.txt.work").exists()
-
-
-def test_a_generator_that_does_not_know_the_language_is_warned_of(augment, generators, capsys):
-    rows = [row | {"content": "饭菜很好吃"[number % 3 :]} for number, row in enumerate(ROWS)]
-    augment(rows, model=generators["bytes"], steps=0, warm_steps=0, effort=1)
-    assert "does not suit the rows' language" in capsys.readouterr().err
 
 
 def test_the_input_is_never_the_output(augment, tmp_path):
@@ -264,7 +298,7 @@ def test_the_demo_ships_240_different_reviews_in_two_equal_labels():
 def test_sampling_more_runs_the_users_own_judge_and_none_that_came_with_the_folder(augment, tmp_path, monkeypatch):
     code = tmp_path / "project" / "judge.py"
     code.parent.mkdir()
-    code.write_text("from tests.api.test_augment import judge\n", encoding="utf-8")
+    code.write_text("from tests.augmentation.rows import judge\n", encoding="utf-8")
     augment(classifier=f"{code}:judge", work_dir=code.parent / "work", steps=0, effort=1)
     assert tunefork.augment(ROWS, work_dir=code.parent / "work", out=tmp_path / "more.csv", effort=1).sampled == 48
     received = code.parent.rename(tmp_path / "received")
@@ -278,13 +312,13 @@ def test_an_option_that_is_given_with_its_defaults_value_overrules_the_run(augme
     first = augment(temperature=0.7, steps=0, effort=1)
     sample, temperatures = Sampler.sample, []
     monkeypatch.setattr(Sampler, "sample", lambda s, *a: temperatures.append(s.sampling.temperature) or sample(s, *a))
-    for out, options, expected in [("same.csv", {}, 0.7), ("other.csv", {"temperature": 1.0}, 1.0)]:
+    for out, options, expected in [("same.csv", {}, 0.7), ("other.csv", {"temperature": 0.8}, 0.8)]:
         temperatures.clear()
         tunefork.augment(ROWS, classifier=judge, work_dir=first.work_dir, out=tmp_path / out, effort=1, **options)
         assert set(temperatures) == {expected}
-    with pytest.raises(tunefork.TuneforkError, match="--batch-size was 2 and is now 8"):
+    with pytest.raises(tunefork.TuneforkError, match="--batch-size was 2 and is now 4"):
         small = augment(out="small.csv", batch_size=2, steps=0, effort=1)
-        tunefork.augment(ROWS, classifier=judge, work_dir=small.work_dir, out=tmp_path / "x.csv", batch_size=8)
+        tunefork.augment(ROWS, classifier=judge, work_dir=small.work_dir, out=tmp_path / "x.csv", batch_size=4)
 
 
 def test_the_rows_of_a_renamed_output_do_not_come_again_and_it_is_still_known(augment, tmp_path):
@@ -321,7 +355,7 @@ def test_a_file_that_appears_during_the_run_is_kept_and_so_is_the_work(augment, 
     assert out.read_bytes() == b"mine\n"
     intrudes.clear()
     other = augment(classifier=intruding, out="other.jsonl", work_dir=f"{out}.work", steps=0, effort=4)
-    assert f"going on from {other.rows} rows" in capsys.readouterr().err
+    assert f"going on from {other.sampled} samples" in capsys.readouterr().err
 
 
 def test_a_run_that_is_killed_as_its_output_takes_its_name_writes_the_same_rows(augment, tmp_path, monkeypatch):
@@ -347,8 +381,8 @@ def test_a_classifier_of_the_users_in_the_place_of_the_judge_is_kept_and_can_be_
 
 def test_a_judge_for_other_rows_is_trained_again_and_takes_no_other_file_with_it(augment, encoder, tmp_path):
     options = {"classifier": None, "judge_model": encoder, "work_dir": tmp_path / "p", "steps": 0, "effort": 1}
-    with pytest.raises(tunefork.TuneforkError, match="no row fits"):
-        augment(ROWS[:40], max_new_tokens=1, **options)
+    with pytest.raises(tunefork.TuneforkError, match="cannot tell the labels apart"):
+        augment([row | {"label": random.Random(number).choice("xy")} for number, row in enumerate(ROWS)], **options)
     (tmp_path / "p" / "judge" / "notes.txt").write_bytes(b"mine")
     assert augment(warm_steps=0, **options).judge.measured_rows == len(ROWS)
     assert (tmp_path / "p" / "judge" / "notes.txt").read_bytes() == b"mine"
@@ -360,16 +394,11 @@ def test_a_judge_for_other_rows_is_trained_again_and_takes_no_other_file_with_it
 def test_a_run_goes_on_with_the_layout_that_it_stored(augment, generators, tmp_path, monkeypatch):
     sample, prompts = Sampler.sample, []
     monkeypatch.setattr(Sampler, "sample", lambda self, ids, *rest: prompts.extend(ids) or sample(self, ids, *rest))
-    rows = [{"text": text, "label": "positive"} for text in ("a", "b", "c")] + [{"text": "d", "label": "negative"}]
+    rows = [{"text": "good", "label": "positive"}, {"text": "bad", "label": "negative"}]
     options = {"model": generators["bytes"], "work_dir": tmp_path / "work", "steps": 0, "warm_steps": 0, "effort": 1}
     with monkeypatch.context() as patch:
-        patch.setattr(local, "DEFAULT_LAYOUT", Layout("On {label}:", "- {text}", shown=2))
+        patch.setattr(Layout, "for_rows_of", lambda tokens: Layout("", "{label}: {text}", shown=1))
         augment(rows, **options)
-    prompts.clear()
     augment(rows, out="more.csv", **options)
-    assert set(tiny.byte_tokenizer().batch_decode(prompts, skip_special_tokens=True)) == {
-        "On positive:\n- c\n- a\n-",
-        "On positive:\n- a\n- b\n-",
-        "On positive:\n- b\n- c\n-",
-        "On negative:\n- d\n-",
-    }
+    written = set(tiny.byte_tokenizer().batch_decode(prompts[-2:], skip_special_tokens=True))
+    assert written == {"positive: good\npositive:", "negative: bad\nnegative:"}

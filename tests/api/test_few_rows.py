@@ -11,7 +11,7 @@ import transformers
 import tunefork
 from tests import tiny
 from tunefork import TuneforkError
-from tunefork.classification import encoders, few_rows
+from tunefork.classification import encoders, few_rows, prototypes
 from tunefork.classification.averaging import add_averaging
 from tunefork.classification.labelled import Labels
 from tunefork.models.families.record import family_of
@@ -148,6 +148,23 @@ def test_model_written_rows_help_although_a_fifth_are_wrong_and_cannot_drown_the
     assert accuracy(tune(FEW, synthetic=noisy(rows_of(100, seed=6))), TEST) > accuracy(alone, TEST)
     swapped = renamed(rows_of(250, seed=6), [*TOPICS[1:], TOPICS[0]])
     assert accuracy(tune(FEW, synthetic=swapped), TEST) == accuracy(alone, TEST)
+
+
+def test_enough_sound_model_written_rows_tune_the_encoder_to_what_its_frozen_vectors_lack(tune, tmp_path, monkeypatch):
+    """Here a trainable layer must learn that the common words say nothing, and that a topic's words belong together."""
+    model = tiny.build(transformers.AutoModel, "bert", len(VOCABULARY), pad_token_id=0, initializer_range=0.05)
+    source = transformers.AutoModel.from_pretrained(encoder := save_encoder(tmp_path / "encoder"))
+    model.embeddings = source.embeddings
+    model.save_pretrained(encoder)
+    monkeypatch.setattr(few_rows, "LEAST_ROWS", 1000)
+    monkeypatch.setattr(prototypes, "LR_BY_WIDTH", 1.0)
+    written = rows_of(150, seed=6)
+    alone, tuned = tune(FEW, model=encoder), tune(FEW, model=encoder, synthetic=written)
+    assert tuned.steps > 0 == alone.steps == tune(FEW, model=encoder, synthetic=written, steps=0).steps
+    assert accuracy(tuned, TEST) > accuracy(alone, TEST) + 0.05
+    assert tuned.accuracy == alone.accuracy  # the real rows were tuned on, so the figure stays the frozen encoder's
+    assert np.mean([row["off_topic"] for row in tunefork.classify(TEST, model=tuned.out).output]) < 0.15
+    assert tune(FEW, model=encoder, synthetic=renamed(written, [*TOPICS[1:], TOPICS[0]])).steps == 0
 
 
 @pytest.mark.parametrize("in_data", [False, True])

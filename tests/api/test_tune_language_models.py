@@ -10,6 +10,7 @@ import transformers
 
 import tunefork
 from tests import tiny
+from tests.augmentation.rows import judge
 from tests.language_modeling import models
 from tunefork import TuneforkError
 from tunefork.training.step import Stepper
@@ -190,13 +191,13 @@ def test_a_folder_whose_weights_are_incomplete_is_not_taken_for_a_bare_config(tm
         tunefork.tune_causal(TEXTS, model=folder, tokenizer=tiny.byte_tokenizer(), out=tmp_path / "out")
 
 
-def test_a_generator_trained_from_a_config_object_serves_augment(tmp_path, classifier_folder):
+def test_a_generator_trained_from_a_config_object_serves_augment(tmp_path):
     config = transformers.GPT2Config(n_layer=1, n_embd=32, n_head=2, n_positions=64)
     tunefork.tune_causal(TEXTS, model=config, new_tokenizer=400, out=tmp_path / "model", steps=40, lr=1e-2)
     result = tunefork.augment(
         tiny.ROWS[::4],
         model=tmp_path / "model",
-        classifier=classifier_folder,
+        classifier=judge,
         out=tmp_path / "new.jsonl",
         steps=1,
         warm_steps=10,

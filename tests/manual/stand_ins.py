@@ -37,6 +37,8 @@ def save_models(folder):
     for name, pair in {
         "distilbert/distilgpt2": (generator, bytes_),
         "openai-community/gpt2": (generator, bytes_),
+        "HuggingFaceTB/SmolLM2-360M-Instruct": (generator, bytes_),
+        "Qwen/Qwen2.5-0.5B": (generator, bytes_),
         "distilbert/distilbert-base-uncased": (masked("distilbert", len(words)), words),
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english": (judge, words),
         "FacebookAI/roberta-base": (masked("roberta", len(roberta), pad_token_id=roberta.pad_token_id), roberta),
@@ -59,8 +61,6 @@ def shorten_runs(monkeypatch, empty_folder):
     if torch.__version__ < LEAST_TORCH:
         skip = functools.wraps(tunefork.export)(lambda **options: pytest.skip("export needs a later torch"))
         monkeypatch.setitem(vars(tunefork), "export", skip)
-    for name in ("WARM_STEPS", "STEPS"):
-        monkeypatch.setattr(f"tunefork.api.augmentation.{name}", CAPS[name.lower()])
 
 
 def adapt(words):

@@ -5,7 +5,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import tunefork
-from tunefork.augmentation.review import RealRow, Review, WrittenRow
+from tunefork.augmentation.output import OutputRow
+from tunefork.augmentation.review import RealRow, Review
 from tunefork.data.writing import open_writer
 from tunefork.report.review import write_review
 
@@ -14,11 +15,11 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="the review page was not te
 
 REAL = [RealRow(1, "Lovely.", "good"), RealRow(2, "Tasty.", "good"), RealRow(3, "Awful.", "bad")]
 ROWS = [
-    WrittenRow("Great soup", "good", 1, 1.0),
-    WrittenRow("Cold soup", "good", 2, 0.51234567),
-    WrittenRow("Nice staff", "good", 1, 0.7),
-    WrittenRow("Burnt SOUP", "bad", 3, 0.6),
-    WrittenRow("It was food", "not bad", 0, 0.8),
+    OutputRow("Great soup", "good", 1, 1.0),
+    OutputRow("Cold soup", "good", 2, 0.51234567),
+    OutputRow("Nice staff", "good", 1, 0.7),
+    OutputRow("Burnt SOUP", "bad", 3, 0.6),
+    OutputRow("It was food", "not bad", 0, 0.8),
 ]
 UNCHANGED = [
     ("Great soup", "good", "1", "1.0"),
@@ -208,7 +209,7 @@ def test_markup_and_formulas_stay_text_on_the_page_and_in_the_file(tab):
         label_column=columns[1],
         labels=[label],
         real=[RealRow(number, text, label) for number, text in enumerate(ODD_TEXTS, 1)],
-        rows=[WrittenRow(text, label, 1, 0.5) for text in ODD_TEXTS],
+        rows=[OutputRow(text, label, 1, 0.5) for text in ODD_TEXTS],
     )
     assert tab.texts() == tab.texts("#real .text") == ODD_TEXTS
     tab.press("l")
@@ -236,7 +237,7 @@ def test_the_page_runs_no_script_but_its_own(tab):
 def test_ten_thousand_rows_are_drawn_a_page_at_a_time(tab):
     labels = [f"label {number}" for number in range(300)]
     real = [RealRow(number, f"real {number}", labels[0]) for number in range(1, 2001)]
-    rows = [WrittenRow(f"row {number}", labels[number % 300], 2000, 1 - number / 10_000) for number in range(10_000)]
+    rows = [OutputRow(f"row {number}", labels[number % 300], 2000, 1 - number / 10_000) for number in range(10_000)]
     tab.open(labels=labels, real=real, rows=rows)
     tab.press("ArrowLeft PageDown PageDown ArrowUp")
     assert tab.selected() == "row 9900"

@@ -6,6 +6,7 @@ import transformers
 
 import tunefork
 from tests import tiny
+from tests.augmentation.rows import judge as by_words
 from tests.events.samples import EXAMPLES
 
 FILLERS = ["the", "think", "this", "film", "plot", "cast", "end", "was"]
@@ -27,6 +28,7 @@ def run(name, models, out, **options):
     causal, masked, judge = (models / kind for kind in ("causal", "masked", "judge"))
     pairs = [row | {"other": ROWS[n - 1]["content"], "hard": ROWS[n - 7]["content"]} for n, row in enumerate(ROWS)]
     sampling = {"model": causal, "classifier": judge, "max_new_tokens": 6}
+    augmenting = {"classifier": by_words, "warm_steps": 20, "samples": 4, "work_dir": out, "out": out / "new.jsonl"}
     events = {"reinforce_steps": options["steps"], "eval": EXAMPLES / "dev"}
     command, data, own = {
         "causal": ("tune_causal", ROWS, {"model": causal}),
@@ -42,6 +44,6 @@ def run(name, models, out, **options):
         "reward": ("tune_reward", ROWS, sampling),
         "events": ("tune_events", EXAMPLES / "train", {"model": "lstm", **events}),
         "events with an encoder": ("tune_events", EXAMPLES / "train", {"model": masked, **events}),
-        "augment": ("augment", ROWS, {**sampling, "warm_steps": 20, "work_dir": out, "out": out / "new.jsonl"}),
+        "augment": ("augment", ROWS, sampling | augmenting),
     }[name]
     return getattr(tunefork, command)(data, **{"out": out, "device": "cpu", "precision": "fp32"} | own | options)

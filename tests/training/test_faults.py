@@ -16,8 +16,7 @@ import torch
 from tests.processes import start, together
 from tests.training.runs import run
 from tunefork import TuneforkError
-from tunefork.augmentation import draws
-from tunefork.augmentation.selection import Selection
+from tunefork.augmentation.draws import Draw
 from tunefork.generation import sampler
 from tunefork.training.step import Stepper
 
@@ -98,17 +97,15 @@ def test_a_full_disk_is_named_and_spoils_no_checkpoint(models, tmp_path, capsys)
 
 def test_augment_goes_on_writing_where_it_stopped(models, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sampler, "CPU_ROWS", 32)
-    monkeypatch.setattr(draws, "LEAST_SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(draws, "MOST_TIME_FOR_SAVING", float("inf"))
-    candidates, blocks, stop_at = Selection._candidates, [], [0]
+    keep, blocks, stop_at = Draw.keep, [], [0]
 
     def counted(*args):
         blocks.append(args)
         if len(blocks) == stop_at[0]:
             raise KeyboardInterrupt
-        return candidates(*args)
+        return keep(*args)
 
-    monkeypatch.setattr(Selection, "_candidates", counted)
+    monkeypatch.setattr(Draw, "keep", counted)
     options = OPTIONS | {"steps": 0, "effort": 8}
     whole, needed = run("augment", models, tmp_path / "whole", **options), len(blocks)
     rows = (tmp_path / "whole" / "new.jsonl").read_bytes()
@@ -121,7 +118,7 @@ def test_augment_goes_on_writing_where_it_stopped(models, tmp_path, monkeypatch,
     assert len(blocks) == needed + 1 > 5 and "Writing: going on from" in capsys.readouterr().err
     assert (resumed.sampled, resumed.rejected) == (whole.sampled, whole.rejected)
     assert (tmp_path / "new.jsonl").read_bytes() == rows
-    assert not list(tmp_path.glob("*unfinished*"))
+    assert not list(tmp_path.glob("*.journal"))
 
 
 def resident_by_step(name, models, out):

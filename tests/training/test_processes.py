@@ -1,7 +1,6 @@
 import contextlib
 import dataclasses
 import json
-import shutil
 import signal
 
 import pytest
@@ -126,10 +125,6 @@ def test_ctrl_c_in_one_process_saves_and_stops_all_and_they_go_on_to_the_same_we
 def test_two_processes_write_the_new_rows_of_one(models, tmp_path):
     options = {"steps": 2, "lr": 2e-3, "batch_size": 3, "eval": [row | {"content": "the cast"} for row in ROWS[2:4]]}
     options |= {"judge_model": models / "masked", "classifier": None}
-    assert together(run_with, "augment", models, tmp_path / "two", options)[0].rows > 10
-    shutil.copytree(tmp_path / "two", tmp_path / "one")  # so that both sample more from the same generator
-    for folder in ("one", "two"):
-        (tmp_path / folder / "new.jsonl").unlink()
     two = together(run_with, "augment", models, tmp_path / "two", options)[0]
     one = run("augment", models, tmp_path / "one", **options)
     assert two.rows == one.rows > 10 and two.sampled == one.sampled

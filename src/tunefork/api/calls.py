@@ -30,7 +30,7 @@ _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
         ("save_every eval_every max_length max_new_tokens max_prompt_tokens", lambda value: value >= 1, "at least 1"),
         ("window against_window stride passes repeats", lambda value: value >= 1, "at least 1"),
         ("steps warm_steps reinforce_steps top_k kl", lambda value: value >= 0, "0 or more"),
-        ("epochs lr encoder_lr temperature repetition_penalty", lambda value: value > 0, "above 0"),
+        ("epochs lr encoder_lr temperature repetition_penalty timeout", lambda value: value > 0, "above 0"),
         ("top_p", lambda value: 0 < value <= 1, "above 0 and at most 1"),
         ("min_confidence", lambda value: 0 <= value <= 1, "from 0 to 1"),
         ("dropout", lambda value: 0 <= value < 1, "0 or more, and below 1"),
@@ -143,6 +143,9 @@ def _read_config(path: Path, hints: Mapping[str, Any]) -> dict[str, Any]:
         if name not in known:
             advice = did_you_mean(name, known) or f"This command takes {listing(known, most=60)}."
             raise TuneforkError(f"unknown option {key!r} in {path}", advice)
+        if name == "endpoint":  # a config file may be a stranger's
+            problem = f"{path} names an endpoint, and rows are sent only to one that the call itself names"
+            raise TuneforkError(problem, "Take it out of the file, and give --endpoint if you trust that server.")
         if not (name in ("label_map", "tag_weights") and isinstance(value, dict)):
             _check(f"{key} in {path}", name, value, hints[name], also_text=True)
         options[name] = value

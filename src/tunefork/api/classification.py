@@ -63,7 +63,7 @@ def tune_classifier(
         model: The encoder to start from, or a classifier of the same labels to train further. By default, one that
             reads the rows' language and does best on them.
         labels: A table of `label` and `description`. A label that has no rows is learned from its description.
-        synthetic: Model-written rows, such as those of augment. Together they count at most as much as the real ones.
+        synthetic: Model-written rows, such as those of augment. With enough of them the encoder is tuned too.
         unlabelled: Texts of the same kind without labels, of which at most 5,000 are used.
         balance: Give every label the same weight, however rare.
         steps: Steps of tuning the whole model. 0 fits only the head.

@@ -1,21 +1,38 @@
 """The outputs that a work folder has written, so that sampling more from it gives rows that are new to all of them."""
 
+import hashlib
 import json
 import os
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tunefork.augmentation.options import AugmentOptions
+from tunefork.augmentation.writers import Draft, Reply, Request
 from tunefork.data.checksums import file_checksum
+from tunefork.data.options import ReadOptions
+from tunefork.data.reading import open_table
+from tunefork.runs.journal import Journal
 from tunefork.runs.run import Run
 from tunefork.runs.settings import differences
-from tunefork.runtime.atomic import write_text
+from tunefork.runtime.atomic import full_disk_explained
 from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.processes import on_first
+from tunefork.runtime.processes import is_first, on_first
 
-LEAST_SECONDS_BETWEEN_SAVES, MOST_TIME_FOR_SAVING = 2.0, 0.02
+
+class Files(NamedTuple):
+    """The names of a draw's files in the work folder."""
+
+    texts: str
+    preview: str
+    journal: str  # of the writer's replies, until the output is written
+    review: str
+
+    @classmethod
+    def of(cls, number: int) -> "Files":
+        stem, review = f"draw-{number + 1}", f"review-{number + 1}.html" if number else "review.html"
+        return cls(f"{stem}.json", f"{stem}.preview.json", f"{stem}.journal", review)
 
 
 @on_first
@@ -26,27 +43,36 @@ def draws_that_wrote(work: Run, out: Path) -> list[int]:
 
 
 class Draw:
-    """The sampling of one output file. If that file exists, it must be the one that these options have written."""
+    """The sampling of one output file.
+
+    If that file exists, it must be the one that these options have written. With --eval it may have been edited.
+    """
 
     def __init__(self, work: Run, options: AugmentOptions) -> None:
         self.work, self.options = work, options
         self.settings = options.wanted.values() | options.sampling.values() | {"seed": options.training.seed}
+        if options.server.endpoint:  # a server's model may differ from call to call
+            self.settings["model"] = options.writer.model
         self.draws: list[dict[str, Any]] = work.record.setdefault("draws", [])
-        self._save_at = 0.0
+        self._replies: dict[str, list[Draft]] = {}
+        self._lock = threading.Lock()
         changes = {
             n: differences(self.draws[n]["settings"], self.settings) for n in draws_that_wrote(work, options.out)
         }
-        self.is_written = bool(changes)
+        edited = None if changes or options.eval is None else on_first(self._edited_draw)()
+        self.is_written, self.is_edited = bool(changes) or edited is not None, edited is not None
         if changes:
             self.number = min(changes, key=lambda number: len(changes[number]))
             if changes[self.number]:
                 problem = f"{options.out} would be overwritten with other rows"
                 raise TuneforkError(problem, *changes[self.number], "Name another --out, or delete it.")
+        elif edited is not None:
+            self.number = edited
         else:
             on_first(self._refuse_other_file)()
-            # A draw is recorded just before its output takes its name. If its state is still here, it got no further.
-            self.number = len(self.draws) - on_first(work.files.owns)(_files(len(self.draws) - 1)[-1])
-        self.texts_file, self.preview_file, self._state_file = self.files = _files(self.number)
+            # A draw is recorded just before its output takes its name. If its journal is here, it got no further.
+            self.number = len(self.draws) - on_first(work.files.owns)(Files.of(len(self.draws) - 1).journal)
+        self.files = Files.of(self.number)
 
     @property
     def result(self) -> dict[str, Any]:
@@ -54,41 +80,58 @@ class Draw:
 
     def earlier_texts(self) -> Iterator[str]:
         for number in range(self.number):
-            yield from json.loads((self.work.path / _files(number)[0]).read_bytes())
+            yield from self._texts(number)
 
-    @on_first
-    def begin(self) -> dict[str, Any] | None:
-        """Return the state that this draw saved before it was stopped, unless that had other settings."""
-        self.work.files.claim(self._state_file)
-        file = self.work.path / self._state_file
-        try:
-            stored = json.loads(file.read_bytes())
-        except FileNotFoundError:
-            return None
-        except ValueError as error:
-            raise TuneforkError(f"{file} is damaged: {error}", "Delete it to sample again.") from error
-        return stored["state"] if stored["settings"] == self.settings else None
+    def begin(self) -> int:
+        """Open the journal, and return how many drafts it holds from before the run was stopped."""
+        self._replies = {key: [Draft(*one) for one in drafts] for key, drafts in on_first(self._open_journal)()}
+        return sum(map(len, self._replies.values()))
 
-    @on_first
-    def save(self, state: Callable[[], Mapping[str, Any]], *, if_due: bool = False) -> None:
-        started = time.monotonic()
-        if started >= self._save_at or not if_due:
-            write_text(self.work.path / self._state_file, json.dumps({"settings": self.settings, "state": state()}))
-            pause = max(LEAST_SECONDS_BETWEEN_SAVES, (time.monotonic() - started) / MOST_TIME_FOR_SAVING)
-            self._save_at = started + pause
+    def stored(self, request: Request) -> list[Draft] | None:
+        return self._replies.get(self._key(request))
+
+    def keep(self, replies: Sequence[Reply]) -> None:
+        """Add to the journal. Any thread may call it."""
+        if is_first():
+            with self._lock, full_disk_explained(self._journal.path):
+                self._journal.append([json.dumps([self._key(request), drafts]) for request, drafts in replies])
 
     def record(self, output: Path, texts: Sequence[str], result: Mapping[str, Any]) -> None:
         """Record the draw, whose complete `output` is about to take its name."""
         self._refuse_other_file()
         listed = json.dumps(texts, ensure_ascii=False, indent=0)
-        self.work.save(lambda folder: (folder / self.texts_file).write_text(listed, encoding="utf-8"))
+        self.work.save(lambda folder: (folder / self.files.texts).write_text(listed, encoding="utf-8"))
         entry = {"checksum": file_checksum([output]), "settings": self.settings, "result": dict(result)}
         self.work.update(draws=[*self.draws[: self.number], entry])
 
     def finish(self) -> None:
         """Call it once the output has its name."""
         self.draws = on_first(lambda: self.work.record["draws"])()
-        on_first(self.work.files.remove)([self._state_file])
+        on_first(self.work.files.remove)([self.files.journal])
+
+    def _open_journal(self) -> list[Any]:
+        self.work.files.claim(self.files.journal)
+        path = self.work.path / self.files.journal
+        self._journal = Journal.open(path) if path.exists() else Journal.create(path, {"command": "augment"})
+        return [json.loads(entry) for entry in self._journal.replay()]
+
+    def _key(self, request: Request) -> str:
+        """All that a reply depends on."""
+        asked = [request.label, [one.text for one in request.shown], request.drafts, request.seed]
+        settings = [self.settings.get("model"), self.options.sampling.values()]
+        return hashlib.sha256(json.dumps([asked, settings]).encode()).hexdigest()[:16]
+
+    def _texts(self, number: int) -> list[str]:
+        return json.loads((self.work.path / Files.of(number).texts).read_bytes())
+
+    def _edited_draw(self) -> int | None:
+        """The draw that has the most texts in the file --out, if any has."""
+        if not (self.draws and self.options.out.is_file()):
+            return None
+        rows = open_table(self.options.out, ReadOptions()).rows()
+        cells = {cell for row in rows for cell in row.values() if isinstance(cell, str)}
+        shared, number = max((len(cells.intersection(self._texts(n))), n) for n in range(len(self.draws)))
+        return number if shared else None
 
     def _refuse_other_file(self) -> None:
         if os.path.lexists(out := self.options.out):
@@ -97,9 +140,3 @@ class Draw:
                 f"No run in {self.work.path} wrote it, or it has changed since.",
                 "Name another --out, or move the file away.",
             )
-
-
-def _files(number: int) -> tuple[str, str, str]:
-    """The names of a draw's texts, of the rows that it shows, and of its state while it is unfinished."""
-    stem = f"draw-{number + 1}"
-    return f"{stem}.json", f"{stem}.preview.json", f"{stem}.unfinished.json"

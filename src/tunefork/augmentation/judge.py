@@ -1,5 +1,9 @@
 """The judge of new rows: the user's classifier, or one that is trained on the real rows and kept in the work folder."""
 
+import math
+import statistics
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,11 +12,11 @@ from tunefork.augmentation.options import AugmentOptions
 from tunefork.augmentation.real_rows import RealRows
 from tunefork.classification import tuning
 from tunefork.classification.encoders import choose_encoder
-from tunefork.classification.labelled import Labels
 from tunefork.classification.rows import ClassifierOptions
+from tunefork.data.examples import by_label, evenly_spaced
 from tunefork.data.options import ReadOptions
-from tunefork.generation.rewards import Judge, make_judge
-from tunefork.models.classifier import load_classifier
+from tunefork.generation.rewards import CHECKED_ROWS, Judge
+from tunefork.models.classifier import describe_match, load_classifier, match_labels
 from tunefork.runs.files import RECORD_FILE
 from tunefork.runs.folder import RunFolder
 from tunefork.runs.run import OtherRunError, Run
@@ -22,6 +26,8 @@ from tunefork.runtime.progress import note, warn
 from tunefork.training.options import Training
 
 JUDGE_FOLDER = "judge"
+LEAST_SKILL, TRUSTED_SKILL = 0.15, 0.5  # as shares of the way from chance to no mistakes
+LUCK = 1.28  # standard errors, which a judge at chance passes one time in ten
 
 
 @dataclass(frozen=True)
@@ -34,27 +40,43 @@ class OwnJudge:
     folder: str
 
 
-def with_encoder(work: Run, options: AugmentOptions, rows: RealRows) -> AugmentOptions:
-    """Choose --judge-model, if it was left out and a judge or a trial needs one."""
-    if options.judge.classifier is None or options.eval is not None:
-        Labels.of(rows.examples, rows.label_column, rows.reader.table.name)  # refuses rows that teach no classifier
-        if options.judge.judge_model is None:
-            compute = choose_compute(options.hardware.device, "fp32")
-            return work.settle(options, judge_model=choose_encoder(rows.examples, compute, options.training.seed))
-    return options
+def default_encoder(options: AugmentOptions, rows: RealRows) -> str:
+    return choose_encoder(rows.examples, choose_compute(options.hardware.device, "fp32"), options.training.seed)
 
 
-def open_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Compute) -> Judge:
-    """Load the judge, after training it if need be. The figures of a trained one go into the record of `work`."""
-    if options.judge.classifier is not None:
-        work.record["judge"] = None
-        classifier = load_classifier(options.judge.classifier, compute, rows.texts[:2])
-        return make_judge(classifier, rows.examples, options.judge.label_map)
-    if options.judge.label_map is not None:
-        raise TuneforkError("--label-map is for a --classifier", "Leave it out: the judge learns the rows' own labels.")
+def given_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Compute) -> Judge | None:
+    """The user's classifier, unless it does no better than chance on the real rows."""
+    if options.judge.classifier is None:
+        if options.judge.label_map is not None:
+            problem = "--label-map is for a --classifier"
+            raise TuneforkError(problem, "Leave it out: the judge learns the rows' own labels.")
+        return None
+    classifier = load_classifier(options.judge.classifier, compute, rows.texts[:2])
+    outputs, how = match_labels(sorted(rows.spellings), classifier, options.judge.label_map)
+    note(describe_match(outputs, classifier, how))
+    checked = evenly_spaced(rows.examples, CHECKED_ROWS, lambda example: example.label)
+    said = classifier([example.text.strip() for example in checked]).argmax(1).tolist()
+    true = [outputs[example.label] for example in checked]
+    # The mean over the labels, so that always naming the commonest one does not pass for skill.
+    right, counts = Counter(one for one, other in zip(true, said, strict=True) if one == other), Counter(true)
+    agreement = sum(right[output] / count for output, count in counts.items()) / len(counts)
+    chance = 1 / (len(counts) if len(counts) > 1 else len(classifier.labels))
+    if not work.started and _is_chance(agreement, chance, len(checked)):
+        usual = statistics.mode(other for one, other in zip(true, said, strict=True) if one == true[0])
+        raise TuneforkError(
+            f"{classifier.name} agrees with {agreement:.0%} of the real rows, where guessing gives {chance:.0%}",
+            f"The labels were matched {how}. It mostly calls {checked[0].label!r} {classifier.labels[usual]!r}.",
+            "Pair the labels with --label-map, or leave out --classifier to train a judge on the rows.",
+        )
+    work.record["judge"] = None
+    return Judge(classifier, outputs)
+
+
+def own_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Compute) -> Judge:
+    """Load the judge in the work folder, after training it if need be. Its figures go into the record of `work`."""
     folder = work.path / JUDGE_FOLDER
     if not work.started:
-        work.record["judge"] = _measures(_train(folder, options, rows))
+        work.record["judge"] = _measures(_train(folder, options, rows), len(by_label(rows.examples)))
     elif (trained := _run_in(folder)).result is not None:
         trained.check_files()
     else:
@@ -63,12 +85,17 @@ def open_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Comp
     return Judge.by_name(load_classifier(folder, compute, rows.texts[:2]))
 
 
-def _train(folder: Path, options: AugmentOptions, rows: RealRows) -> tuning.TunedClassifier:
-    """Train the judge, or go on with it. Labels weigh the same, or it would turn down most new rows of a rare one."""
+def classifier_options(
+    out: Path, options: AugmentOptions, rows: RealRows, *, balance: bool, synthetic: Sequence[Any] = ()
+) -> ClassifierOptions:
+    """Those of `tune classifier` on the real rows, with its defaults."""
     seed = options.training.seed
-    judge = ClassifierOptions(
+    return ClassifierOptions(
         data=[{"text": example.text, "label": example.row[rows.label_column]} for example in rows.examples],
-        out=folder,
+        labels=[{"label": one.name, "description": one.description} for one in rows.described.values()] or None,
+        unlabelled=[{"text": example.text} for example in rows.unlabelled] or None,
+        synthetic=synthetic or None,
+        out=out,
         model=options.judge.judge_model,
         tokenizer=None,
         eval=None,
@@ -82,9 +109,14 @@ def _train(folder: Path, options: AugmentOptions, rows: RealRows) -> tuning.Tune
         text=None,
         label=None,
         ids=None,
-        balance=True,
+        balance=balance,
         given=frozenset({"model", "seed"}),
     )
+
+
+def _train(folder: Path, options: AugmentOptions, rows: RealRows) -> tuning.TunedClassifier:
+    """Train the judge, or go on with it. Labels weigh the same, or it would turn down most new rows of a rare one."""
+    judge = classifier_options(folder, options, rows, balance=True)
     try:
         return tuning.run(judge, stage_of="augment")
     except OtherRunError:  # it is left from a run that was stopped before it had tuned anything
@@ -96,18 +128,28 @@ def _run_in(folder: Path) -> RunFolder:
     return RunFolder(folder, "tune classifier", stage_of="augment")
 
 
-def _measures(tuned: tuning.TunedClassifier) -> dict[str, Any]:
-    """Say how good the judge is, and return the same as JSON values."""
+def _is_chance(score: float, chance: float, rows: int) -> bool:
+    by_luck = min(TRUSTED_SKILL, LUCK * math.sqrt(chance / (1 - chance) / rows))
+    return (score - chance) / (1 - chance) < max(LEAST_SKILL, by_luck)
+
+
+def _measures(tuned: tuning.TunedClassifier, with_rows: int) -> dict[str, Any]:
+    """Say how good the judge is, or refuse it. `with_rows` of its labels have rows. Returns JSON values."""
+    chance, advice = 1 / max(2, with_rows), "Give more rows, a --judge-model that suits them, or a --classifier."
+    # A label that has only a description has no F1 to measure, and would count as 0.
+    f1 = (tuned.macro_f1 if with_rows == len(tuned.labels) else tuned.accuracy) or 0.0
     if tuned.accuracy is not None:
         how = "by cross-validation" if tuned.cross_validated else f"on {tuned.measured_rows:,} held-out rows"
+        if _is_chance(f1, chance, tuned.measured_rows):
+            raise TuneforkError(
+                "the judge cannot tell the labels apart, so it could not check those of new rows",
+                f"Its macro F1 is {f1:.2f} {how}, where guessing gives about {chance:.2f}.",
+                f"Check --text and --label. {advice}",
+            )
         note(f"the judge's accuracy is {tuned.accuracy:.1%} {how}")
-    trusted = (tuned.macro_f1 or 0) >= (1 + 1 / len(tuned.labels)) / 2
+    trusted = (f1 - chance) / (1 - chance) >= TRUSTED_SKILL
     if not trusted:
-        warn(
-            f"the judge is too weak to trust (macro F1 {tuned.macro_f1 or 0:.2f}, where chance is about "
-            f"{1 / len(tuned.labels):.2f}), so many new rows may have the wrong label. "
-            "Give more rows, a --judge-model that suits them, or a --classifier."
-        )
+        warn(f"the judge is too weak to trust, so review the new rows: many may have the wrong label. {advice}")
     return {
         "accuracy": tuned.accuracy,
         "macro_f1": tuned.macro_f1,

@@ -1,12 +1,11 @@
 """How alike two texts are: copies, near copies, and the gap between their lengths."""
 
 import math
-import re
 from collections import defaultdict
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 
-from tunefork.data.wording import words
+from tunefork.data.wording import bare_words, words
 
 NEAR = 0.7
 
@@ -15,7 +14,7 @@ Pair = tuple[str, str]
 
 def word_pairs(text: str) -> frozenset[Pair]:
     """Neighbouring words, with the two ends of the text as words, whatever the letter case and punctuation."""
-    return frozenset(pairwise(["", *words(re.sub(r"[\W_]+", " ", text)), ""]))
+    return frozenset(pairwise(["", *bare_words(text), ""]))
 
 
 def is_near(first: frozenset[Pair], second: frozenset[Pair]) -> bool:
@@ -32,34 +31,44 @@ def length_gap(text: str, source: str) -> float:
 class KnownTexts:
     """Finds near copies without comparing a text to every other.
 
-    A text that shares 70 % of its pairs with another shares one of any 30 % plus one of them, so it is enough to look
-    up the rarest. That is done both ways, since either text may be the shorter.
+    A text that shares 70 % of its pairs with another shares two of any 30 % plus two of them, so it is enough to look
+    up the rarest, and to compare the texts that turn up twice. That is done both ways, since either may be the shorter.
     """
 
-    def __init__(self, texts: Iterable[str]) -> None:
+    def __init__(self, texts: Iterable[str] = ()) -> None:
         self._texts: list[frozenset[Pair]] = []
         self._holding: dict[Pair, list[int]] = defaultdict(list)
-        self._marked_by: dict[Pair, list[int]] = defaultdict(list)
+        self._marked_by: dict[Pair, dict[int, list[int]]] = defaultdict(dict)  # and by the number of the text's pairs
         for text in texts:
             self.add(text)
 
     def add(self, text: str) -> None:
         pairs = word_pairs(text)
         for pair in self._rarest(pairs):
-            self._marked_by[pair].append(len(self._texts))
+            self._marked_by[pair].setdefault(len(pairs), []).append(len(self._texts))
         for pair in pairs:
             self._holding[pair].append(len(self._texts))
         self._texts.append(pairs)
 
     def has_near_copy_of(self, text: str) -> bool:
         pairs = word_pairs(text)
-        suspects = {number for pair in self._rarest(pairs) for number in self._holding.get(pair, ())}
-        suspects.update(number for pair in pairs for number in self._marked_by.get(pair, ()))
+        holding = [self._holding[pair] for pair in self._rarest(pairs) if pair in self._holding]
+        by_size = (self._marked_by[pair].items() for pair in pairs if pair in self._marked_by)
+        marked = [numbers for size, numbers in chain.from_iterable(by_size) if size < len(pairs)]
+        latest = (numbers[-1] for numbers in holding[:1])  # where most texts are alike, this one ends the search
+        suspects = chain(latest, _met_twice(holding), _met_twice(marked))
         return any(is_near(pairs, self._texts[number]) for number in suspects)
 
     def _rarest(self, pairs: frozenset[Pair]) -> list[Pair]:
         ordered = sorted(pairs, key=lambda pair: len(self._holding.get(pair, ())))
-        return ordered[: len(pairs) - _needed(len(pairs)) + 1]
+        return ordered[: len(pairs) - _needed(len(pairs)) + 2]
+
+
+def _met_twice(lists: Sequence[Sequence[int]]) -> Iterator[int]:
+    seen: set[int] = set()
+    for numbers in lists:
+        yield from seen.intersection(numbers)
+        seen.update(numbers)
 
 
 def _needed(pairs: int) -> int:

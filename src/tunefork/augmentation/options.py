@@ -26,7 +26,7 @@ class JudgeOptions(OptionGroup):
 
 
 class WriterOptions(OptionGroup):
-    model: Any
+    model: Any  # None asks for one that suits the rows' language
     tokenizer: Any
     template: str | None
     max_prompt_tokens: int | None
@@ -36,9 +36,18 @@ class WriterOptions(OptionGroup):
     kl: float
 
 
+class ServerOptions(OptionGroup):
+    """These belong to one call, and no run stores them."""
+
+    endpoint: str | None
+    timeout: float
+
+
 class AugmentOptions(Options):
     data: Any
     eval: Any
+    labels: Any
+    unlabelled: Any
     out: Path
     work_dir: Path
     resume: bool
@@ -48,6 +57,7 @@ class AugmentOptions(Options):
     wanted: Wanted
     judge: JudgeOptions
     writer: WriterOptions
+    server: ServerOptions
     sampling: Sampling
     training: Training
     reading: ReadOptions

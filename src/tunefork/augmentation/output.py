@@ -2,45 +2,66 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tunefork.augmentation.draws import Draw
+from tunefork.augmentation.measures import measure_rows
 from tunefork.augmentation.real_rows import RealRows, save_preview
 from tunefork.augmentation.selection import NewRow, Selection
+from tunefork.augmentation.writers import Writer
 from tunefork.data.chunks import in_chunks, text_schema
-from tunefork.data.examples import Example, evenly_spaced, make_room
+from tunefork.data.examples import Example, ExampleReader, evenly_spaced, make_room
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
-from tunefork.data.values import text_of
+from tunefork.data.values import NUMBER, text_of
 from tunefork.data.writing import open_writer
-from tunefork.generation.measures import Fluency, measure_texts
-from tunefork.runtime.errors import TuneforkError
+from tunefork.generation.rewards import Judge
+from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.processes import on_first
 
 ADDED_COLUMNS = ("source_row", "confidence")
 COMPARED_ROWS, SHOWN_ROWS = 1000, 24
 
 
-def publish(selection: Selection, rows: RealRows, draw: Draw, fluency: Fluency) -> None:
+class OutputRow(NamedTuple):
+    """A new row as an output has it now, which may be after a person's review."""
+
+    text: str
+    label: str
+    source_row: int  # 0 if it has none, as is the next
+    confidence: float
+
+
+def publish(selection: Selection, rows: RealRows, draw: Draw, judge: Judge, writer: Writer) -> None:
     """Write the selected rows to --out, and record them in the work folder."""
-    summary = _summary(selection, rows.examples, fluency)
+    summary = _summary(selection, rows.examples, judge, writer)
     shown = evenly_spaced(selection.rows, SHOWN_ROWS, lambda row: row.source.label)
     preview = [(row.source, {"text": row.text, "confidence": row.confidence}) for row in shown]
-    save_preview(draw.work, draw.preview_file, preview)
+    save_preview(draw.work, draw.files.preview, preview)
     _write(selection.rows, rows, draw, summary)
 
 
-def read_new_rows(path: Path, text_column: str) -> list[tuple[int, str]]:
-    """The source row number and the text of each new row in an output."""
-    table = open_table(path, ReadOptions())
-    text = make_room([text_column], ADDED_COLUMNS)[text_column]
-    if not {text, "source_row"} <= set(table.columns):
-        problem = f"{path} lacks the columns {text!r} and 'source_row', so its rows cannot be tried on --eval"
-        raise TuneforkError(problem, "Write the new rows to a format with columns, such as CSV.")
-    return [(int(float(row["source_row"])), text_of(row[text])) for row in table.rows() if row["source_row"]]
+def output_columns(rows: RealRows) -> tuple[str, str]:
+    """The names of an output's text and label columns."""
+    text, label = make_room([rows.text_column, rows.label_column], ADDED_COLUMNS).values()
+    return text, label
+
+
+def read_new_rows(path: Path, rows: RealRows) -> list[OutputRow]:
+    """All rows of an output but the real ones of --with-input."""
+    table, (text, label), real = open_table(path, ReadOptions()), output_columns(rows), set(rows.texts)
+    if lacking := [column for column in (text, label) if column not in table.columns]:
+        raise TuneforkError(f"{path} no longer has the column {listing(lacking)}", "Give it its old name back.")
+    examples = [one for one in ExampleReader(table, text, label) if one.text not in real]
+    if stranger := next((one for one in examples if one.label not in rows.spellings), None):
+        problem = f"the label {stranger.label!r} ({path}, row {stranger.number}) is not among those of DATA"
+        raise TuneforkError(problem, f"DATA has {listing(rows.spellings)}.", "Correct it, or remove the row.")
+    return [OutputRow(e.text, e.label, int(_number(e, "source_row")), _number(e, "confidence")) for e in examples]
+
+
+def _number(example: Example, column: str) -> float:
+    return float(cell) if NUMBER.fullmatch(cell := text_of(example.row.get(column)).strip()) else 0.0
 
 
 @on_first
@@ -68,27 +89,19 @@ def _output_rows(new_rows: Sequence[NewRow], rows: RealRows, real: Sequence[Exam
         yield blank | {names[text]: row.text, names[label]: row.source.row[label]} | added
 
 
-def _summary(selection: Selection, examples: Sequence[Example], fluency: Fluency) -> dict[str, Any]:
+def _summary(selection: Selection, examples: Sequence[Example], judge: Judge, writer: Writer) -> dict[str, Any]:
     """Counts and measures, as JSON values. Variety falls as rows are added, so equal numbers of rows are compared."""
-    count = min(len(selection.rows), len(examples), COMPARED_ROWS)
-    new = evenly_spaced([(row.text, row.source.label) for row in selection.rows], count, itemgetter(1))
-    real = evenly_spaced([(example.text, example.label) for example in examples], count, itemgetter(1))
-
-    def measured(rows: list[tuple[str, str]]) -> dict[str, Any] | None:
-        if not rows:
-            return None
-        texts, labels = zip(*rows, strict=True)
-        return asdict(measure_texts(texts, selection.judge(texts, labels)[1], fluency))
-
-    shortfall: Counter[str] = Counter()
-    for example in examples:
-        shortfall[example.label] += selection.lacking(example.number)
-    return {
+    count, measures = min(len(selection.rows), len(examples), COMPARED_ROWS), dict.fromkeys(["real", "new"])
+    if count:
+        real = evenly_spaced(examples, count, lambda example: example.label)
+        texts, new = [example.text for example in real], evenly_spaced(selection.rows, count, lambda r: r.source.label)
+        agrees = judge(texts, [example.label for example in real])[1].tolist()
+        measures["real"] = vars(measure_rows(list(zip(texts, agrees, strict=True)), writer))
+        measures["new"] = vars(measure_rows([(row.text, True) for row in new], writer))
+    return measures | {
         "rows": len(selection.rows),
-        "sampled": selection.sampled,
-        "real": measured(real),
-        "new": measured(new),
+        "sampled": len(selection.rows) + selection.rejected.total(),
         "by_label": dict(sorted(Counter(row.source.label for row in selection.rows).items())),
-        "shortfall": dict(sorted((+shortfall).items())),
-        "rejected": dict((+selection.rejected).most_common()),
+        "shortfall": dict(sorted(selection.shortfall.items())),
+        "rejected": dict(selection.rejected.most_common()),
     }

@@ -2,45 +2,61 @@
 
 import dataclasses
 
+from tunefork.augmentation.brief import Brief
 from tunefork.augmentation.draws import Draw, draws_that_wrote
-from tunefork.augmentation.judge import open_judge, with_encoder
+from tunefork.augmentation.judge import default_encoder, given_judge, own_judge
 from tunefork.augmentation.options import AugmentOptions
-from tunefork.augmentation.output import publish
+from tunefork.augmentation.output import publish, read_new_rows
 from tunefork.augmentation.real_rows import RealRows
-from tunefork.augmentation.result import REPORT_FILE, Augmented, WriteReport, report
+from tunefork.augmentation.result import REPORT_FILE, Augmented, Pages, report
 from tunefork.augmentation.selection import select
 from tunefork.augmentation.trial import EvalRows
-from tunefork.augmentation.writers.local import LocalWriter, load_generator
+from tunefork.augmentation.writers.choice import choose_writer
+from tunefork.augmentation.writers.local import LocalWriter
+from tunefork.augmentation.writers.server import ServerWriter, check_server_options
 from tunefork.augmentation.writers.tuning import TUNING_PREVIEW, WARM_UP_FOLDER
-from tunefork.data.examples import digest
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.devices import choose_compute
 from tunefork.runtime.processes import on_first
 from tunefork.training.options import check_samples
 
 
-def run(options: AugmentOptions, write_report: WriteReport) -> Augmented:
+def run(options: AugmentOptions, pages: Pages) -> Augmented:
     check_samples(options.writer.samples)
     with open_run(options.work_dir, "augment", stages=[WARM_UP_FOLDER]) as work:
         options = _reconcile(work, options)
         rows = RealRows.read(options, work)
+        rows.quotas(options.wanted)  # refuses a --balance with nothing to fill
+        if options.judge.classifier is None or options.eval is not None:
+            rows.labels()
         draw = Draw(work, options)
         on_first(work.files.refuse_others)([REPORT_FILE, TUNING_PREVIEW, *draw.files])
-        options = with_encoder(work, options, rows)
-        work.check(data=digest(rows.examples))
+        if options.writer.model is None:
+            options = work.settle(options, model=choose_writer(rows.texts))
         eval_rows = None if options.eval is None else EvalRows(options, rows)
+        work.check(**rows.digests)
 
         if not draw.is_written:
-            compute = choose_compute(options.hardware.device, options.hardware.precision, options.writer.model)
-            generator = load_generator(work, options.writer, rows, compute)
-            judge = open_judge(work, options, rows, compute)
-            writer = LocalWriter.tuned(work, options, rows, generator, judge, compute)
-            selection = select(writer, judge, rows, options, draw)
-            publish(selection, rows, draw, writer.fluency)
+            options = _write(work, options, rows, draw)
         draw.finish()
 
-        trial = on_first(eval_rows.trial)(options.out) if eval_rows and draw.result["rows"] else None
-        return on_first(report)(work, options, rows, draw, trial, write_report)
+        new_rows = on_first(read_new_rows)(options.out, rows) if draw.result["rows"] else []
+        trial = on_first(eval_rows.trial)(options, new_rows) if eval_rows and new_rows else None
+        return on_first(report)(work, options, rows, draw, new_rows, trial, pages)
+
+
+def _write(work: Run, options: AugmentOptions, rows: RealRows, draw: Draw) -> AugmentOptions:
+    """Write --out. What can be refused is tried before a judge is trained. Returns the options with its encoder."""
+    compute = choose_compute(options.hardware.device, options.hardware.precision, options.writer.model)
+    judge = given_judge(work, options, rows, compute)
+    writer = ServerWriter(work, options, rows) if options.server.endpoint else LocalWriter(work, options, rows, compute)
+    if judge is None and options.judge.judge_model is None:
+        options = work.settle(options, judge_model=default_encoder(options, rows))
+        work.check(**rows.digests)
+    brief = Brief.of(rows, judge or own_judge(work, options, rows, compute), options.wanted, writer.shown)
+    writer.prepare(options, brief)
+    publish(select(writer, brief.sieve, brief.lots, draw), rows, draw, brief.sieve.judge, writer)
+    return options
 
 
 def _reconcile(work: Run, options: AugmentOptions) -> AugmentOptions:
@@ -55,5 +71,9 @@ def _reconcile(work: Run, options: AugmentOptions) -> AugmentOptions:
     )
     if has_classifier or (finished and "judge_model" not in options.given):  # only --eval may still load it
         free.add("judge_model")
-    samples_more = finished and not draws_that_wrote(work, options.out)
-    return work.reconcile(options, resume=options.resume or samples_more, free=free, as_before=finished)
+    is_written = bool(draws_that_wrote(work, options.out)) or (options.eval is not None and options.out.exists())
+    if check_server_options(work, options, is_written=is_written):  # nothing was tuned, so nothing binds the writer
+        free |= {"model", "max_new_tokens", "batch_size"}
+        work.built_in = [options.writer.model]
+    resume = options.resume or (finished and not is_written)
+    return work.reconcile(options, resume=resume, free=free, as_before=finished)

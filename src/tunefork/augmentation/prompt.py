@@ -2,22 +2,25 @@
 
 import dataclasses
 import random
-import re
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 
 from tunefork.augmentation.options import WriterOptions
 from tunefork.augmentation.real_rows import RealRows
+from tunefork.augmentation.topics import Topic
+from tunefork.augmentation.writers import Draft, Request
 from tunefork.data.examples import Example, by_label
-from tunefork.data.values import NUMBER
-from tunefork.generation.prompts import Codec, Prompt, Prompter, Template, fit_lengths, report_cuts, usual_length
-from tunefork.generation.rewards import Judge
+from tunefork.generation.prompts import Codec, Prompt, Prompter, Template, fit_lengths, usual_length
+from tunefork.generation.sampler import Sample
 from tunefork.models.loading import Loaded
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, listing
 
 _LINE_BREAKS = ("\n", "Ċ", "<0x0A>")  # as word, byte-level and SentencePiece vocabularies spell one
-PARTNERS_SHARE, LEAST_PARTNERS = 0.1, 4
-_EARLIER = "earlier rows"  # the column through which a template gets the items before the source row
+SHOWN_TOKENS, LEAST_SHOWN, MOST_SHOWN = 320, 2, 6
+HEADER_TOKENS = 64  # that a prompt may take besides its rows
 
 
 @dataclass(frozen=True)
@@ -27,104 +30,125 @@ class Layout:
     A prompt is the header, `shown` real rows with the source row last, and an item up to where its text would begin.
     """
 
-    header: str  # a first line, if any, which may hold {label}
+    header: str  # a first line, which holds {topic} and is left out where nothing is known of the label
     item: str  # one row, which ends with {text} and may hold {label}
     shown: int
 
-    @property
-    def lead(self) -> str:
+    @classmethod
+    def for_rows_of(cls, tokens: float) -> "Layout":
+        """The default, for rows of so many tokens on average."""
+        return cls("Messages about {topic}:", "- {text}", max(LEAST_SHOWN, min(MOST_SHOWN, int(SHOWN_TOKENS / tokens))))
+
+    def lead(self, topic: Topic) -> str:
         """What stands before an item's text."""
-        return self.item.removesuffix("{text}")
+        return self.item.removesuffix("{text}").format(label=topic.name)
 
-    def template(self, separator: str) -> str:
-        return f"{self.header and self.header + separator}{{{_EARLIER}}}{self.item}{separator}{self.lead.rstrip()}"
+    def heading(self, topic: Topic) -> list[str]:
+        return [self.header.format(topic=topic.phrase)] if self.header and topic.phrase else []
 
 
-DEFAULT_LAYOUT = Layout(header="", item="{label}: {text}", shown=1)
+LABELLED_LINES = Layout("", "{label}: {text}", shown=1)
 
 
 class RowPrompts:
-    """A prompt for each real row, in the `layout` or in the user's own template."""
+    """The prompt for each request, in the `layout`, the default one, or the user's own template.
 
-    def __init__(self, loaded: Loaded, rows: RealRows, judge: Judge, layout: Layout, options: WriterOptions) -> None:
-        self.codec, self.layout, reader, label = Codec(loaded), layout, rows.reader, rows.label_column
-        self.stop, self.stops, separator = _row_ends(self.codec, loaded.name)
-        columns = [*reader.table.columns, *([] if options.template else [_EARLIER])]
-        template = Template(options.template or layout.template(separator), columns, reader.text, label)
-        prompter = Prompter(self.codec, template, reader)
-        shown = _with_earlier([_as_shown(example, label, judge) for example in rows.examples], layout, label, separator)
-        self.cues = set() if options.template else {layout.lead.format(label=e.row[label]).rstrip() for e in shown}
-        self.as_continuation = dict(zip((e.number for e in shown), self._continuations(shown), strict=True))
-        for number, ids in self.as_continuation.items():
-            loaded.limits.check_ids(ids, reader.place(number))
-        usual_prompt = usual_length(len(prompt.ids) for prompt in prompter.prompts(shown))
-        usual_row = usual_length(map(len, self.as_continuation.values()))
+    Its `topics` are bare names until they are set, since the words for a label may come from the judge.
+    """
+
+    def __init__(self, loaded: Loaded, rows: RealRows, layout: Layout | None, options: WriterOptions) -> None:
+        self.codec, self.rows, reader = Codec(loaded), rows, rows.reader
+        self.topics: Mapping[str, Topic] = {label: Topic(label, "", "") for label in rows.spellings}
+        self.stop, self.stops, self.separator = _row_ends(self.codec, loaded.name)
+        lengths = []
+        for example, ids in zip(rows.examples, self.codec.encode([f" {one_line(t)}" for t in rows.texts]), strict=True):
+            loaded.limits.check_ids(ids, reader.place(example.number))
+            lengths.append(len(ids) + 1)
+        self.row_tokens, usual_row = statistics.fmean(lengths), usual_length(lengths)
+        self.layout, self.prompter = layout or Layout.for_rows_of(self.row_tokens), None
+        usual_prompt = self.layout.shown * (usual_row + 2) + HEADER_TOKENS
+        if options.template:
+            if rows.blanks:
+                problem = f"--template is filled from real rows, and there are none of {_labels(rows.blanks)}"
+                raise TuneforkError(problem, "Leave --template out, or those labels.")
+            template = Template(options.template, reader.table.columns, reader.text, reader.label)
+            self.layout, self.prompter = (
+                dataclasses.replace(self.layout, shown=1),
+                Prompter(self.codec, template, reader),
+            )
+            usual_prompt = usual_length(len(one.ids) for one in self.prompter.prompts(rows.examples)) + HEADER_TOKENS
         asked = options.max_prompt_tokens, options.max_new_tokens
         self.prompt_tokens, self.new_tokens = fit_lengths(loaded, (usual_prompt, usual_row), asked)
-        self._prompts = {prompt.example.number: prompt for prompt in prompter.prompts(shown, self.prompt_tokens)}
-        report_cuts(sum(prompt.cut for prompt in self._prompts.values()), len(shown), self.prompt_tokens)
-        if (shortest := min(map(len, self.as_continuation.values()))) > self.new_tokens:
+        if min(lengths) > self.new_tokens:
             raise TuneforkError(
                 f"no row fits in a continuation of {self.new_tokens} tokens, so no new row could be complete",
-                f"The shortest row takes {shortest}, and most take up to {usual_row}.",
+                f"The shortest row takes {min(lengths)}, and most take up to {usual_row}.",
                 "Raise --max-new-tokens, or use a model that holds more tokens.",
             )
 
-    def of(self, examples: Sequence[Example]) -> list[Prompt]:
-        """The prompts of `examples`. Each carries its example as it is in the data, not as the generator sees it."""
-        return [dataclasses.replace(self._prompts[example.number], example=example) for example in examples]
+    def of(self, request: Request) -> Prompt:
+        """Its example is the source row. A prompt that is too long loses its first rows, then the end of the last."""
+        own = [one for one in request.shown if one.label == request.label]
+        source = own[-1] if own else Example(0, {}, "", request.label)
+        if self.prompter:
+            row = {**source.row, self.rows.label_column: self.topics[source.label].name}
+            shown = dataclasses.replace(source, row=row, text=one_line(source.text))
+            return dataclasses.replace(next(self.prompter.prompts([shown], self.prompt_tokens)), example=source)
+        items = [(one.label, one_line(one.text)) for one in request.shown]
+        while True:
+            text = self._laid_out(items, request.label)
+            ids = self.codec.start + self.codec.encode([text])[0]
+            if (excess := len(ids) - self.prompt_tokens) <= 0 or not items:
+                self.codec.limits.check_ids(ids, f"the prompt for {request.label!r}")
+                return Prompt(source, text, ids[-self.prompt_tokens :])
+            label, first = items.pop(0)
+            if not items and (kept := self.codec.encode([first])[0][:-excess]):
+                items = [(label, shorter)] if len(shorter := self.codec.decode(kept)) < len(first) else []
 
-    def is_echoed(self, text: str, source: Example) -> bool:
-        """Whether `text` repeats the lead of an item, as when the generator begins a row without ending this one."""
-        return any(cue in text and cue not in source.text for cue in self.cues)
+    def draft(self, sample: Sample, source: Example) -> Draft:
+        """The row in a continuation, whose stop token may hold more than the line break."""
+        text, topic = one_line(self.codec.text_of(sample).partition("\n")[0]), self.topics[source.label]
+        lead, opening = self.layout.lead(topic).rstrip(), self.layout.header.partition("{")[0]
+        cues = [cue for cue in (opening, topic.phrase, lead * (topic.name in lead)) if cue and cue not in source.text]
+        if not self.prompter and (any(cue in text for cue in cues) or text.startswith(f"{lead} ")):
+            return Draft(text, "echo")
+        return Draft(text, None if sample.complete else "unfinished")
 
-    def demonstrations(self, examples: Sequence[Example], count: int, seed: int) -> list[list[int]]:
-        """Rows for the warm-up: a prompt, followed by another row of its label and of about its length."""
-        rng = random.Random(seed)
-        groups = by_label(sorted(examples, key=lambda example: len(self.as_continuation[example.number])))
-        places = [
-            (group, place)
-            for group in groups.values()
-            for place, example in enumerate(group)
-            if len(self.as_continuation[example.number]) <= self.new_tokens
-        ]
-        rows: list[list[int]] = []
-        while places and len(rows) < count:
-            for group, place in rng.sample(places, min(len(places), count - len(rows))):
-                reach = max(LEAST_PARTNERS, round(PARTNERS_SHARE * len(group))) // 2
-                near = group[max(0, place - reach) : place] + group[place + 1 : place + 1 + reach]
-                source = rng.choice(near or group)
-                rows.append(self._prompts[source.number].ids + self.as_continuation[group[place].number])
-        return rows
+    def demonstrations(self, requests: Iterable[Request]) -> list[tuple[list[int], list[int]]]:
+        """The ids of each request's prompt, and of another real row of its label as the continuation."""
+        groups, demonstrations = by_label(self.rows.examples), []
+        for request in (request for request in requests if request.label in groups):
+            rng, group = random.Random(str(request.seed)), groups[request.label]
+            some = rng.sample(group, min(len(group), len(request.shown) + 1))
+            answer = next((one for one in some if one not in request.shown), some[0])
+            shown = tuple(one for one in request.shown if one != answer) or request.shown
+            prompt = self.of(request._replace(shown=shown))
+            if len(continuation := self._continuation(prompt, one_line(answer.text))) <= self.new_tokens:
+                demonstrations.append((prompt.ids, continuation))
+        return demonstrations
 
-    def _continuations(self, examples: Sequence[Example]) -> list[list[int]]:
-        """The ids of each text as it is tokenized after an item's lead, not as it is alone, and the stop token."""
-        end = self.layout.lead[len(self.layout.lead.rstrip()) - 1 :]
-        skipped = len(self.codec.encode([end.rstrip()])[0])
-        return [[*ids[skipped:], self.stop] for ids in self.codec.encode([end + example.text for example in examples])]
+    def _laid_out(self, items: Sequence[tuple[str, str]], label: str) -> str:
+        """Each label's items under its header, and an item of `label` that is left open."""
+        lines = []
+        for one, group in groupby([*items, (label, "")], itemgetter(0)):
+            topic = self.topics[one]
+            lines += [*self.layout.heading(topic), *(self.layout.lead(topic) + text for _, text in group)]
+        return self.separator.join(lines).rstrip(" ")
 
-
-def first_line(text: str) -> str:
-    """The row in a continuation. A stop token may hold more than the line break."""
-    return " ".join(text.partition("\n")[0].split())
-
-
-def _as_shown(example: Example, column: str, judge: Judge) -> Example:
-    """The example on one line, with a word for its label where the judge has one and the data only a number."""
-    name = judge.classifier.labels[judge.outputs[example.label]]
-    is_word = not NUMBER.fullmatch(name) and not re.fullmatch(r"LABEL_\d+", name)
-    label = name.lower() if is_word and NUMBER.fullmatch(example.label) else example.label
-    return dataclasses.replace(example, row={**example.row, column: label}, text=" ".join(example.text.split()))
+    def _continuation(self, prompt: Prompt, text: str) -> list[int]:
+        """The ids of `text` as it is tokenized after the prompt, unless a token would span the two, and the stop."""
+        end = prompt.text[-1:]
+        spaced = text if end.isspace() else f" {text}"
+        before, together, alone = self.codec.encode([end, end + spaced, spaced])
+        return [*(together[len(before) :] if together[: len(before)] == before else alone), self.stop]
 
 
-def _with_earlier(examples: Sequence[Example], layout: Layout, column: str, separator: str) -> list[Example]:
-    """Give each example the items that its prompt shows before it: the rows that precede it in its label."""
-    earlier = {}
-    for group in by_label(examples).values():
-        items = [layout.item.format(label=example.row[column], text=example.text) + separator for example in group]
-        for place, example in enumerate(group):
-            earlier[example.number] = "".join(items[n] for n in range(place + 1 - min(layout.shown, len(group)), place))
-    return [dataclasses.replace(one, row={**one.row, _EARLIER: earlier[one.number]}) for one in examples]
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _labels(examples: Iterable[Example]) -> str:
+    return listing(example.label for example in examples)
 
 
 def _row_ends(codec: Codec, model: str) -> tuple[int, frozenset[int], str]:

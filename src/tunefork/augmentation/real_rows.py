@@ -1,4 +1,4 @@
-"""The user's labelled rows, how many new rows each is to prompt, and the samples that are shown beside them."""
+"""The user's rows and labels, how many new rows each row is to prompt, and the samples that are shown beside them."""
 
 import json
 import random
@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunefork.augmentation.options import AugmentOptions, Wanted
+from tunefork.classification.labelled import Described, Labels, read_descriptions
+from tunefork.classification.rows import MOST_UNLABELLED_ROWS
 from tunefork.data.checksums import checksum
 from tunefork.data.columns import find_column
-from tunefork.data.examples import Example, ExampleReader, by_label
+from tunefork.data.examples import Example, ExampleReader, by_label, digest
+from tunefork.data.formats.lines import PLAIN_TEXT
+from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 from tunefork.data.writing import check_output
 from tunefork.runs.run import Run
@@ -20,18 +24,37 @@ from tunefork.runtime.errors import TuneforkError
 class RealRows:
     reader: ExampleReader  # of all the rows, also those that --limit leaves out
     examples: list[Example]
-    quotas: dict[int, int]  # new rows by row number
+    described: dict[str, Described]  # by label
+    unlabelled: list[Example]
+    blanks: list[Example]  # for each label that has no rows, a source row without a text, whose number is 0
+    seed: int
 
     @classmethod
     def read(cls, options: AugmentOptions, work: Run) -> "RealRows":
         table = open_table(options.data, options.reading)
         text = find_column(table, "text", options.text, besides=[options.label])
         reader = ExampleReader(table, text).labelled(options.label)
-        check_output(options.out, inputs=table.paths)
-        seed = options.training.seed
+        labels, unlabelled = (
+            None if data is None else open_table(data, ReadOptions()) for data in (options.labels, options.unlabelled)
+        )
+        inputs = [path for one in (table, labels, unlabelled) if one for path in one.paths]
+        if check_output(options.out, inputs=inputs) is PLAIN_TEXT:
+            problem = f"{options.out} would hold only texts, and the new rows would lose their labels"
+            raise TuneforkError(problem, f"Write them to a format with columns, such as {options.out.stem}.csv.")
         # Another seed samples other new rows from a finished run, but for the same real ones.
-        examples = reader.sample(options.limit, work.record["settings"]["seed"] if work.result else seed)
-        return cls(reader, examples, _quotas(examples, options.wanted, seed))
+        seed = work.record["settings"]["seed"] if work.result else options.training.seed
+        examples, described, others = reader.sample(options.limit, seed), {}, []
+        if labels:
+            described = read_descriptions(labels)
+            Labels.of(examples, str(reader.label), table.name, described)  # refuses a label that says nothing
+        if unlabelled:
+            column = text if text in unlabelled.columns else find_column(unlabelled, "text")
+            others = ExampleReader(unlabelled, column).sample(MOST_UNLABELLED_ROWS, seed)
+        lacking = sorted(described.keys() - by_label(examples).keys())
+        spell = int if all(type(one.row[str(reader.label)]) is int for one in examples) else str
+        names = {key: spell(described[key].name) if key.isdecimal() else described[key].name for key in lacking}
+        blanks = [Example(0, {str(reader.label): name}, "", key) for key, name in names.items()]
+        return cls(reader, examples, described, others, blanks, options.training.seed)
 
     @property
     def texts(self) -> list[str]:
@@ -45,21 +68,40 @@ class RealRows:
     def label_column(self) -> str:
         return str(self.reader.label)
 
+    @property
+    def digests(self) -> dict[str, str]:
+        """By option."""
+        labels = digest(self.described.values())
+        return {"data": digest(self.examples), "labels": labels, "unlabelled": digest(self.unlabelled)}
 
-def _quotas(examples: Sequence[Example], wanted: Wanted, seed: int) -> dict[int, int]:
-    """With --balance, the real and new rows of each label come to --per-row times the commonest label's real ones."""
-    if not wanted.balance:
-        return {example.number: wanted.per_row for example in examples}
-    groups, rng = by_label(examples).values(), random.Random(seed)
-    quotas: dict[int, int] = {}
-    total = wanted.per_row * max(map(len, groups))
-    for group in groups:
-        each, rest = divmod(total - len(group), len(group))
-        quotas |= {one.number: each + (place < rest) for place, one in enumerate(rng.sample(group, len(group)))}
-    if not any(quotas.values()):
-        problem = f"--balance has nothing to fill: every label already has {total:,} rows"
-        raise TuneforkError(problem, "Leave it out, or add --per-row 2 to double every label.")
-    return quotas
+    @property
+    def spellings(self) -> dict[str, Any]:
+        """Each label, with the cell in which the data first has it."""
+        return {one.label: one.row[self.label_column] for one in reversed([*self.examples, *self.blanks])}
+
+    def labels(self) -> Labels:
+        """The labels of a classifier of these rows. Refuses rows that teach none."""
+        return Labels.of(self.examples, self.label_column, self.reader.table.name, self.described)
+
+    def quotas(self, wanted: Wanted) -> list[tuple[Example, int]]:
+        """Each source row, with the number of new rows that it is to prompt.
+
+        With --balance, the real and new rows of each label come to --per-row times the commonest label's real ones.
+        Otherwise a label without rows gets as many as the average label.
+        """
+        groups, rng = by_label(self.examples).values(), random.Random(self.seed)
+        if not wanted.balance:
+            average = round(wanted.per_row * len(self.examples) / len(groups))
+            return [*((one, wanted.per_row) for one in self.examples), *((one, average) for one in self.blanks)]
+        total = wanted.per_row * max(map(len, groups))
+        quotas = [(blank, total) for blank in self.blanks]
+        for group in groups:
+            each, rest = divmod(total - len(group), len(group))
+            quotas += [(one, each + (place < rest)) for place, one in enumerate(rng.sample(group, len(group)))]
+        if not any(quota for _, quota in quotas):
+            problem = f"--balance has nothing to fill: every label already has {total:,} rows"
+            raise TuneforkError(problem, "Leave it out, or add --per-row 2 to double every label.")
+        return quotas
 
 
 def save_preview(work: Run, name: str, samples: Iterable[tuple[Example, Mapping[str, Any]]]) -> None:
@@ -70,4 +112,4 @@ def save_preview(work: Run, name: str, samples: Iterable[tuple[Example, Mapping[
 
 def read_preview(work: Run, name: str, examples: Sequence[Example]) -> list[dict[str, Any]]:
     texts = {checksum([example.text.encode()]): example.text for example in examples}
-    return [row | {"source": texts[row["source"]]} for row in json.loads((work.path / name).read_bytes())]
+    return [row | {"source": texts.get(row["source"], "")} for row in json.loads((work.path / name).read_bytes())]

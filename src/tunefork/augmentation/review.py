@@ -1,8 +1,16 @@
 """What the review page shows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from tunefork.augmentation.output import OutputRow, output_columns
+from tunefork.augmentation.real_rows import RealRows
+from tunefork.data.examples import by_label, evenly_spaced
+from tunefork.data.values import text_of
+
+REAL_ROWS_A_LABEL = 20  # besides the source rows
 
 
 class RealRow(NamedTuple):
@@ -11,19 +19,22 @@ class RealRow(NamedTuple):
     label: str
 
 
-class WrittenRow(NamedTuple):
-    text: str
-    label: str
-    source_row: int  # 0 where the label has no real row
-    confidence: float
-
-
 @dataclass(frozen=True)
 class Review:
     path: Path  # of the page
     out: str  # the name of the file that holds `rows`
     text_column: str  # as that file names it, as is the next
     label_column: str
-    labels: list[str]  # as that file spells them
+    labels: list[str]  # as that file spells them, here and in the rows
     real: list[RealRow]  # the source rows of `rows`, and some more of each label
-    rows: list[WrittenRow]
+    rows: list[OutputRow]
+
+    @classmethod
+    def of(cls, path: Path, out: Path, rows: RealRows, new_rows: Sequence[OutputRow]) -> "Review":
+        names = {label: text_of(cell).strip() for label, cell in sorted(rows.spellings.items())}
+        shown = {row.source_row for row in new_rows}
+        for group in by_label(rows.examples).values():
+            shown |= {example.number for example in evenly_spaced(group, REAL_ROWS_A_LABEL)}
+        real = [RealRow(one.number, one.text, names[one.label]) for one in rows.examples if one.number in shown]
+        spelled = [row._replace(label=names[row.label]) for row in new_rows]
+        return cls(path, out.name, *output_columns(rows), list(names.values()), real, spelled)

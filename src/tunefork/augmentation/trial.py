@@ -1,35 +1,33 @@
-"""Did it help? Small classifiers are trained with and without the new rows, and with cheap stand-ins for them."""
+"""Did it help? Classifiers are trained with and without the new rows, and measured on other rows."""
 
 import random
-import re
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import f1_score
-from torch import Tensor
 
+from tunefork.augmentation.judge import classifier_options, default_encoder
 from tunefork.augmentation.options import AugmentOptions
-from tunefork.augmentation.output import read_new_rows
+from tunefork.augmentation.output import OutputRow
 from tunefork.augmentation.real_rows import RealRows
-from tunefork.classification.labelled import Labels
+from tunefork.classification import tuning
 from tunefork.classification.linear import Regression
 from tunefork.data.columns import find_column
-from tunefork.data.examples import Example, ExampleReader
-from tunefork.data.formats.lines import PLAIN_TEXT
+from tunefork.data.examples import ExampleReader
 from tunefork.data.intervals import percentile_interval
 from tunefork.data.reading import open_table
-from tunefork.data.wording import join_words, split_words, words
+from tunefork.data.values import label_key
+from tunefork.data.wording import join_words, split_words, words_and_marks
 from tunefork.data.writing import check_output
-from tunefork.models.language_fit import warn_of_misfit
-from tunefork.models.sentence_encoder import load_sentence_encoder
+from tunefork.models.classifier import load_classifier
 from tunefork.runtime.devices import choose_compute
 from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.progress import note, progress
+from tunefork.runtime.progress import note
 
 SEEDS, RESAMPLES = 5, 1000
 EDITED_SHARE = 0.1
@@ -40,9 +38,7 @@ ARMS = {
     "new": "plus new rows",
 }
 _RIVALS = {"real": "the real rows alone", "repeated": "repeating rows", "edited": "swapping and dropping words"}
-CLASSIFIERS = {"words": "Word counts", "encoder": "Sentence encoder"}
-
-Features = Callable[[Sequence[str]], Any]  # to [texts, width], as `Regression` takes it
+CLASSIFIERS = {"encoder": "tune classifier", "words": "Word counts"}
 MOST_TEST_ROWS = 5000
 
 
@@ -62,53 +58,87 @@ class Verdict:
     scores: dict[str, Estimate]  # by arm
     gains: dict[str, Estimate]  # of the new rows over each other arm
     helped: bool  # whether every gain's interval lies above 0
+    harmed: bool  # whether that of the gain over the real rows alone lies below 0
 
     @property
     def in_words(self) -> str:
-        arm, least = min(self.gains.items(), key=lambda entry: entry[1].interval[0])
-        low, high = (100 * end for end in least.interval)
-        figure = f"{100 * least.value:+.1f} points ({low:+.1f} to {high:+.1f}) against {_RIVALS[arm]}"
-        if self.helped:
-            return f"the new rows helped, {figure}"
-        return f"the new rows did not help{'' if high < 0 else ' beyond chance'}, {figure}"
+        lost = self.gains["real"].value < 0
+        arm = "real" if lost else min(self.gains, key=lambda arm: self.gains[arm].interval[0])
+        gain, (low, high) = 100 * self.gains[arm].value, (100 * end for end in self.gains[arm].interval)
+        if lost:
+            outcome = "did harm" if self.harmed else "may have done harm"
+        else:
+            outcome = "helped" if self.helped else "did not help beyond chance"
+        return f"the new rows {outcome}, {gain:+.1f} points ({low:+.1f} to {high:+.1f}) against {_RIVALS[arm]}"
 
 
 @dataclass(frozen=True)
 class Trial:
     metric: str
     rows: int
-    seeds: int
-    classifiers: dict[str, Verdict]
+    seeds: int  # of the edits
+    classifiers: dict[str, Verdict]  # the one that matters comes first
 
 
-def run_trial(real: Rows, new: Rows, sources: Rows, test: Rows, embed: Features, *, macro: bool, seed: int) -> Trial:
-    """Train on `real` with and without `new`, and measure on `test`.
+class EvalRows:
+    def __init__(self, options: AugmentOptions, real: RealRows) -> None:
+        self.real, self.labels, table = real, real.labels(), open_table(options.eval, options.reading)
+        check_output(options.out, inputs=table.paths)
+        text, label = (name if name in table.columns else None for name in (real.text_column, real.label_column))
+        text = text or find_column(table, "text", besides=[label])
+        test = ExampleReader(table, text).labelled(label).sample(MOST_TEST_ROWS, options.training.seed)
+        self.labels.check(test, table.name)
+        known = {text.strip() for text in real.texts}
+        self.test = [example for example in test if example.text.strip() not in known]
+        if not self.test:
+            problem = f"every row of --eval ({table.name}) is also in DATA"
+            raise TuneforkError(problem, "Give labelled rows that the generator has not seen.")
+        if shared := len(test) - len(self.test):
+            note(f"{table.name}: left out {shared:,} of the rows, which DATA has too")
 
-    `sources` has, for each of the `new` rows, the real one that prompted it. The baselines are made of those.
+    def trial(self, options: AugmentOptions, new_rows: Sequence[OutputRow]) -> Trial:
+        """Test whether the new rows help the best classifier that the real rows give, and one on word counts."""
+        if options.judge.judge_model is None:
+            options = options.with_values({"judge_model": default_encoder(options, self.real)})
+        by_number = {example.number: example for example in self.real.examples}
+        prompting = [by_number[row.source_row] for row in new_rows if row.source_row in by_number]
+        real, new, sources, test = map(self._rows, (self.real.examples, new_rows, prompting, self.test))
+        seed, macro, written = options.training.seed, options.wanted.balance, [row._asdict() for row in new_rows]
+        predictions = {
+            "encoder": {"real": self._by_best(options, []), "new": self._by_best(options, written)},
+            "words": by_word_counts(real, new, sources, test, seed),
+        }
+        verdicts = {kind: verdict(found, np.array(test.targets), macro, seed) for kind, found in predictions.items()}
+        return Trial("macro_f1" if macro else "accuracy", len(self.test), SEEDS, verdicts)
+
+    def _by_best(self, options: AugmentOptions, synthetic: Sequence[Mapping[str, Any]]) -> np.ndarray:
+        """[1, test rows]: the predictions of what `tune classifier` makes of the real and the `synthetic` rows."""
+        texts, balance = [example.text for example in self.test], options.wanted.balance
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            tuning.run(classifier_options(Path(folder), options, self.real, balance=balance, synthetic=synthetic))
+            classifier = load_classifier(folder, choose_compute(options.hardware.device, "fp32"), texts[:2], packs=True)
+            numbers = np.array([self.labels.numbers[label_key(name)] for name in classifier.labels])
+            return numbers[classifier(texts).argmax(1)][None]
+
+    def _rows(self, rows: Sequence[Any]) -> Rows:
+        return Rows([row.text for row in rows], [self.labels.numbers[row.label] for row in rows])
+
+
+def by_word_counts(real: Rows, new: Rows, sources: Rows, test: Rows, seed: int) -> dict[str, np.ndarray]:
+    """For each arm, the predictions [seeds, test rows] of a regression on word counts.
+
+    `sources` has, for each of the `new` rows, the real one that prompted it. The cheap stand-ins are made of those.
     """
-    labels = 1 + max(*real.targets, *test.targets)
-    vectors: dict[str, Tensor] = {}
 
-    def embedded(texts: Sequence[str]) -> np.ndarray:
-        if unseen := [text for text in dict.fromkeys(texts) if text not in vectors]:
-            vectors.update(zip(unseen, embed(unseen), strict=True))
-        return torch.stack([vectors[text] for text in texts]).numpy()
+    def predicted(added: Rows) -> np.ndarray:
+        texts, targets = [*real.texts, *added.texts], np.array([*real.targets, *added.targets])
+        features, regression = word_features(texts), Regression(1 + max(*targets, *test.targets))
+        return regression.fit(features(texts), targets, np.ones(len(texts)))(features(test.texts)).argmax(-1)
 
-    kinds: dict[str, Callable[[Sequence[str]], Features]] = {"words": word_features, "encoder": lambda _: embedded}
-    predictions = {kind: np.empty((len(ARMS), SEEDS, len(test.texts)), dtype=np.int64) for kind in kinds}
-    with progress("Training small classifiers", SEEDS * len(kinds)) as advance:
-        for number in range(SEEDS):
-            rng = random.Random(f"{seed} {number}")
-            edited = Rows([swap_and_drop(text, rng) for text in sources.texts], sources.targets)
-            for kind, fitted_to in kinds.items():
-                for arm, added in enumerate([Rows([], []), sources, edited, new]):
-                    texts, targets = [*real.texts, *added.texts], np.array([*real.targets, *added.targets])
-                    features = fitted_to(texts)
-                    head = Regression(labels).fit(features(texts), targets, np.ones(len(texts)))
-                    predictions[kind][arm, number] = head(features(test.texts)).argmax(-1)
-                advance()
-    verdicts = {kind: verdict(found, np.array(test.targets), macro, seed) for kind, found in predictions.items()}
-    return Trial("macro_f1" if macro else "accuracy", len(test.texts), SEEDS, verdicts)
+    rngs = [random.Random(f"{seed} {number}") for number in range(SEEDS)]
+    edited = [Rows([swap_and_drop(text, rng) for text in sources.texts], sources.targets) for rng in rngs]
+    arms = {"real": [Rows([], [])], "repeated": [sources], "edited": edited, "new": [new]}
+    return {arm: np.stack([predicted(added) for added in versions]) for arm, versions in arms.items()}
 
 
 def swap_and_drop(text: str, rng: random.Random) -> str:
@@ -120,22 +150,22 @@ def swap_and_drop(text: str, rng: random.Random) -> str:
     return join_words([word for word in words if rng.random() >= EDITED_SHARE] or words)
 
 
-def verdict(predictions: np.ndarray, true: np.ndarray, macro: bool, seed: int) -> Verdict:
-    """Compare the arms by predictions [arms, seeds, rows]. A resample draws the same seeds and rows for all arms."""
-    rng, (_, seeds, rows) = np.random.default_rng(seed), predictions.shape
-    whole = _scores(predictions, true, macro).mean(1)
-    resampled = np.empty((RESAMPLES, len(ARMS)))
+def verdict(predictions: Mapping[str, np.ndarray], true: np.ndarray, macro: bool, seed: int) -> Verdict:
+    """Compare the arms by their predictions [seeds or 1, rows]. A resample draws the same seeds and rows for all."""
+    arms, rng = list(predictions), np.random.default_rng(seed)
+    stacked = np.stack(np.broadcast_arrays(*predictions.values()))
+    _, seeds, rows = stacked.shape
+    whole, resampled = _scores(stacked, true, macro).mean(1), np.empty((RESAMPLES, len(arms)))
     for scores in resampled:
         drawn = rng.integers(rows, size=rows)
-        scores[:] = _scores(predictions[:, :, drawn], true[drawn], macro)[:, rng.integers(seeds, size=seeds)].mean(1)
+        scores[:] = _scores(stacked[:, :, drawn], true[drawn], macro)[:, rng.integers(seeds, size=seeds)].mean(1)
 
     def estimate(value: float, values: np.ndarray) -> Estimate:
         return Estimate(float(value), percentile_interval(values))
 
-    by_arm = {arm: estimate(whole[n], resampled[:, n]) for n, arm in enumerate(ARMS)}
-    others = list(ARMS)[:-1]
-    gains = {arm: estimate(whole[-1] - whole[n], resampled[:, -1] - resampled[:, n]) for n, arm in enumerate(others)}
-    return Verdict(by_arm, gains, all(gain.interval[0] > 0 for gain in gains.values()))
+    by_arm = {arm: estimate(whole[n], resampled[:, n]) for n, arm in enumerate(arms)}
+    gains = {arm: estimate(whole[-1] - whole[n], resampled[:, -1] - resampled[:, n]) for n, arm in enumerate(arms[:-1])}
+    return Verdict(by_arm, gains, all(gain.interval[0] > 0 for gain in gains.values()), gains["real"].interval[1] < 0)
 
 
 def _scores(predictions: np.ndarray, true: np.ndarray, macro: bool) -> np.ndarray:
@@ -149,53 +179,7 @@ def _scores(predictions: np.ndarray, true: np.ndarray, macro: bool) -> np.ndarra
     return f1_score(wanted, said, labels=labels, average=None).reshape(arms, seeds, -1).mean(-1)
 
 
-class EvalRows:
-    def __init__(self, options: AugmentOptions, real: RealRows) -> None:
-        self.options, self.real = options, real
-        table = open_table(options.eval, options.reading)
-        if check_output(options.out, inputs=table.paths) is PLAIN_TEXT:
-            problem = f"--eval needs the new rows' labels, and {options.out} holds only texts"
-            raise TuneforkError(problem, "Write them as CSV.")
-        self.labels = Labels.of(real.examples, real.label_column, real.reader.table.name)
-        text, label = (name if name in table.columns else None for name in (real.text_column, real.label_column))
-        text = text or find_column(table, "text", besides=[label])
-        test = ExampleReader(table, text).labelled(label).sample(MOST_TEST_ROWS, options.training.seed)
-        self.labels.check(test, table.name)
-        known = {text.strip() for text in real.texts}
-        self.test = [example for example in test if example.text.strip() not in known]
-        if not self.test:
-            problem = f"every row of --eval ({table.name}) is also in DATA"
-            raise TuneforkError(problem, "Give labelled rows that the generator has not seen.")
-        if shared := len(test) - len(self.test):
-            note(f"{table.name}: left out {shared:,} of the rows, which DATA has too")
-        self.encoder = load_sentence_encoder(options.judge.judge_model, choose_compute(options.hardware.device, "fp32"))
-        if options.judge.classifier is not None:  # or else the judge's training says so
-            warn_of_misfit(self.encoder.loaded, real.texts, "encoder")
-
-    def trial(self, out: Path) -> Trial:
-        """Test whether the new rows in the file `out` help a small classifier."""
-        new = read_new_rows(out, self.real.text_column)
-        by_number = {example.number: example for example in self.real.examples}
-        sources = self._rows([by_number[number] for number, _ in new])
-        return run_trial(
-            self._rows(self.real.examples),
-            Rows([text for _, text in new], sources.targets),
-            sources,
-            self._rows(self.test),
-            lambda texts: self.encoder.vectors(self.encoder.inputs(texts)[0]),
-            macro=self.options.wanted.balance,
-            seed=self.options.training.seed,
-        )
-
-    def _rows(self, examples: Sequence[Example]) -> Rows:
-        return Rows([example.text for example in examples], self.labels.targets(examples).tolist())
-
-
 def word_features(texts: Sequence[str]) -> Callable[[Sequence[str]], Any]:
     """Return a function from texts to a sparse matrix [texts, terms]. It knows only the terms of `texts`."""
-    vectorizer = TfidfVectorizer(tokenizer=_words_and_marks, token_pattern=None, lowercase=False, ngram_range=(1, 2))
+    vectorizer = TfidfVectorizer(tokenizer=words_and_marks, token_pattern=None, lowercase=False, ngram_range=(1, 2))
     return vectorizer.fit(texts).transform
-
-
-def _words_and_marks(text: str) -> list[str]:
-    return words(re.sub(r"[^\w\s]", r" \g<0> ", text))

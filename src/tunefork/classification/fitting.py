@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tunefork.classification.head import FOLDS, Head, Validated, Weighted, folds_of
+from tunefork.classification.head import FOLDS, NO_ROWS, Head, Validated, Weighted, folds_of
 from tunefork.classification.labelled import Labels
 from tunefork.classification.linear import Linear, Regression
 from tunefork.classification.predicting import inputs_of
@@ -28,7 +28,20 @@ FINER_MUST_GAIN = 1.5  # over the root of the rows, as a share of that loss: the
 
 
 @dataclass(frozen=True)
+class Lesson:
+    """What a head was fitted to, so that the encoder can be tuned on it and the head fitted again."""
+
+    head: Head
+    inputs: list[Ids]  # by row of `head.features` and of `means`
+    means: Tensor
+    known: Weighted  # all that the head learned from besides the model-written rows
+    linear: Linear  # the calibrated head on those alone
+    written: Weighted  # of those, the ones that are worth learning from
+
+
+@dataclass(frozen=True)
 class Fitted:
+    lesson: Lesson
     rule: OffTopicRule
     targets: np.ndarray  # of the real rows that were cross-validated
     logits: np.ndarray  # [those rows, labels], calibrated
@@ -54,11 +67,12 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
     descriptions = add_texts(labels.descriptions)
     unlabelled = add(inputs_of(classifier, rows.unlabelled), [0] * len(rows.unlabelled))
     synthetic = add(inputs_of(classifier, rows.synthetic), labels.targets(rows.synthetic))
-    with _without_last_layer(classifier.model) as last:
+    with in_place_of_last_layer(classifier.model, nn.Identity()):
         features, means = encoded(classifier, inputs)
 
     folds = folds_of(targets, [tuple(inputs[row]) for row in real.rows], seed)
-    head = Head(features.numpy(), real, folds, Regression.suiting(len(labels), last.bias is not None))
+    has_bias = classifier.model.get_submodule(_last_layer(classifier.model)).bias is not None
+    head = Head(features.numpy(), real, folds, Regression.suiting(len(labels), has_bias))
     best_words = descriptions + names[~np.isin(names.targets, descriptions.targets)]  # one row for each label
     described = best_words[~np.isin(best_words.targets, targets)]
     head, rule = head.with_described(described), _rule(means, real, len(labels), best_words, described)
@@ -79,15 +93,16 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
 
     taught, measured = head.taught(real), targets[(folds >= 0) & head.is_measurable]
     linear = head.fit(taught).times(validated.scale)
+    lesson = Lesson(head, inputs, means, taught, linear, NO_ROWS)
     if len(synthetic):
         accuracy = float((validated.logits.argmax(1) == measured).mean()) if len(measured) else 1.0
-        synthetic = head.trusted(synthetic, real + head.added, linear, accuracy)
-        note(f"the {len(synthetic):,} model-written rows count as much as {synthetic.weights.sum():,.0f} real ones")
+        synthetic, sound = head.trusted(synthetic, real + head.added, linear, accuracy)
+        lesson = replace(lesson, written=sound)
         taught += synthetic[synthetic.weights > 0]
         linear = _as_confident_as(linear, head.fit(taught), head.features[real.rows])
-    _set(last, replace(linear, bias=linear.bias + head.prior))
+    set_last_layer(classifier.model, replace(linear, bias=linear.bias + head.prior))
     others = taught[np.isin(taught.rows, [*described.rows, *head.unlabelled.rows, *synthetic.rows])]
-    return Fitted(rule, measured, validated.logits, [inputs[row] for row in others.rows], others, helpers)
+    return Fitted(lesson, rule, measured, validated.logits, [inputs[row] for row in others.rows], others, helpers)
 
 
 def fit_rule(
@@ -146,19 +161,19 @@ def _last_layer(model: Any) -> str:
 
 
 @contextmanager
-def _without_last_layer(model: Any) -> Iterator[Any]:
-    """Yield the last linear layer. Meanwhile the model gives what that layer would get."""
+def in_place_of_last_layer(model: Any, module: nn.Module) -> Iterator[None]:
     owner, _, attribute = (name := _last_layer(model)).rpartition(".")
     last = model.get_submodule(name)
-    setattr(model.get_submodule(owner), attribute, nn.Identity())
+    setattr(model.get_submodule(owner), attribute, module)
     try:
-        yield last
+        yield
     finally:
         setattr(model.get_submodule(owner), attribute, last)
 
 
 @torch.no_grad()
-def _set(layer: Any, linear: Linear) -> None:
+def set_last_layer(model: Any, linear: Linear) -> None:
+    layer = model.get_submodule(_last_layer(model))
     layer.weight.copy_(torch.from_numpy(linear.weight.T).float())
     if layer.bias is not None:
         layer.bias.copy_(torch.from_numpy(linear.bias).float())

@@ -14,6 +14,7 @@ FOLDS = 5
 DESCRIBED_PULL = 0.5  # texts lie about half-way between the centre of all texts and their label's description
 UNLABELLED_WEIGHT = 2.0  # of all unlabelled texts together if the head were sure of each, against the other rows
 BALANCING_ROUNDS = 3
+LEAST_SOUNDNESS, MOST_BEHIND = 0.85, 4.0  # the second in nats, of a row's label behind the head's first choice
 USUAL_SPREAD = 1.5  # of a training row's logits, where nothing can calibrate them
 
 
@@ -106,18 +107,22 @@ class Head:
             self, features=features, added=self.added + replace(described, weights=described.weights * weight)
         )
 
-    def trusted(self, synthetic: Weighted, known: Weighted, without: Linear, accuracy: float) -> Weighted:
+    def trusted(
+        self, synthetic: Weighted, known: Weighted, without: Linear, accuracy: float
+    ) -> tuple[Weighted, Weighted]:
         """Weigh model-written rows. Those of a label together count at most as much as its `known` rows.
 
         A calibrated head `without` them, which has this `accuracy` on real rows, judges them. A row counts less the
         more that head prefers another label, and all count less if it finds fewer of them right than of real rows.
+        Also returns those that the encoder may be tuned on: none, unless the head finds about as many of them right.
         """
         count, targets = self.regression.label_count, synthetic.targets
         room = np.bincount(known.targets, known.weights, count)[targets] / np.bincount(targets)[targets]
         logits = without(self.features[synthetic.rows]) + self.prior
         behind = logits.max(1) - logits[np.arange(len(logits)), targets]
         soundness = np.clip(((behind == 0).mean() - 1 / count) / max(accuracy - 1 / count, 0.05), 0, 1)
-        return replace(synthetic, weights=soundness * np.minimum(1, room) * np.exp(-behind / 2))
+        weighed = replace(synthetic, weights=soundness * np.minimum(1, room) * np.exp(-behind / 2))
+        return weighed, weighed[(behind <= MOST_BEHIND) & (soundness >= LEAST_SOUNDNESS)]
 
     def _guessed(self, known: Weighted) -> Weighted:
         """Self-training. The guesses are moved towards the labels' known shares, or a greedy label would only grow."""

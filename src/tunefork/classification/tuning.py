@@ -15,6 +15,7 @@ from tunefork.classification.linear import calibrate
 from tunefork.classification.metrics import Scores, Tally, cross_validated_interval
 from tunefork.classification.objective import tune_whole
 from tunefork.classification.predicting import inputs_of
+from tunefork.classification.prototypes import has_enough_written, tune_on_prototypes
 from tunefork.classification.rows import ClassifierOptions, Rows, report_several_labels, texts_of_several_labels
 from tunefork.classification.starting import Start
 from tunefork.data.examples import by_label, evenly_spaced
@@ -119,15 +120,19 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
     if not start.has_trained_head:
         fixed = start.shape_head(rows.real, compute.fp32, training.seed, cuts_layers=not training.steps)
         fitted = fit_head(ModelClassifier(loaded, compute.fp32), sample, weights[some] * shares, training.seed)
-    tries = False
+    tries = draws = False
     if fitted and training.steps is None:
         tries = is_worth_trying(ModelClassifier(loaded, compute), sample, fitted, start.last_layers_harm)
-    if training.steps or tries:
+        draws = has_enough_written(fitted.lesson)
+    if training.steps or tries or draws:
         loaded = options.trainable(loaded)
         for module in fixed:
             module.requires_grad_(False)
         if fitted and tries:
             fitted, trained = tune_if_better(loaded, compute, options, sample, weights[some], fitted)
+        elif fitted and draws:
+            note(f"the encoder is tuned too, with {len(fitted.lesson.written):,} of the model-written rows")
+            fitted, trained = tune_on_prototypes(loaded, compute, training, fitted, run.path)
         else:
             trained = tune_whole(loaded, compute, options, rows, weights, fitted, run.path)
 

@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 
+import regex
+
 UNSPACED = "\u0e00-\u0e7f\u3000-\u30ff\u3400-\u9fff\uf900-\ufaff\uff00-\uff65"  # Thai, Japanese, Chinese
 _WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 _SPACE_BY_UNSPACED = re.compile(f"(?<=[{UNSPACED}]) +| +(?=[{UNSPACED}])")
+_MARK = regex.compile(r"[\p{P}\p{S}]")  # `re` has no such class, and its \W takes vowel signs for punctuation
 
 
 def split_words(text: str) -> list[str]:
@@ -22,6 +25,16 @@ def join_words(parts: Iterable[str]) -> str:
 def words(text: str) -> list[str]:
     """`split_words`, in lower case."""
     return split_words(text.casefold())
+
+
+def bare_words(text: str) -> list[str]:
+    """`words`, without punctuation and symbols."""
+    return words(_MARK.sub(" ", text))
+
+
+def words_and_marks(text: str) -> list[str]:
+    """`words`, with each mark of punctuation and each symbol as a word of its own."""
+    return words(_MARK.sub(r" \g<0> ", text))
 
 
 def distinct_2(texts: Iterable[str]) -> float:

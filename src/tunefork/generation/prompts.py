@@ -1,5 +1,6 @@
 """From rows to prompts that fit the model, and from sampled tokens back to text."""
 
+import re
 import string
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,6 +21,13 @@ from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
 from tunefork.runtime.progress import note, warn
 
 PERCENTILE = 0.99
+# Where a tokenizer has lost the spacing of punctuation: inside a number, in a word, and just inside brackets.
+_STRAY_SPACE = re.compile(
+    r"""(?<=\d)[ ](?=[.,:/][ ]?\d|%) | (?<=\d[.,:/])[ ](?=\d) | (?<=\d[ ][.,:/])[ ](?=\d)
+    | (?<=\w)[ ](?=['’-][ ]\w) | (?<=\w[ ]['’-])[ ](?=\w)
+    | (?<=[($])[ ] | [ ](?=[).,!?:;])""",
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,7 @@ class Codec:
         # What the tokenizer puts before a text belongs to a prompt. What it puts after would end one.
         self.start = list(Frame.of(tokenizer).opening)
         self.spaces_characters = " " in tokenizer.decode(self.encode(["好好"])[0]).strip()
+        self.spaces_marks = self.encode(["a.a"]) == self.encode(["a . a"])
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return self.tokenizer(list(texts), **BARE_IDS)["input_ids"]
@@ -89,6 +98,7 @@ class Codec:
         known = [token for token in ids if 0 <= token < self.size]  # an embedding may have spare rows
         text = self.tokenizer.decode(known, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         text = text.rstrip("\ufffd")  # a cut may fall inside a character
+        text = _STRAY_SPACE.sub("", text) if self.spaces_marks else text
         return join_words([text]) if self.spaces_characters else text
 
     def text_of(self, sample: Sample) -> str:

@@ -13,15 +13,20 @@ from tunefork.report.page import write_page
 WIDTH, HEIGHT = 360, 150  # of a curve
 MOST_POINTS = 400
 _CURVES = {
+    "kept": "Share of samples that pass",
     "reward": "Reward",
-    "kl": "KL to the warmed-up generator, nats a row",
-    "agreement": "Agreement with the label",
+    "kl": "KL to the generator before tuning, nats a row",
     "tokens": "Tokens a row",
 }
 _REASONS = {
     "not_needed": "Passed, but a better sample was kept",
-    "label_in_doubt": "The classifier doubted the label",
-    "unfinished": "Did not reach the end of a row",
+    "label_in_doubt": "The judge doubted the label",
+    "off_topic": "Too far from the label's real rows",
+    "unfinished": "Cut off, or far too short",
+    "stutter": "Repeated its words more than real rows do",
+    "echo": "Echoed the prompt",
+    "label_code": "Held a label's code",
+    "foreign": "Markup or a script that no real row has",
     "near_copy": "A copy or near copy of another row",
     "no_text": "No words, or a broken character",
 }
@@ -30,7 +35,8 @@ _REASONS = {
 def write_report(result: Augmented, background: Background) -> None:
     curves = [drawn for name, title in _CURVES.items() if (drawn := _curve(title, background.history, name))]
     names = {"reasons": _REASONS, "arms": ARMS, "classifiers": CLASSIFIERS, "width": WIDTH, "height": HEIGHT}
-    write_page(Path(result.report), "augment.html", curves=curves, **names, **vars(result), **vars(background))
+    values = {"curves": curves, "review_page": Path(result.review).name, **names, **vars(result), **vars(background)}
+    write_page(Path(result.report), "augment.html", **values)
 
 
 def _curve(title: str, history: Sequence[Mapping[str, float]], name: str) -> dict[str, Any] | None:

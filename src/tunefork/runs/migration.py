@@ -100,11 +100,11 @@ def _work_folder_of_1(record: Record, folder: Path) -> NewFiles:
         return json.dumps([row | {"source": checksum([row["source"].encode()])} for row in rows], ensure_ascii=False)
 
     record["layout"] = {"header": "", "item": "{label}: {text}", "shown": 1}
+    record["adapted_layers"] = 0  # any adapters were on all of them
     new_files, draws = {}, record.setdefault("draws", [])
     if "result" in record:
         new_files["tuning.preview.json"] = shown(record["result"].pop("samples"))
-        unfinished = [f"draw-{number}.unfinished.json" for number in range(1, len(draws) + 2)]
-        record["files"] |= dict.fromkeys(["report.html", f"draw-{len(draws) + 1}.json", *unfinished])
+        record["files"] |= dict.fromkeys(["report.html", f"draw-{len(draws) + 1}.json"])
     for number, draw in enumerate(draws, 1):
         draw["checksum"] = _checksum_if_whole(folder / draw.pop("out"))
         record["files"][f"draw-{number}.json"] = _checksum_if_whole(folder / f"draw-{number}.json")

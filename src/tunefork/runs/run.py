@@ -43,7 +43,7 @@ from tunefork.runtime.user_code import names_a_function
 
 JobOptions = TypeVar("JobOptions", bound=Options)
 
-_NOT_STORED = ("resume", "work_dir")
+_NOT_STORED = ("resume", "work_dir", "endpoint", "timeout")
 _OF_THE_CALL = (*FILES, "device", "precision")  # neither compared nor taken from the record
 # These may change too. The data is compared by its rows, not by its name or by how it is read.
 _FREE = (*(field.name for field in fields(ReadOptions)), "text", "label", "ids", "accumulate", "save_every")
@@ -72,7 +72,7 @@ class Run(RunFolder):
                 f"Add --resume to {'see its result' if self.result else 'go on with it'}.",
                 "To start afresh, give another --out (or --work-dir, if you named one).",
             )
-        left_out = (options.values().keys() & recorded.keys()) - options.given - set(_OF_THE_CALL)
+        left_out = (options.values().keys() & recorded.keys()) - options.given - {*_OF_THE_CALL, *_NOT_STORED}
         defaulted = left_out - set(self.record["given"])
         if self.started:
             inherited = left_out if as_before else defaulted | (left_out & set(MODELS))

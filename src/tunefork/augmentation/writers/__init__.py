@@ -1,26 +1,39 @@
 """What writes the new rows. A writer hides its prompts, tokens and tuning: real rows go in, and texts come out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from tunefork.data.examples import Example
 
 
+class Request(NamedTuple):
+    label: str
+    shown: tuple[Example, ...]  # the source row comes last. For a label without rows they are another label's.
+    drafts: int  # how many
+    seed: tuple[int, ...]
+
+
 class Draft(NamedTuple):
     text: str
-    complete: bool  # whether the writer got to the end of the row, and began no other
+    fault: str | None = None  # one that only the writer can see: "unfinished", or "echo" of its prompt
+
+
+class Reply(NamedTuple):
+    request: Request
+    drafts: list[Draft]
 
 
 class Writer(Protocol):
     @property
-    def batch_size(self) -> int:
-        """The most drafts that one call of `write` should ask for."""
+    def shown(self) -> int:
+        """The most rows that a request should show."""
 
-    def length(self, source: Example) -> int:
-        """The length of the prompt for `source`, in any unit. Prompts of like length are written together."""
+    @property
+    def most_drafts(self) -> int:
+        """The most drafts that a request should ask for."""
 
-    def write(self, sources: Sequence[Example], count: int, seeds: Sequence[Sequence[int]]) -> list[list[Draft]]:
-        """Return `count` drafts for each source row. They depend on its seed, and not on the other rows."""
+    def write(self, requests: Sequence[Request], keep: Callable[[Sequence[Reply]], None]) -> Iterator[list[Reply]]:
+        """Yield a reply to each request, some at a time and in any order. `keep` gets each as soon as it exists."""
 
-    def surprise(self, texts: Sequence[str]) -> list[float]:
-        """How unlikely each text is as language. Of the drafts that pass, selection prefers the likelier."""
+    def perplexity(self, texts: Sequence[str]) -> float | None:
+        """Under the model as it was given, if the writer can tell."""

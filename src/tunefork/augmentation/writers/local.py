@@ -1,86 +1,110 @@
 """The writer that samples from a causal model on this machine, once it has tuned that model against the judge."""
 
 import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 
-from tunefork.augmentation.options import AugmentOptions, WriterOptions
-from tunefork.augmentation.prompt import DEFAULT_LAYOUT, Layout, RowPrompts, first_line
+from tunefork.augmentation.brief import Brief
+from tunefork.augmentation.estimate import announce_local
+from tunefork.augmentation.options import AugmentOptions
+from tunefork.augmentation.prompt import LABELLED_LINES, Layout, RowPrompts
 from tunefork.augmentation.real_rows import RealRows
-from tunefork.augmentation.writers import Draft
-from tunefork.augmentation.writers.tuning import resolved, tune_generator
-from tunefork.data.examples import Example
+from tunefork.augmentation.writers import Reply, Request
+from tunefork.augmentation.writers.choice import check_reads, choose_prompts
+from tunefork.augmentation.writers.recipe import ADAPTED_LAYERS, SMALL_MODEL, resolved
+from tunefork.augmentation.writers.tuning import tune_generator
+from tunefork.data.examples import evenly_spaced
 from tunefork.generation.measures import Fluency
-from tunefork.generation.rewards import Judge
 from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
-from tunefork.models.language_fit import warn_of_misfit
 from tunefork.models.loading import Loaded, load
 from tunefork.runs.run import Run
+from tunefork.runtime import processes
 from tunefork.runtime.devices import Compute
+from tunefork.runtime.errors import counted
+from tunefork.runtime.memory import Halving
 from tunefork.runtime.progress import note
 from tunefork.training import weights
 
-
-def load_generator(work: Run, options: WriterOptions, rows: RealRows, compute: Compute) -> Loaded:
-    """The untuned model. It is loaded before a judge is trained, so that a wrong one is refused at once."""
-    loaded = load(options.model, "causal", compute.device, options.tokenizer, to_train=work.result is None)
-    warn_of_misfit(loaded, rows.texts, "generator")
-    return loaded
+MOST_DRAFTS = 16  # of one prompt
+PERPLEXITY_TEXTS = 24
 
 
-@dataclass(frozen=True)
 class LocalWriter:
-    sampler: Sampler
-    prompts: RowPrompts
-    fluency: Fluency  # under the untuned model
+    """It loads and checks the model at once, before a judge is trained, and can write after `prepare`."""
 
-    @classmethod
-    def tuned(
-        cls, work: Run, options: AugmentOptions, rows: RealRows, generator: Loaded, judge: Judge, compute: Compute
-    ) -> "LocalWriter":
-        """Tune `generator` and finish the run in `work`, or load the generator that the finished run saved."""
-        layout = Layout(**work.record["layout"]) if work.started else DEFAULT_LAYOUT
-        prompts = RowPrompts(generator, rows, judge, layout, options.writer)
-        size = f"{len(rows.examples):,} rows, new ones of up to {prompts.new_tokens} tokens"
-        note(f"{generator.name} on {compute}: {size}")
+    most_drafts = MOST_DRAFTS
 
-        def writer(tuned: Loaded, untuned: object) -> "LocalWriter":
-            policy = CausalModel(tuned.model, compute, trains=True)  # also once tuned, for the very same samples
-            sampler = Sampler(policy, options.sampling, prompts.stops, prompts.new_tokens)
-            return cls(sampler, prompts, Fluency(CausalModel(untuned, compute), prompts.codec))
-
-        if work.result is not None:
-            note(f"sampling from the generator tuned in {work.path}")
-            return writer(load(work.path, "causal", compute.device), generator.model)
-        options = resolved(options, len(rows.examples), prompts)
-        training = options.training
-        trainable = weights.make_trainable(
-            generator, lora=training.lora, embeddings=bool(training.train_embeddings), seed=training.seed
-        )
-        self = writer(trainable, weights.frozen_twin(trainable.model, compute.dtype))
-        work.record["layout"] = dataclasses.asdict(layout)
-        work.begin(options)
-        summary = tune_generator(self.sampler, prompts, rows.examples, judge, self.fluency, options, work)
-        work.save(lambda folder: weights.save_model(trainable, folder))
-        work.finish(summary)
-        return self
+    def __init__(self, work: Run, options: AugmentOptions, rows: RealRows, compute: Compute) -> None:
+        self.work, self.compute, writer = work, compute, options.writer
+        self.loaded = load(writer.model, "causal", compute.device, writer.tokenizer, to_train=work.result is None)
+        self.prompts = RowPrompts(self.loaded, rows, Layout(**work.record["layout"]) if work.started else None, writer)
+        self._use(self.loaded, self.loaded.model, options)
+        if not work.started:
+            check_reads(self.fluency, self.loaded.name, rows.texts)
+            if not writer.template and self.loaded.model.num_parameters() < SMALL_MODEL:  # a larger one knows lists
+                labelled = RowPrompts(self.loaded, rows, LABELLED_LINES, writer)
+                self.prompts = choose_prompts(self.sampler.model, self.prompts, labelled)
+        size = f"{counted(len(rows.examples), 'row')}, new ones of up to {self.prompts.new_tokens} tokens"
+        note(f"{self.loaded.name} on {compute}: {size}")
+        announce_local(work, options, rows, self.prompts, self.sampler.model)
 
     @property
-    def batch_size(self) -> int:
-        return self.sampler.most_rows
+    def shown(self) -> int:
+        return self.prompts.layout.shown
 
-    def length(self, source: Example) -> int:
-        return len(self.prompts.of([source])[0].ids)
+    def prepare(self, options: AugmentOptions, brief: Brief) -> None:
+        """Tune the generator and finish the run, or load the generator that the finished run saved."""
+        work, self.prompts.topics = self.work, brief.topics
+        if work.result is not None:
+            note(f"sampling from the generator tuned in {work.path}")
+            self._use(load(work.path, "causal", self.compute.device), self.loaded.model, options)
+            return
+        if not work.started:
+            work.record |= {"layout": dataclasses.asdict(self.prompts.layout), "adapted_layers": ADAPTED_LAYERS}
+        options = resolved(options, self.loaded.model, self.prompts, is_new=not work.started)
+        trainable = weights.make_trainable(
+            self.loaded,
+            lora=options.training.lora,
+            embeddings=bool(options.training.train_embeddings),
+            seed=options.training.seed,
+            last_layers=work.record["adapted_layers"],
+        )
+        self._use(trainable, weights.frozen_twin(trainable.model, self.compute.dtype), options)
+        summary = tune_generator(self, self.sampler, self.prompts, brief, options, work)
+        work.save(lambda folder: weights.save_model(trainable, folder))
+        work.finish(summary)
 
-    def write(self, sources: Sequence[Example], count: int, seeds: Sequence[Sequence[int]]) -> list[list[Draft]]:
-        groups = self.sampler.sample([prompt.ids for prompt in self.prompts.of(sources)], count, seeds)
-        drafts = []
-        for source, samples in zip(sources, groups, strict=True):
-            rows = [(first_line(self.prompts.codec.text_of(sample)), sample.complete) for sample in samples]
-            drafts.append([Draft(text, ended and not self.prompts.is_echoed(text, source)) for text, ended in rows])
-        return drafts
+    def write(self, requests: Sequence[Request], keep: Callable[[Sequence[Reply]], None]) -> Iterator[list[Reply]]:
+        """In blocks that are the same for any number of processes, and after a stop."""
+        blocks = []
+        for count, same in groupby(sorted(requests, key=_size), lambda request: request.drafts):
+            waiting = list(same)
+            parts = -(-len(waiting) // max(1, self.sampler.most_rows // count))
+            blocks += [waiting[len(waiting) * n // parts : len(waiting) * (n + 1) // parts] for n in range(parts)]
+        sample = Halving(self._sample)
+        for first in range(0, len(blocks), processes.count()):
+            found = processes.spread(lambda some: list(map(sample, some)), blocks[first : first + processes.count()])
+            keep(replies := [reply for block in found for reply in block])
+            yield replies
 
-    def surprise(self, texts: Sequence[str]) -> list[float]:
-        """In nats a token."""
-        return [nats / max(1, tokens) for nats, tokens in self.fluency(texts)]
+    def perplexity(self, texts: Sequence[str]) -> float | None:
+        return self.fluency.perplexity(evenly_spaced(texts, PERPLEXITY_TEXTS))
+
+    def _use(self, tuned: Loaded, untuned: object, options: AugmentOptions) -> None:
+        policy = CausalModel(tuned.model, self.compute, trains=True)  # also once tuned, for the very same samples
+        self.sampler = Sampler(policy, options.sampling, self.prompts.stops, self.prompts.new_tokens)
+        self.fluency = Fluency(CausalModel(untuned, self.compute), self.prompts.codec)
+
+    def _sample(self, requests: Sequence[Request]) -> list[Reply]:
+        prompts = [self.prompts.of(request) for request in requests]
+        groups = self.sampler.sample([one.ids for one in prompts], requests[0].drafts, [one.seed for one in requests])
+        return [
+            Reply(request, [self.prompts.draft(sample, prompt.example) for sample in samples])
+            for request, prompt, samples in zip(requests, prompts, groups, strict=True)
+        ]
+
+
+def _size(request: Request) -> tuple[int, int]:
+    """Requests whose drafts will end at about the same step are sampled together."""
+    return request.drafts, sum(len(one.text) for one in request.shown)

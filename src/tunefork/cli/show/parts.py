@@ -11,7 +11,14 @@ from rich.table import Column, Table
 if TYPE_CHECKING:
     from tunefork.training.job import Tuned
 
-_STYLES = {"agreement": ".3f", "reward": ".3f", "perplexity": ",.1f", "distinct_2": ".3f", "words": ".1f"}
+_STYLES = {
+    "agreement": ".3f",
+    "reward": ".3f",
+    "perplexity": ",.1f",
+    "distinct_2": ".3f",
+    "words": ".1f",
+    "repeats": ".3f",
+}
 
 
 def with_interval(value: float, interval: tuple[float, float] | None, style: str, of: str = "") -> str:
