@@ -18,7 +18,7 @@ from tunefork.runtime.progress import note, progress
 WRITING_STREAM = 3
 SURPLUS = 1.2  # drafts that are meant to pass for each row that is wanted, so that there is a choice
 USUAL_YIELD, USUAL_YIELD_WEIGHT = 0.7, 4  # what a lot is expected to give, and as how many drafts that counts
-LEAST_DRAFTS = 4  # in a request, as reading its prompt costs about as much
+LEAST_DRAFTS = 8  # in a request, as reading its prompt costs as much as four or five
 
 
 @dataclass(frozen=True)

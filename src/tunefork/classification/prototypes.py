@@ -35,7 +35,7 @@ REAL_SHARE = 0.375  # of a batch
 PASSES, MOST_STEPS = 1.6, 200  # over the model-written rows
 LEAST_WRITTEN, LEAST_WRITTEN_A_LABEL = 100, 8
 TUNED_LAYERS = 8
-KEEP = False
+LONGER_TAIL = 1.3  # after tuning most texts lie close to their label, and a few of them far off
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.08, 96
 
 
@@ -67,7 +67,7 @@ def tune_on_prototypes(
     confidence = _confidence(lesson.linear(lesson.head.features[unseen.rows]) + lesson.head.prior)
     trained = _train(loaded, compute, training, lesson, written, folder)
 
-    known = lesson.known + written[~np.isin(written.targets, lesson.head.real.targets) | KEEP]
+    known = lesson.known + written[~np.isin(written.targets, lesson.head.real.targets)]  # of labels without real rows
     exact = ModelClassifier(loaded, compute.fp32)
     with in_place_of_last_layer(exact.model, nn.Identity()):
         features, means = encoded(exact, [*(lesson.inputs[row] for row in known.rows), *unseen_inputs])
@@ -78,7 +78,8 @@ def tune_on_prototypes(
 
     rule = OffTopicRule.fit(means[: len(known)], torch.from_numpy(known.targets), head.regression.label_count)
     before, after = fitted.rule.nearest(lesson.means[unseen.rows]), rule.nearest(means[len(known) :])
-    threshold = after.mean() - after.std() * (before.mean() - fitted.rule.thresholds.max()) / before.std()
+    deviations = LONGER_TAIL * (before.mean() - fitted.rule.thresholds.max()) / before.std().clamp(min=1e-6)
+    threshold = after.mean() - deviations * after.std()
     return replace(fitted, rule=OffTopicRule(rule.directions, threshold.repeat(len(rule.directions)))), trained
 
 
