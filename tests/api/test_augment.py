@@ -17,6 +17,7 @@ from tests.augmentation.rows import ROWS, judge, read
 from tunefork.augmentation.novelty import is_near, word_pairs
 from tunefork.augmentation.prompt import Layout
 from tunefork.generation.sampler import Sampler
+from tunefork.training.step import MetricsLog
 
 QUICK = {
     "warm_steps": 25,
@@ -158,6 +159,22 @@ def test_an_interrupted_run_writes_nothing_and_resumes_to_the_same_rows(augment,
         augment(classifier=stopping)
     assert not (tmp_path / "new.jsonl").exists()
     assert read(augment(classifier=stopping, resume=True).out) == read(augment(out="whole.jsonl").out)
+
+
+def test_a_run_that_chose_its_own_steps_resumes_to_the_same_rows(augment, monkeypatch):
+    options, append = {"steps": None, "warm_steps": 2, "per_row": 2, "effort": 4, "batch_size": 4}, MetricsLog.append
+
+    def stopping(log, metrics):
+        append(log, metrics)
+        if "kept" in metrics:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr("tunefork.augmentation.writers.tuning.LOW_YIELD", 0.8)  # so that tuning comes as a surprise
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(MetricsLog, "append", stopping)
+        augment(**options)
+    resumed, whole = augment(resume=True, **options), augment(out="whole.jsonl", **options)
+    assert resumed.steps == 20 and resumed.after == whole.after and read(resumed.out) == read(whole.out)
 
 
 def test_the_command_prints_rows_and_its_report_shows_users_text_as_text(cli, tmp_path, generator_folder):

@@ -17,6 +17,7 @@ TICKETS = ["Why is my transfer still pending?", "I want to cancel a payment", "T
         ("My transfer", "unfinished"),
         ("I sent [amount] to my landlord", "foreign"),
         ("我的转账为什么还没到", "foreign"),
+        ("where is my 银行卡 today", "foreign"),
         ("where is my \ufffd transfer now", "no_text"),
         ("...", "no_text"),
     ],

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tunefork.augmentation.writers import Draft
@@ -18,6 +20,9 @@ A, B, C = ROWS
         f'**1.** "{A}"\n**2.** **{B}**\n**3.** “{C}”',
         f"Sure! Here are three texts.\n\n* {A}\n* {B}\n* {C}\n\nLet me know if you need more.",
         f"Sure! Here are three texts.\n\n{A}\n{B}\n{C}\n\nLet me know if you need more.",
+        f"Text 1: {A}\n- 2. '{B}'\n**Example 3:** ‘{C}’",
+        f"-{A}\n- 3.5 euros\n  went missing\n-{C}",
+        "\n".join(json.dumps({"text": row}) for row in ROWS),
         f"Here you are:\n{A}\n{B}\n{C}",
         f"Here you are.\n```text\n{A}\n{B}\n{C}\n```\nAnything else?",
         f'```json\n["{A}", "{B}", "It says \\"declined\\" again"]\n```',

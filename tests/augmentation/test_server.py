@@ -121,6 +121,9 @@ def test_a_model_that_reasons_gets_room_and_a_parameter_that_is_refused_is_left_
     server.answer = lambda body: completion("", "length")
     with pytest.raises(TuneforkError, match="before it wrote a row"):
         augment("other.csv")
+    server.answer = lambda body: completion("")
+    with pytest.raises(TuneforkError, match="held no rows"):
+        augment("other.csv")
 
 
 def test_nothing_is_sent_unless_the_call_itself_names_the_server(augment, server, tmp_path):

@@ -11,7 +11,7 @@ import tunefork
 from tests import tiny
 from tests.augmentation.rows import ROWS, judge
 from tunefork.augmentation.prompt import RowPrompts
-from tunefork.augmentation.writers import choice, recipe, tuning
+from tunefork.augmentation.writers import choice, local, recipe, tuning
 from tunefork.generation.prompts import Codec
 from tunefork.generation.sampler import Sampler
 from tunefork.models.loading import load
@@ -43,6 +43,8 @@ def prompts_of(tmp_path, monkeypatch):
     tokenizer, of, seen = tiny.byte_tokenizer(), RowPrompts.of, []
     model = tiny.causal("gpt2", len(tokenizer), max_position_embeddings=256)
     monkeypatch.setattr(RowPrompts, "of", lambda *args: seen.append(prompt := of(*args)) or prompt)
+
+    monkeypatch.setattr(local, "choose_prompts", lambda model, usual, other: usual)
 
     def run(rows, **options):
         tunefork.augment(rows, out=tmp_path / "new.csv", model=model, tokenizer=tokenizer, **QUICK | options)

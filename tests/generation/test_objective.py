@@ -140,8 +140,13 @@ def test_a_tape_gives_the_same_gradients_without_a_forward_product(family, lora,
 
 @pytest.mark.parametrize("taped", [False, True])
 def test_adapters_on_the_last_layers_get_the_gradients_of_a_pass_through_all_layers(taped, monkeypatch):
-    model = tiny.with_lora(tiny.causal("llama", num_hidden_layers=3), layers_to_transform=[2])
-    reference = CausalModel(tiny.causal("llama", num_hidden_layers=3).requires_grad_(False), tiny.CPU)
+    model = tiny.with_lora(tiny.causal("llama", num_hidden_layers=3))
+    for layer in model.base_model.model.model.layers[:2]:
+        layer.requires_grad_(False)
+    reference = CausalModel(frozen_twin(model, torch.float32), tiny.CPU)
+    with torch.no_grad():
+        for parameter in (parameter for parameter in model.parameters() if parameter.requires_grad):
+            parameter.mul_(2)
     sampler = Sampler(CausalModel(model, tiny.CPU, trains=True), Sampling(1.5, 0.9), range(8), 6)
     prompts, rewards = [[9], [15, 16, 17, 18], [11, 12]], np.arange(9.0).reshape(3, 3) ** 2 / 20
     tape = sampler.tape_for(prompts, 3) if taped else None

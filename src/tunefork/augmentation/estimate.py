@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tunefork.augmentation.options import AugmentOptions
 from tunefork.augmentation.prompt import RowPrompts
 from tunefork.augmentation.real_rows import RealRows
-from tunefork.augmentation.writers.recipe import WARM_UP_BATCH_FACTOR, steps_that_pay, warm_steps
+from tunefork.augmentation.writers.recipe import LOW_YIELD, WARM_UP_BATCH_FACTOR, steps_that_pay, warm_steps
 from tunefork.classification.tuning import LEAST_ROWS_TO_TUNE
 from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
@@ -16,11 +16,11 @@ from tunefork.runs.run import Run
 from tunefork.runtime import processes
 from tunefork.runtime.progress import note
 
-USUAL_YIELD, USUAL_DRAFTS = 0.45, 12  # of the untuned writer, and in a request
+USUAL_YIELD, USUAL_DRAFTS = 0.33, 10  # of the untuned writer, and in a request
 ENCODER_PARAMETERS = 110e6  # of the default judge
 LEAST_PARAMETERS = 30e6  # the pace of a smaller model is mostly overhead
 # As many times the work of reading a token:
-SAMPLING, REWARD_STEP, SUPERVISED_STEP = 1.5, 3.0, 3.0
+SAMPLING, REWARD_STEP, SUPERVISED_STEP = 1.6, 3.3, 3.0
 COMPARED_TOKENS, TUNED_ROWS = 32_000, 3200  # to choose a classifier's encoder, and to tune it
 
 
@@ -37,7 +37,7 @@ def announce_local(work: Run, options: AugmentOptions, rows: RealRows, prompts: 
     a_sample = row * (pace * (SAMPLING + shown / USUAL_DRAFTS) + encoder_pace)
     stages = {"writing": Stage(samples * a_sample, "a lower --per-row or a --limit")}
     if work.result is None:
-        steps = steps_that_pay(options, wanted, len(rows.spellings), USUAL_YIELD)[0]
+        steps = steps_that_pay(options, wanted, len(rows.spellings), LOW_YIELD)[0]
         tuning = steps * batch * row * (options.writer.samples * REWARD_STEP + shown) * pace
         warm_up = warm_steps(options, model.inner, prompts) * WARM_UP_BATCH_FACTOR * batch * (shown + 1) * row
         stages["tuning, if it is needed"] = Stage(tuning + warm_up * SUPERVISED_STEP * pace, "--steps 0")

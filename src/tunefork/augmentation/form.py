@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
@@ -26,7 +25,7 @@ class Form:
         everything = "\n".join(texts).casefold()
         self.markup = _MARKUP - set(everything)
         self.open_ends = _OPEN_ENDS - {text.rstrip()[-1] for text in texts}
-        self.scripts = {Counter(_scripts(text)).most_common(1)[0][0] for text in texts if any(map(str.isalpha, text))}
+        self.scripts = _scripts(everything)
         self.codes = [name.casefold() for name in names if _CODE.search(name) and name.casefold() not in everything]
         self.least_words = SHORTEST_SHARE * min(len(bare_words(text)) for text in texts)
         self.most_repeats = max(LEAST_REPEATS, float(np.quantile([repeats(text) for text in texts], USUAL_REPEATS)))
@@ -38,7 +37,10 @@ class Form:
             return "unfinished"
         if any(code in text.casefold() for code in self.codes):
             return "label_code"
-        if not self.markup.isdisjoint(text) or (self.scripts and self.scripts.isdisjoint(_scripts(text))):
+        scripts = _scripts(text)  # a name in Latin letters may turn up in any language
+        if not self.markup.isdisjoint(text) or scripts - self.scripts - (
+            {"LATIN"} if scripts & self.scripts else set()
+        ):
             return "foreign"
         return "stutter" if repeats(text) > self.most_repeats else None
 
@@ -52,6 +54,6 @@ def repeats(text: str) -> float:
     return (len(units) - len(set(units)) + doubled) / max(1, len(found))
 
 
-def _scripts(text: str) -> list[str]:
-    """`LATIN`, `CJK` and the like, for each letter."""
-    return [unicodedata.name(letter, "").partition(" ")[0] for letter in text if letter.isalpha()]
+def _scripts(text: str) -> set[str]:
+    """`LATIN`, `CJK` and the like."""
+    return {unicodedata.name(letter, "").partition(" ")[0] for letter in set(text) if letter.isalpha()}

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from tunefork.augmentation.real_rows import RealRows
 from tunefork.classification import tuning
 from tunefork.classification.encoders import choose_encoder
 from tunefork.classification.rows import ClassifierOptions
-from tunefork.data.examples import by_label, evenly_spaced
+from tunefork.data.examples import Example, by_label, evenly_spaced
 from tunefork.data.options import ReadOptions
 from tunefork.generation.rewards import CHECKED_ROWS, Judge
 from tunefork.models.classifier import describe_match, load_classifier, match_labels
@@ -54,22 +54,11 @@ def given_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Com
     classifier = load_classifier(options.judge.classifier, compute, rows.texts[:2])
     outputs, how = match_labels(sorted(rows.spellings), classifier, options.judge.label_map)
     note(describe_match(outputs, classifier, how))
-    checked = evenly_spaced(rows.examples, CHECKED_ROWS, lambda example: example.label)
-    said = classifier([example.text.strip() for example in checked]).argmax(1).tolist()
-    true = [outputs[example.label] for example in checked]
-    # The mean over the labels, so that always naming the commonest one does not pass for skill.
-    right, counts = Counter(one for one, other in zip(true, said, strict=True) if one == other), Counter(true)
-    agreement = sum(right[output] / count for output, count in counts.items()) / len(counts)
-    chance = 1 / (len(counts) if len(counts) > 1 else len(classifier.labels))
-    if not work.started and _is_chance(agreement, chance, len(checked)):
-        usual = statistics.mode(other for one, other in zip(true, said, strict=True) if one == true[0])
-        raise TuneforkError(
-            f"{classifier.name} agrees with {agreement:.0%} of the real rows, where guessing gives {chance:.0%}",
-            f"The labels were matched {how}. It mostly calls {checked[0].label!r} {classifier.labels[usual]!r}.",
-            "Pair the labels with --label-map, or leave out --classifier to train a judge on the rows.",
-        )
+    judge = Judge(classifier, outputs)
+    if not work.started:
+        _refuse_guessing(judge, evenly_spaced(rows.examples, CHECKED_ROWS, lambda example: example.label), how)
     work.record["judge"] = None
-    return Judge(classifier, outputs)
+    return judge
 
 
 def own_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Compute) -> Judge:
@@ -126,6 +115,33 @@ def _train(folder: Path, options: AugmentOptions, rows: RealRows) -> tuning.Tune
 
 def _run_in(folder: Path) -> RunFolder:
     return RunFolder(folder, "tune classifier", stage_of="augment")
+
+
+def _refuse_guessing(judge: Judge, examples: Sequence[Example], how_matched: str) -> None:
+    """Agreement is the mean over the labels, so that always naming the commonest does not pass for skill.
+
+    A row on which the judge is undecided does not count, since no such sample is kept either.
+    """
+    classifier, said = judge.classifier, defaultdict[str, list[int]](list)
+    for example, row in zip(examples, classifier([example.text.strip() for example in examples]), strict=True):
+        if (row == row.max()).sum() == 1:
+            said[example.label].append(int(row.argmax()))
+    if not said:
+        problem = f"{classifier.name} gives no real row a likeliest label"
+        raise TuneforkError(problem, "Check it, or leave out --classifier to train a judge on the rows.")
+    shares = {label: some.count(judge.outputs[label]) / len(some) for label, some in said.items()}
+    agreement, wanted = statistics.fmean(shares.values()), {judge.outputs[label] for label in said}
+    chance, worst = (
+        1 / (len(wanted) if len(wanted) > 1 else len(classifier.labels)),
+        min(shares, key=shares.__getitem__),
+    )
+    if _is_chance(agreement, chance, sum(map(len, said.values()))):
+        taken_for = classifier.labels[statistics.mode(said[worst])]
+        raise TuneforkError(
+            f"{classifier.name} agrees with {agreement:.0%} of the real rows, where guessing gives {chance:.0%}",
+            f"The labels were matched {how_matched}, and it takes most rows of {worst!r} for {taken_for!r}.",
+            "Pair the labels with --label-map, or leave out --classifier to train a judge on the rows.",
+        )
 
 
 def _is_chance(score: float, chance: float, rows: int) -> bool:

@@ -10,6 +10,7 @@ from tunefork.augmentation.measures import measure_rows
 from tunefork.augmentation.real_rows import RealRows, save_preview
 from tunefork.augmentation.selection import NewRow, Selection
 from tunefork.augmentation.writers import Writer
+from tunefork.classification.rows import is_synthetic
 from tunefork.data.chunks import in_chunks, text_schema
 from tunefork.data.examples import Example, ExampleReader, evenly_spaced, make_room
 from tunefork.data.options import ReadOptions
@@ -48,12 +49,12 @@ def output_columns(rows: RealRows) -> tuple[str, str]:
     return text, label
 
 
-def read_new_rows(path: Path, rows: RealRows) -> list[OutputRow]:
+def read_new_rows(path: Path, rows: RealRows, *, with_input: bool) -> list[OutputRow]:
     """All rows of an output but the real ones of --with-input."""
-    table, (text, label), real = open_table(path, ReadOptions()), output_columns(rows), set(rows.texts)
+    table, (text, label) = open_table(path, ReadOptions()), output_columns(rows)
     if lacking := [column for column in (text, label) if column not in table.columns]:
         raise TuneforkError(f"{path} no longer has the column {listing(lacking)}", "Give it its old name back.")
-    examples = [one for one in ExampleReader(table, text, label) if one.text not in real]
+    examples = [one for one in ExampleReader(table, text, label) if is_synthetic(one) or not with_input]
     if stranger := next((one for one in examples if one.label not in rows.spellings), None):
         problem = f"the label {stranger.label!r} ({path}, row {stranger.number}) is not among those of DATA"
         raise TuneforkError(problem, f"DATA has {listing(rows.spellings)}.", "Correct it, or remove the row.")

@@ -40,7 +40,8 @@ def run(options: AugmentOptions, pages: Pages) -> Augmented:
             options = _write(work, options, rows, draw)
         draw.finish()
 
-        new_rows = on_first(read_new_rows)(options.out, rows) if draw.result["rows"] else []
+        with_input = draw.draws[draw.number]["settings"]["with_input"]
+        new_rows = on_first(read_new_rows)(options.out, rows, with_input=with_input) if draw.result["rows"] else []
         trial = on_first(eval_rows.trial)(options, new_rows) if eval_rows and new_rows else None
         return on_first(report)(work, options, rows, draw, new_rows, trial, pages)
 

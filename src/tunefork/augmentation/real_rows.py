@@ -52,7 +52,10 @@ class RealRows:
             others = ExampleReader(unlabelled, column).sample(MOST_UNLABELLED_ROWS, seed)
         lacking = sorted(described.keys() - by_label(examples).keys())
         spell = int if all(type(one.row[str(reader.label)]) is int for one in examples) else str
-        names = {key: spell(described[key].name) if key.isdecimal() else described[key].name for key in lacking}
+        names = {
+            key: spell(described[key].name) if key.removeprefix("-").isdecimal() else described[key].name
+            for key in lacking
+        }
         blanks = [Example(0, {str(reader.label): name}, "", key) for key, name in names.items()]
         return cls(reader, examples, described, others, blanks, options.training.seed)
 

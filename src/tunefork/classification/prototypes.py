@@ -30,11 +30,12 @@ from tunefork.training.loop import Schedule, Trained, train
 from tunefork.training.options import Training
 
 TEMPERATURE = 0.12
-LR_BY_WIDTH, PROTOTYPE_LR = 0.06, 1e-3  # the first is 8e-5 for a width of 768
+LR_BY_WIDTH, PROTOTYPE_LR = 0.1, 1e-3  # the first is 1.3e-4 for a width of 768
 REAL_SHARE = 0.375  # of a batch
 PASSES, MOST_STEPS = 1.6, 200  # over the model-written rows
 LEAST_WRITTEN, LEAST_WRITTEN_A_LABEL = 100, 8
 TUNED_LAYERS = 8
+KEPT_CHANGE = 0.5  # weights half-way to the tuned ones keep more of what the encoder knew, and do better
 LONGER_TAIL = 1.3  # after tuning most texts lie close to their label, and a few of them far off
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.08, 96
 
@@ -98,12 +99,17 @@ def _train(
     features, targets = torch.from_numpy(head.features[real.rows]), torch.from_numpy(real.targets)
     prototypes = Prototypes(label_directions(features, targets, head.regression.label_count).to(compute.device))
     _freeze_lower_layers(model)
+    starts = {one: one.detach().clone() for one in model.base_model.parameters() if one.requires_grad}
     with in_place_of_last_layer(model, prototypes):
         name = next(name for name, module in model.named_modules() if module is prototypes)
         objective = LabelObjective(
             ModelClassifier(loaded, compute), inputs, torch.from_numpy(rows.targets), torch.tensor(weights).float()
         )
-        return train(objective, model, schedule, folder, "Tuning", lr_factors={name: PROTOTYPE_LR / lr})
+        trained = train(objective, model, schedule, folder, "Tuning", lr_factors={name: PROTOTYPE_LR / lr})
+    with torch.no_grad():
+        for parameter, start in starts.items():
+            parameter.copy_(start + KEPT_CHANGE * (parameter - start))
+    return trained
 
 
 def _freeze_lower_layers(model: Any) -> None:

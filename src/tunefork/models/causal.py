@@ -102,19 +102,6 @@ class CausalModel:
             found.update(zip(rows, values.split([len(targets[row]) for row in rows]), strict=True))
         return [found[row] for row in range(len(targets))]
 
-    @torch.no_grad()
-    def logprobs_after(self, context: Ids, rows: Sequence[Ids]) -> list[float]:
-        """The log-probability of each whole row after one context, which is computed once for many rows."""
-        totals, room = [0.0] * len(rows), max(self.batch_tokens(), 4 * len(context))
-        lengths = [len(row) + len(context) * (self.decoder is None) for row in rows]
-        for numbers in batches_by_length(lengths, room if self.decoder else self.batch_tokens()):
-            batch, at = pack_continuations([context], [[rows[number] for number in numbers]], self.compute.device)
-            wanted = batch.index([token for number in numbers for token in rows[number]])
-            values = target_logprobs(self.head, self.states(batch, at), wanted).cpu()
-            for number, row in zip(numbers, values.split([len(rows[number]) for number in numbers]), strict=True):
-                totals[number] = float(row.sum())
-        return totals
-
 
 def _attention_in(batch: Packed) -> Attention:
     return lambda number, query, key, value, dropout: attend(batch, query, key, value, causal=True, dropout=dropout)

@@ -100,7 +100,6 @@ def _work_folder_of_1(record: Record, folder: Path) -> NewFiles:
         return json.dumps([row | {"source": checksum([row["source"].encode()])} for row in rows], ensure_ascii=False)
 
     record["layout"] = {"header": "", "item": "{label}: {text}", "shown": 1}
-    record["adapted_layers"] = 0  # any adapters were on all of them
     new_files, draws = {}, record.setdefault("draws", [])
     if "result" in record:
         new_files["tuning.preview.json"] = shown(record["result"].pop("samples"))

@@ -68,7 +68,7 @@ class LocalWriter:
             lora=options.training.lora,
             embeddings=bool(options.training.train_embeddings),
             seed=options.training.seed,
-            last_layers=work.record["adapted_layers"],
+            last_layers=work.record.get("adapted_layers", 0),  # or else all of them
         )
         self._use(trainable, weights.frozen_twin(trainable.model, self.compute.dtype), options)
         summary = tune_generator(self, self.sampler, self.prompts, brief, options, work)
@@ -79,9 +79,8 @@ class LocalWriter:
         """In blocks that are the same for any number of processes, and after a stop."""
         blocks = []
         for count, same in groupby(sorted(requests, key=_size), lambda request: request.drafts):
-            waiting = list(same)
-            parts = -(-len(waiting) // max(1, self.sampler.most_rows // count))
-            blocks += [waiting[len(waiting) * n // parts : len(waiting) * (n + 1) // parts] for n in range(parts)]
+            waiting, size = list(same), max(1, self.sampler.most_rows // count)
+            blocks += [waiting[first : first + size] for first in range(0, len(waiting), size)]
         sample = Halving(self._sample)
         for first in range(0, len(blocks), processes.count()):
             found = processes.spread(lambda some: list(map(sample, some)), blocks[first : first + processes.count()])

@@ -12,9 +12,14 @@ _THOUGHT = r"(?:think|thinking|thought|reasoning)"
 # Some chat templates open the block themselves, and a reply that is cut off never closes it.
 _REASONING = re.compile(rf"(?is)\A.*</{_THOUGHT}>|<{_THOUGHT}>.*")
 _FENCED = re.compile(r"(?ms)^[ \t]*```[^\n]*\n(.*?)(?:^[ \t]*```|\Z)")
-_MARKER = re.compile(r"\s*(?:[-*+•–]\s+|\**[(（]?\d{1,3}(?:[.．](?!\d)|[)）、]|:\s)(?:\*\*(?=\s))?\s*)")
+_MARKER = re.compile(  # bullets and numbers
+    r"""(?:\s*(?: [-*+•–]\s+ | -(?=[^\W\d])
+    | \**[(（]?(?:(?:Text|Example|Row|Message)[ ])?\d{1,3}(?:[.．](?!\d)|[)）、]|:(?=\s|\*))(?:\*\*(?=\s))?\s*
+    ))+""",
+    re.VERBOSE,
+)
 _JSON_STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
-_WRAPPERS = [("**", "**"), ("*", "*"), ("`", "`"), ('"', '"'), ("“", "”"), ("„", "“"), ("「", "」"), ("«", "»")]
+_WRAPPERS = [("**", "**"), *map(tuple, ["**", "``", '""', "''", "“”", "‘’", "„“", "「」", "«»"])]
 
 
 def drafts_in(reply: str, *, cut_off: bool) -> list[Draft]:
@@ -31,10 +36,13 @@ def _json_strings(body: str) -> list[str]:
     """The whole strings of a JSON list, which may be cut off or hold objects."""
     if not (opening := re.search(r'(?m)^\s*(?:\[\s*["{]|\{\s*")', body)):
         return []
+    body = body[opening.start() :].strip()
+    with suppress(ValueError):  # one value a line
+        return _texts_of([json.loads(line) for line in body.splitlines() if line.strip()])
     with suppress(ValueError):
-        return _texts_of(json.JSONDecoder().raw_decode(body[opening.start() :].lstrip())[0])
+        return _texts_of(json.JSONDecoder().raw_decode(body)[0])
     with suppress(ValueError):
-        values = re.sub(rf"{_JSON_STRING.pattern}\s*:", "", body[opening.start() :])
+        values = re.sub(rf"{_JSON_STRING.pattern}\s*:", "", body)
         return [json.loads(string) for string in _JSON_STRING.findall(values)]
     return []
 
@@ -52,8 +60,9 @@ def _list_items(body: str) -> list[str]:
     """The lines of the list, without what the model says before and after it."""
     blocks = [[line.strip() for line in block.splitlines() if line.strip()] for block in re.split(r"\n\s*\n", body)]
     lines = [line for block in blocks for line in block]
-    if marked := [line[marker.end() :] for line in lines if (marker := _MARKER.match(line))]:
-        return marked
+    if any(map(_MARKER.match, lines)):
+        joined = re.sub(r"\n[ \t]+(?=\w)(?!\d+[.)])", " ", body)  # an indented line goes on with its item
+        return [line[marker.end() :].strip() for line in joined.splitlines() if (marker := _MARKER.match(line))]
     lines = [line for block in blocks if len(block) > 1 for line in block] or lines
     return [line for line in lines if not line.rstrip("*").endswith((":", "：")) and not line.startswith("#")]
 
@@ -62,6 +71,8 @@ def _unwrapped(line: str) -> str:
     text = " ".join(line.split())
     for opening, closing in _WRAPPERS:
         inner = text.removesuffix(",")[len(opening) : -len(closing)]
-        if text.removesuffix(",") == opening + inner + closing and opening not in inner:
+        if text.removesuffix(",") == opening + inner + closing and not re.search(
+            rf"(?<!\w){re.escape(opening)}", inner
+        ):
             text = inner.strip()
     return text

@@ -24,7 +24,7 @@ from tunefork.runtime.processes import on_first
 LOCAL_ONLY = ("tokenizer", "template", "max_prompt_tokens", "warm_steps", "steps", "lr", "lora", "train_embeddings")
 REPLY_BYTES, MOST_DRAFTS, MOST_SHOWN = 2400, 10, 8
 BYTES_A_TOKEN, SPARE_TOKENS, REASONING_TOKENS = 2.5, 48, 4096
-USUAL_YIELD = 0.6
+USUAL_YIELD, MOST_EMPTY_REPLIES = 0.6, 5
 
 
 def check_server_options(work: Run, options: AugmentOptions, *, is_written: bool) -> bool:
@@ -57,11 +57,11 @@ class ServerWriter:
         self.most_drafts = max(2, min(MOST_DRAFTS, int(REPLY_BYTES / statistics.fmean(sizes))))
         self.shown = min(MOST_SHOWN, self.most_drafts)
         self.row_tokens = options.writer.max_new_tokens or math.ceil(usual_length(sizes) / BYTES_A_TOKEN)
-        self.reasoning_tokens = 0
+        self.reasoning_tokens = self.empty_replies = 0
         wanted = sum(quota for _, quota in rows.quotas(options.wanted))
         if not work.started:
             seconds = wanted / USUAL_YIELD * on_first(self._seconds_a_row)(rows)
-            announce({"the server's replies": Stage(seconds, "a lower --per-row, or a higher --batch-size")})
+            announce({"the server's replies": Stage(seconds, "a lower --per-row")})
 
     def prepare(self, options: AugmentOptions, brief: Brief) -> None:
         self.topics = brief.topics
@@ -105,6 +105,10 @@ class ServerWriter:
             most_tokens = request.drafts * (self.row_tokens + 4) + SPARE_TOKENS + room
             text, cut_off = self.chat(_prompt(request, topic), most_tokens, request.seed)
             if (drafts := drafts_in(text, cut_off=cut_off)) or not cut_off:
+                self.empty_replies = 0 if drafts else self.empty_replies + 1
+                if self.empty_replies >= MOST_EMPTY_REPLIES:
+                    problem = f"the last {MOST_EMPTY_REPLIES} replies of {self.chat.model} held no rows"
+                    raise TuneforkError(problem, "See the server's log: a content filter may hold them back.")
                 return Reply(request, drafts)
             if room:
                 problem = f"{self.chat.model} used all {most_tokens:,} tokens of a reply before it wrote a row"

@@ -18,7 +18,7 @@ from tunefork.augmentation.prompt import RowPrompts
 from tunefork.augmentation.real_rows import save_preview
 from tunefork.augmentation.sieve import Sieve, Verdict
 from tunefork.augmentation.writers import Draft, Request, Writer
-from tunefork.augmentation.writers.recipe import WARM_UP_BATCH_FACTOR, steps_that_pay
+from tunefork.augmentation.writers.recipe import LOW_YIELD, WARM_UP_BATCH_FACTOR, steps_that_pay
 from tunefork.data.examples import evenly_spaced
 from tunefork.generation.measures import MEASURING_STREAM
 from tunefork.generation.objective import TRAINING_STREAM, RewardObjective
@@ -75,11 +75,12 @@ def tune_generator(
 ) -> dict[str, Any]:
     """Train the sampler's model, going on from the checkpoints in `work`, and sum the outcome up as JSON values."""
     policy, seed = sampler.model, options.training.seed
+    wanted, labels = sum(lot.quota for lot in brief.lots), len({lot.label for lot in brief.lots})
+    if not work.started:  # later the steps are known, and would give another answer
+        work.record["may_tune"] = steps_that_pay(options, wanted, labels, kept=LOW_YIELD)[0] > 0
+    may_tune, yields = work.record.get("may_tune", True), dict[str, float]()
     work.begin(options)
     _warm_up(policy, prompts, brief, options, work)
-
-    wanted, labels = sum(lot.quota for lot in brief.lots), len({lot.label for lot in brief.lots})
-    may_tune, yields = steps_that_pay(options, wanted, labels, kept=0.4)[0] > 0, dict[str, float]()
 
     def probes(tokens: int, stream: int) -> list[Request]:
         count = max(LEAST_PROBES, round(tokens / PROBE_DRAFTS / max(16, prompts.row_tokens)))
