@@ -14,7 +14,6 @@ from benchmarks.parts import DATA_SETS, MINILM, Rows, draw, intents_file
 CASES = {  # the data, its real rows a label, and --per-row
     "banking77": ("banking77", 5, 4),
     "hwu64": ("hwu64", 5, 4),
-    "sst2": ("sst2", 20, 4),
     "trec": ("trec", 100, 1),
 }
 

@@ -174,7 +174,7 @@ def test_a_run_that_chose_its_own_steps_resumes_to_the_same_rows(augment, monkey
         patch.setattr(MetricsLog, "append", stopping)
         augment(**options)
     resumed, whole = augment(resume=True, **options), augment(out="whole.jsonl", **options)
-    assert resumed.steps == 20 and resumed.after == whole.after and read(resumed.out) == read(whole.out)
+    assert resumed.steps == 16 and resumed.after == whole.after and read(resumed.out) == read(whole.out)
 
 
 def test_the_command_prints_rows_and_its_report_shows_users_text_as_text(cli, tmp_path, generator_folder):

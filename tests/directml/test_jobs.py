@@ -122,8 +122,9 @@ def test_tune_reward(on_both, folders, classifier_folder, tmp_path, family, opti
     assert_same_training(tmp_path)
 
 
-def test_augment(on_both, folders):
-    options = {"model": folders["gpt2"], "judge_model": folders["bert"], "warm_steps": 1, "steps": 1, "effort": 2}
+def test_augment(on_both, folders, classifier_folder, monkeypatch):
+    monkeypatch.setattr("tunefork.augmentation.judge._is_chance", lambda *_: False)  # the judge's weights are random
+    options = {"model": folders["gpt2"], "classifier": classifier_folder, "warm_steps": 1, "steps": 1, "effort": 2}
 
     def augment(device, folder):
         tunefork.augment(ROWS, **options, out=folder / "new.csv", max_new_tokens=8, device=device, precision="fp32")
