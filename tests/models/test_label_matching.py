@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from tunefork import TuneforkError
-from tunefork.models.classifier import match_labels
+from tunefork.models.label_matching import match_labels
 
 
 def classifier(*labels):

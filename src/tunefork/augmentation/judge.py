@@ -16,7 +16,8 @@ from tunefork.classification.rows import ClassifierOptions
 from tunefork.data.examples import Example, by_label, evenly_spaced
 from tunefork.data.options import ReadOptions
 from tunefork.generation.rewards import CHECKED_ROWS, Judge
-from tunefork.models.classifier import describe_match, load_classifier, match_labels
+from tunefork.models.classifier import load_classifier
+from tunefork.models.label_matching import describe_match, match_labels
 from tunefork.runs.files import RECORD_FILE
 from tunefork.runs.folder import RunFolder
 from tunefork.runs.run import OtherRunError, Run

@@ -14,7 +14,8 @@ from tunefork.classification.predicting import ROWS_AT_ONCE, answers, has_rule
 from tunefork.data.checksums import checksum
 from tunefork.data.examples import Example, ExampleReader
 from tunefork.data.values import label_key
-from tunefork.models.classifier import Classifier, ModelClassifier, describe_match, load_classifier, match_labels
+from tunefork.models.classifier import Classifier, ModelClassifier, load_classifier
+from tunefork.models.label_matching import describe_match, match_labels
 from tunefork.models.special_tokens import decode
 from tunefork.runs.checksums import function_checksum
 from tunefork.runs.journal import ROWS_ASKED, Dispatch, answers_checksum

@@ -14,7 +14,8 @@ import numpy as np
 from tunefork.data.examples import Example, evenly_spaced
 from tunefork.data.values import label_key
 from tunefork.generation.prompts import Completion
-from tunefork.models.classifier import Classifier, describe_match, match_labels
+from tunefork.models.classifier import Classifier
+from tunefork.models.label_matching import describe_match, match_labels
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, warn
 from tunefork.runtime.user_code import blaming

@@ -1,4 +1,4 @@
-"""A frozen classifier: texts in, label probabilities out, and which output stands for each label of the data."""
+"""A frozen classifier: texts in, label probabilities out."""
 
 import os
 from collections import deque
@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tunefork.data.values import label_key
 from tunefork.models.families.record import EncoderFamily, family_of
 from tunefork.models.fast.dense import NoFastPath, unpacked
 from tunefork.models.fast.encoder import Encoder
@@ -20,7 +19,7 @@ from tunefork.models.packing import Ids, as_index, pack
 from tunefork.models.plain import batches_for, map_batches, run_padded, without_wrapper
 from tunefork.models.special_tokens import Frame
 from tunefork.runtime.devices import Compute
-from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.user_code import blaming, describe, load_function, names_a_function
 
 USUAL_LENGTH = 512  # a sentence encoder's tokenizer may state less, for the length that it was last tuned on
@@ -214,42 +213,3 @@ def _shrink(model: Any, layers: str, dtype: torch.dtype) -> None:
     for name, parameter in model.named_parameters():
         large = parameter.ndim == 2 and (f".{layers}." in name or "word_embeddings" in name)
         parameter.data = parameter.data.to(dtype if large else torch.float32, copy=True)
-
-
-def match_labels(
-    labels: Sequence[str], classifier: Classifier, label_map: str | Mapping[Any, Any] | None
-) -> tuple[dict[str, int], str]:
-    """By the map, else by name, else by index where the data's labels are the numbers 0 to n - 1."""
-    by_name = {label_key(name): number for number, name in enumerate(classifier.labels)}
-    by_index = {str(number): number for number in range(len(classifier.labels))}
-    known = f"{classifier.name} has the labels {listing(classifier.labels)}."
-    if label_map is not None:
-        mapped = _parse(label_map)
-        if unknown := [target for target in mapped.values() if target not in by_index | by_name]:
-            raise TuneforkError(f"--label-map names {listing(unknown)}, which the classifier lacks", known)
-        ways = {"by --label-map": by_name | {label: (by_index | by_name)[target] for label, target in mapped.items()}}
-    elif set(labels) < set(by_index) and len(by_index) > 2:
-        ways = {"by name": by_name}  # the data's 0 and 1 are seldom the first two of negative, neutral and positive
-    else:
-        ways = {"by name": by_name, "by index": by_index}
-    for how, outputs in ways.items():
-        if all(label in outputs for label in labels):
-            return {label: outputs[label] for label in labels}, how
-    lacking = min(([label for label in labels if label not in outputs] for outputs in ways.values()), key=len)
-    raise TuneforkError(
-        f"the classifier has no label for the data's {listing(lacking)}",
-        known,
-        f"Pair them, as in --label-map '{lacking[0]}={classifier.labels[0]},...', or use another classifier.",
-    )
-
-
-def describe_match(outputs: Mapping[str, int], classifier: Classifier, how: str) -> str:
-    pairs = [f"{label} = {classifier.labels[output]}" for label, output in outputs.items()]
-    return f"labels matched {how}: {', '.join(pairs[:8])}{', ...' * (len(pairs) > 8)}"
-
-
-def _parse(label_map: str | Mapping[Any, Any]) -> dict[str, str]:
-    pairs = label_map.items() if isinstance(label_map, Mapping) else [p.split("=") for p in label_map.split(",")]
-    if any(len(pair) != 2 for pair in pairs):
-        raise TuneforkError(f"cannot read --label-map {label_map!r}", "Write it as DATA=CLASSIFIER,DATA=CLASSIFIER.")
-    return {label_key(label): label_key(target) for label, target in pairs}

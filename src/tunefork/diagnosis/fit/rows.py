@@ -18,7 +18,7 @@ from tunefork.diagnosis.findings import Finding
 from tunefork.diagnosis.fit.subject import Subject, failure
 from tunefork.language_modeling.corpus import Corpus, joined
 from tunefork.language_modeling.passages import Passages
-from tunefork.models.classifier import match_labels
+from tunefork.models.label_matching import match_labels
 from tunefork.models.language_fit import MOST_UNKNOWN_SHARE, language_misfit
 from tunefork.models.limits import Limits
 from tunefork.models.special_tokens import Frame, special_ids
