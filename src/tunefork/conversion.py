@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tunefork.data.chunks import Chunk, Row, as_rows, in_chunks, text_schema
 from tunefork.data.columns import IDS, find_column
+from tunefork.data.declared import declaring
 from tunefork.data.formats import format_by_ending, format_named
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
@@ -65,7 +66,7 @@ def run(options: ConvertOptions) -> ConvertResult:
     if options.tokenizer is not None:
         column = find_column(table, "text", options.text)
         tokenizing = _Tokenizing(_load_tokenizer(options), column, options.pack)
-        chunks, schema = tokenizing.apply(chunks), tokenizing.schema(table.schema)
+        chunks, schema = tokenizing.apply(chunks), declaring(tokenizing.schema(table.schema), table.declared)
     elif options.text is not None:
         schema = text_schema([find_column(table, "text", options.text)])
 

@@ -123,7 +123,7 @@ def test_tune_reward(on_both, folders, classifier_folder, tmp_path, family, opti
 
 
 def test_augment(on_both, folders, classifier_folder, monkeypatch):
-    monkeypatch.setattr("tunefork.augmentation.judge._is_chance", lambda *_: False)  # the judge's weights are random
+    monkeypatch.setattr("tunefork.augmentation.judge.check_agreement", lambda *_, **__: None)  # its weights are random
     options = {"model": folders["gpt2"], "classifier": classifier_folder, "warm_steps": 1, "steps": 1, "effort": 2}
 
     def augment(device, folder):

@@ -58,7 +58,8 @@ def shorten_runs(monkeypatch, empty_folder):
     for name in tunefork.__all__:
         if name.startswith(("tune_", "augment")):
             monkeypatch.setitem(vars(tunefork), name, _capped(getattr(tunefork, name)))
-    monkeypatch.setattr("tunefork.augmentation.judge._is_chance", lambda *_: False)  # as a stand-in judge is
+    monkeypatch.setattr("tunefork.augmentation.judge.is_chance", lambda *_: False)  # as a stand-in judge is
+    monkeypatch.setattr("tunefork.augmentation.judge.check_agreement", lambda *_, **__: None)
     if torch.__version__ < LEAST_TORCH:
         skip = functools.wraps(tunefork.export)(lambda **options: pytest.skip("export needs a later torch"))
         monkeypatch.setitem(vars(tunefork), "export", skip)

@@ -1,8 +1,5 @@
 """The judge of new rows: the user's classifier, or one that is trained on the real rows and kept in the work folder."""
 
-import math
-import statistics
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +10,12 @@ from tunefork.augmentation.real_rows import RealRows
 from tunefork.classification import tuning
 from tunefork.classification.encoders import choose_encoder
 from tunefork.classification.rows import ClassifierOptions
-from tunefork.data.examples import Example, by_label, evenly_spaced
+from tunefork.data.declared import declared_numbers
+from tunefork.data.examples import by_label
 from tunefork.data.options import ReadOptions
-from tunefork.generation.rewards import CHECKED_ROWS, Judge
+from tunefork.data.values import label_key, stored_key
+from tunefork.generation.rewards import Judge
+from tunefork.models.agreement import TRUSTED_SKILL, check_agreement, is_chance
 from tunefork.models.classifier import load_classifier
 from tunefork.models.label_matching import describe_match, match_labels
 from tunefork.runs.files import RECORD_FILE
@@ -27,8 +27,6 @@ from tunefork.runtime.progress import note, warn
 from tunefork.training.options import Training
 
 JUDGE_FOLDER = "judge"
-LEAST_SKILL, TRUSTED_SKILL = 0.15, 0.5  # as shares of the way from chance to no mistakes
-LUCK = 1.28  # standard errors, which a judge at chance passes one time in ten
 
 
 @dataclass(frozen=True)
@@ -53,13 +51,14 @@ def given_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Com
             raise TuneforkError(problem, "Leave it out: the judge learns the rows' own labels.")
         return None
     classifier = load_classifier(options.judge.classifier, compute, rows.texts[:2])
-    outputs, how = match_labels(sorted(rows.spellings), classifier, options.judge.label_map)
+    labels, numbers = sorted(rows.spellings), declared_numbers(rows.examples)
+    outputs, how = match_labels(labels, classifier, options.judge.label_map, numbers, trusts_order=work.started)
     note(describe_match(outputs, classifier, how))
-    judge = Judge(classifier, outputs)
     if not work.started:
-        _refuse_guessing(judge, evenly_spaced(rows.examples, CHECKED_ROWS, lambda example: example.label), how)
+        advice = "Pair the labels with --label-map, or leave out --classifier to train a judge on the rows."
+        check_agreement(classifier, outputs, rows.examples, how, advice, needs_skill=True)
     work.record["judge"] = None
-    return judge
+    return Judge(classifier, outputs)
 
 
 def own_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Compute) -> Judge:
@@ -72,7 +71,12 @@ def own_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Compu
     else:
         problem = f"the judge of the run in {work.path} is gone: {folder / RECORD_FILE} is missing or unfinished"
         raise TuneforkError(problem, "Restore it, or name another folder to run again.")
-    return Judge.by_name(load_classifier(folder, compute, rows.texts[:2]))
+    classifier = load_classifier(folder, compute, rows.texts[:2])
+    for key in (label_key, stored_key):  # a stored judge may have a label as a number
+        outputs = {key(name): output for output, name in enumerate(classifier.labels)}
+        if all(key(cell) in outputs for cell in rows.spellings.values()):
+            break
+    return Judge(classifier, {label: outputs[key(cell)] for label, cell in rows.spellings.items()})
 
 
 def classifier_options(
@@ -118,38 +122,6 @@ def _run_in(folder: Path) -> RunFolder:
     return RunFolder(folder, "tune classifier", stage_of="augment")
 
 
-def _refuse_guessing(judge: Judge, examples: Sequence[Example], how_matched: str) -> None:
-    """Agreement is the mean over the labels, so that always naming the commonest does not pass for skill.
-
-    A row on which the judge is undecided does not count, since no such sample is kept either.
-    """
-    classifier, said = judge.classifier, defaultdict[str, list[int]](list)
-    for example, row in zip(examples, classifier([example.text.strip() for example in examples]), strict=True):
-        if (row == row.max()).sum() == 1:
-            said[example.label].append(int(row.argmax()))
-    if not said:
-        problem = f"{classifier.name} gives no real row a likeliest label"
-        raise TuneforkError(problem, "Check it, or leave out --classifier to train a judge on the rows.")
-    shares = {label: some.count(judge.outputs[label]) / len(some) for label, some in said.items()}
-    agreement, wanted = statistics.fmean(shares.values()), {judge.outputs[label] for label in said}
-    chance, worst = (
-        1 / (len(wanted) if len(wanted) > 1 else len(classifier.labels)),
-        min(shares, key=shares.__getitem__),
-    )
-    if _is_chance(agreement, chance, sum(map(len, said.values()))):
-        taken_for = classifier.labels[statistics.mode(said[worst])]
-        raise TuneforkError(
-            f"{classifier.name} agrees with {agreement:.0%} of the real rows, where guessing gives {chance:.0%}",
-            f"The labels were matched {how_matched}, and it takes most rows of {worst!r} for {taken_for!r}.",
-            "Pair the labels with --label-map, or leave out --classifier to train a judge on the rows.",
-        )
-
-
-def _is_chance(score: float, chance: float, rows: int) -> bool:
-    by_luck = min(TRUSTED_SKILL, LUCK * math.sqrt(chance / (1 - chance) / rows))
-    return (score - chance) / (1 - chance) < max(LEAST_SKILL, by_luck)
-
-
 def _measures(tuned: tuning.TunedClassifier, with_rows: int) -> dict[str, Any]:
     """Say how good the judge is, or refuse it. `with_rows` of its labels have rows. Returns JSON values."""
     chance, advice = 1 / max(2, with_rows), "Give more rows, a --judge-model that suits them, or a --classifier."
@@ -157,7 +129,7 @@ def _measures(tuned: tuning.TunedClassifier, with_rows: int) -> dict[str, Any]:
     f1 = (tuned.macro_f1 if with_rows == len(tuned.labels) else tuned.accuracy) or 0.0
     if tuned.accuracy is not None:
         how = "by cross-validation" if tuned.cross_validated else f"on {tuned.measured_rows:,} held-out rows"
-        if _is_chance(f1, chance, tuned.measured_rows):
+        if is_chance(f1, chance, tuned.measured_rows):
             raise TuneforkError(
                 "the judge cannot tell the labels apart, so it could not check those of new rows",
                 f"Its macro F1 is {f1:.2f} {how}, where guessing gives about {chance:.2f}.",

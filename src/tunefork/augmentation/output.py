@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,8 +11,10 @@ from tunefork.augmentation.measures import measure_rows
 from tunefork.augmentation.real_rows import RealRows, save_preview
 from tunefork.augmentation.selection import NewRow, Selection
 from tunefork.augmentation.writers import Writer
+from tunefork.classification.labelled import label_names
 from tunefork.classification.rows import is_synthetic
 from tunefork.data.chunks import in_chunks, text_schema
+from tunefork.data.declared import declared_numbers
 from tunefork.data.examples import Example, ExampleReader, evenly_spaced, make_room
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
@@ -36,11 +39,19 @@ class OutputRow(NamedTuple):
 
 def publish(selection: Selection, rows: RealRows, draw: Draw, judge: Judge, writer: Writer) -> None:
     """Write the selected rows to --out, and record them in the work folder."""
-    summary = _summary(selection, rows.examples, judge, writer)
+    summary, names = _summary(selection, rows, judge, writer), names_of(rows)
     shown = evenly_spaced(selection.rows, SHOWN_ROWS, lambda row: row.source.label)
-    preview = [(row.source, {"text": row.text, "confidence": row.confidence}) for row in shown]
+    preview = [
+        (row.source, {"label": names[row.source.label], "text": row.text, "confidence": row.confidence})
+        for row in shown
+    ]
     save_preview(draw.work, draw.files.preview, preview)
     _write(selection.rows, rows, draw, summary)
+
+
+def names_of(rows: RealRows) -> dict[str, str]:
+    """Each label as the data spells it."""
+    return label_names([*rows.examples, *rows.blanks], rows.label_column)
 
 
 def output_columns(rows: RealRows) -> tuple[str, str]:
@@ -55,6 +66,9 @@ def read_new_rows(path: Path, rows: RealRows, *, with_input: bool) -> list[Outpu
     if lacking := [column for column in (text, label) if column not in table.columns]:
         raise TuneforkError(f"{path} no longer has the column {listing(lacking)}", "Give it its old name back.")
     examples = [one for one in ExampleReader(table, text, label) if is_synthetic(one) or not with_input]
+    named = {str(number): key for key, number in declared_numbers(rows.examples).items()}
+    if not any(one.label in rows.spellings for one in examples):  # it has the numbers of the declared names
+        examples = [replace(one, label=named.get(one.label, one.label)) for one in examples]
     if stranger := next((one for one in examples if one.label not in rows.spellings), None):
         problem = f"the label {stranger.label!r} ({path}, row {stranger.number}) is not among those of DATA"
         raise TuneforkError(problem, f"DATA has {listing(rows.spellings)}.", "Correct it, or remove the row.")
@@ -90,8 +104,9 @@ def _output_rows(new_rows: Sequence[NewRow], rows: RealRows, real: Sequence[Exam
         yield blank | {names[text]: row.text, names[label]: row.source.row[label]} | added
 
 
-def _summary(selection: Selection, examples: Sequence[Example], judge: Judge, writer: Writer) -> dict[str, Any]:
+def _summary(selection: Selection, rows: RealRows, judge: Judge, writer: Writer) -> dict[str, Any]:
     """Counts and measures, as JSON values. Variety falls as rows are added, so equal numbers of rows are compared."""
+    examples, names = rows.examples, names_of(rows)
     count, measures = min(len(selection.rows), len(examples), COMPARED_ROWS), dict.fromkeys(["real", "new"])
     if count:
         real = evenly_spaced(examples, count, lambda example: example.label)
@@ -99,10 +114,11 @@ def _summary(selection: Selection, examples: Sequence[Example], judge: Judge, wr
         agrees = judge(texts, [example.label for example in real])[1].tolist()
         measures["real"] = vars(measure_rows(list(zip(texts, agrees, strict=True)), writer))
         measures["new"] = vars(measure_rows([(row.text, True) for row in new], writer))
+    by_label = Counter(row.source.label for row in selection.rows)
     return measures | {
         "rows": len(selection.rows),
         "sampled": len(selection.rows) + selection.rejected.total(),
-        "by_label": dict(sorted(Counter(row.source.label for row in selection.rows).items())),
-        "shortfall": dict(sorted(selection.shortfall.items())),
+        "by_label": {names[label]: count for label, count in sorted(by_label.items())},
+        "shortfall": {names[label]: count for label, count in sorted(selection.shortfall.items())},
         "rejected": dict(selection.rejected.most_common()),
     }

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tunefork.augmentation.output import OutputRow, output_columns
+from tunefork.augmentation.output import OutputRow, names_of, output_columns
 from tunefork.augmentation.real_rows import RealRows
 from tunefork.data.examples import by_label, evenly_spaced
-from tunefork.data.values import text_of
 
 REAL_ROWS_A_LABEL = 20  # besides the source rows
 
@@ -31,7 +30,7 @@ class Review:
 
     @classmethod
     def of(cls, path: Path, out: Path, rows: RealRows, new_rows: Sequence[OutputRow]) -> "Review":
-        names = {label: text_of(cell).strip() for label, cell in sorted(rows.spellings.items())}
+        names = dict(sorted(names_of(rows).items()))
         shown = {row.source_row for row in new_rows}
         for group in by_label(rows.examples).values():
             shown |= {example.number for example in evenly_spaced(group, REAL_ROWS_A_LABEL)}

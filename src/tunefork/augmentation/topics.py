@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tunefork.augmentation.real_rows import RealRows
 from tunefork.classification.labelled import Labels
-from tunefork.data.values import NUMBER
+from tunefork.data.values import NUMBER, label_name
 from tunefork.generation.rewards import Judge
 
 
@@ -30,7 +30,7 @@ def topics_of(rows: RealRows, judge: Judge) -> dict[str, Topic]:
         is_word = not NUMBER.fullmatch(theirs) and not re.fullmatch(r"LABEL_\d+", theirs)
         names[label] = theirs.lower() if is_word and NUMBER.fullmatch(label) else label
     # The data's own spelling has the capitals at which a name breaks into words.
-    spelled = [name if NUMBER.fullmatch(label) else str(spellings[label]) for label, name in names.items()]
+    spelled = [name if NUMBER.fullmatch(label) else label_name(spellings[label]) for label, name in names.items()]
     in_words = Labels({}, spelled).in_words
     descriptions = {label: " ".join(one.description.split()) for label, one in rows.described.items()}
     return {

@@ -9,10 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tunefork.data.columns import USUAL_NAMES, column_not_found, usual_column
+from tunefork.data.declared import declared_numbers
 from tunefork.data.examples import Example
 from tunefork.data.table import Table
-from tunefork.data.values import NUMBER, label_key, text_of, well_formed
+from tunefork.data.values import NUMBER, label_key, label_name, text_of, well_formed
 from tunefork.data.wording import UNSPACED
+from tunefork.models.label_order import sort_key
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.progress import warn
 
@@ -32,16 +34,18 @@ class Described(NamedTuple):
 
 @dataclass(frozen=True)
 class Labels:
-    numbers: dict[str, int]  # by `Example.label`
+    numbers: dict[str, int]  # by `Example.label`, which is another in a file that has a named label as its number
     names: list[str]  # as the data first spells them
     descriptions: dict[int, str] = field(default_factory=dict)
+    has_chosen_order: bool = False  # the data's file declares it
 
     @classmethod
     def of(
         cls, examples: Sequence[Example], column: str, source: str, described: Mapping[str, Described] = {}
     ) -> "Labels":
-        """Numeric labels are in the order of their values, so 0 to n - 1 keep their numbers."""
-        counts = Counter(example.label for example in examples)
+        """Numeric labels, and those that the file numbers, are in the order of their values: 0 to n - 1 stay so."""
+        counts, declared = Counter(example.label for example in examples), declared_numbers(examples)
+        described = described_as(examples, described)
         if len(counts | Counter(described.keys())) < 2:
             problem = f"every row of {source} has the label {examples[0].label!r} in {column!r}"
             raise TuneforkError(problem, "A classifier needs rows of at least two labels.", "Check --label.")
@@ -51,12 +55,13 @@ class Labels:
                 "Most occur once, so they look like ids, scores or texts, and not like labels.",
                 "Name the label column with --label, or give more rows of each label.",
             )
-        spelled = {key: one.name for key, one in described.items()}
-        spelled |= {example.label: text_of(example.row[column]).strip() for example in reversed(examples)}
-        keys = sorted(spelled, key=lambda key: (0, float(key), key) if NUMBER.fullmatch(key) else (1, 0, key))
+        spelled = {key: one.name for key, one in described.items()} | label_names(examples, column)
+        keys = sorted(spelled, key=lambda key: sort_key(str(declared.get(key, key))))
         numbers = {key: number for number, key in enumerate(keys)}
         descriptions = {numbers[key]: one.description for key, one in described.items() if one.description}
-        labels = cls(numbers, [key if NUMBER.fullmatch(key) else spelled[key] for key in keys], descriptions)
+        # Where the names are numbers too, a bare number in another file is taken for a name.
+        bare = {} if any(map(NUMBER.fullmatch, keys)) else {str(n): numbers[key] for key, n in declared.items()}
+        labels = cls(numbers | bare, [spelled[key] for key in keys], descriptions, declared == numbers)
         worded = labels.in_words | descriptions
         if blank := [spelled[key] for key in keys if key not in counts and numbers[key] not in worded]:
             problem = f"--labels names {listing(blank)}, with neither a description nor any rows in {source}"
@@ -78,12 +83,35 @@ class Labels:
         return np.array([self.numbers[example.label] for example in examples], dtype=np.int64)
 
     def check(self, examples: Sequence[Example], source: str) -> None:
+        """Refuse a label that DATA lacks. Where DATA has the numbers that this file names, take note of the names."""
+        declared = declared_numbers(examples)
+        if all(map(NUMBER.fullmatch, self.names)) and not declared.keys() <= self.numbers.keys():
+            named = {key: self.numbers[str(number)] for key, number in declared.items() if str(number) in self.numbers}
+            if all(self.numbers.get(key, number) == number for key, number in named.items()):
+                self.numbers.update(named)
         if stranger := next((example for example in examples if example.label not in self.numbers), None):
             raise TuneforkError(
                 f"the label {stranger.label!r} ({source}, row {stranger.number}) is not among those of DATA",
                 f"DATA has {listing(self.names)}.",
                 "Spell the labels alike in both, or leave such rows out.",
             )
+
+
+def label_names(examples: Sequence[Example], column: str) -> dict[str, str]:
+    """Each label as the data first spells it. A number has its plainest form, if any row has that."""
+    names: dict[str, str] = {}
+    for example in examples:
+        if example.label not in names or (names[example.label] != example.label and NUMBER.fullmatch(example.label)):
+            name = label_name(example.row[column])
+            names[example.label] = name if name == example.label else names.get(example.label, name)
+    return names
+
+
+def described_as(examples: Sequence[Example], described: Mapping[str, Described]) -> dict[str, Described]:
+    """The descriptions by the examples' labels, also where they call a declared name by its number."""
+    declared = declared_numbers(examples)
+    names = {} if described.keys() & declared.keys() else {str(number): key for key, number in declared.items()}
+    return {names.get(key, key): one for key, one in described.items()}
 
 
 def warn_of_rare_labels(examples: Sequence[Example]) -> None:

@@ -18,6 +18,7 @@ from tunefork.data.values import label_key
 from tunefork.models.body import Body
 from tunefork.models.classifier import ModelClassifier
 from tunefork.models.families.record import EncoderFamily, family_of
+from tunefork.models.label_order import ORDER_KEY, config_has_chosen_order
 from tunefork.models.loading import Loaded, load, load_config, quietly
 from tunefork.models.plain import without_wrapper
 from tunefork.models.sentence_encoder import load_sentence_encoder
@@ -41,9 +42,11 @@ class Start:
         config = None if "SentenceTransformer" in type(source).__name__ else load_config(source)
         if config and _has_trained_head(source, config):
             names = [str(config.id2label[number]) for number in range(config.num_labels)]
-            if sorted(map(label_key, names)) == sorted(labels.numbers):
+            places = [labels.numbers.get(label_key(name), -1) for name in names]
+            if sorted(places) == list(range(len(labels))):
                 loaded = load(source, "classifier", compute.device, tokenizer, to_train=True)
-                own = Labels({label_key(name): number for number, name in enumerate(names)}, names)
+                setattr(loaded.model.config, ORDER_KEY, config_has_chosen_order(loaded.model.config, names))
+                own = Labels({key: places.index(place) for key, place in labels.numbers.items()}, names)
                 return cls(dataclasses.replace(loaded, origin=None), own, has_trained_head=True)
             note(f"the model's head is for other labels ({listing(names)}), so it gets a new one")
         encoder = load_sentence_encoder(source, compute, tokenizer, to_train=True)
@@ -82,6 +85,7 @@ def _under_head(encoder: Loaded, labels: Labels, seed: int) -> Loaded:
     config, tokenizer = copy.deepcopy(encoder.model.config), copy.deepcopy(encoder.tokenizer)
     config.id2label = dict(enumerate(labels.names))
     config.label2id = {name: number for number, name in enumerate(labels.names)}
+    setattr(config, ORDER_KEY, labels.has_chosen_order)
     config.problem_type = "single_label_classification"
     if hasattr(config, "classifier_pooling"):
         config.classifier_pooling = "mean"

@@ -12,10 +12,12 @@ import numpy as np
 from tunefork.classification.metrics import Scores, Tally
 from tunefork.classification.predicting import ROWS_AT_ONCE, answers, has_rule
 from tunefork.data.checksums import checksum
+from tunefork.data.declared import declared_numbers, with_names
 from tunefork.data.examples import Example, ExampleReader
-from tunefork.data.values import label_key
+from tunefork.data.values import NUMBER, label_key
+from tunefork.models.agreement import CHECKED_ROWS, check_agreement
 from tunefork.models.classifier import Classifier, ModelClassifier, load_classifier
-from tunefork.models.label_matching import describe_match, match_labels
+from tunefork.models.label_matching import BY_INDEX, describe_match, match_labels
 from tunefork.models.special_tokens import decode
 from tunefork.runs.checksums import function_checksum
 from tunefork.runs.journal import ROWS_ASKED, Dispatch, answers_checksum
@@ -58,6 +60,7 @@ def run_classify(options: ClassifyOptions) -> Classified:
     columns = ["prediction", "confidence", *["off_topic"] * has_rule(classifier)]
     columns += [f"p_{label}" for label in classifier.labels if options.probabilities]
     counts, marked = Counter[str | None](), 0
+    numbered = all(map(NUMBER.fullmatch, classifier.labels))  # then a row's own label stays a number too
     with resumable("classify", options, table, _identity(classifier, options, reader)) as stream:
         if stream.finished:
             return Classified(**stream.finished)
@@ -66,7 +69,7 @@ def run_classify(options: ClassifyOptions) -> Classified:
                 values = [_values(row, classifier.labels)[: len(columns)] for row in found.tolist()]
                 counts.update(row[0] for row in values)
                 marked += int(np.nansum(found[:, len(classifier.labels) :]))
-                write([example.row for example in block], values)
+                write(with_names([dict(example.row) for example in block], as_numbers=numbered), values)
             if counts[None] == counts.total():
                 reader.report(found=0)
         if counts[None]:
@@ -80,12 +83,19 @@ def run_evaluation(options: EvaluationOptions) -> Scores:
     reader = ExampleReader.find(options.open_data(), options.text, options.ids).labelled(options.label)
     classifier = _open_classifier(options, reader)
     examples = reader if options.limit is None else reader.sample(options.limit, options.seed)
-    sizes = Counter(example.label for example in examples)
+    sizes, firsts = Counter[str](), dict[str, Example]()
+    for example in examples:
+        sizes[firsts.setdefault(example.label, example).label] += 1
     if options.limit is None:
         reader.report(sizes.total())
-    none = _none_label(options.none, classifier, sizes)
-    outputs, how = match_labels(sorted(sizes.keys() - {none}), classifier, options.label_map)
+    numbers = declared_numbers(firsts.values())
+    none = _none_label(options.none, classifier, sizes, numbers)
+    outputs, how = match_labels(sorted(sizes.keys() - {none}), classifier, options.label_map, numbers)
     note(describe_match(outputs, classifier, how))
+    if how == BY_INDEX:  # a guess, which the rows can refute
+        some = islice(examples, 0, None, max(1, sizes.total() // CHECKED_ROWS))
+        advice = "Say which is which with --label-map."
+        check_agreement(classifier, outputs, [e for e in some if e.label != none], how, advice, needs_skill=False)
     tally, count, caught, marked = Tally(classifier.labels), len(classifier.labels), 0, 0
     for block, found in _classified(classifier, iter(examples)):
         belongs = np.array([example.label != none for example in block])
@@ -98,16 +108,18 @@ def run_evaluation(options: EvaluationOptions) -> Scores:
     return scores if none is None else replace(scores, none_rows=sizes[none], none_caught=float(caught / sizes[none]))
 
 
-def _none_label(given: str | None, classifier: Classifier, sizes: Counter[str]) -> str | None:
+def _none_label(given: str | None, classifier: Classifier, sizes: Counter[str], numbers: dict[str, int]) -> str | None:
     if given is None:
         return None
     if not has_rule(classifier):
         problem = f"--none needs a rule for texts that are off topic, and {classifier.name} has none"
         raise TuneforkError(problem, "Name the folder of a classifier that this release's `tune classifier` made.")
-    if label_key(given) not in sizes or len(sizes) == 1:
+    key = label_key(given)
+    key = key if key in sizes else next((label for label in numbers if str(numbers[label]) == key), key)
+    if key not in sizes or len(sizes) == 1:
         problem = f"--none is {given!r}, and DATA has the labels {listing(sorted(sizes))}"
         raise TuneforkError(problem, "It needs rows with that label, and rows with others.")
-    return label_key(given)
+    return key
 
 
 def _open_classifier(options: RowOptions, reader: ExampleReader) -> Classifier:

@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from tunefork.data.chunks import CHUNK_ROWS, Chunk, Row, as_batch, as_rows, conform, mixed_columns, rename, widen
+from tunefork.data.declared import Declared, declared_in, declaring, in_words, named_cells, schema_in_words
 from tunefork.runtime.errors import listing
 from tunefork.runtime.progress import note
 
@@ -71,7 +72,13 @@ class Part:
         if all(old == new for old, new in names.items()):
             return self
         schema = pa.schema([column.with_name(names[column.name]) for column in self.schema])
+        schema = declaring(schema, {names[column]: words for column, words in declared_in(self.schema).items()})
         return Part(schema, lambda tally: (rename(chunk, names) for chunk in self.chunks(tally)), self.has_rows)
+
+    def in_words(self, declared: Declared) -> "Part":
+        """The part with names in place of the numbers of these columns."""
+        schema = schema_in_words(self.schema, declared)
+        return Part(schema, lambda tally: (in_words(chunk, declared) for chunk in self.chunks(tally)), self.has_rows)
 
 
 class Table:
@@ -81,7 +88,15 @@ class Table:
         self.name = name
         self.paths = list(paths)
         self.findings = findings
-        self.schema: pa.Schema = reduce(widen, (part.schema for part in parts if part.has_rows))
+        each = [declared_in(part.schema) for part in parts]
+        self.declared = {column: names for own in each for column, names in own.items()}
+        schema = reduce(widen, (part.schema for part in parts if part.has_rows))
+        shared = declared_in(declaring(schema, self.declared))
+        if any(shared.get(column) != names for own in each for column, names in own.items()):
+            # The files store their labels differently, so only the names mean the same in all.
+            parts, self.declared = [part.in_words(own) for part, own in zip(parts, each, strict=True)], {}
+            schema = reduce(widen, (part.schema for part in parts if part.has_rows))
+        self.schema: pa.Schema = declaring(schema, self.declared)
         self.columns: list[str] = self.schema.names
         self._parts = parts
         self._tally = Tally()
@@ -106,7 +121,7 @@ class Table:
         return self._chunks(self._tally)
 
     def rows(self, limit: int | None = None) -> Iterator[Row]:
-        """Dicts that have every column, and the values that the source has."""
+        """Dicts that have every column, and the values that the source has. Numbers with names are `Named`."""
         for chunk in self.chunks(limit):
             yield from self._filled(chunk)
 
@@ -126,4 +141,7 @@ class Table:
 
     def _filled(self, chunk: Chunk) -> Iterator[Row]:
         blank = dict.fromkeys(self.columns)
-        return (blank | row for row in as_rows(chunk))
+        rows, named = (blank | row for row in as_rows(chunk)), named_cells(self.declared).items()
+        if not named:
+            return rows
+        return (row | {column: cells.get(row[column], row[column]) for column, cells in named} for row in rows)

@@ -5,12 +5,29 @@ import datetime
 import json
 import math
 import re
+import struct
 import unicodedata
 from decimal import Decimal, InvalidOperation
-from typing import Any
+from typing import Any, Self
+
+from tunefork.data.lookalikes import folded
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+# As people, pandas and NumPy write a number that may be whole. 007 and 2E5 are codes.
+_WHOLE = re.compile(r"[-+]?((0|[1-9]\d{0,39})(\.0*)?|\d\.\d+e\+[0-3]\d)", re.ASCII)
+_LONG_FRACTION = re.compile(r"-?\d{1,6}\.\d{9,20}", re.ASCII)
 _MOST_DIGITS = 40
+
+
+class Named(int):
+    """A label that its file stores as a number, and names in its metadata. The name of "no label" is empty."""
+
+    name: str
+
+    def __new__(cls, number: int, name: str = "") -> Self:
+        cell = super().__new__(cls, number)
+        cell.name = name
+        return cell
 
 
 def unboxed(value: Any) -> Any:
@@ -22,6 +39,8 @@ def text_of(value: Any) -> str:
     """The text that a cell holds. It is empty for a missing value; a list of one item stands for that item."""
     if isinstance(value, str):
         return value
+    if type(value) is Named:
+        return value.name
     value = unboxed(value)
     if isinstance(value, list | tuple) and len(value) <= 1:
         return text_of(value[0]) if value else ""
@@ -31,8 +50,29 @@ def text_of(value: Any) -> str:
 
 
 def label_key(value: Any) -> str:
-    """Normalise a label, so that `1`, `1.0` and ` 1` are equal, as are `Yes` and `yes`. A missing label is empty."""
-    key = " ".join(unicodedata.normalize("NFKC", text_of(value)).casefold().split())
+    """Normalise a label. `1`, `1.0` and ` 1` are equal, as are `Yes`, `yes` and all that looks like them on screen.
+
+    Codes stay apart: `3.1` is not `3.10`, nor `007` `7`. A missing label is empty.
+    """
+    key = folded(text_of(value))
+    if _WHOLE.fullmatch(key) and (number := Decimal(key)) == int(number):
+        return str(int(number))
+    if _LONG_FRACTION.fullmatch(key):  # 3.1 comes back from a 32-bit float as 3.0999999046325684
+        short = f"{float(key):.6g}"
+        return short if struct.unpack("f", struct.pack("f", float(short))) == (float(key),) else key
+    return key
+
+
+def label_name(value: Any) -> str:
+    """A label as it is shown and stored: as the cell spells it, or in its plainest form if the cell is a number."""
+    is_float = isinstance(unboxed(value), float)
+    return label_key(value) if is_float else well_formed(text_of(value)).strip()
+
+
+def stored_key(value: Any) -> str:
+    """A label as the digests in run folders have it. It must never change, or those runs could not be resumed."""
+    text = str(value) if type(value) is Named else text_of(value)
+    key = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     # A leading zero makes a code, such as 007, and not a number.
     if not NUMBER.fullmatch(key) or (key[0] == "0" and key[1:2].isdigit()):
         return key

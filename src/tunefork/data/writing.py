@@ -13,8 +13,9 @@ from typing import Any, BinaryIO, TypeAlias, cast
 import pyarrow as pa
 
 from tunefork.data.chunks import Chunk, as_batch, type_name, widen
+from tunefork.data.declared import declared_in, in_words, schema_in_words, with_names
 from tunefork.data.files import SHARD_NUMBER, identity, set_name, was_piped_in
-from tunefork.data.formats import FORMATS, excel, format_by_ending, format_named, records
+from tunefork.data.formats import FORMATS, excel, format_by_ending, format_named, parquet, records
 from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.objects import object_chunks
 from tunefork.data.table import Tally
@@ -28,16 +29,20 @@ MOST_SHARDS = 99_999
 
 
 class Writer:
-    def __init__(self, write: Write, paths: list[Path]) -> None:
-        self._write = write
+    def __init__(self, write: Write, paths: list[Path], schema: pa.Schema | None, *, keeps_names: bool) -> None:
+        self._write, self._schema, self._keeps_names = write, schema, keeps_names
         self.paths = paths
         self.rows = 0
 
     def write(self, rows: Chunk) -> None:
-        """Add a list of dicts or an Arrow batch."""
-        if len(rows):
-            self._write(rows)
-            self.rows += len(rows)
+        """Add a list of dicts or an Arrow batch. Numbers become their names, unless the file declares those."""
+        if not len(rows):
+            return
+        rows = with_names(rows) if isinstance(rows, list) else rows
+        if not self._keeps_names:
+            rows = in_words(rows, declared_in(self._schema or getattr(rows, "schema", pa.schema([]))))
+        self._write(rows)
+        self.rows += len(rows)
 
 
 def write_rows(
@@ -132,13 +137,16 @@ def open_writer(
     if raw and chosen is not records.TFRECORD:
         raise TuneforkError(f"raw is for TFRecord, but {path} is {chosen.name}", "End the name with .tfrecord.")
     chosen, paths = records.RAW_TFRECORD if raw else chosen, _shard_paths(Path(path), shards)
+    given, keeps_names = schema, chosen is parquet.PARQUET
+    if schema is not None and not keeps_names and (declared := declared_in(schema)):
+        schema = schema_in_words(schema, declared)
     with atomic_set(paths) as partials, full_disk_explained(Path(path)):
         if len(paths) == 1 and (schema is not None or not chosen.needs_columns):
             output = _open_file(chosen, partials[0], paths[0], schema or pa.schema([]))
         else:
             output = _open_spool(chosen, partials, paths, schema)
         with output as write:
-            yield Writer(write, paths)
+            yield Writer(write, paths, given, keeps_names=keeps_names)
         if before_rename:
             before_rename(partials[0])
 
@@ -179,6 +187,8 @@ def _open_file(format: Format, partial: Path, path: Path, schema: pa.Schema) -> 
         if path.suffix.lower() in (".gz", ".gzip"):  # with no name or time inside, the same rows give the same bytes
             file = cast(BinaryIO, stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)))
         yield stack.enter_context(cast(Any, format.write)(Target(file, path, schema)))
+    if format.proofread:
+        format.proofread(partial, schema.names)
 
 
 def _shard_paths(path: Path, shards: int | None) -> list[Path]:

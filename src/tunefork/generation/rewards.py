@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from tunefork.data.examples import Example, evenly_spaced
-from tunefork.data.values import label_key
+from tunefork.data.declared import declared_numbers
+from tunefork.data.examples import Example
 from tunefork.generation.prompts import Completion
+from tunefork.models.agreement import check_agreement
 from tunefork.models.classifier import Classifier
 from tunefork.models.label_matching import describe_match, match_labels
 from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.progress import note, warn
+from tunefork.runtime.progress import note
 from tunefork.runtime.user_code import blaming
 
 LEAST_PROBABILITY = 1e-9
-CHECKED_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,6 @@ class Judge:
 
     classifier: Classifier
     outputs: Mapping[str, int]
-
-    @classmethod
-    def by_name(cls, classifier: Classifier) -> "Judge":
-        """For a classifier that was trained on the data."""
-        return cls(classifier, {label_key(name): number for number, name in enumerate(classifier.labels)})
 
     def __call__(self, texts: Sequence[str], labels: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """Each text's probability of its label, and whether that is the first choice. An empty text has neither."""
@@ -114,17 +109,22 @@ def usable_rewards(scores: Scores, completions: Sequence[Completion]) -> np.ndar
     return np.where(usable, scores.rewards, np.nan)
 
 
-def make_judge(classifier: Classifier, examples: Sequence[Example], label_map: str | Mapping[Any, Any] | None) -> Judge:
-    """Match the labels, say how, and warn if the classifier then disagrees with the real rows."""
-    labels = sorted({example.label for example in examples})
-    outputs, how = match_labels(labels, classifier, label_map)
+def make_judge(
+    classifier: Classifier,
+    examples: Sequence[Example],
+    label_map: str | Mapping[Any, Any] | None,
+    *,
+    started: bool = False,
+) -> Judge:
+    """Match the labels, say how, and refuse a classifier that does worse than chance, unless the run has `started`.
+
+    A prompt's label may only be the one that its continuation is to have. So chance itself is no fault here, and
+    nothing is checked after a `label_map`, which says what is wanted.
+    """
+    labels, numbers = sorted({example.label for example in examples}), declared_numbers(examples)
+    outputs, how = match_labels(labels, classifier, label_map, numbers, trusts_order=started)
     note(describe_match(outputs, classifier, how))
-    judge = Judge(classifier, outputs)
-    checked = evenly_spaced(examples, CHECKED_ROWS, lambda example: example.label)
-    agreement = judge([example.text for example in checked], [example.label for example in checked])[1].mean()
-    if agreement < 1 / len(classifier.labels) + 0.1:
-        warn(
-            f"{classifier.name} agrees with only {agreement:.0%} of the real rows; "
-            "check that it suits them, and how the labels are matched (--label-map)"
-        )
-    return judge
+    if label_map is None and not started:
+        advice = "Pair the labels with --label-map, also if a continuation is to differ from its prompt."
+        check_agreement(classifier, outputs, examples, how, advice, needs_skill=False)
+    return Judge(classifier, outputs)

@@ -47,6 +47,8 @@ class Format:
     """Whether its writer works from Arrow batches, and not from each row's own values."""
     needs_columns: bool = True
     """Whether its writer must know every column before the first row."""
+    proofread: Callable[[Path, Sequence[str]], None] | None = None
+    """Given a finished file and its columns, sees to it that the file is read as it was written."""
     never_written_as: tuple[str, ...] = (".zlib",)
     """Endings that promise something that the writer does not give."""
 

@@ -2,21 +2,24 @@
 
 import codecs
 import csv
+import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, zip_longest
+from pathlib import Path
 from typing import Any
 
-from tunefork.data.chunks import as_rows, text_schema
+from tunefork.data.chunks import Row, as_rows, text_schema
 from tunefork.data.columns import IDS, TEXT, name_key
 from tunefork.data.formats.base import Format, Target, Write
+from tunefork.data.formats.verbatim import as_source, has_text_mark, mark_text
 from tunefork.data.layout import TOP_ROWS, Layout, find_layout, find_top
 from tunefork.data.source import Source
-from tunefork.data.table import Part
+from tunefork.data.table import Part, Tally
 from tunefork.data.values import NUMBER, spelled
 from tunefork.runtime.errors import TuneforkError
 
@@ -27,6 +30,9 @@ _ONE_COLUMN = "\x1f"
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
 _CODE_FENCE = re.compile(r"```\w*\s*")
+_QUOTED = r'(?:"[^"]*+")++'
+_QUOTED_HEADER = re.compile(rf'({_QUOTED}(?:(?P<separator>[,\t]){_QUOTED})*+\n)(?P<row>(?:{_QUOTED}|[^"\n])*+\n)')
+_LONGEST_START = 1 << 22
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
@@ -53,6 +59,8 @@ class _QuoteError(TuneforkError):
 
 
 def read(source: Source, usual: str) -> Part:
+    if source.options.header is not False and source.options.separator is None and (marked := _marked_dialect(source)):
+        return _read_verbatim(source, marked)
     dialect = _dialect_of(source, usual)
     dialect, layout = _settle_quotes(source, dialect)
     source.findings.separator = None if dialect.separator == _ONE_COLUMN else dialect.separator
@@ -69,8 +77,37 @@ def read(source: Source, usual: str) -> Part:
     )
 
 
+def _marked_dialect(source: Source) -> _Dialect | None:
+    """The dialect of a file that `_proofread` has marked."""
+    if not source.start.startswith(codecs.BOM_UTF8 + b'"'):
+        return None
+    with source.open_text() as file:
+        start = _QUOTED_HEADER.match(file.read(_LONGEST_START))
+    return _Dialect(start["separator"] or ",") if start and has_text_mark(source, [start[1], start["row"]]) else None
+
+
+def _read_verbatim(source: Source, dialect: _Dialect) -> Part:
+    names = list(map(_unguarded, next(_grid(source, dialect))[1]))
+    source.findings.header, source.findings.separator = True, dialect.separator if len(names) > 1 else None
+
+    def rows(tally: Tally) -> Iterator[Row]:
+        for line, cells in islice(_grid(source, dialect), 1, None):
+            if not any(map(str.strip, cells)):
+                tally.empty += 1
+            elif len(cells) != len(names):
+                problem = f"{source.name}, line {line:,} has {len(cells)} cells, but the table has {len(names)} columns"
+                raise TuneforkError(problem, "Mend that line.")
+            else:
+                yield dict(zip(names, map(_unguarded, cells), strict=True))
+
+    count = sum(1 for _ in rows(Tally()))  # so that a fault in the last row shows before any work
+    return Part(text_schema(names), lambda tally: tally.chunked(rows(tally)), has_rows=count > 0)
+
+
 def looks_like_table(source: Source, separators: str) -> bool:
     """Whether one of `separators` divides the text into columns. Sentences with commas in them are not a table."""
+    if marked := _marked_dialect(source):
+        return marked.separator in separators
     dialect = _dialect_of(source, usual="")
     rows = _sample_rows(source, dialect)
     if dialect.separator == _ONE_COLUMN:
@@ -214,8 +251,39 @@ def write(target: Target, separator: str) -> Iterator[Write]:
     writer = csv.writer(target, delimiter=separator, quoting=csv.QUOTE_ALL if len(names) == 1 else csv.QUOTE_MINIMAL)
     if names:
         target.write("\ufeff")  # without this mark, Excel reads the file in the computer's own code page
-        writer.writerow(map(_guarded, names))
+        target.write(_header(names, separator, quoted=len(names) == 1) + "\r\n")
     yield lambda chunk: writer.writerows([_guarded(spelled(row.get(name))) for name in names] for row in as_rows(chunk))
+
+
+def _header(names: Sequence[str], separator: str, *, quoted: bool) -> str:
+    line = io.StringIO()
+    csv.writer(line, delimiter=separator, quoting=csv.QUOTE_ALL if quoted else csv.QUOTE_MINIMAL).writerow(
+        map(_guarded, names)
+    )
+    return line.getvalue().removesuffix("\r\n")
+
+
+def _proofread(path: Path, names: Sequence[str], separator: str) -> None:
+    """Mark the file if rows of it would pass for a title, a header or totals, or its header for a row."""
+    if names and not _reads_as_written(as_source(path), names, separator):
+        written = f"\ufeff{_header(names, separator, quoted=len(names) == 1)}\r\n".encode(errors="backslashreplace")
+        mark_text(path, _header(names, separator, quoted=True) + "\n", len(written))
+
+
+def _reads_as_written(source: Source, names: Sequence[str], separator: str) -> bool:
+    with suppress(TuneforkError):
+        found, written = _dialect_of(source, separator), _Dialect(separator)
+        if found.spaced or (len(names) > 1 and found != written):
+            return False
+        part = read(source, separator)
+        if part.schema.names != list(names):
+            return False
+        if not source.findings.notes:  # whatever is left out or read in another way gets one
+            return True
+        rows = (list(row.values()) for chunk in part.chunks(Tally()) for row in as_rows(chunk))
+        cells = (list(map(_unguarded, row)) for _, row in _grid(source, written) if any(map(str.strip, row)))
+        return all(one == other for one, other in zip_longest(rows, islice(cells, 1, None)))
+    return False
 
 
 def _guarded(cell: str) -> str:
@@ -233,6 +301,7 @@ CSV = Format(
     partial(read, usual=","),
     partial(write, separator=","),
     partial(looks_like_table, separators=",;|"),
+    proofread=partial(_proofread, separator=","),
 )
 TSV = Format(
     "tsv",
@@ -240,4 +309,5 @@ TSV = Format(
     partial(read, usual="\t"),
     partial(write, separator="\t"),
     partial(looks_like_table, separators="\t"),
+    proofread=partial(_proofread, separator="\t"),
 )

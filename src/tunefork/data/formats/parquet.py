@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pyarrow as pa
 
 from tunefork.data.chunks import CHUNK_ROWS, Chunk, conform
+from tunefork.data.declared import declared_in, declaring
 from tunefork.data.files import open_bytes
 from tunefork.data.formats.base import Format, Target, Write, note_mixed_columns
 from tunefork.data.source import Source
@@ -40,7 +42,10 @@ def read_arrow(source: Source) -> Part:
                 batches = pa.ipc.open_stream(file)
             yield from map(_checked, batches)
 
-    return Part.surveyed(chunks)
+    part, info = Part.surveyed(chunks), source.path.with_name("dataset_info.json")  # as `save_to_disk` writes it
+    if info.is_file() and (declared := declared_in(part.schema, info.read_bytes())):
+        return replace(part, schema=declaring(part.schema, declared))
+    return part
 
 
 def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -162,9 +162,22 @@ class _FeatureEncoder:
             stored = exact.astype("<f4")
         self._refuse_too_large(values, np.isinf(stored) & np.isfinite(exact), "32-bit floats", rows, offsets)
         if (rounded := (stored != exact) & ~np.isnan(exact)).any():
+            self._refuse_lost_digits(exact, stored, rows, offsets)
             at = rounded.argmax()
             self._warn("is rounded to TFRecord's 32-bit floats", f": {exact[at]} becomes {float(stored[at])}")
         return stored
+
+    def _refuse_lost_digits(self, exact: np.ndarray, stored: np.ndarray, rows: Ints, offsets: Ints) -> None:
+        with np.errstate(invalid="ignore"):
+            places = np.flatnonzero(abs(stored - exact) >= 0.5)
+        # No float has all the digits of a number such as 1e30, so it is enough that it reads the same.
+        lost = (at for at in places if abs(exact[at]) < 2**53 or float(str(stored[at])) != exact[at])
+        if (at := next(lost, None)) is not None:
+            raise TuneforkError(
+                f"{exact[at]} would become {float(stored[at])} in TFRecord's 32-bit floats"
+                f" (column {self.name!r}, row {_row_of(np.arange(len(exact)) == at, rows, offsets):,})",
+                "They hold about seven digits. Make the column whole numbers or text, or write Parquet.",
+            )
 
     def _strings(self, values: pa.Array) -> pa.LargeBinaryArray:
         kind = values.type
