@@ -16,7 +16,7 @@ from typing import Any
 from tunefork.data.chunks import Row, as_rows, text_schema
 from tunefork.data.columns import IDS, TEXT, name_key
 from tunefork.data.formats.base import Format, Target, Write
-from tunefork.data.formats.verbatim import as_source, has_text_mark, mark_text
+from tunefork.data.formats.verbatim import as_source, mark_text
 from tunefork.data.layout import TOP_ROWS, Layout, find_layout, find_top
 from tunefork.data.source import Source
 from tunefork.data.table import Part, Tally
@@ -31,8 +31,7 @@ _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "s
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
 _CODE_FENCE = re.compile(r"```\w*\s*")
 _QUOTED = r'(?:"[^"]*+")++'
-_QUOTED_HEADER = re.compile(rf'({_QUOTED}(?:(?P<separator>[,\t]){_QUOTED})*+\n)(?P<row>(?:{_QUOTED}|[^"\n])*+\n)')
-_LONGEST_START = 1 << 22
+_QUOTED_HEADER = re.compile(rf"{_QUOTED}(?:(?P<separator>[,\t]){_QUOTED})*+\n")
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
@@ -79,11 +78,15 @@ def read(source: Source, usual: str) -> Part:
 
 def _marked_dialect(source: Source) -> _Dialect | None:
     """The dialect of a file that `_proofread` has marked."""
-    if not source.start.startswith(codecs.BOM_UTF8 + b'"'):
+    if not source.start.startswith(codecs.BOM_UTF8) or not (header := _QUOTED_HEADER.match("".join(source.sample))):
         return None
     with source.open_text() as file:
-        start = _QUOTED_HEADER.match(file.read(_LONGEST_START))
-    return _Dialect(start["separator"] or ",") if start and has_text_mark(source, [start[1], start["row"]]) else None
+        file.read(header.end())
+        quotes = 0
+        for line in file:  # to the end of the next row
+            if (quotes := quotes + line.count('"')) % 2 == 0:
+                return _Dialect(header["separator"] or ",") if line.endswith("\r\n") else None
+    return None
 
 
 def _read_verbatim(source: Source, dialect: _Dialect) -> Part:

@@ -3,12 +3,10 @@
 Other programs ignore the marks, and one that saves the file again drops them, so an edited file is read as any other.
 """
 
-import codecs
 import gzip
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,12 +43,6 @@ def mark_text(path: Path, first: str, replaced: int) -> None:
         with path.open("wb") as file, gzip.GzipFile("", "wb", 6, file, mtime=0) if is_packed else file as new:
             new.write(f"\ufeff{first}".encode(errors="backslashreplace"))
             shutil.copyfileobj(rest, new)
-
-
-def has_text_mark(source: Source, first_rows: Iterable[str]) -> bool:
-    """`first_rows` are the last lines of the file's first two rows, with their ends."""
-    ends = [row.endswith("\r\n") if row.endswith("\n") else None for row in first_rows]
-    return source.start.startswith(codecs.BOM_UTF8) and ends == [False, True]
 
 
 def mark_archive(path: Path) -> None:
