@@ -67,7 +67,8 @@ def test_pairing_shows_a_difference_that_the_separate_intervals_hide():
 
 
 def test_causal_models_with_different_tokenizers_are_compared_in_bits_per_byte(cli, tmp_path):
-    first, second = models.causal(), models.causal(tokenizer=tiny.word_tokenizer())
+    other = tiny.byte_tokenizer().train_new_from_iterator(TEXTS, 270, show_progress=False)
+    first, second = models.causal(), models.causal(tokenizer=other)
     tunefork.write_rows(tmp_path / "in.txt", TEXTS)
     folders = ["--model", tiny.save(tmp_path / "a", **first), "--against", tiny.save(tmp_path / "b", **second)]
     found = cli("compare", tmp_path / "in.txt", *folders, "--json").json

@@ -85,7 +85,8 @@ def test_blank_lines_past_the_limit_are_not_counted(folder, tmp_path, name, line
 @pytest.mark.parametrize("kind", [deque, iter, lambda texts: dict(enumerate(texts)).values()])
 def test_any_sequence_of_texts_gets_a_vector_for_each(folder, kind):
     found = tunefork.embed(kind(["good", "", float("nan"), 3.5]), model=folder).output
-    close(found, [states(folder, text).mean(0) for text in ("good", "", "", "3.5")])
+    close(found[:3], [states(folder, text).mean(0) for text in ("good", "", "")])
+    assert not found[3].any()  # "3.5" is not empty, and its digits are unknown
 
 
 @pytest.mark.peer

@@ -164,7 +164,7 @@ def other_row(options):
         (other_row, "The rows of DATA have changed."),
         (lambda options: options.update(method="cover"), "--method was 'pll' and is now 'cover'."),
         (lambda options: options.update(limit=30), "--limit was not given and is now 30."),
-        (lambda options: options.update(text="id"), "--text was not given and is now 'id'."),
+        (lambda options: options.update(text="text"), "--text was not given and is now 'text'."),
     ],
 )
 def test_a_changed_run_is_refused_with_the_difference_and_loses_nothing(change, message, work, tmp_path):

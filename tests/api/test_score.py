@@ -33,7 +33,8 @@ def test_the_command_writes_each_row_with_its_score_and_names_the_method(cli, be
     tunefork.write_rows(tmp_path / "in.csv", [{"id": f"00{n}", "review": text} for n, text in enumerate([*TEXTS, ""])])
     found = cli("score", tmp_path / "in.csv", "--model", bert, "--out", tmp_path / "out.jsonl", "--json").json
     rows = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
-    assert list(found) == ["method", "texts", "tokens", "perplexity", "interval", "bits_per_byte", "window", "stride"]
+    figures = ["method", "texts", "tokens", "perplexity", "interval", "bits_per_byte", "window", "stride"]
+    assert list(found) == [*figures, "special_tokens", "unreadable"]
     assert (found["method"], found["texts"], found["tokens"]) == ("pll", 5, 25)
     assert rows[4] == {"id": "004", "review": "", "logprob": 0, "tokens": 0}
     assert found["interval"][0] < found["perplexity"] < found["interval"][1]

@@ -32,17 +32,17 @@ def test_ids_that_are_already_masked_get_a_warning(masked, capsys):
     assert "already hold the mask token" in capsys.readouterr().err
 
 
-def test_pairs_in_words_that_the_tokenizer_lacks_get_a_warning(masked, capsys):
-    tunefork.evaluate_pairs([{"sentence_good": "le film", "sentence_bad": "la fin"}], **masked)
-    assert "unknown token" in capsys.readouterr().err
+def test_pairs_in_words_that_the_tokenizer_lacks_are_refused(masked):
+    with pytest.raises(tunefork.TuneforkError):
+        tunefork.evaluate_pairs([{"sentence_good": "une histoire", "sentence_bad": "la fin"}], **masked)
 
 
-def test_bits_per_byte_of_a_tokenizer_that_loses_text_get_a_warning(tmp_path, generator_folder, capsys):
+def test_bits_per_byte_of_a_tokenizer_that_loses_text_are_refused(tmp_path, generator_folder):
     tokenizer = tiny.word_tokenizer()
     lossy = tiny.save(tmp_path / "lossy", tiny.causal(vocabulary=len(tokenizer)), tokenizer)
-    tunefork.compare(["The Film was good", "the end"], model=generator_folder, against=lossy)
-    warnings = [line for line in capsys.readouterr().err.splitlines() if "does not give back" in line]
-    assert len(warnings) == 1 and "lossy does not give back 1 of the first 2" in warnings[0]
+    with pytest.raises(tunefork.TuneforkError, match=r"lossy loses 10\.0% of the characters"):
+        tunefork.compare(["The Film was good", "the end"], model=generator_folder, against=lossy)
+    assert tunefork.compare(["the film was good", "the end"], model=generator_folder, against=lossy).texts == 2
 
 
 @pytest.mark.parametrize(("words", "expected"), [(["paris", "Paris"], "Paris"), (["paris"], "paris")])

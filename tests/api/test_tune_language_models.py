@@ -34,7 +34,7 @@ def folders(tmp_path_factory):
 def bare(folder, family, **values):
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps({"model_type": family, "intermediate_size": 48} | SIZES | values))
-    return folder
+    return folder / "config.json"
 
 
 def reopened(kind, folder):
@@ -58,7 +58,7 @@ def test_a_causal_model_learns_rows_by_heart_and_plain_transformers_recites_them
 
 
 def test_a_masked_model_learns_rows_by_heart_and_plain_transformers_fills_them_in(tmp_path):
-    config, out = bare(tmp_path / "bare", "bert") / "config.json", tmp_path / "out"
+    config, out = bare(tmp_path / "bare", "bert"), tmp_path / "out"
     tunefork.tune_mlm(FEW, model=config, tokenizer=tiny.word_tokenizer(), out=out, steps=100, lr=1e-2, mask_rate=0.3)
     pair = reopened("masked", out)
     rows = pair["tokenizer"](FEW)["input_ids"]
@@ -168,11 +168,11 @@ def test_a_resumed_run_ends_with_the_weights_of_one_that_never_stopped(tmp_path,
 
 
 def test_the_command_line_says_that_weights_are_random_and_its_config_repeats_the_run(tmp_path, folders, cli):
-    data, config = tmp_path / "rows.txt", bare(tmp_path / "bare", "distilbert", hidden_dim=48) / "config.json"
+    data, config = tmp_path / "rows.txt", bare(tmp_path / "bare", "distilbert", hidden_dim=48)
     data.write_text("\n".join(TEXTS))
     words = ["--model", config, "--tokenizer", folders["masked"], "--epochs", 0.5, "--add-tokens", "<a>", "<b>"]
     first = cli("tune", "mlm", data, *words, "--protect", "<a>", "--out", tmp_path / "first", "--json")
-    assert "holds no weights, so training starts from random ones" in first.err
+    assert "starting from random weights" in first.err
     assert (first.json["steps"], first.json["rows"]) == (2, 46)
     again = cli("tune", "mlm", "--config", tmp_path / "first" / "config.toml", "--out", tmp_path / "again")
     assert f"masked perplexity: {first.json['eval_before']:.4g} before" in again.out
@@ -185,7 +185,7 @@ def test_from_scratch_takes_the_shape_and_tokenizer_of_a_model_and_not_its_weigh
 
 
 def test_a_folder_whose_weights_are_incomplete_is_not_taken_for_a_bare_config(tmp_path):
-    folder = bare(tmp_path / "model", "gpt2")
+    folder = bare(tmp_path / "model", "gpt2").parent
     (folder / "model.safetensors.part").write_bytes(b"")
     with pytest.raises(TuneforkError, match="holds no weights: it has no model"):
         tunefork.tune_causal(TEXTS, model=folder, tokenizer=tiny.byte_tokenizer(), out=tmp_path / "out")

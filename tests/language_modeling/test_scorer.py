@@ -168,12 +168,13 @@ def test_every_window_has_the_start_token_where_the_tokenizer_always_adds_one():
     assert found[8:12] == close(models.causal_logprobs(pair, [start, *own[4:12]])[4:])
 
 
-def test_id_zero_is_a_real_token_in_gpt2_and_a_run_of_it_gets_a_warning(capsys):
+def test_id_zero_is_a_real_token_in_gpt2_and_a_run_of_it_needs_a_mask():
     pair = models.causal()
-    result = tunefork.score([[0, 7, 0, 0, 0], [9, 8]], **pair)
+    result = tunefork.score([{"input_ids": [0, 7, 0, 0, 0], "attention_mask": [1] * 5}], **pair)
     expected = models.causal_logprobs(pair, [pair["tokenizer"].bos_token_id, 0, 7, 0, 0, 0])
     assert (result.output[0]["tokens"], result.output[0]["logprob"]) == (5, close(sum(expected)))
-    assert "1 of 2 rows end in a run of id 0" in capsys.readouterr().err
+    with pytest.raises(tunefork.TuneforkError, match="1 of 2 rows of the data end in a run of id 0"):
+        tunefork.score([[0, 7, 0, 0, 0], [9, 8]], **pair)
 
 
 def test_an_end_of_text_inside_a_packed_row_is_context_and_not_a_target():
@@ -244,9 +245,9 @@ def test_pll_word_warns_of_chinese(capsys):
         assert capsys.readouterr().err.count("Chinese") == 1
 
 
-def test_a_tokenizer_that_cannot_spell_the_text_gets_a_warning(capsys):
-    tunefork.score(["совсем другой язык"], **models.masked())
-    assert "100% of the scored tokens are the unknown token" in capsys.readouterr().err
+def test_a_tokenizer_that_cannot_spell_some_of_the_text_gets_a_warning(capsys):
+    tunefork.score(["the film was не good"], **models.masked())
+    assert "20% of the scored tokens are the unknown token" in capsys.readouterr().err
 
 
 def test_weights_that_are_not_numbers_are_refused():

@@ -258,21 +258,24 @@ def test_the_hub_is_asked_once_whether_a_cached_model_has_a_pooling(network):
     assert sum(path.endswith("/modules.json") for path in network.server.asked) == 1
 
 
-def test_where_the_hub_cannot_say_that_the_model_loads_with_a_warning(network, published, capsys):
+def test_where_the_hub_cannot_say_that_the_model_is_refused_and_its_cached_folder_named(network, published):
     cache_as_transformers_does("we/encoder")
     network.fail("hangs")
-    np.testing.assert_array_equal(vectors("we/encoder"), vectors(version(published, "encoder")))
-    assert "does not say whether we/encoder has a modules.json" in capsys.readouterr().err and len(network.tries) == 1
+    with pytest.raises(tunefork.TuneforkError, match=r"does not say whether we/encoder has a modules\.json") as refusal:
+        vectors("we/encoder")
+    folder = str(refusal.value).partition("their folder: ")[2]
+    np.testing.assert_array_equal(vectors(folder), vectors(version(published, "encoder")))
+    assert len(network.tries) == 1
 
 
-def test_a_cache_that_cannot_be_written_still_loads_with_a_warning(network, monkeypatch, capsys):
+def test_a_cache_that_cannot_be_written_gives_no_vectors_without_the_pooling(network, monkeypatch):
     def refuse(*args, **options):
         raise OSError(errno.EROFS, "Read-only file system")
 
     cache_as_transformers_does("we/sentences")
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
-    assert len(vectors("we/sentences")) == len(TEXTS)
-    assert "The cache cannot be written" in capsys.readouterr().err
+    with pytest.raises(tunefork.TuneforkError, match="The cache cannot be written"):
+        vectors("we/sentences")
 
 
 def test_a_model_in_memory_needs_neither_the_cache_nor_the_hub(network):

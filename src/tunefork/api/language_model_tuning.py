@@ -54,8 +54,8 @@ def tune_causal(
 
     Args:
         data: Texts, or rows of token ids.
-        model: A causal model to go on from, such as distilbert/distilgpt2, or a config.json (or its folder) to start
-            from random weights. Required.
+        model: A causal model to go on from, such as distilbert/distilgpt2, or a config.json to start from random
+            weights. Required.
         out: The folder for the model, its metrics and its checkpoints. Required.
         from_scratch: Take only the configuration of --model, and start from random weights.
         new_tokenizer: From scratch: learn a tokenizer of at most this many tokens from DATA.
@@ -120,8 +120,8 @@ def tune_mlm(
 
     Args:
         data: Texts, or rows of token ids.
-        model: A masked model to go on from, such as distilbert/distilbert-base-uncased, or a config.json (or its
-            folder) to start from random weights. Required.
+        model: A masked model to go on from, such as distilbert/distilbert-base-uncased, or a config.json to start
+            from random weights. Required.
         out: The folder for the model, its metrics and its checkpoints. Required.
         from_scratch: Take only the configuration of --model, and start from random weights.
         new_tokenizer: From scratch: learn a tokenizer of at most this many tokens from DATA.

@@ -14,20 +14,22 @@ import torch.nn.functional as F
 
 from tunefork.classification.head import Head, Weighted, folds_of
 from tunefork.classification.linear import Regression
+from tunefork.classification.predicting import content_of
 from tunefork.data.examples import Example, by_label, evenly_spaced
 from tunefork.models.body import Body
-from tunefork.models.language_fit import language_misfit
-from tunefork.models.loading import load_config, load_tokenizer
+from tunefork.models.language_fit import language_misfit, needs_multilingual, tokenizer_of
+from tunefork.models.loading import Loaded
 from tunefork.models.packing import Ids, pack
 from tunefork.models.plain import map_batches
 from tunefork.models.sentence_encoder import load_sentence_encoder
+from tunefork.models.unknown_text import MULTILINGUAL_ENCODER, UnknownText
 from tunefork.runtime import processes
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, listing
-from tunefork.runtime.progress import note
+from tunefork.runtime.progress import note, warn
 
 ENGLISH = ("intfloat/e5-base-v2", "sentence-transformers/all-mpnet-base-v2")  # the first is better on average
-MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MULTILINGUAL = MULTILINGUAL_ENCODER
 LEAST_ROWS_TO_COMPARE = 64  # on fewer, cross-validation picks the worse too often
 COMPARED_TOKENS, COMPARED_LENGTH, LEAST_ROWS_A_LABEL = 16_000, 128, 5
 LOWER_LAYER_HANDICAP = 1.15  # it keeps more of the wording, which rows of one file share more than new texts do
@@ -39,10 +41,7 @@ def choose_encoder(examples: Sequence[Example], compute: Compute, seed: int) -> 
     """The default encoder that reads the rows' language and does best on them."""
     if examples[0].ids is not None:
         return ENGLISH[0]
-    texts, english = [example.text for example in examples], _tokenizer_of(ENGLISH[0])
-    if confused_texts(english, examples):
-        return MULTILINGUAL
-    if language_misfit(english, texts) and not language_misfit(_tokenizer_of(MULTILINGUAL), texts):  # or it is jargon
+    if confused_texts(tokenizer_of(ENGLISH[0]), examples) or needs_multilingual(ENGLISH[0], [e.text for e in examples]):
         return MULTILINGUAL
     if len(examples) < LEAST_ROWS_TO_COMPARE:
         return ENGLISH[0]
@@ -81,7 +80,14 @@ def confused_texts(tokenizer: Any, examples: Sequence[Example]) -> list[str]:
     return found if len(found) > MOST_CONFUSED_SHARE * len(checked) else []
 
 
-def check_reads(tokenizer: Any, name: str, examples: Sequence[Example]) -> None:
+def check_reads(loaded: Loaded, examples: Sequence[Example], measured: Sequence[Example]) -> None:
+    """Refuse an encoder that cannot read the rows to train on or the `measured` ones, or cannot tell labels apart."""
+    tokenizer, name = loaded.tokenizer, loaded.name
+    unknown, outcome = UnknownText(tokenizer, name, "encoder"), "teach nothing, and `classify` gives them no label"
+    unknown.check(map(content_of, examples), "the rows", outcome)
+    unknown.check(map(content_of, measured), "the rows of --eval", "count in the figures as guesses")
+    if examples[0].ids is not None:
+        return
     if confused := confused_texts(tokenizer, examples):
         raise TuneforkError(
             f"{name} cannot tell {len(confused):,} texts of different labels apart: {listing(confused, most=2)}",
@@ -89,10 +95,9 @@ def check_reads(tokenizer: Any, name: str, examples: Sequence[Example]) -> None:
             "Name an encoder that knows them, or write them out in words."
             + (f" {MULTILINGUAL} knows 50 languages and most emoji." if name != MULTILINGUAL else ""),
         )
-
-
-def _tokenizer_of(name: str) -> Any:
-    return load_tokenizer(name, load_config(name))
+    if misfit := language_misfit(tokenizer, [example.text for example in examples]):
+        advice = "without one being named, an encoder is chosen by the rows' language"
+        warn(f"the tokenizer of {name} does not suit the rows' language: {misfit}; {advice}")
 
 
 def _depths(layers: int) -> list[int]:

@@ -9,6 +9,7 @@ from tunefork.data.examples import Example
 from tunefork.data.token_ids import TYPES, between_padding, parse_ids
 from tunefork.models.classifier import Classifier, ModelClassifier
 from tunefork.models.packing import Ids
+from tunefork.models.unknown_text import Content
 from tunefork.runs.journal import Dispatch
 from tunefork.runtime.errors import TuneforkError
 
@@ -42,12 +43,25 @@ def _as_text(classifier: ModelClassifier, example: Example) -> Ids:
 
 
 def answers(classifier: Classifier, examples: Sequence[Example], dispatch: Dispatch = operator.call) -> np.ndarray:
-    """Probabilities [examples, labels]. Where the classifier `has_rule`, one more column is 1 for off topic."""
+    """Probabilities [examples, labels]. Where the classifier `has_rule`, one more column is 1 for off topic.
+
+    The row of an example that the classifier cannot read is NaN.
+    """
     if isinstance(classifier, ModelClassifier):
         found = dispatch(classifier.answers, inputs_of(classifier, examples))
     else:
         found = dispatch(classifier, [example.text for example in examples])
-    return np.reshape(found, (len(examples), len(classifier.labels) + has_rule(classifier)))
+    values = np.array(found, dtype=float).reshape(len(examples), len(classifier.labels) + has_rule(classifier))
+    values[[not can_read(classifier, example) for example in examples]] = np.nan
+    return values
+
+
+def content_of(example: Example) -> Content:
+    return example.text if example.ids is None else example.ids
+
+
+def can_read(classifier: Classifier, example: Example) -> bool:
+    return not (isinstance(classifier, ModelClassifier) and classifier.unknown.is_unreadable(content_of(example)))
 
 
 def has_rule(classifier: Classifier) -> bool:

@@ -20,7 +20,6 @@ from tunefork.classification.rows import ClassifierOptions, Rows, report_several
 from tunefork.classification.starting import Start
 from tunefork.data.examples import by_label, evenly_spaced
 from tunefork.models.classifier import ModelClassifier
-from tunefork.models.language_fit import warn_of_misfit
 from tunefork.models.off_topic import CONFIG_KEY
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.devices import Compute
@@ -71,9 +70,7 @@ def run(options: ClassifierOptions, *, stage_of: str | None = None) -> TunedClas
 
 
 def _check_rows(rows: Rows, start: Start) -> None:
-    if rows.reader.text:
-        check_reads(start.loaded.tokenizer, start.loaded.name, rows.real)
-        warn_of_misfit(start.loaded, [example.text for example in rows.real], "encoder")
+    check_reads(start.loaded, rows.real, rows.held_out)
     if start.has_trained_head and (rows.unlabelled or rows.labels.descriptions):
         problem = f"--labels and --unlabelled are for fitting a new head, and {start.loaded.name} has one"
         raise TuneforkError(problem, "Leave them out, or start from an encoder.")

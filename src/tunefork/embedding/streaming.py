@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from tunefork.data.chunks import Chunk
+from tunefork.data.table import Table
 from tunefork.embedding.rows import text_in
 from tunefork.models.sentence_encoder import Input, SentenceEncoder
 from tunefork.models.special_tokens import PairLayout
@@ -67,6 +68,11 @@ class RowEmbedder:
     empty: int = 0
     _shown: int = 0  # rows that `advance` has been told of
 
+    def check_reads(self, table: Table, limit: int | None) -> None:
+        """Refuse a table that the encoder cannot read, before any of it is embedded."""
+        for column in [self.text, *(self.pair or ())[:1]]:
+            self.encoder.check_reads((text_in(row[column]) for row in table.rows(limit)), self.name)
+
     def vectors(self, block: Chunk) -> np.ndarray:
         """[rows, dimension]."""
         return np.array(self._dispatched(self._vectors, self._inputs(block)))
@@ -100,7 +106,7 @@ class RowEmbedder:
     def _inputs(self, block: Chunk) -> list[Input]:
         firsts = seconds = [text_in(cell) for cell in _cells(block, self.text)]
         if self.pair is None:
-            inputs, cut = self.encoder.inputs(firsts, self.prompt, self.name)
+            inputs, cut = self.encoder.inputs(firsts, self.prompt, self.name, checked=True)
         else:
             seconds = [text_in(cell) for cell in _cells(block, self.pair[0])]
             inputs, cut = self.encoder.pair_inputs(firsts, seconds, self.pair[1], self.prompt, self.name)

@@ -9,6 +9,7 @@ from tunefork.data.values import well_formed
 from tunefork.models.loading import Loaded
 from tunefork.models.packing import Ids
 from tunefork.models.special_tokens import Frame, PairLayout, decode, encode
+from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime.errors import TuneforkError
 
 USUAL_MASKS = ("<mask>", "[MASK]")
@@ -24,6 +25,7 @@ class Blanked:
     segments: list[str]  # of the text alone, around its blanks
     choices: list[dict[tuple[int, ...], str]]  # for each blank, the candidates by their tokens there
     truncated: bool
+    context: str  # all the text around the blanks
 
 
 class Blanks:
@@ -32,6 +34,7 @@ class Blanks:
         self.candidates = candidates
         self.mask: int = self.tokenizer.mask_token_id
         self.pattern = re.compile("|".join(map(re.escape, {self.tokenizer.mask_token, *USUAL_MASKS})))
+        self.unknown = UnknownText(self.tokenizer, loaded.name, "masked")
         self._frame = Frame.of(self.tokenizer)
 
     def read(self, text: str, description: str, place: str) -> Blanked:
@@ -53,7 +56,8 @@ class Blanks:
                 "Split the text, so that the masks of each part are closer together.",
             )
         truncated = kept < sum(map(len, encoded))
-        return Blanked(tuple(ids), tuple(types) if types else None, parts[-1], choices, truncated)
+        context = " ".join(segment for part in parts for segment in part)
+        return Blanked(tuple(ids), tuple(types) if types else None, parts[-1], choices, truncated, context)
 
     def word(self, token: int) -> str:
         """A token as it reads inside a text, with the space before it if it starts a word."""

@@ -28,7 +28,7 @@ from tunefork.models.masked import MaskedModel, Query
 from tunefork.models.special_tokens import special_ids
 from tunefork.runs.rows import RowOptions, row_output
 from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.progress import progress, warn
+from tunefork.runtime.progress import note, progress
 
 COLUMNS = ("filled", "logprob", "fills")
 MOST_BEAMS = 10_000
@@ -143,6 +143,8 @@ def run(options: FillOptions) -> FillResult:
     filler = Filler(MaskedModel(loaded.model, compute), blanks, top, options.beams)
     if table is None:
         blanked = blanks.read(str(options.data), str(options.description or ""), "the text")
+        if blanks.unknown.id is not None and blanks.unknown.id in blanked.ids:
+            blanks.unknown.check([blanked.context], "the text")
         # The caller's own model may change between calls, and packing its weights anew for one text would not pay.
         with packed() if isinstance(options.model, str | os.PathLike) else unpacked():
             result = FillResult(filler.fill([blanked])[0], 1, int(blanked.truncated), None)
@@ -150,7 +152,7 @@ def run(options: FillOptions) -> FillResult:
         result = _fill_table(table, filler, options)
     if result.truncated:
         length = loaded.limits.length
-        warn(f"{result.truncated:,} of {result.texts:,} texts were cut around their masks to {length:,} tokens")
+        note(f"{result.truncated:,} of {result.texts:,} texts were cut around their masks to {length:,} tokens")
     return result
 
 
@@ -166,17 +168,29 @@ def _fill_table(table: Table, filler: Filler, options: FillOptions) -> FillResul
             place = f"{table.name}, row {number}"
             yield row, blanks.read(joined(row[column], place), joined(row[paired], place) if paired else "", place)
 
-    cut = Counter(blanked.truncated for _, blanked in read())  # this refuses a row that cannot be filled, before any is
+    def contexts() -> Iterator[str]:
+        for _, blanked in read():  # this refuses a row that cannot be filled, before any is
+            cut[blanked.truncated] += 1
+            yield blanked.context
+
+    cut = Counter[bool]()
+    blanks.unknown.check(contexts(), table.name, "get no fills")
     first: list[Fill] = []
     with row_output(table, options.out, COLUMNS) as (write, kept), progress("Filling", cut.total()) as advance:
         pairs = read()
         while chunk := list(islice(pairs, ROWS_AT_ONCE)):
             found = filler.fill([blanked for _, blanked in chunk])
-            values = [(fills[0].text, fills[0].logprob, [asdict(one) for one in fills]) for fills in found]
-            write([row for row, _ in chunk], values)
-            first = first or found[0]
+            found = [
+                [] if blanks.unknown.is_unreadable(one.context) else f for (_, one), f in zip(chunk, found, strict=True)
+            ]
+            write([row for row, _ in chunk], [_values(fills) for fills in found])
+            first = first or next(filter(None, found), [])
             advance(len(chunk))
     return FillResult(first, cut.total(), cut[True], kept)
+
+
+def _values(fills: list[Fill]) -> tuple[Any, ...]:
+    return (fills[0].text, fills[0].logprob, [asdict(one) for one in fills]) if fills else (None, None, [])
 
 
 def _names_a_file(data: str) -> bool:

@@ -1,5 +1,6 @@
 """The job of `compare`: two scorers on the same rows, and the difference between them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,17 +13,18 @@ from tunefork.data.values import well_formed
 from tunefork.language_modeling.corpus import Corpus, joined
 from tunefork.language_modeling.methods import Scoring, choose_method, kind_of
 from tunefork.language_modeling.perplexity import COLUMNS, Tally, Totals, bits_per_byte, perplexity
-from tunefork.language_modeling.scorer import Scorer
+from tunefork.language_modeling.scorer import Scored, Scorer
 from tunefork.models.loading import Loaded, load
 from tunefork.models.special_tokens import Frame, decode, encode, special_ids
 from tunefork.runs.resuming import StreamOptions, resumable
 from tunefork.runs.rows import row_output
-from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.progress import note, progress, warn
+from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.progress import note, progress
 from tunefork.runtime.user_code import describe
 
 ADDED_COLUMNS = ("logprob", "tokens", "against_logprob", "against_tokens")
 _PROBE = "Naïve CAFÉ owners  don't sell 1,250 ﬁgs.\n很好 x_y"
+MOST_LOST = 0.005  # of the characters other than spaces
 
 
 class CompareOptions(StreamOptions):
@@ -73,6 +75,10 @@ def run(options: CompareOptions) -> CompareResult:
         Scorer(second, compute, replace(settings, any_length=not shorter, window=options.against_window)),
     )
     total = 2 * corpus.check([scorer.passages for scorer in scorers])
+    for scorer in scorers[: 1 if first.tokenizer is second.tokenizer else 2]:
+        corpus.check_reads(scorer.unknown, "get no score on either side")
+    if first.tokenizer is not second.tokenizer:
+        _check_keeps_text(scorers, corpus)
     note(f"{first.name} against {second.name} on {compute}: scoring {corpus.column!r} by {settings.method}")
 
     ours, theirs, paired = Tally(scorers[0]), Tally(scorers[1]), Totals(2 * COLUMNS)
@@ -82,13 +88,20 @@ def run(options: CompareOptions) -> CompareResult:
         with row_output(table, options.out, ADDED_COLUMNS) as (write, kept), progress("Scoring twice", total) as done:
             for start, rows in corpus.chunks():
                 both = (one.score(corpus.passages(one.passages, start, rows), done, stream.dispatch) for one in scorers)
-                pairs = list(zip(*both, strict=True))
+                pairs = [_on_equal_terms(*pair) for pair in zip(*both, strict=True)]
                 for one, other in pairs:
                     paired.add(one.passage.key, *ours.add(one), *theirs.add(other))
-                write(rows, [(a.logprob, len(a.logprobs), b.logprob, len(b.logprobs)) for a, b in pairs])
+                write(rows, [(*one.written, *other.written) for one, other in pairs])
             ours.finish(table.name)
             theirs.finish(table.name)
         return stream.finish(_result(ours, theirs, paired, kept))
+
+
+def _on_equal_terms(*sides: Scored) -> Sequence[Scored]:
+    """A row that one side cannot read counts for neither."""
+    return (
+        [Scored(one.passage, [], [], unreadable=True) for one in sides] if any(s.unreadable for s in sides) else sides
+    )
 
 
 def _result(first: Tally, second: Tally, paired: Totals, kept: Sequence[Row] | None) -> CompareResult:
@@ -168,11 +181,19 @@ def _check_other_tokenizer(first: Loaded, second: Loaded, method: str, corpus: C
         raise TuneforkError(
             problem, f"The token ids in {corpus.table.name} mean different things to them.", "Give the rows as text."
         )
-    texts = [well_formed(joined(row[corpus.column], corpus.table.name)[:2000]).strip() for row in corpus.table.head]
-    for loaded in (first, second):
-        # What a tokenizer drops, such as letter case or unknown characters, costs its model no bits.
-        if lost := sum(decode(loaded.tokenizer, encode(loaded.tokenizer, text)).strip() != text for text in texts):
-            warn(
-                f"the tokenizer of {loaded.name} does not give back {lost:,} of the first {len(texts):,} texts as they "
-                "were. What it loses costs no bits, so its bits per byte look better than they are."
+
+
+def _check_keeps_text(scorers: Sequence[Scorer], corpus: Corpus) -> None:
+    """Refuse a tokenizer that drops text, such as letter case or unknown characters, which costs its model no bits."""
+    texts = [well_formed(joined(row[corpus.column], corpus.table.name)[:2000]) for row in corpus.table.head]
+    texts = [text for text in texts[: corpus.limit] if not any(one.unknown.is_unreadable(text) for one in scorers)]
+    given = Counter("".join("".join(texts).split()))
+    for loaded in (scorer.loaded for scorer in scorers):
+        lost = given - Counter("".join(decode(loaded.tokenizer, encode(loaded.tokenizer, text)) for text in texts))
+        if lost.total() > MOST_LOST * given.total():
+            raise TuneforkError(
+                f"the tokenizer of {loaded.name} loses {lost.total() / given.total():.1%} of the characters of "
+                f"{corpus.table.name}, such as {listing((one for one, _ in lost.most_common(3)))}",
+                "What it loses costs no bits, so its bits per byte would look better than they are.",
+                "Give texts that both tokenizers keep, such as lower-case ones, or use `evaluate pairs`.",
             )

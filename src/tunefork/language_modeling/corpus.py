@@ -8,11 +8,15 @@ from typing import Any
 from tunefork.data.chunks import Row, in_chunks
 from tunefork.data.columns import USUAL_NAMES, find_column, name_key, optional_column
 from tunefork.data.table import Table
-from tunefork.data.token_ids import are_ids, id_row
+from tunefork.data.token_ids import are_ids, between_padding, id_row
 from tunefork.data.values import text_of
 from tunefork.language_modeling.passages import Passage, Passages
+from tunefork.models.special_tokens import special_ids
+from tunefork.models.unknown_text import Content, UnknownText
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
+
+MOST_ENDING_IN_ZEROS = 0.01  # of the rows
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,28 @@ class Corpus:
         for doubt, doubted in doubts.items():
             warn(f"{doubted:,} of {count:,} rows {doubt}")
         return count
+
+    def check_reads(self, unknown: UnknownText, outcome: str = "get no score, and count for nothing") -> None:
+        """Refuse rows that are mostly unknown tokens, and rows of ids whose padding would be taken for text."""
+        unknown.check(self._contents(unknown.tokenizer), self.table.name, outcome)
+
+    def _contents(self, tokenizer: Any) -> Iterator[Content]:
+        padded, number, padding = 0, 0, tokenizer.pad_token_id
+        for number, row in enumerate(self.table.rows(self.limit), 1):
+            place = f"{self.table.name}, row {number}"
+            if not self.holds_ids:
+                yield joined(row[self.column], place)
+                continue
+            found = id_row(row, self.column, place)
+            ids = found.ids if found.had_mask else found.ids[between_padding(found.ids, padding)]
+            padded += not found.had_mask and ids[-3:] == [0, 0, 0]
+            yield ids
+        if padded > MOST_ENDING_IN_ZEROS * number and 0 not in special_ids(tokenizer):
+            raise TuneforkError(
+                f"{padded:,} of {number:,} rows of {self.table.name} end in a run of id 0, which looks like padding",
+                f"To this tokenizer 0 is {tokenizer.convert_ids_to_tokens(0)!r}, so it would count as text.",
+                "Add an attention_mask column that is 1 for each token and 0 for padding, or cut the padding off.",
+            )
 
     def chunks(self) -> Iterator[tuple[int, list[Row]]]:
         """Rows, and the number of the first of them. The journals of `compare` depend on where they are cut."""

@@ -28,6 +28,11 @@ class Passage:
     types: list[int] | None = None  # of the frame's tokens too
     text: str | None = None
     encoding: Any = None  # from a fast tokenizer: it knows the words and offsets
+    spelled: tuple[int, ...] = ()  # special tokens that the text spells out
+
+    @property
+    def content(self) -> str | list[int]:
+        return self.ids if self.text is None else self.text
 
     @property
     def key(self) -> int:
@@ -41,7 +46,9 @@ class Passages:
 
     def __init__(self, limits: Limits, *, causal: bool, protect: Sequence[str] = (), any_length: bool = False) -> None:
         self.limits, self.tokenizer, self.causal, self.any_length = limits, limits.tokenizer, causal, any_length
-        self.unscored = special_ids(self.tokenizer) | {n for token in protect for n in _ids_of(self.tokenizer, token)}
+        protected = {number for token in protect for number in _ids_of(self.tokenizer, token)}
+        self.special = special_ids(self.tokenizer) - protected
+        self.unscored = self.special | protected
         self.frame = Frame.of(self.tokenizer)
         self.adds_start = bool(self.frame.opening)
         if causal:
@@ -56,9 +63,10 @@ class Passages:
         passages = []
         for text, ids, encoding, place in zip(texts, encoded["input_ids"], encodings, places, strict=True):
             self.limits.check_ids(ids, place)
+            spelled = () if self.special.isdisjoint(ids) else tuple(token for token in ids if token in self.special)
             if not self._framing.isdisjoint(ids) and (spelled_out := self._frame_in(ids)):
                 ids, text, encoding = self._without(spelled_out, ids), self._unframed(text), None
-            passages.append(Passage(ids, self.frame, self._scorable(ids), None, text, encoding))
+            passages.append(Passage(ids, self.frame, self._scorable(ids), None, text, encoding, spelled))
         return passages
 
     def from_ids(self, row: IdRow, place: str) -> Passage:

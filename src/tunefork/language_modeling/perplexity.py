@@ -2,13 +2,15 @@
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
 
 from tunefork.data.intervals import Interval, percentile_interval
 from tunefork.language_modeling.scorer import Scored, Scorer
-from tunefork.runtime.errors import TuneforkError
+from tunefork.models.special_tokens import marker_ids
+from tunefork.runtime.errors import TuneforkError, counted, listing
 from tunefork.runtime.progress import note, warn
 
 BUCKETS = 4096
@@ -64,14 +66,21 @@ class Tally:
 
     def __init__(self, scorer: Scorer) -> None:
         self.scorer, self.totals = scorer, Totals(COLUMNS)
-        self.texts = self.empty = self.unknown = 0
+        self.texts = self.empty = self.unknown = self.unreadable = 0
+        self.spelled, self.markers = Counter[int](), Counter[int]()
+        self._marker_ids = marker_ids(scorer.loaded.tokenizer) - scorer.passages.unscored
         self._unknown_id = scorer.loaded.tokenizer.unk_token_id  # each look-up takes as long as the rest of `add`
 
     def add(self, scored: Scored) -> tuple[float, int, float]:
         """Count a row, and return its `COLUMNS`."""
         passage, surprise, tokens = scored.passage, -scored.logprob, len(scored.logprobs)
         self.texts += 1
-        self.empty += not passage.scorable
+        self.unreadable += scored.unreadable
+        self.empty += not (passage.scorable or scored.unreadable)
+        if passage.spelled:
+            self.spelled.update(passage.spelled)
+        if self._marker_ids and not self._marker_ids.isdisjoint(passage.ids):
+            self.markers.update(passage.ids[at] for at in scored.positions if passage.ids[at] in self._marker_ids)
         if self._unknown_id in passage.ids:
             self.unknown += sum(passage.ids[position] == self._unknown_id for position in scored.positions)
         # `masked` scores a sample of the tokens, which stands for the same share of the bytes.
@@ -94,7 +103,7 @@ class Tally:
     def finish(self, place: str) -> None:
         """Refuse a result that rests on nothing, and say what would make one misleading."""
         name, windows = self.scorer.loaded.name, self.scorer.windows
-        if self.empty == self.texts:
+        if self.empty + self.unreadable == self.texts:
             raise TuneforkError(
                 f"{place} has nothing to score",
                 "Every row is empty, or holds only special and protected tokens.",
@@ -106,6 +115,14 @@ class Tally:
             )
         if self.empty:
             note(f"{self.empty:,} of {self.texts:,} rows have nothing to score, and count for nothing")
+        if self.spelled:
+            spelled = f"the texts spell out {counted(self.spelled.total(), 'special token')} of {name}"
+            note(f"{spelled}, which it takes as such and which are not scored: {self._each_of(self.spelled)}")
+        if self.markers:
+            note(
+                f"{name}: added markers are scored like words, in {self.markers.total():,} of {self.tokens:,} tokens: "
+                f"{self._each_of(self.markers)}. To leave them out, name them with --protect."
+            )
         if self.scorer.divided:
             slid = f"scored in windows of {windows.size:,} tokens at a stride of {windows.stride:,}"
             how = f"cut into equal parts of at most {windows.cut_at:,} tokens" if windows.cut_at else slid
@@ -117,3 +134,6 @@ class Tally:
             )
         if self.perplexity > self.scorer.loaded.limits.vocabulary / 2:
             warn(f"{name} does little better than guessing. Check that it was trained, and with this tokenizer.")
+
+    def _each_of(self, counts: Counter[int]) -> str:
+        return listing(self.scorer.loaded.tokenizer.convert_ids_to_tokens([token for token, _ in counts.most_common()]))

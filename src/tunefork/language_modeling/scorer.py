@@ -18,6 +18,7 @@ from tunefork.models.causal import CausalModel
 from tunefork.models.loading import Loaded
 from tunefork.models.masked import MaskedModel, Query
 from tunefork.models.special_tokens import decode
+from tunefork.models.unknown_text import UnknownText
 from tunefork.runs.journal import Dispatch
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
@@ -49,10 +50,16 @@ class Scored:
     passage: Passage
     positions: list[int]
     logprobs: list[float]
+    unreadable: bool = False  # then no token is scored
 
     @cached_property
     def logprob(self) -> float:
         return float(sum(self.logprobs))
+
+    @property
+    def written(self) -> tuple[float | None, int]:
+        """The row's `logprob` and `tokens` in an output."""
+        return None if self.unreadable else self.logprob, len(self.logprobs)
 
 
 class Pass(NamedTuple):
@@ -71,6 +78,7 @@ class Scorer:
             loaded.limits, causal=self.causal, protect=settings.protect, any_length=settings.any_length
         )
         self.model = CausalModel(loaded.model, compute) if self.causal else MaskedModel(loaded.model, compute)
+        self.unknown = UnknownText(loaded.tokenizer, loaded.name, "causal" if self.causal else "masked")
         self.mask: int = loaded.tokenizer.mask_token_id
         self.windows = self._windows()
         self.divided = 0  # rows that took more than one window
@@ -112,6 +120,8 @@ class Scorer:
                 yield self.masked_pass(row, passage, windows[number].seen, list(positions), changes)
 
     def _scored(self, passage: Passage, pairs: list[tuple[int, float]]) -> Scored:
+        if (not passage.ids or self.unknown.id in passage.ids) and self.unknown.is_unreadable(passage.content):
+            return Scored(passage, [], [], unreadable=True)
         pairs = sorted(pair for pair in pairs if passage.ids[pair[0]] not in self.passages.unscored)
         scored = Scored(passage, [position for position, _ in pairs], [value for _, value in pairs])
         if np.isnan(scored.logprob):

@@ -92,6 +92,8 @@ class ScoreResult:
     window: int
     stride: int
     output: Sequence[dict[str, Any]] | None = field(repr=False)  # what `out` would hold, where none was named
+    special_tokens: int = 0  # that the texts spell out, and that are not scored
+    unreadable: int = 0  # rows of mostly unknown tokens, which get no score
 
 
 def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highlights, str, str], None]) -> ScoreResult:
@@ -102,6 +104,7 @@ def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highli
             raise TuneforkError(f"--report is {report}", "It is an HTML page, so end its name with .html.")
     corpus, scorer = Corpus.of(table, options.text, options.ids, options.limit), open_scorer(options, options.scoring)
     loaded, settings, total = scorer.loaded, scorer.settings, corpus.check([scorer.passages])
+    corpus.check_reads(scorer.unknown)
     note(f"{loaded.name} on {scorer.model.compute}: scoring {corpus.column!r} by {settings.method}")
 
     tally, highlights = Tally(scorer), Highlights(scorer.passages)
@@ -129,6 +132,8 @@ def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highli
             window=scorer.windows.size,
             stride=scorer.windows.stride,
             output=kept,
+            special_tokens=tally.spelled.total(),
+            unreadable=tally.unreadable,
         )
         if report is not None:
             on_first(write_report)(Path(report), result, highlights, loaded.name, table.name)
@@ -137,6 +142,6 @@ def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highli
 
 def _values(scored: Scored, tokenizer: Any, per_token: bool) -> tuple[Any, ...]:
     if not per_token:
-        return scored.logprob, len(scored.logprobs)
+        return scored.written
     strings = tokenizer.convert_ids_to_tokens([scored.passage.ids[position] for position in scored.positions])
-    return scored.logprob, len(scored.logprobs), scored.positions, [token or "" for token in strings], scored.logprobs
+    return *scored.written, scored.positions, [token or "" for token in strings], scored.logprobs

@@ -21,11 +21,12 @@ from tunefork.language_modeling.training_rows import RowReader, TokenRows, hold_
 from tunefork.models.causal import CausalModel
 from tunefork.models.fast.dense import unpacked
 from tunefork.models.loading import Kind, Loaded, language_model_kind, load, load_tokenizer, untrained
-from tunefork.models.loading.untrained import AddedTokens, with_tokens
+from tunefork.models.loading.hub import CONFIG_FILE
+from tunefork.models.loading.untrained import AddedTokens
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.errors import TuneforkError, flag
 from tunefork.runtime.processes import spread
-from tunefork.runtime.progress import note, warn
+from tunefork.runtime.progress import note
 from tunefork.runtime.user_code import describe
 from tunefork.training.checkpoint import Validation
 from tunefork.training.job import TableTuningOptions, Tuned
@@ -33,6 +34,7 @@ from tunefork.training.loop import Schedule, train
 from tunefork.training.weights import save_model
 
 COMMANDS = {"causal": "tune causal", "masked": "tune mlm"}
+ADDS_WHOLE_WORDS = "adds_whole_words"  # in the record of a run
 DEFAULT_LR, DEFAULT_EPOCHS, LONGEST_DEFAULT_WINDOW = 5e-5, 3.0, 1024
 LEAST_TARGETS, MOST_REPEATS = 256, 64  # a few rows to measure on are masked several times
 # From random weights the learning rate is this over the model's width, for widths from 256 on.
@@ -61,12 +63,19 @@ def run(options: CausalOptions) -> Tuned:
         if options.training.train_embeddings is None:
             options = options.with_values({"train_embeddings": options.training.lora is None})
         compute = options.compute()
-        loaded, default_lr = _starting_model(options, corpora[0], compute.device)
+        # A stored run goes on with the tokens that it began with.
+        added = AddedTokens(options.add_tokens, inside_words=run.started and not run.record.get(ADDS_WHOLE_WORDS))
+        if not run.started:
+            _check_has_weights(options)
+            run.record |= {ADDS_WHOLE_WORDS: True} if options.add_tokens else {}
+        loaded, default_lr = _starting_model(options, corpora[0], added, compute.device)
         options = replace(options, window=options.window or min(loaded.limits.length, LONGEST_DEFAULT_WINDOW))
         settings = Settings(options.kind, options.window, seed=options.training.seed, any_length=True)
         if isinstance(options, MaskedOptions):
             settings = replace(settings, protect=options.protect, masking=options.masking)
         scorer = Scorer(loaded, compute, settings)
+        for corpus in () if run.started else corpora:
+            corpus.check_reads(scorer.unknown, "are left out of the perplexity")
 
         reader, training = RowReader(corpora[0], scorer), options.training
         rows = reader.read(options.limit)
@@ -120,7 +129,20 @@ def _validation(scorer: Scorer, rows: TokenRows, every: int) -> Validation:
     return Validation(f"{scorer.settings.method} perplexity", measure, every, lower_is_better=True)
 
 
-def _starting_model(options: CausalOptions, corpus: Corpus, device: torch.device) -> tuple[Loaded, float]:
+def _check_has_weights(options: CausalOptions) -> None:
+    source = options.model
+    is_folder = isinstance(source, str | os.PathLike) and Path(source).is_dir()
+    if is_folder and not options.from_scratch and untrained.is_bare_config(source):
+        raise TuneforkError(
+            f"{source} holds no weights, only a configuration",
+            "If it should be a trained model, copy or download it again.",
+            f"To start from random weights, give --model {Path(source, CONFIG_FILE)}, or add --from-scratch.",
+        )
+
+
+def _starting_model(
+    options: CausalOptions, corpus: Corpus, added: AddedTokens, device: torch.device
+) -> tuple[Loaded, float]:
     """Return the model, ready to train, and the learning rate that suits it."""
     source, kind = options.model, options.kind
     config = untrained.read_config(source)
@@ -129,9 +151,8 @@ def _starting_model(options: CausalOptions, corpus: Corpus, device: torch.device
             f"{describe(source)} is a {config.model_type} model, which is not a {kind} language model",
             f"Train it with `tunefork {COMMANDS[found]}`." if found else "Only causal and masked ones can be trained.",
         )
-    added = AddedTokens(options.add_tokens)
     if options.from_scratch or untrained.is_bare_config(source):
-        loaded = _from_scratch(options, config, corpus, device)
+        loaded = _from_scratch(options, config, corpus, added, device)
         lr = SCRATCH_LR_BY_WIDTH[kind] / max(NARROWEST, getattr(config.get_text_config(), "hidden_size", 0))
     elif options.new_tokenizer is not None:
         raise TuneforkError(
@@ -148,7 +169,9 @@ def _starting_model(options: CausalOptions, corpus: Corpus, device: torch.device
     return loaded, lr
 
 
-def _from_scratch(options: CausalOptions, config: Any, corpus: Corpus, device: torch.device) -> Loaded:
+def _from_scratch(
+    options: CausalOptions, config: Any, corpus: Corpus, added: AddedTokens, device: torch.device
+) -> Loaded:
     source, named, size = options.model, options.tokenizer, options.new_tokenizer
     if options.training.lora or not options.training.train_embeddings:
         given = flag("lora" if options.training.lora else "no_train_embeddings")
@@ -160,16 +183,13 @@ def _from_scratch(options: CausalOptions, config: Any, corpus: Corpus, device: t
     elif named is not None:
         tokenizer = load_tokenizer(named, config)
     else:
+        place = source if isinstance(source, str | os.PathLike) else config.name_or_path
         try:
-            tokenizer = load_tokenizer(source if isinstance(source, str | os.PathLike) else config.name_or_path, config)
+            tokenizer = load_tokenizer(Path(place).parent if Path(place).name == CONFIG_FILE else place, config)
         except TuneforkError as error:
             advice = "Name one with --tokenizer, or learn one from DATA with --new-tokenizer 8000."
             raise TuneforkError(f"no tokenizer was found with {describe(source)}", advice) from error
-    tokenizer = with_tokens(tokenizer, options.add_tokens)
+    tokenizer = added.added_to(tokenizer)
     model = untrained.build(config, options.kind, tokenizer, options.training.seed, source)
-    size_of_model = f"{model.num_parameters():,} parameters and {len(tokenizer):,} tokens"
-    if options.from_scratch:
-        note(f"starting from random weights: {size_of_model}")
-    else:
-        warn(f"{describe(source)} holds no weights, so training starts from random ones: {size_of_model}")
+    note(f"starting from random weights: {model.num_parameters():,} parameters and {len(tokenizer):,} tokens")
     return replace(load(model, options.kind, device, tokenizer), name=describe(source))

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from typing import Any, Protocol
 
@@ -18,6 +18,7 @@ from tunefork.models.off_topic import OffTopicRule
 from tunefork.models.packing import Ids, as_index, pack
 from tunefork.models.plain import batches_for, map_batches, run_padded, without_wrapper
 from tunefork.models.special_tokens import Frame
+from tunefork.models.unknown_text import Content, UnknownText
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.user_code import blaming, describe, load_function, names_a_function
@@ -51,6 +52,12 @@ def load_classifier(source: Any, compute: Compute, examples: Sequence[str], *, p
     return FunctionClassifier(source, describe(source), examples)
 
 
+def check_reads(classifier: Classifier, rows: Iterable[Content], place: str, outcome: str = "") -> None:
+    """As `UnknownText.check`. What a function can read cannot be told."""
+    if isinstance(classifier, ModelClassifier):
+        classifier.unknown.check(rows, place, outcome)
+
+
 class ModelClassifier:
     """A row that is longer than the model holds is read in equal windows, whose outputs are averaged."""
 
@@ -63,6 +70,7 @@ class ModelClassifier:
             self.labels = ["0", "1"]  # one logit: the probability of the second
         self.longest: int = min(self.limits.length, max(self.tokenizer.model_max_length, USUAL_LENGTH))
         self.frame, self.packs, self.averages = Frame.of(self.tokenizer), packs, ends_in_averaging(self.model)
+        self.unknown = UnknownText(self.tokenizer, self.name, "classifier")
         self.rule: OffTopicRule | None = None
         self.encoder: Encoder | None = None
         if type(self.model).__module__.startswith("transformers."):

@@ -1,12 +1,14 @@
-"""Whether a tokenizer knows the language of some texts."""
+"""Whether a tokenizer was made for the language of some texts, which decides the default models."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from tunefork.data.examples import evenly_spaced
 from tunefork.data.wording import UNSPACED
-from tunefork.models.loading import Loaded
-from tunefork.runtime.progress import warn
+from tunefork.models.loading import load_config, load_tokenizer
+from tunefork.models.unknown_text import MULTILINGUAL_ENCODER, UnknownText
+from tunefork.runtime.errors import TuneforkError
 
 CHECKED_TEXTS, CHECKED_CHARACTERS = 256, 500
 MOST_UNKNOWN_SHARE = 0.1
@@ -14,19 +16,29 @@ MOST_TOKENS_A_CHARACTER = 1.35  # of Chinese or Japanese: a vocabulary without t
 LEAST_LETTERS_A_TOKEN = 3.4  # in longer words: 3.9 or more in a tokenizer's own language, 3.2 or less in a foreign one
 LEAST_DENSE_LETTERS_A_TOKEN = 1.5  # Hebrew, Arabic, Indic scripts, Korean: 1.7 or more where known, else about 1
 LEAST_EVIDENCE = 100  # characters
+COUNTED_TEXTS, MOST_UNREADABLE_SHARE = 2000, 0.02
 
 _UNSPACED_RUN = re.compile(rf"(?:(?=\w)[{UNSPACED}])+")
 _LONGER_WORD = re.compile(rf"(?:[^\W\d_{UNSPACED}]|[\u0900-\u0963\u0970-\u0dff]){{4,20}}")  # Indic vowels are marks
 _DENSE_LETTER = re.compile("[\u0590-\u0dff\uac00-\ud7af]")
-_ADVICE = {
-    "encoder": "without one being named, an encoder is chosen by the rows' language",
-    "generator": "use one that was trained on it, or make one with `tunefork tune causal`",
-}
 
 
-def warn_of_misfit(loaded: Loaded, texts: Sequence[str], role: str) -> None:
-    if misfit := language_misfit(loaded.tokenizer, texts):
-        warn(f"the tokenizer of {loaded.name} does not suit the rows' language: {misfit}; {_ADVICE[role]}")
+def needs_multilingual(english: str, texts: Sequence[str]) -> bool:
+    """Whether the multilingual encoder is a better default for the texts than the encoder named `english`."""
+    tokenizer = tokenizer_of(english)
+    unknown, some = UnknownText(tokenizer, english, "encoder"), evenly_spaced(texts, COUNTED_TEXTS)
+    try:
+        unknown.check(texts, "the rows")
+    except TuneforkError:
+        return True
+    if sum(map(unknown.is_unreadable, some)) > max(1, MOST_UNREADABLE_SHARE * len(some)):
+        return True
+    # What suits neither is jargon.
+    return bool(language_misfit(tokenizer, texts)) and not language_misfit(tokenizer_of(MULTILINGUAL_ENCODER), texts)
+
+
+def tokenizer_of(name: str) -> Any:
+    return load_tokenizer(name, load_config(name))
 
 
 def language_misfit(tokenizer: Any, texts: Sequence[str]) -> str | None:

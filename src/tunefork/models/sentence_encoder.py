@@ -2,8 +2,9 @@
 
 import copy
 import dataclasses
+import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -14,9 +15,11 @@ from tunefork.data.token_ids import BARE_IDS
 from tunefork.models.body import Body, pool
 from tunefork.models.loading import Loaded, language_model_kind, load, quietly
 from tunefork.models.loading.sentence_folder import SentenceSettings, read_settings
+from tunefork.models.loading.tokenizer_changes import lowering
 from tunefork.models.packing import Packed, pack
 from tunefork.models.plain import map_batches
 from tunefork.models.special_tokens import Frame, PairLayout, encode
+from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
@@ -24,6 +27,7 @@ from tunefork.runtime.progress import note
 from tunefork.runtime.user_code import describe
 
 TEXTS_AT_ONCE = 256  # for the tokenizer, which holds a dozen values for each token before any is cut
+NO_VECTOR = "have no vector: where one is needed, it is all zeros"
 
 
 class Input(NamedTuple):
@@ -32,6 +36,7 @@ class Input(NamedTuple):
     ids: tuple[int, ...]
     types: tuple[int, ...] | None = None
     unpooled: int = 0  # leading tokens, of a prompt
+    unreadable: bool = False  # then its vector is zero
 
 
 class SentenceEncoder:
@@ -43,6 +48,10 @@ class SentenceEncoder:
         self.module = nn.ModuleDict({"body": loaded.model, "layers": settings.layers.to(compute.device)}).eval()
         self.pooling = "+".join(settings.modes)
         self.frame = Frame.of(loaded.tokenizer)
+        lowers = settings.lower_case and loaded.tokenizer.is_fast
+        self.tokenizer = lowering(loaded.tokenizer) if lowers else loaded.tokenizer
+        self.needs_lowered_text = settings.lower_case and not lowers
+        self.unknown = UnknownText(self.tokenizer, loaded.name, "encoder")
         self.length = min(loaded.limits.length, settings.max_length or loaded.tokenizer.model_max_length)
         if self.length <= len(self.frame):
             problem = f"a limit of {self.length} tokens leaves no room for text beside the special tokens"
@@ -62,17 +71,34 @@ class SentenceEncoder:
             return self.prompt(first, "query"), self.prompt(second, "document", "passage", "corpus")
         return self.prompt(first), self.prompt(first if second is None else second)
 
-    def inputs(self, texts: Sequence[str], prompt: str = "", place: str = "the data") -> tuple[list[Input], int]:
-        """Each text after the prompt, and how many were cut to fit."""
+    def inputs(
+        self, texts: Sequence[str], prompt: str = "", place: str | None = None, *, checked: bool = False
+    ) -> tuple[list[Input], int]:
+        """Each text after the prompt, and how many were cut to fit.
+
+        Texts with a `place` are a user's, and are refused if the model cannot read them, unless that is `checked`.
+        """
+        if place is not None and not checked:
+            self.check_reads(texts, place)
         tokenizer, frame, room = self.loaded.tokenizer, self.frame, self.length - len(self.frame)
         kept = slice(-room, None) if tokenizer.truncation_side == "left" else slice(room)
         unpooled, inputs, cut = self._unpooled(prompt), [], 0
-        for ids in self._encoded(texts, prompt, place):
+        for text, ids in zip(texts, self._encoded(texts, prompt, place or "the data"), strict=True):
             cut += len(ids) > room
             # With no special tokens an empty text has no state to pool, so one token stands for it.
             framed = (*frame.opening, *ids[kept], *frame.closing) or (tokenizer.eos_token_id or 0,)
-            inputs.append(Input(framed, None, unpooled))
+            inputs.append(Input(framed, None, unpooled, place is not None and self._is_unreadable(text, ids)))
         return inputs, cut
+
+    def check_reads(self, texts: Iterable[str], place: str) -> None:
+        self.unknown.check(map(self.cased, texts), place, NO_VECTOR)
+
+    def cased(self, text: str) -> str:
+        """The text as `tokenizer` must get it. A slow one has no normalizer that could lower it."""
+        if not self.needs_lowered_text:
+            return text
+        special = "|".join(map(re.escape, self.tokenizer.all_special_tokens))
+        return "".join(part if n % 2 else part.lower() for n, part in enumerate(re.split(f"({special})", text)))
 
     def pair_layout(self, layout: str) -> PairLayout:
         return PairLayout.of(dataclasses.replace(self.loaded.limits, length=self.length), layout, self.loaded.name)
@@ -82,11 +108,13 @@ class SentenceEncoder:
     ) -> tuple[list[Input], int]:
         """Each two texts as one input, and how many were cut to fit. The longer text is cut first."""
         unpooled, inputs, cut = self._unpooled(prompt), [], 0
-        for first, second in zip(self._encoded(firsts, prompt, place), self._encoded(seconds, "", place), strict=True):
+        encoded = self._encoded(firsts, prompt, place), self._encoded(seconds, "", place)
+        for one, other, first, second in zip(firsts, seconds, *encoded, strict=True):
+            unreadable = self._is_unreadable(one, first) or self._is_unreadable(other, second)
             cut += len(first) + len(second) > layout.room
             ids, types = layout.join(first, second)
             ids = ids or [self.loaded.tokenizer.eos_token_id or 0]
-            inputs.append(Input(tuple(ids), None if types is None else tuple(types), unpooled))
+            inputs.append(Input(tuple(ids), None if types is None else tuple(types), unpooled, unreadable))
         return inputs, cut
 
     def report_truncated(self, cut: int, inputs: int, name: str) -> None:
@@ -126,7 +154,8 @@ class SentenceEncoder:
             parts.append(vectors)
             places |= {one: len(places) + row for row, one in enumerate(batch)}
             advance(len(batch))
-        return torch.cat(parts).cpu()[[places[one] for one in inputs]]
+        found = torch.cat(parts).cpu()[[places[one] for one in inputs]]
+        return found.masked_fill_(torch.tensor([[one.unreadable] for one in inputs]), 0)
 
     @torch.no_grad()
     def token_vectors(self, inputs: Sequence[Input]) -> list[Tensor]:
@@ -135,7 +164,7 @@ class SentenceEncoder:
         for numbers in self.batches(inputs):
             batch = self._packed([inputs[number] for number in numbers])
             found |= zip(numbers, self.body.states(batch).cpu().split(batch.lengths), strict=True)
-        return [found[number] for number in range(len(inputs))]
+        return [torch.zeros_like(found[n]) if one.unreadable else found[n] for n, one in enumerate(inputs)]
 
     def _packed(self, inputs: Sequence[Input]) -> Packed:
         return pack([one.ids for one in inputs], self.compute.device, [one.types for one in inputs])
@@ -143,7 +172,7 @@ class SentenceEncoder:
     def _unpooled(self, prompt: str) -> int:
         if not prompt:
             return 0
-        tokens = len(encode(self.loaded.tokenizer, self._cased(prompt)))
+        tokens = len(encode(self.tokenizer, self.cased(prompt)))
         if tokens + len(self.frame) >= self.length:
             problem = (
                 f"the prompt {prompt[:40]!r} has {tokens:,} tokens, and leaves none of {self.length:,} for the text"
@@ -151,13 +180,13 @@ class SentenceEncoder:
             raise TuneforkError(problem, "Give a shorter --prompt, or a higher --max-length.")
         return 0 if self.settings.pools_prompt else len(self.frame.opening) + tokens
 
-    def _cased(self, text: str) -> str:
-        return text.lower() if self.settings.lower_case else text
+    def _is_unreadable(self, text: str, ids: list[int]) -> bool:
+        return (not ids or self.unknown.id in ids) and self.unknown.is_unreadable(self.cased(text))
 
     def _encoded(self, texts: Sequence[str], prompt: str, place: str) -> Iterator[list[int]]:
         for start in range(0, len(texts), TEXTS_AT_ONCE):
-            block = [self._cased(prompt + text) for text in texts[start : start + TEXTS_AT_ONCE]]
-            for text, ids in zip(block, self.loaded.tokenizer(block, **BARE_IDS)["input_ids"], strict=True):
+            block = [self.cased(prompt + text) for text in texts[start : start + TEXTS_AT_ONCE]]
+            for text, ids in zip(block, self.tokenizer(block, **BARE_IDS)["input_ids"], strict=True):
                 self.loaded.limits.check_ids(ids, f"{place}, the text {text[:40]!r}")
                 yield ids
 

@@ -1,12 +1,15 @@
 """The tokens that a tokenizer puts around one text or a pair, and those that are not text at all."""
 
 import copy
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from tunefork.models.limits import Limits
 from tunefork.models.packing import Ids
 from tunefork.runtime.errors import TuneforkError
+
+_MARKER = re.compile(r"(?=.*[^\W_])([\W_].*|.*[\W_]|[A-Z]+_\w+)")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,18 @@ def special_ids(tokenizer: Any) -> set[int]:
     special = {*tokenizer.all_special_ids, *(n for n, t in tokenizer.added_tokens_decoder.items() if t.special)}
     jobs = {getattr(tokenizer, f"{job}_token_id") for job in ("bos", "eos", "cls", "sep", "pad", "mask")}
     return special if tokenizer.unk_token_id in jobs else special - {tokenizer.unk_token_id}
+
+
+def unknown_id(tokenizer: Any) -> int | None:
+    """The token for text that the tokenizer lacks. GPT-2 names its end token for that, and never needs it."""
+    jobs = {getattr(tokenizer, f"{job}_token_id") for job in ("bos", "eos", "cls", "sep", "mask")}
+    return None if tokenizer.unk_token_id in jobs else tokenizer.unk_token_id
+
+
+def marker_ids(tokenizer: Any) -> set[int]:
+    """Added tokens such as `<spk>`, which are not special and yet no words."""
+    added = tokenizer.added_tokens_decoder.items()
+    return {n for n, token in added if not token.special and _MARKER.fullmatch(token.content.strip())}
 
 
 def end_token(tokenizer: Any) -> int | None:

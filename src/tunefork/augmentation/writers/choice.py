@@ -12,12 +12,12 @@ from tunefork.data.examples import evenly_spaced
 from tunefork.data.wording import join_words, split_words
 from tunefork.generation.measures import Fluency
 from tunefork.models.causal import CausalModel
-from tunefork.models.language_fit import MOST_UNKNOWN_SHARE, language_misfit
-from tunefork.models.loading import load_config, load_tokenizer
+from tunefork.models.language_fit import MOST_UNKNOWN_SHARE, language_misfit, tokenizer_of
+from tunefork.models.unknown_text import MULTILINGUAL_CAUSAL, UnknownText
 from tunefork.runtime import processes
 from tunefork.runtime.errors import TuneforkError
 
-ENGLISH, MULTILINGUAL = "HuggingFaceTB/SmolLM2-360M-Instruct", "Qwen/Qwen2.5-0.5B"
+ENGLISH, MULTILINGUAL = "HuggingFaceTB/SmolLM2-360M-Instruct", MULTILINGUAL_CAUSAL
 CHECKED_TEXTS, CHECKED_WORDS = 32, 32
 LEAST_NATS_A_WORD = 1.5  # by which a model that knows a language prefers its sentences to their words in any order
 LAYOUT_ROWS, TRAINED_SHARE = 8, 0.75
@@ -28,15 +28,15 @@ def choose_writer(texts: Sequence[str]) -> str:
     letters = [letter for text in evenly_spaced(texts, CHECKED_TEXTS) for letter in text if letter.isalpha()]
     if 2 * sum(map(str.isascii, letters)) < len(letters):
         return MULTILINGUAL
-    return MULTILINGUAL if language_misfit(load_tokenizer(ENGLISH, load_config(ENGLISH)), texts) else ENGLISH
+    return MULTILINGUAL if language_misfit(tokenizer_of(ENGLISH), texts) else ENGLISH
 
 
 def check_reads(fluency: Fluency, name: str, texts: Sequence[str]) -> None:
     """Refuse a generator that lacks the rows' characters, or that spells them out and does not know their language."""
     some, tokenizer = evenly_spaced(texts, CHECKED_TEXTS), fluency.codec.tokenizer
+    (lacking := UnknownText(tokenizer, name, "causal")).check(texts, "the rows")
     ids = [token for row in fluency.codec.encode(some) for token in row]
-    stands_in = tokenizer.unk_token_id not in fluency.codec.ends  # GPT-2 names its end token, and never needs it
-    if stands_in and (unknown := ids.count(tokenizer.unk_token_id) / max(1, len(ids))) > MOST_UNKNOWN_SHARE:
+    if (unknown := sum(token == lacking.id for token in ids) / max(1, len(ids))) > MOST_UNKNOWN_SHARE:
         cause = f"{unknown:.0%} of their tokens are unknown to its tokenizer."
     elif len(tokenizer) < LETTERS_ONLY and all(map(str.isascii, some)):
         return
@@ -53,7 +53,7 @@ def check_reads(fluency: Fluency, name: str, texts: Sequence[str]) -> None:
 
 def choose_prompts(model: CausalModel, usual: RowPrompts, other: RowPrompts) -> RowPrompts:
     """The `other` prompts only for a model that lacks the usual ones' marks, or predicts rows far better after them."""
-    if usual.codec.tokenizer.unk_token_id in usual.codec.encode([usual.layout.item.format(text="")])[0]:
+    if usual.codec.tokenizer.unk_token_id in usual.codec.encode([usual.layout.item.format(text="", label="")])[0]:
         return other
     rows = evenly_spaced(usual.rows.examples, LAYOUT_ROWS)
     requests = [Request(row.label, (row,), 1, (row.number,)) for row in rows]

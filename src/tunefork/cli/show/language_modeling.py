@@ -61,7 +61,8 @@ def show_fill(result: FillResult, console: Console) -> None:
         return
     fills = [(fill.logprob, fill.words, fill.text) for fill in result.fills]
     if result.texts > 1 and result.output is not None:
-        fills = [(row["logprob"], row["fills"][0]["words"], row["filled"]) for row in result.output[:ROWS_SHOWN]]
+        filled = [row for row in result.output[:ROWS_SHOWN] if row["fills"]]
+        fills = [(row["logprob"], row["fills"][0]["words"], row["filled"]) for row in filled]
     numbers = (Column(name, justify="right") for name in ("probability", "logprob"))
     table = Table(*numbers, "fill", "text", box=box.SIMPLE_HEAD)
     for logprob, words, text in fills:

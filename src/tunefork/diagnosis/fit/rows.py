@@ -21,7 +21,8 @@ from tunefork.language_modeling.passages import Passages
 from tunefork.models.label_matching import match_labels
 from tunefork.models.language_fit import MOST_UNKNOWN_SHARE, language_misfit
 from tunefork.models.limits import Limits
-from tunefork.models.special_tokens import Frame, special_ids
+from tunefork.models.special_tokens import Frame, marker_ids, unknown_id
+from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime.errors import TuneforkError, counted
 from tunefork.runtime.progress import progress
 
@@ -56,14 +57,14 @@ class Rows:
         self.doubts: dict[str, Faulty] = defaultdict(Faulty)
         self.lengths: Counter[int] = Counter()
         self.labels: Counter[str] = Counter()
+        self.markers: Counter[int] = Counter()
         self.texts: list[str] = []  # evenly spaced samples
         self.ids: list[list[int]] = []
         self._offered, self._stride = 0, 1
         self._seen: dict[bytes, str] = {}
-        self._unknown_id, self._passages = None, None
+        self._unknown_id, self._passages, self._marker_ids = None, None, set[int]()
         if self.tokenizer is not None:
-            if self.tokenizer.unk_token_id not in special_ids(self.tokenizer):  # GPT-2's is its end of text
-                self._unknown_id = self.tokenizer.unk_token_id
+            self._unknown_id, self._marker_ids = unknown_id(self.tokenizer), marker_ids(self.tokenizer)
             lenient = replace(limits, vocabulary=sys.maxsize, types=None)
             self._passages = Passages(lenient, causal=False, any_length=True)
         self._read()
@@ -123,6 +124,7 @@ class Rows:
         if unknown := 0 if self._unknown_id is None else row.ids.count(self._unknown_id):
             self.unknown += unknown
             self.with_unknown.add(number)
+        self.markers.update(token for token in row.ids if token in self._marker_ids)
         self._attempt(self.bad_ids, number, self.limits.check_ids, row.ids)
         self._attempt(self.too_long, number, self.limits.check_length, len(row.ids))
         self._attempt(self.bad_types, number, self.limits.check_types, row.types or ())
@@ -152,6 +154,11 @@ def check_unknown(subject: Subject, rows: Rows) -> Iterator[Finding]:
     message = "No token is unknown to the tokenizer."
     if share:
         message = f"{share:.2%} of the tokens are unknown to the tokenizer, in {some_of(rows, rows.with_unknown)}."
+    try:  # one unknown token may stand for a whole clause
+        UnknownText(subject.tokenizer, "the model", subject.kind).check(rows.texts, "a sample of the rows")
+    except TuneforkError as error:
+        yield failure(error, f"{message} Other commands refuse them, since ")
+        return
     if share > _NOTABLE_UNKNOWN_SHARE:
         yield Finding("fail" if share > MOST_UNKNOWN_SHARE else "warn", message, fix)
     elif misfit := language_misfit(subject.tokenizer, rows.texts):

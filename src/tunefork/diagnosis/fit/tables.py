@@ -105,6 +105,12 @@ def check_special_tokens(subject: Subject, rows: Rows | None) -> Iterator[Findin
     layout = " ".join([*spell(list(frame.opening)), "TEXT", *spell(list(frame.closing))])
     read_as = f"A text is read as {layout}" if frame else "Nothing is put around a text"
     masks = f", and the mask is {subject.tokenizer.mask_token}" if subject.kind == "masked" else ""
+    if rows and rows.markers and subject.kind in ("causal", "masked"):
+        markers = listing(spell([token for token, _ in rows.markers.most_common()]))
+        message = f"The rows hold {counted(rows.markers.total(), 'added marker')}, scored like words: {markers}."
+        faults.append(
+            Finding("warn", message, "To leave them out of `score` and `tune mlm`, name them with --protect.")
+        )
     yield from faults or [Finding("pass", f"{read_as}{masks}.")]
 
 

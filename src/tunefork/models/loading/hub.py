@@ -73,8 +73,11 @@ def fetch(name: str, *choices: str) -> list[Path]:
     return _shards(found)
 
 
-def fetch_optional(name: str, file: str) -> Path | None:
-    """The path of `file`, one of `_CONFIGS`, if the model has it. The Hub is asked only if the cache cannot tell."""
+def fetch_optional(name: str, file: str, *, must_know: bool = False) -> Path | None:
+    """The path of `file`, one of `_CONFIGS`, if the model has it. The Hub is asked only if the cache cannot tell.
+
+    If the Hub cannot tell either, the model is taken to have none, unless the caller `must_know`.
+    """
     if is_hub_name(name) and not _is_settled(name, file):
         is_cached = at_hand(name) is not None
         try:
@@ -82,6 +85,12 @@ def fetch_optional(name: str, file: str) -> Path | None:
         except TuneforkError as error:
             if not is_cached:
                 raise
+            if must_know:
+                raise TuneforkError(
+                    f"the cache does not say whether {name} has a {file}, which would change its results",
+                    error.details[0],
+                    f"Run this once with a network. To use the cached files alone, name their folder: {at_hand(name)}",
+                ) from error
             warn(f"the cache does not say whether {name} has a {file}, so none is used. {error.details[0]}")
     return file_at_hand(name, file)
 

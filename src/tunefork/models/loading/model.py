@@ -19,7 +19,12 @@ from tunefork.models.loading.configs import KINDS, Kind, check_kind, load_config
 from tunefork.models.loading.hub import BASE_CHECKSUM_FILE, CONFIG_FILE
 from tunefork.models.loading.load_errors import while_loading
 from tunefork.models.loading.sentence_folder import read_settings
-from tunefork.models.loading.tokenizer_files import check_mask_and_padding, check_sizes, load_tokenizer
+from tunefork.models.loading.tokenizer_files import (
+    check_against_own,
+    check_mask_and_padding,
+    check_sizes,
+    load_tokenizer,
+)
 from tunefork.models.loading.untrained import is_bare_config
 from tunefork.models.loading.weight_files import from_pretrained, weight_names
 from tunefork.models.plain import without_wrapper
@@ -67,10 +72,13 @@ def load(
         origin = str(Path(name).resolve()) if Path(name).is_dir() else name
     if tokenizer is None and not isinstance(source, str | os.PathLike) and not getattr(source, "name_or_path", ""):
         raise TuneforkError("the model was made in memory, so its tokenizer cannot be found", "Pass the tokenizer too.")
+    has_two = tokenizer is not None and isinstance(source, str | os.PathLike)
     tokenizer = load_tokenizer(name if tokenizer is None else tokenizer, without_wrapper(model).config)
     if prepare is not None:
         tokenizer = prepare(model, tokenizer)
     limits = Limits.of(model, tokenizer)
+    if has_two:
+        check_against_own(name, limits, without_wrapper(model).config)
     check_sizes(name, limits)
     if kind == "masked":
         check_mask_and_padding(name, limits, without_wrapper(model).config)

@@ -2,6 +2,7 @@
 which old and new versions of that library open."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -13,6 +14,7 @@ from torch import nn
 
 from tunefork.models.body import LAYERS
 from tunefork.models.loading import hub
+from tunefork.models.loading.configs import json_value
 from tunefork.models.loading.hub import MODULES_FILE
 from tunefork.models.loading.weight_files import WEIGHT_FILES, read_weight_file
 from tunefork.runtime.atomic import atomic_files
@@ -62,7 +64,7 @@ def read_settings(name: str, *, in_memory: bool = False) -> tuple[str, SentenceS
     The name of a model that is `in_memory` need not lead anywhere.
     """
     try:
-        if hub.fetch_optional(name, MODULES_FILE) is None:
+        if hub.fetch_optional(name, MODULES_FILE, must_know=not in_memory and _is_headless(name)) is None:
             return None
     except TuneforkError:
         if in_memory:
@@ -118,6 +120,13 @@ def write_settings(settings: SentenceSettings, width: int, folder: Path) -> None
         for path, layer in layers.items():
             if weights := {key: value.cpu() for key, value in layer.state_dict().items()}:
                 safetensors.torch.save_file(weights, partial / path / "model.safetensors")
+
+
+def _is_headless(name: str) -> bool:
+    """Whether the model was saved without a head, as sentence-transformers saves them."""
+    config = hub.file_at_hand(name, hub.CONFIG_FILE)
+    saved_as = config and json_value(config, "architectures")
+    return isinstance(saved_as, list) and any(re.fullmatch(r"(?!.*Head).*Model", str(one)) for one in saved_as)
 
 
 def _read(name: str) -> tuple[str, SentenceSettings]:

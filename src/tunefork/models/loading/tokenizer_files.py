@@ -17,6 +17,7 @@ from tunefork.models.loading.adapters import adapter_base
 from tunefork.models.loading.configs import json_value
 from tunefork.models.loading.hub import CONFIG_FILE, TOKENIZER_CONFIG
 from tunefork.models.loading.load_errors import while_loading
+from tunefork.models.loading.tokenizer_changes import with_right_decoding
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
 from tunefork.runtime.user_code import describe
@@ -58,7 +59,7 @@ def _from_cache(name: str) -> Any:
     with suppress(OSError, ValueError):  # a tokenizer needs no config
         hints["config"] = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
         hints["config"].name_or_path = name  # by which `transformers` chooses the class of some tokenizers
-    return _from_files(name, str(folder), **hints)
+    return _read(name, folder, hints)
 
 
 def _was_whole(name: str, tokenizer: Any) -> bool:
@@ -78,14 +79,18 @@ def _from_folder(name: str, config: Any) -> Any:
             f"It needs a tokenizer.json, a {TOKENIZER_CONFIG} that names the class, or the model's {CONFIG_FILE}.",
             f"Copy the model's {CONFIG_FILE} into it, or name another folder with --tokenizer.",
         )
-    hints = {"config": config} if config and not says else {}
-    if _has_cased_vocabulary(folder):
-        hints["do_lower_case"] = False
-    return load_bpe(folder, lambda copy: _from_files(name, copy, **hints)) or _from_files(name, name, **hints)
+    return _read(name, folder, {"config": config} if config and not says else {})
 
 
-def _from_files(name: str, folder: str, **hints: Any) -> Any:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False, **hints)
+def _read(name: str, folder: Path, hints: dict[str, Any]) -> Any:
+    tokenizer = load_bpe(folder, lambda copy: _from_files(name, copy, **hints)) or _from_files(name, folder, **hints)
+    if getattr(tokenizer, "do_lower_case", False) and _is_cased(folder, tokenizer):
+        tokenizer = _from_files(name, folder, **hints, do_lower_case=False)
+    return with_right_decoding(tokenizer)
+
+
+def _from_files(name: str, folder: str | Path, **hints: Any) -> Any:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(str(folder), trust_remote_code=False, **hints)
     # Without its files, `transformers` builds a tokenizer that knows only the special tokens.
     if len(tokenizer) <= len(set(tokenizer.all_special_ids)) + 1:
         raise _no_tokenizer(name)
@@ -97,12 +102,35 @@ def _no_tokenizer(name: str) -> TuneforkError:
     return TuneforkError(f"{name} holds no tokenizer", "Name the tokenizer's folder or Hub name with --tokenizer.")
 
 
-def _has_cased_vocabulary(folder: Path) -> bool:
-    """BERT's tokenizer lowers the case unless its config says otherwise, and old folders have no config."""
-    if not (folder / "vocab.txt").is_file() or any(folder.glob("tokenizer*.json")):
+def _is_cased(folder: Path, tokenizer: Any) -> bool:
+    """BERT's tokenizer lowers the case unless its config says otherwise, and old models' configs say nothing."""
+    if json_value(folder / TOKENIZER_CONFIG, "do_lower_case") is not None:
         return False
-    tokens = (folder / "vocab.txt").read_text(encoding="utf-8").split("\n")
+    normalizer = json_value(folder / "tokenizer.json", "normalizer")
+    if isinstance(normalizer, dict) and "lowercase" in normalizer:
+        return not normalizer["lowercase"]
+    tokens = tokenizer.get_vocab()
     return sum(token.istitle() and token.isalpha() for token in tokens) > len(tokens) / 100
+
+
+def check_against_own(name: str, limits: Limits, config: Any) -> None:
+    """Refuse a named tokenizer that seems not to be the model's, if the model has one whose ids mean other tokens."""
+    given, padding = limits.tokenizer, getattr(config, "pad_token_id", None)
+    pads_alike = padding is None or given.pad_token_id in (None, padding)
+    if pads_alike and len(given) >= FEWEST_ROWS_USED * limits.vocabulary:
+        return
+    try:
+        own = load_tokenizer(name, config)
+    except TuneforkError:
+        return
+    ours, theirs = given.get_vocab(), own.get_vocab()
+    same = sum(theirs.get(token) == number for token, number in ours.items())
+    if FEWEST_ROWS_USED * limits.vocabulary <= len(own) <= limits.vocabulary and 2 * same < len(ours):
+        raise TuneforkError(
+            f"--tokenizer is not the tokenizer of {name}",
+            f"Only {same:,} of its {len(ours):,} tokens have the id that the model's own tokenizer gives them.",
+            "Leave --tokenizer out.",
+        )
 
 
 def check_sizes(name: str, limits: Limits) -> None:

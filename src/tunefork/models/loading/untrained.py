@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tunefork.models.loading.configs import KINDS, Kind, load_config, with_built_in_kernels
 from tunefork.models.loading.load_errors import quietly
+from tunefork.models.loading.tokenizer_changes import with_tokens
 from tunefork.models.special_tokens import encode, end_token
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.placement import seeded
@@ -77,33 +78,22 @@ def _unusable(source: Any, error: Exception) -> TuneforkError:
     return TuneforkError(f"cannot build a model from the config of {describe(source)}", cause, "Correct the config.")
 
 
-def with_tokens(tokenizer: Any, tokens: Sequence[str]) -> Any:
-    """A copy of the tokenizer that keeps each of `tokens` whole."""
-    if blank := [token for token in tokens if not token.strip()]:
-        raise TuneforkError(f"--add-tokens has the blank token {blank[0]!r}", "Leave it out.")
-    if not tokens:
-        return tokenizer
-    # Adding a token that is there already would make the tokenizer cut it out of the middle of other words.
-    known = [token for token in tokens if tokenizer.tokenize(token) == [token]]
-    if known:
-        note(f"the tokenizer already has {listing(known)}")
-    tokenizer = copy.deepcopy(tokenizer)
-    tokenizer.add_tokens([token for token in tokens if token not in known])
-    return tokenizer
-
-
 @dataclass
 class AddedTokens:
     """`fit` is the `prepare` of `load`. Afterwards `ids` are the tokens that the model has yet to learn."""
 
     tokens: Sequence[str] = ()
+    inside_words: bool = False
     ids: range = field(default=range(0), init=False)
+
+    def added_to(self, tokenizer: Any) -> Any:
+        return with_tokens(tokenizer, self.tokens, inside_words=self.inside_words)
 
     def fit(self, model: Any, original: Any) -> Any:
         rows = len(model.get_input_embeddings().weight)
         if not set(range(rows, len(original))) <= set(original.get_added_vocab().values()):
             return original  # it is another model's tokenizer, which `load` refuses
-        tokenizer = with_tokens(original, self.tokens)
+        tokenizer = self.added_to(original)
         self.ids = range(min(rows, len(original)), len(tokenizer))
         if len(tokenizer) > rows:  # else they take spare rows
             with quietly(), torch.random.fork_rng(devices=[]):
