@@ -66,12 +66,18 @@ def test_tokens_get_a_vector_each(folder, token_states, tmp_path):
         close(unit, expected / np.linalg.norm(expected, axis=1, keepdims=True))
 
 
-def test_an_empty_text_keeps_its_place_and_a_blank_line_is_reported(folder, tmp_path, capsys):
+def test_an_empty_text_keeps_its_place(folder, tmp_path):
     found = tunefork.embed(["good", "", None, "bad end"], model=folder).output
     close(found, [states(folder, text).mean(0) for text in ("good", "", "", "bad end")])
-    (tmp_path / "lines.txt").write_text("the film was good\n\nthe end was bad\n")
-    assert tunefork.embed(tmp_path / "lines.txt", model=folder).skipped == 1
-    assert "rows after them move up: 1" in capsys.readouterr().err
+    for name, content in {
+        "a.txt": "good\n\n \nbad end\n",
+        "a.csv": 'text,n\ngood,1\n\n,\n"",\nbad end,2\n',
+        "a.json": '["good", "", null, "bad end"]',
+        "a.jsonl": '{"text": "good"}\n\n{}\n""\n{"text": "bad end"}\n',
+    }.items():
+        (tmp_path / name).write_text(content)
+        tunefork.embed(tmp_path / name, model=folder, out=tmp_path / f"{name}.npy")
+        close(np.load(tmp_path / f"{name}.npy"), found)
 
 
 @pytest.mark.parametrize(

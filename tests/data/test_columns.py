@@ -29,7 +29,9 @@ def test_columns_are_found_by_content_and_the_choice_is_stated(capsys, texts):
     table = open_table({"a": ["k1", "k2", "k3", "k4"], "b": CLASSES, "c": texts, "d": ["0.5"] * 4, "e": ["[5, 6]"] * 4})
     found = find_column(table, "text"), find_column(table, "label", besides=["c", "e"]), find_column(table, "ids")
     assert found == ("c", "b", "e")
-    assert "took 'c' for the text" in capsys.readouterr().err
+    assert list(table.rows()) == list(table.rows())
+    said = "took 'c' for the text (--text), 'e' for the token ids (--ids) and 'b' for the labels (--label)."
+    assert capsys.readouterr().err == f"the data: {said}\n"
 
 
 def test_two_readings_are_not_chosen_between():

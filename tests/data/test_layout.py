@@ -70,10 +70,52 @@ def test_a_first_row_that_could_be_either_is_stated_and_can_be_overruled(rows_of
     assert list(rows_of("a.csv", DATA, header=True)[0]) == ["1", "A fine film", "4.5"]
 
 
-@pytest.mark.parametrize("before, after, said", [(",,(stars)\n", "", "units"), ("", "Total,,13\n", "totals")])
-def test_rows_of_units_and_totals_are_kept_and_pointed_out(rows_of, capsys, before, after, said):
-    assert len(rows_of("a.csv", f"id,text,score\n{before}{DATA}{after}")) == 5
+@pytest.mark.parametrize(
+    "before, after, said",
+    [
+        (",,(stars)\n", "", "units"),
+        ("编号,文本,评分\n", "", "further names"),
+        ("", "Total,,13\n", "totals"),
+        ("", ",合计：,13\n", "totals"),
+        ("", "小计,4条,\n总计,4条,\n", "2 rows of totals"),
+        ("", "\nSource: the box office\n", "footnote"),
+    ],
+)
+def test_units_totals_and_footnotes_are_left_out(rows_of, capsys, before, after, said):
+    assert rows_of("a.csv", f"id,text,score\n{before}{DATA}{after}") == rows_of("b.csv", f"id,text,score\n{DATA}")
     assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "text,label\nfine,1\ndull,0\ntotal,1\n",
+        "text,count\nfine,12\ndull,30\ntotal,57\n",
+        "label,text\ndate,When is it due?\npayee,Who gets it?\ntotal,How much is it?\n",
+        "text\nfine\ndull\ntotal\n",
+    ],
+)
+def test_the_word_total_may_be_data(rows_of, content):
+    assert len(rows_of("a.csv", content)) == 3
+
+
+def test_a_text_that_runs_over_two_lines_without_quotes_is_refused(table_of):
+    with pytest.raises(TuneforkError, match="line 7 lacks cells"):
+        table_of("a.csv", f"id,text,score\n{DATA}5,It began well\nand ended badly,3\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "great food here\nslow service today\nnice clean room\nnever going back\nwould come again\n",
+        "What did you think of it?,Was it any good?\n"
+        + "".join(f"Film {n} was long.,{'yn'[n % 2]}\n" for n in range(8)),
+    ],
+)
+def test_a_first_row_that_may_as_well_be_a_header_or_data_is_refused(table_of, rows_of, content):
+    with pytest.raises(TuneforkError, match=r"(?s)--header.*--no-header"):
+        table_of("a.csv", content)
+    assert len(rows_of("a.csv", content, header=False)) == len(rows_of("a.csv", content, header=True)) + 1
 
 
 def test_files_joined_end_to_end_do_not_give_their_headers_as_rows(rows_of, capsys):
@@ -102,9 +144,9 @@ def test_a_single_column_from_a_french_excel_is_not_split_at_its_commas(rows_of)
     assert rows_of("a.csv", "\r\n".join(["Critique", *texts]).encode("cp1252")) == [{"Critique": t} for t in texts]
 
 
-def test_whole_rows_in_single_cells_are_pointed_out(table_of, capsys):
-    table_of("a.csv", '"text,label"\n"a fine film,1"\n')
-    assert "Text to Columns" in capsys.readouterr().err
+def test_whole_rows_in_single_cells_are_refused(table_of):
+    with pytest.raises(TuneforkError, match="Text to Columns"):
+        table_of("a.csv", '"text,label"\n"a fine film,1"\n')
 
 
 TICKETS = "".join(f"T-10{day};0{day}.03.2026;The box came late.;Shipping\n" for day in range(1, 7))

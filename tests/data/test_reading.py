@@ -35,7 +35,7 @@ SHARED_ROWS = {
     "zh_sentiment/ChnSentiCorp_htl_all.csv": 7766,
     "zh_sentiment/waimai_10k.csv": 11987,
     "cosqa/cosqa-dev.json": 604,
-    "cosqa/cosqa-retrieval-*.json": 1000,
+    "cosqa/cosqa-retrieval-dev-*.json": 500,
     "cloze_maxmin/clozeTest.json": 1264,
     "tfrecord/tfx_taxi": 15000,
 }

@@ -14,7 +14,7 @@ from tunefork.data.columns import find_column
 from tunefork.data.examples import Example, ExampleReader, by_label, digest
 from tunefork.data.formats.lines import PLAIN_TEXT
 from tunefork.data.options import ReadOptions
-from tunefork.data.reading import open_table
+from tunefork.data.reading import open_table, open_training_table
 from tunefork.data.writing import check_output
 from tunefork.runs.run import Run
 from tunefork.runtime.errors import TuneforkError
@@ -31,8 +31,9 @@ class RealRows:
 
     @classmethod
     def read(cls, options: AugmentOptions, work: Run) -> "RealRows":
-        table = open_table(options.data, options.reading)
-        text = find_column(table, "text", options.text, besides=[options.label])
+        table = open_training_table(options.data, options.reading)
+        label = None if options.label is None else find_column(table, "label", options.label)
+        text = find_column(table, "text", options.text, besides=[label])
         reader = ExampleReader(table, text).labelled(options.label)
         labels, unlabelled = (
             None if data is None else open_table(data, ReadOptions()) for data in (options.labels, options.unlabelled)

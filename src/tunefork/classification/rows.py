@@ -9,7 +9,7 @@ from tunefork.classification.labelled import Labels, read_descriptions
 from tunefork.classification.predicting import inputs_of
 from tunefork.data.examples import Example, ExampleReader, digest, hold_out
 from tunefork.data.options import ReadOptions
-from tunefork.data.reading import open_table
+from tunefork.data.reading import open_table, open_training_table
 from tunefork.data.table import Table
 from tunefork.data.values import text_of
 from tunefork.models.classifier import ModelClassifier
@@ -43,8 +43,8 @@ class Rows:
 
     @classmethod
     def read(cls, options: ClassifierOptions) -> "Rows":
-        seed, table = options.training.seed, open_table(options.data, options.reading)
-        reader = _reader(table, options.text, options.ids).labelled(options.label)
+        seed, table = options.training.seed, open_training_table(options.data, options.reading)
+        reader = _reader(table, options.text, options.ids, options.label).labelled(options.label)
         examples = reader.sample(options.limit, seed)
         described = {} if options.labels is None else read_descriptions(open_table(options.labels, ReadOptions()))
         labels = Labels.of(examples, str(reader.label), table.name, described)
@@ -59,7 +59,7 @@ class Rows:
             )
             if source is options.eval:
                 text, ids, label = options.text or text, options.ids or ids, options.label or label
-            other = _reader(table, text, ids)
+            other = _reader(table, text, ids, label if labelled else None)
             found = (other.labelled(label) if labelled else other).sample(most, seed)
             if labelled:
                 labels.check(found, table.name)
@@ -122,7 +122,7 @@ def report_several_labels(examples: Sequence[Example]) -> None:
         warn(f"no figure is measured on {counted(len(doubtful), 'text')} with more than one label: {texts}")
 
 
-def _reader(table: Table, text: str | None, ids: str | None) -> ExampleReader:
-    reader = ExampleReader.find(table, text, ids)
+def _reader(table: Table, text: str | None, ids: str | None, label: str | None) -> ExampleReader:
+    reader = ExampleReader.find(table, text, ids, label)
     reader.decode = lambda ids: " ".join(map(str, ids))  # rows of ids need a text only to tell copies apart
     return reader

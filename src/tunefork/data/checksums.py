@@ -7,6 +7,7 @@ from typing import Any
 import google_crc32c
 
 from tunefork.data.chunks import Chunk, as_rows
+from tunefork.data.opened import OpenedTable
 from tunefork.data.table import Table
 from tunefork.data.values import as_json
 
@@ -27,7 +28,8 @@ def file_checksum(paths: Iterable[Path]) -> str:
 
 def table_checksum(table: Table, limit: int | None) -> str:
     """The checksum of a table's files, which is quickest, or else of its first `limit` rows."""
-    if limit is None and table.paths and all(path.is_file() for path in table.paths):
+    is_in_files = table.paths and all(path.is_file() for path in table.paths)
+    if limit is None and is_in_files and not (isinstance(table, OpenedTable) and table.gains_rows()):
         return file_checksum(table.paths)
     return checksum(map(_spelled, table.chunks(limit)))
 

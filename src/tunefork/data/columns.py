@@ -1,13 +1,14 @@
-"""Which column holds the text, the label or the token ids."""
+"""Which column holds the text, the label or the token ids, by its name and its contents together."""
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
+from tunefork.data.contents import Contents, first_contents, further_contents
+from tunefork.data.opened import HELD, take
 from tunefork.data.table import Table
 from tunefork.data.token_ids import COMPANIONS, are_ids
-from tunefork.data.values import NUMBER, label_key, text_of
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
 
 TEXT, LABEL, IDS = "text", "label", "input_ids"
@@ -15,28 +16,35 @@ TEXT, LABEL, IDS = "text", "label", "input_ids"
 # Within a role, a name in an earlier group wins over one in a later group.
 USUAL_NAMES = {
     "text": (
-        "text",
-        "content sentence review review_text comment comment_text tweet message body document doc utterance prompt "
-        "texte contenu phrase avis commentaire texto 文本 内容 评论 评价 句子 正文 评论内容",
+        "text 文本",
+        "content sentence review review_text review_body review_content comment comment_text tweet message body "
+        "document doc utterance prompt texte contenu phrase avis commentaire texto 内容 评论 评价 句子 正文 评论内容 "
+        "评价内容 文本内容 评论文本 留言 留言内容 消息 文档 语句 提示词 內容 評論 評價 評論內容 評價內容",
     ),
     "label": (
-        "label labels",
+        "label labels 标签 標籤",
         "class category sentiment target intent topic polarity class_index label_ids label_id gold_label "
-        "étiquette classe catégorie etiqueta 标签 类别 分类 情感",
+        "étiquette classe catégorie etiqueta 类别 分类 情感 情感倾向 意图 主题 极性 评价 類別 分類 意圖 主題 評價",
     ),
     "ids": ("input_ids", "ids token_ids"),
 }
 _OTHER_NAMES = (
     "id idx index name title description question answer query code score rating date source completion "
-    "sentence1 sentence2 premise hypothesis column_1 titre 标题 编号 序号"
+    "sentence1 sentence2 premise hypothesis column_1 titre 标题 编号 序号 问题 答案 描述 评分 日期 来源 句子1 句子2"
 )
-_ALL_NAMES = {*_OTHER_NAMES.split(), *(name for role in USUAL_NAMES.values() for name in " ".join(role).split())}
+_NAMES = {role: set(" ".join(groups).split()) for role, groups in USUAL_NAMES.items()}
+_ALL_NAMES = set(_OTHER_NAMES.split()).union(*_NAMES.values())
+# Columns that say who, where or when. They are the text only where no other column is.
+_ASIDE = re.compile(
+    r"(.*_)?(id|name|username|user|author|reviewer|address|city|location|shop|store|url|date|time|at)"
+    r"|.*(编号|姓名|名称|用户名?|昵称|作者|地址|城市|店铺|门店|店名|链接|日期|时间)"
+)
+_NEVER_LABELS = {"split", "fold", "划分", *COMPANIONS}
+_ENDS_IN_LABEL = re.compile(r"(?!pred|预测).+(_label|标签)")
+_FEW_LABELS = 10
 Role: TypeAlias = Literal["text", "label", "ids"]
 Named: TypeAlias = str | int | None
-
-_HELD = {"text": "the text", "label": "the labels", "ids": "the token ids"}
-_SENTENCE = re.compile(r"\w\W*\s\W*\w|[\u0e00-\u0e7f\u3040-\u9fff]{3}")
-_LONGEST_LABEL = 40
+Columns: TypeAlias = Mapping[str, Contents]
 
 
 def name_key(name: Any) -> str:
@@ -57,31 +65,26 @@ def find_column(table: Table, role: Role, named: Named = None, *, besides: Colle
     if column := optional_column(table, role, named, besides=besides):
         return column
     suited = _suited(table, role, besides)
-    doubt = f"It could be any of {listing(suited)}." if suited else "None has a usual name, or values of that kind."
-    raise column_not_found(table, _HELD[role], doubt, f"Name it with {flag(role)}, or give its position from 1.")
+    doubt = f"It could be any of {listing(suited)}." if suited else "None has values of that kind."
+    raise column_not_found(table, HELD[role], doubt, f"Name it with {flag(role)}, or give its position from 1.")
 
 
 def optional_column(
     table: Table, role: Role, named: Named = None, *, besides: Collection[str | None] = ()
 ) -> str | None:
     """The column that the user `named`, or else the only one outside `besides` that suits `role`, if there is one."""
-    suited = _suited(table, role, besides) if named is None else [named_column(table, role, str(named))]
-    return suited[0] if len(suited) == 1 else None
-
-
-def _suited(table: Table, role: Role, besides: Collection[str | None]) -> list[str]:
-    """The columns that suit `role` by their names, or else by what they hold."""
-    free = [column for column in table.columns if column not in besides]
-    by_name = ([column for column in free if name_key(column) in names.split()] for names in USUAL_NAMES[role])
-    if suited := next(filter(None, by_name), None):
-        return suited
-    if len(suited := _by_content(table, role, free)) == 1 and len(table.columns) > 1:
-        table.findings.note(table.name, f"took {suited[0]!r} for {_HELD[role]}. {flag(role)} picks another column.")
-    return suited
+    if named is not None:
+        return named_column(table, role, str(named))
+    suited = _suited(table, role, besides)
+    return take(table, role, suited[0]) if len(suited) == 1 else None
 
 
 def named_column(table: Table, option: str, named: str) -> str:
     """The column that the user gave to `option`, by its name in any letter case or by its position from 1."""
+    return take(table, option, _column_called(table, option, named))
+
+
+def _column_called(table: Table, option: str, named: str) -> str:
     if named in table.columns:
         return named
     alike = [column for column in table.columns if name_key(column) == name_key(named)]
@@ -110,51 +113,89 @@ def column_not_found(table: Table, held: str, *advice: str) -> TuneforkError:
     return TuneforkError(problem, f"Its columns are {listing(table.columns)}.", *advice)
 
 
-def _by_content(table: Table, role: Role, columns: list[str]) -> list[str]:
-    others = " ".join(" ".join(names) for other, names in USUAL_NAMES.items() if other != role).split()
-    others += COMPANIONS
-    samples = {
-        column: [row[column] for row in table.head if text_of(row[column]).strip()]
-        for column in columns
-        if name_key(column) not in others
+def varied_texts(columns: Columns) -> list[str]:
+    """The columns of sentences that are no labels. Those of names and addresses count only where there is no other."""
+    varied = {
+        column: held
+        for column, held in columns.items()
+        if held.are_sentences and not (held.are_labels or held.are_categories or held.are_serial)
+        if held.are_prose or name_key(column) not in _NAMES["label"]
     }
+    main = {column: held for column, held in varied.items() if not _ASIDE.fullmatch(name_key(column))} or varied
+    has_prose = any(held.are_prose for held in main.values())
+    return [column for column, held in main.items() if not (has_prose and held.are_proper_names)]
+
+
+def is_no_text(held: Contents) -> bool:
+    """Whether a column is not the text, whatever it is called, as long as another one holds sentences."""
+    return not held.values or held.are_categories or held.are_serial or held.are_dates
+
+
+def _suited(table: Table, role: Role, besides: Collection[str | None]) -> list[str]:
+    """The columns that suit `role` best. Several are a doubt that only the user can settle."""
+    columns = first_contents(table, (column for column in table.columns if column not in besides))
+    if role == "ids":
+        others = {*_NAMES["text"], *_NAMES["label"], *COMPANIONS}
+        free = [column for column, held in columns.items() if held.values and name_key(column) not in others]
+        return _best_named(role, columns) or [column for column in free if are_ids(columns[column].values)]
+    return _texts(table, columns) if role == "text" else _labels(table, columns)
+
+
+def _texts(table: Table, columns: dict[str, Contents]) -> list[str]:
+    if len(table.columns) == 1:
+        return [column for column, held in columns.items() if held.are_words or name_key(column) in _NAMES["text"]]
+    named = _best_named("text", columns)
+    if named and all(columns[column].are_prose and not columns[column].repeat for column in named):
+        return named
+    if varied := varied_texts(columns):
+        columns |= further_contents(table, {column: columns[column] for column in named})
+        named = _best_named("text", _where(columns, lambda held: not is_no_text(held)))
+        # Short values under a usual name may as well be verdicts or headlines.
+        sure = [column for column in named if _is_like_text(column, columns[column])]
+        rivals = [column for column in varied if column not in named and columns[column].are_prose]
+        return sure or (named + rivals if named else varied)
+    able = _where(columns, lambda held: not held.are_verdicts)
+    free = {column: columns[column] for column in able if name_key(column) not in _NAMES["label"]}
     # Single words may be the text of a small table. In a wider one they are names and codes.
-    for suits in [*_TESTS[role], _are_words] if role == "text" and len(table.columns) <= 2 else _TESTS[role]:
-        if suited := [column for column, values in samples.items() if values and suits(values)]:
-            return suited
-    return []
-
-
-def _are_words(values: list[Any]) -> bool:
-    items = [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]
-    return all(isinstance(item, str | bytes | int | float) for item in items) and _most(
-        [any(map(str.isalpha, text)) and not NUMBER.fullmatch(text) and "\ufffd" not in text for text in _texts(items)]
+    return (
+        _best_named("text", able)
+        or _where(free, lambda held: held.are_sentences)
+        or _where(free, lambda held: held.are_words and len(table.columns) == 2)
     )
 
 
-def _are_sentences(values: list[Any]) -> bool:
-    return _are_words(values) and _most([bool(_SENTENCE.search(text)) for text in _texts(values)])
+def _is_like_text(column: str, held: Contents) -> bool:
+    if held.words > 3:
+        return not (held.are_labels and len(held.keys) <= _FEW_LABELS)  # such as a survey's answers
+    return not held.repeat and (held.words > 1.5 or name_key(column) in USUAL_NAMES["text"][0].split())
 
 
-def _are_labels(values: list[Any]) -> bool:
-    keys = {label_key(value) for value in values}
-    fractions = any("." in key and NUMBER.fullmatch(key) for key in keys)
-    several_in_a_cell = any(isinstance(value, list | dict) and len(value) > 1 for value in values)
-    repeated = len(keys) <= len(values) * 2 / 3 or keys <= {"0", "1"}
-    return repeated and not fractions and not several_in_a_cell and max(map(len, keys)) <= _LONGEST_LABEL
+def _labels(table: Table, columns: dict[str, Contents]) -> list[str]:
+    able = _where(columns, lambda held: not _is_no_label(held))
+    named = _best_named("label", able) or [column for column in able if _ENDS_IN_LABEL.fullmatch(name_key(column))]
+    if sure := [column for column in named if _is_like_labels(columns[column])]:
+        return sure
+    columns = further_contents(table, {c: columns[c] for c in able if name_key(c) not in _NEVER_LABELS})
+    labels = _where(columns, lambda held: held.are_labels)
+    varied = [column for column in labels if len(columns[column].keys) > 1]
+    return [*named, *(column for column in varied if column not in named)] or labels
 
 
-def _texts(values: list[Any]) -> list[str]:
-    return [text_of(value)[:200].strip() for value in values]
+def _is_like_labels(held: Contents) -> bool:
+    return held.are_lists or not held.are_unique or held.are_labels or len(held.keys) < 3
 
 
-def _most(truths: list[bool]) -> bool:
-    return sum(truths) * 2 >= len(truths)
+def _is_no_label(held: Contents) -> bool:
+    """Whether a column holds dates, or sentences or ids that do not repeat."""
+    are_many = len(held.values) > _FEW_LABELS  # a small file may have one row of each label
+    are_keys = are_many and (held.are_sentences or held.are_serial)
+    return held.are_dates or (held.are_unique and (held.are_prose or are_keys))
 
 
-# The first test that any column passes decides.
-_TESTS: dict[str, list[Callable[[list[Any]], bool]]] = {
-    "text": [lambda values: _are_sentences(values) and not _are_labels(values), _are_sentences],
-    "label": [_are_labels],
-    "ids": [are_ids],
-}
+def _best_named(role: Role, columns: Iterable[str]) -> list[str]:
+    groups = ([column for column in columns if name_key(column) in names.split()] for names in USUAL_NAMES[role])
+    return next(filter(None, groups), [])
+
+
+def _where(columns: Columns, holds: Callable[[Contents], bool]) -> list[str]:
+    return [column for column, held in columns.items() if holds(held)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 from tunefork.data.columns import find_column, optional_column
+from tunefork.data.opened import OpenedTable
 from tunefork.data.table import Table
 from tunefork.data.token_ids import id_row
 from tunefork.data.values import as_json, label_key, text_of, well_formed
@@ -15,6 +16,7 @@ from tunefork.runtime.errors import TuneforkError, counted
 from tunefork.runtime.progress import note
 
 T = TypeVar("T")
+_MOST_LABELS_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,14 @@ class ExampleReader:
     skipped: int = 0
 
     @classmethod
-    def find(cls, table: Table, named_text: str | None, named_ids: str | None) -> "ExampleReader":
+    def find(
+        cls, table: Table, named_text: str | None, named_ids: str | None, named_label: str | None = None
+    ) -> "ExampleReader":
         """A reader of the table's text or, where it has none, of its token ids."""
-        text = None if named_ids else optional_column(table, "text", named_text)
+        label = [] if named_label is None else [find_column(table, "label", named_label)]
+        text = None if named_ids else optional_column(table, "text", named_text, besides=label)
         ids = None if text else optional_column(table, "ids", named_ids)
-        return cls(table, text if text or ids else find_column(table, "text"), ids=ids)  # the last fails, and says why
+        return cls(table, text if text or ids else find_column(table, "text", besides=label), ids=ids)  # which refuses
 
     def labelled(self, named: str | None) -> "ExampleReader":
         return replace(self, label=find_column(self.table, "label", named, besides=[self.text, self.ids]))
@@ -88,6 +93,11 @@ class ExampleReader:
             elif (slot := rng.randrange(sizes[example.label])) < limit:
                 group[slot] = example
         self.report(found=sizes.total())
+        if self.label and isinstance(self.table, OpenedTable) and self.table.is_trained_on:
+            names = {key: text_of(group[0].row[self.label]).strip() for key, group in groups.items()}
+            found = [f"{names[key][:40]!r} ({size:,})" for key, size in sizes.most_common(_MOST_LABELS_SHOWN)]
+            more = f" and {len(sizes) - len(found):,} more" if len(sizes) > len(found) else ""
+            note(f"{self.table.name}: found {counted(len(sizes), 'label')}: {', '.join(found)}{more}.")
         return _in_proportion(groups, sizes, sizes.total() if limit is None else limit, rng)
 
     def report(self, found: int) -> None:

@@ -19,11 +19,12 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from tunefork.data.splits import SHARD_NUMBER as SHARD_NUMBER
+from tunefork.data.splits import Split, is_split_name, splits_among, splits_error, training_split
 from tunefork.runtime.atomic import full_disk_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
 from tunefork.runtime.progress import note
 
-SHARD_NUMBER = re.compile(r"-(\d+)-of-(\d{1,6})(?!\d)(?:-[0-9a-f]{16})?")  # `datasets` once added a hash
 _PACKED_ENDINGS = (".gz", ".gzip", ".zlib", ".bz2", ".xz")
 _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
     rb"\x1f\x8b": gzip.open,
@@ -32,22 +33,32 @@ _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
 }
 # Hidden files, Spark's markers, Excel's lock files, and what describes a data set.
 _NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e|thumbs\.db|desktop\.ini)\b", re.IGNORECASE)
+_DESCRIBES = re.compile(r"dataset_(dict|infos?)\.json|.*\.(md|py|ya?ml)")  # beside the folders of a data set
 _OPEN_FILES = Path("/proc/self/fd")  # on Linux
 _COPIED_FROM: dict[Path, str] = {}
 
 
-def expand(source: str | os.PathLike[str]) -> list[Path]:
-    """The files that a path, a glob or a folder of shards stands for, in the order of their names and numbers."""
+def expand(source: str | os.PathLike[str], *, to_train: bool = False) -> list[Path]:
+    """The files that a path, a glob or a folder of shards stands for, in the order of their names and numbers.
+
+    Several splits are refused, unless one of them is there `to_train` on.
+    """
     path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path.expanduser raises on a name such as "~draft.csv"
     if not os.fspath(source):
         raise TuneforkError("the name of the data file is empty", "Give a file, a glob, a folder or - for a pipe.")
     if path.is_dir():
-        return _whole_sets(_files_in(path), "*")
+        members = _members(path)
+        if splits := splits_among(members, declared=(path / "dataset_dict.json").is_file()):
+            members = _one_split(path, splits, to_train)
+        elif not _is_one_split_below(path, members):
+            members = [path]
+        return _whole_sets([file for one in members for file in (_files_in(one) if one.is_dir() else [one])], "*")
     if path.exists():
         return [path]
     matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207 - may be absolute
-    if files := [match for match in matches if match.is_file()]:
-        return _whole_sets(sorted(files, key=_natural_order), path.name)
+    if files := sorted((match for match in matches if match.is_file()), key=_natural_order):
+        splits = splits_among(files)
+        return _whole_sets(_one_split(path, splits, to_train) if splits else files, path.name)
     if re.search(r"[*?]", str(path)):
         raise TuneforkError(f"no file matches {path}", "Check the pattern and the folder that you are in.")
     neighbours = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
@@ -122,8 +133,45 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
         raise TuneforkError(f"cannot read {name_of(path)}: {error.strerror or error}") from error
 
 
+def _one_split(source: Path, splits: list[Split], to_train: bool) -> list[Path]:
+    if not to_train:
+        raise splits_error(str(source), splits)
+    split = training_split(str(source), splits)
+    others = listing((other.name for other in splits if other is not split), most=4)
+    note(f'{source}: took the training split, "{split.typed}", and left out {others}.')
+    return split.members
+
+
+def _is_one_split_below(folder: Path, members: list[Path]) -> bool:
+    """Whether the data is all in one inner folder, and named for a split, as in `data/train-00000-of-00001.parquet`."""
+    homes = {member if member.is_dir() else member.parent for member in members}
+    is_alone = sum(entry.is_dir() for entry in _entries(folder)) == len(homes) == 1
+    return is_alone and folder not in homes and all(is_split_name(member.name) for member in members)
+
+
+def _members(folder: Path, depth: int = 2) -> list[Path]:
+    """What may be splits: a folder's files and its folders with such names, or else those of the folders in it."""
+    entries = _entries(folder)
+    files = [entry for entry in entries if entry.is_file() and not _DESCRIBES.fullmatch(entry.name)]
+    folders = [entry for entry in entries if entry.is_dir()]
+    if (folder / "dataset_dict.json").is_file():
+        return folders
+    named = [inner for inner in folders if is_split_name(inner.name)]
+    if files or named or not depth:
+        shards = [file for file in files if SHARD_NUMBER.search(file.name)]
+        are_all_shards = not any(is_split_name(file.name) for file in {*files} - {*shards})
+        # One folder `test` beside files that are named for no split is left out, as any other folder is.
+        has_splits = len(named) > 1 or not files or any(is_split_name(file.name) for file in files)
+        return [*(shards if shards and are_all_shards else files), *named * has_splits]
+    return [member for inner in folders for member in _members(inner, depth - 1)]
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted((entry for entry in folder.iterdir() if not _NOT_DATA.match(entry.name)), key=_natural_order)
+
+
 def _files_in(folder: Path) -> list[Path]:
-    entries = sorted((entry for entry in folder.iterdir() if not _NOT_DATA.match(entry.name)), key=_natural_order)
+    entries = _entries(folder)
     files = [entry for entry in entries if entry.is_file()]
     shards = [file for file in files if SHARD_NUMBER.search(file.name)] or files
     if not shards:

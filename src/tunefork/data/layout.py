@@ -3,27 +3,32 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import islice
 from statistics import median
 from typing import Any, TypeAlias
 
 from tunefork.data.chunks import Row
 from tunefork.data.columns import is_usual_name, unnamed
+from tunefork.data.contents import Contents
+from tunefork.data.odd_rows import Body, is_footnote, names_a_total
+from tunefork.data.opened import KeepingBlanks
 from tunefork.data.source import END_OF_FILE, Source
 from tunefork.data.table import Tally
 from tunefork.data.values import NUMBER, spelled
-from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.errors import TuneforkError, counted, listing
 
 Grid: TypeAlias = Iterable[tuple[int, Sequence[Any]]]
 """Rows of cells, each with the line number that the user sees."""
 
 TOP_ROWS = 200
 MOST_TITLE_ROWS = 20
+_MOST_ODD_ROWS = 1000
+_LEAST_TO_COMPARE = 4
 _PROSE = re.compile(r"[.!?]$|[，。！？]|(\S+\s+){4}\S|.{50}|[\u3040-\u9fff]{7}|^\[.*\]$")
 _DETAIL = re.compile(r"[:：]|\d{4}[-/.年]\d|\d[-/.]\d{4}")
 _DIGITS = re.compile(r"\d+")
-_TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
 
 
 @dataclass(frozen=True)
@@ -43,18 +48,33 @@ class Layout:
     header: list[str] | None
     first_row: int
     has_rows: bool
+    left_out: frozenset[int]
+    """The lines of units, totals and footnotes."""
 
     def rows(self, grid: Grid, tally: Tally, tidy: Callable[[Any], Any] | None = None) -> Iterator[Row]:
         width = max(self.names, default=-1) + 1
         names = list(self.names.values())
-        for _, cells in islice(grid, self.first_row, None):
-            if _is_empty(cells):
+        for line, cells in islice(grid, self.first_row, None):
+            # A line of CSV without any cell is no row, to pandas and to Python's own reader.
+            if _is_empty(cells) and not (isinstance(tally, KeepingBlanks) and cells and cells != [END_OF_FILE]):
                 tally.empty += 1
-            elif not _repeats(self.header, cells):
+            elif line not in self.left_out and not _repeats(self.header, cells):
                 values = list(map(tidy, cells)) if tidy else cells
                 if not len(values) == len(names) == width:
                     values = [values[place] if place < len(values) else None for place in self.names]
                 yield dict(zip(names, values))  # noqa: B905 - the lengths are equal, and `strict` would slow every row
+
+
+@dataclass
+class _Odd:
+    """Rows that may be no data, by their lines."""
+
+    first: int = 0
+    last: tuple[int, list[str]] = field(default_factory=lambda: (0, [""]))
+    last_stands_apart: bool = False
+    totals: dict[int, list[str]] = field(default_factory=dict)
+    short: dict[int, list[str]] = field(default_factory=dict)
+    short_count: int = 0
 
 
 def find_top(rows: Sequence[Sequence[Any]], header: bool | None = None) -> Top:
@@ -97,24 +117,27 @@ def find_layout(source: Source, grid: Callable[[], Grid]) -> Layout:
     width = len(header) if header else max(lengths, key=lengths.__getitem__, default=0)
     if source.options.header is False:
         width = max(lengths, default=0)
-    used = _check_rows(source, islice(grid(), first_row, None), header, width)
+    below = [[spelled(cell).strip() for cell in row] for row in start[first_row:] if not _is_empty(row)]
+    used, odd = _check_rows(source, islice(grid(), first_row, None), header, width)
+    left_out = _no_data(source, odd, below, width, header, lambda: islice(grid(), first_row, None))
     places = [place for place in range(width) if place in used or (header and header[place])]
     names = _unique([(header and header[place]) or unnamed(index) for index, place in enumerate(places)], source)
 
     if title := [spelled(cell) for row in start[: top.title_rows] for cell in row if spelled(cell).strip()]:
         source.note(f"skipped the title above the table: {' '.join(title)[:80]!r}.")
     if source.options.header is None and used:
+        _check_first_row(source, top, header or below[0] if below else [], below[not header :])
         if not header:
             source.note("the first row looks like data, so columns go by position. If it names them, give --header.")
         elif not top.is_sure:
             source.note(f"took the first row for column names: {listing(names, 4)}. If it is data, give --no-header.")
-    below = [[spelled(cell).strip() for cell in row] for row in start[first_row:]]
-    if header and len(below) > 3 and "" in below[0] and _header_evidence(below[0], below[1:])[1] > 1:
-        source.note("the row below the header looks like one of units. It is read as data; delete it if it is not.")
     if header and len(places) == 1 and sum(map(is_usual_name, re.split("[,;\t]", names[0]))) > 1:
-        source.note("each row is one cell that holds several columns. Split it with Text to Columns in a spreadsheet.")
+        raise TuneforkError(
+            f"each row of {source.name} is one cell that holds several columns: {names[0][:60]!r}",
+            "Split it with Text to Columns in a spreadsheet. To read each cell whole, give --no-header.",
+        )
     source.findings.header = top.has_header
-    return Layout(dict(zip(places, names, strict=True)), header, first_row, has_rows=bool(used))
+    return Layout(dict(zip(places, names, strict=True)), header, first_row, bool(used), left_out)
 
 
 def _is_detail(row: list[str], next_rows: list[list[str]]) -> bool:
@@ -146,14 +169,72 @@ def _header_evidence(row: list[str], below: list[list[str]]) -> tuple[int, int]:
     return (names if 2 * names + votes >= 0 else 0), (votes or -counted)
 
 
-def _check_rows(source: Source, grid: Grid, header: list[str] | None, width: int) -> set[int]:
-    """Refuse rows with too many cells, point out other odd ones, and return the places that ever hold a value."""
-    unused = set(range(width))
+def _check_first_row(source: Source, top: Top, first: list[str], below: list[list[str]]) -> None:
+    """Refuse a header that looks just like the rows below it, and a first row of data with a label of its own."""
+    if len(below) < _LEAST_TO_COMPARE or (top.has_header and top.is_sure):
+        return
+    cells = [(cell, Contents.of(row[place] for row in below if place < len(row))) for place, cell in enumerate(first)]
+    cells = [(cell, held) for cell, held in cells if cell and held.values]
+    if top.has_header:
+        is_doubtful = bool(cells) and all(_is_like_a_value(cell, held) for cell, held in cells)
+    else:
+        is_doubtful = not any(cell in held.texts or _is_number(cell) for cell, held in cells) and any(
+            held.are_categories and min(Counter(held.texts).values()) > 2 for _, held in cells
+        )
+    if is_doubtful:
+        raise TuneforkError(
+            f"cannot tell whether the first row of {source.name} names the columns: {listing(first, 4)}",
+            "If it does, give --header. If it is data, give --no-header.",
+        )
+
+
+def _is_like_a_value(cell: str, held: Contents) -> bool:
+    words = Contents([cell]).words
+    is_as_long = 2 * len(cell) > median(map(len, held.texts)) and 2 * words > held.words
+    return held.are_words and not held.repeat and is_as_long and words >= 2 and not re.search(r"_|\d$", cell)
+
+
+def _no_data(
+    source: Source, odd: _Odd, below: list[list[str]], width: int, header: list[str] | None, grid: Callable[[], Grid]
+) -> frozenset[int]:
+    """The lines to leave out. Refuses a row that is short because it is broken."""
+    body, left_out = Body.of(below[1:] if len(below) > 3 else below, width), set()
+    if header and odd.first and len(below) > 3 and body.is_second_header(below[0]):
+        source.note(f"left out line {odd.first:,}, which holds units or further names of the columns.")
+        left_out.add(odd.first)
+    for line, cells in odd.totals.items():
+        above = (row for at, row in grid() if at < line and at not in left_out and not _is_empty(row))
+        if body.is_total(cells, cache(partial(list, above))):
+            left_out.add(line)
+    if totals := sorted(left_out & odd.totals.keys()):
+        source.note(f"left out {counted(len(totals), 'row')} of totals, the first on line {totals[0]:,}.")
+    line, cells = odd.last
+    if width > 1 and line not in left_out and is_footnote(cells) and (odd.last_stands_apart or body.misfit(cells)):
+        source.note(f"left out the footnote on line {line:,}: {cells[0][:80]!r}.")
+        left_out.add(line)
+    short = {line: cells for line, cells in odd.short.items() if line not in left_out}
+    for line, cells in short.items():
+        if body.misfit(cells):
+            raise TuneforkError(
+                f"{source.name}, line {line:,} lacks cells, and those that it has do not fit the columns",
+                f"It holds {listing((cell[:30] for cell in cells), most=6)}.",
+                "Add the cells that it lacks. If it continues the line above, put double quotes around that text.",
+            )
+    if short:
+        count = odd.short_count - (len(odd.short) - len(short))
+        source.note(f"rows with too few cells: {count:,}, the first on line {min(short):,}. Their last ones are empty.")
+    return frozenset(left_out)
+
+
+def _check_rows(source: Source, grid: Grid, header: list[str] | None, width: int) -> tuple[set[int], _Odd]:
+    """Refuse rows with too many cells. Return the places that ever hold a value, and the rows that may be no data."""
+    unused, odd = set(range(width)), _Odd()
     needed = max((place + 1 for place, name in enumerate(header or []) if name), default=0) or width
-    short = repeats = first_short = 0
+    repeats = last_gap = 0
     last: tuple[int, Sequence[Any]] = (0, [""])
     for line, cells in grid:
         if _is_empty(cells):
+            last_gap = line
             continue
         if _repeats(header, cells):
             repeats += 1
@@ -166,19 +247,23 @@ def _check_rows(source: Source, grid: Grid, header: list[str] | None, width: int
                 "--separator; if each line is one text, give --format text.",
             )
         if len(cells) < needed:
-            short, first_short = short + 1, first_short or line
+            odd.short_count += 1
+            if len(odd.short) < _MOST_ODD_ROWS:
+                odd.short[line] = _texts(cells)
+        if names_a_total(cells) and len(odd.totals) < _MOST_ODD_ROWS:
+            odd.totals[line] = _texts(cells)
         if unused:
             unused -= {place for place, cell in enumerate(cells) if not _is_empty([cell])}
-        last = line, cells
-    if short:
-        source.note(
-            f"rows with too few cells: {short:,}, the first on line {first_short:,}. The missing ones are left empty."
-        )
+        odd.first = odd.first or line
+        odd.last_stands_apart, last = last_gap > last[0], (line, cells)
+    odd.last = last[0], _texts(last[1])
     if repeats:
         source.note(f"rows skipped because they repeat the header: {repeats:,}.")
-    if spelled(last[1][0]).strip().casefold() in _TOTALS and len(last[1]) > 1:
-        source.note(f"line {last[0]:,} looks like a row of totals. It is read as data; delete it if it is not.")
-    return set(range(width)) - unused
+    return set(range(width)) - unused, odd
+
+
+def _texts(cells: Sequence[Any]) -> list[str]:
+    return [spelled(cell).strip() for cell in cells]
 
 
 def _unique(names: list[str], source: Source) -> list[str]:

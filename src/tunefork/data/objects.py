@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from tunefork.data.chunks import CHUNK_ROWS, Chunk, Row
 from tunefork.data.columns import IDS, TEXT, unnamed
+from tunefork.data.opened import KeepingBlanks
 from tunefork.data.table import Tally
 from tunefork.data.values import unboxed
 from tunefork.runtime.errors import TuneforkError, listing
@@ -51,6 +52,8 @@ def item_chunks(items: Iterable[Any], tally: Tally, name: str) -> Iterator[Chunk
         if isinstance(item, dict) or not isinstance(item, pa.RecordBatch | pa.Table):
             if row := _row_of(item, name, number):
                 chunk.append(row)
+            elif isinstance(tally, KeepingBlanks) and (item is not None or tally.none_is_a_row):
+                chunk.append({})
             else:
                 tally.empty += 1
             if len(chunk) == tally.chunk_rows:

@@ -50,7 +50,8 @@ class PeekResult:
 def run(options: PeekOptions) -> PeekResult:
     table = open_table(options.data, options.reading)
     ids = optional_column(table, "ids", options.ids)
-    text = optional_column(table, "text", options.text, besides=[ids])
+    named = None if options.label is None else optional_column(table, "label", options.label)
+    text = optional_column(table, "text", options.text, besides=[ids, named])
     label = optional_column(table, "label", options.label, besides=[ids, text])
     rows, missing = 0, dict.fromkeys(table.columns, 0)
     with progress("Checking") as advance:

@@ -12,10 +12,12 @@ from tunefork.data.files import expand, keep_stream
 from tunefork.data.formats import format_named, format_of
 from tunefork.data.formats.records import TFRECORD, RecordOptions
 from tunefork.data.objects import detached, object_chunks
+from tunefork.data.opened import OpenedTable
 from tunefork.data.options import ReadOptions
 from tunefork.data.source import Source
 from tunefork.data.table import Findings, Part, Table
 from tunefork.runtime.errors import TuneforkError, flag, listing
+from tunefork.runtime.progress import note
 
 
 def read_batches(
@@ -43,7 +45,7 @@ def read_batches(
     return open_table(path, options).batches()
 
 
-def open_table(source: Any, options: ReadOptions = ReadOptions()) -> Table:  # noqa: B008 - it is frozen
+def open_table(source: Any, options: ReadOptions = ReadOptions()) -> OpenedTable:  # noqa: B008 - it is frozen
     """Open a path, a glob, a folder, `-` or rows in memory. What is assumed about a file goes to standard error."""
     if isinstance(source, str | os.PathLike):
         if source == "-":
@@ -56,10 +58,23 @@ def open_table(source: Any, options: ReadOptions = ReadOptions()) -> Table:  # n
     part = Part.surveyed(lambda tally: object_chunks(rows, tally))
     if not part.has_rows:
         raise TuneforkError("the data has no rows", "Give at least one row that is not empty.")
-    return Table("the data", [], [part], Findings())
+    return OpenedTable("the data", [], [part], Findings())
 
 
-def _open_files(name: str, paths: list[Path], options: ReadOptions) -> Table:
+def open_training_table(source: Any, options: ReadOptions) -> OpenedTable:
+    """Open the rows to train on. Of several splits, those are the training split."""
+    if isinstance(source, str | os.PathLike) and source != "-":
+        table = _open_files(os.fspath(source), expand(source, to_train=True), options)
+    elif isinstance(source, Mapping) and hasattr(source.get("train"), "with_format"):
+        note("the data: took the split 'train'.")
+        table = open_table(source["train"], options)
+    else:
+        table = open_table(source, options)
+    table.is_trained_on = True
+    return table
+
+
+def _open_files(name: str, paths: list[Path], options: ReadOptions) -> OpenedTable:
     findings = Findings()
     files = [path if path.is_file() else keep_stream(path) for path in paths] or [keep_stream(None)]
     sources = [Source(file, options, findings) for file in files if file.stat().st_size]
@@ -83,7 +98,7 @@ def _open_files(name: str, paths: list[Path], options: ReadOptions) -> Table:
         if getattr(options, option) is not None and getattr(findings, option) is None:
             findings.note(name, f"{flag(option)} does not apply to the format {format.name}.")
     parts = _spelled_alike(parts)
-    table = Table(name, paths, parts, findings)
+    table = OpenedTable(name, paths, parts, findings)
     _check_columns_agree(table, {source.name: part for source, part in zip(sources, parts, strict=False)})
     return table
 

@@ -1,14 +1,15 @@
 """The jobs of `evaluate similarity` and `evaluate retrieval`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tunefork.data.intervals import Interval, percentile_interval
+from tunefork.data.pairs import PairColumns
 from tunefork.data.reading import open_table
-from tunefork.embedding.rows import PairColumns, texts_of
+from tunefork.embedding.rows import texts_of
 from tunefork.embedding.tasks import (
     Retrieval,
     ScoredPairs,
@@ -21,7 +22,7 @@ from tunefork.embedding.tasks import (
 )
 from tunefork.models.sentence_encoder import open_encoder
 from tunefork.runs.rows import RowOptions
-from tunefork.runtime.progress import note, progress
+from tunefork.runtime.progress import progress
 
 USUAL_K = (1, 5, 10)
 RESAMPLES = 1000
@@ -83,12 +84,7 @@ def run_similarity(options: EvaluationOptions) -> SimilarityResult:
 
 def run_retrieval(options: EvaluationOptions) -> RetrievalResult:
     table, label = options.open_data(), options.label
-    if label == "none" and label not in table.columns:
-        columns = replace(PairColumns.find(table, options.text, options.pair, None), score=None)
-    else:
-        columns = PairColumns.find(table, options.text, options.pair, label)
-    if columns.score and label is None:
-        note(f"{table.name}: took {columns.score!r} for whether a document answers its query. --label none ignores it.")
+    columns = PairColumns.find(table, options.text, options.pair, label).marked(label, graded=True)
     further = [] if options.corpus is None else texts_of(open_table(options.corpus, options.reading), columns.second)
     searches = Searches.read(columns, further, options.limit)
     encoder = open_encoder(options.model, options.compute(), options.tokenizer, options.pooling, options.max_length)

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from scipy.stats import rankdata
 from torch import Tensor
 
-from tunefork.embedding.rows import PairColumns
+from tunefork.data.pairs import PairColumns
 from tunefork.models.sentence_encoder import Input, SentenceEncoder
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note

@@ -15,18 +15,18 @@ from tunefork.data.examples import make_room
 from tunefork.data.formats import format_by_ending
 from tunefork.data.formats.arrays import npy_writer
 from tunefork.data.objects import detached
+from tunefork.data.pairs import PairColumns
 from tunefork.data.reading import open_table
 from tunefork.data.table import Table
 from tunefork.data.values import text_of
 from tunefork.data.writing import Location, check_output, check_replaceable, open_writer
 from tunefork.embedding import streaming
-from tunefork.embedding.rows import PairColumns
 from tunefork.embedding.streaming import RowEmbedder, token_vector_column, vector_column
 from tunefork.models.sentence_encoder import open_encoder
 from tunefork.runs.resuming import StreamOptions, resumable
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import is_first
-from tunefork.runtime.progress import note, progress, warn
+from tunefork.runtime.progress import note, progress
 
 VECTOR_COLUMN, TOKEN_COLUMN = "embedding", "token_strings"
 
@@ -59,6 +59,7 @@ def run(options: EmbedOptions) -> Embedded:
         raise TuneforkError("--pair-layout has no effect without --pair", "Name the second column, or leave it out.")
     table = open_table(_with_empty_texts(options.data), options.reading)
     is_jsonl = out is not None and _check_out(Path(out), table, per_token) == "jsonl"  # Arrow has one type a column
+    table.keeps_blanks = out is None or Path(out).suffix.lower() == ".npy"  # only its place ties a vector to its row
     columns = None if options.pair is None else PairColumns.find(table, options.text, options.pair, None)
     first = columns.first if columns else find_column(table, "text", options.text)
 
@@ -87,7 +88,7 @@ def run(options: EmbedOptions) -> Embedded:
         if empty := embedder.empty:
             note(f"{table.name}: rows with nothing in {first!r}, which get the vector of an empty text: {empty:,}")
         if skipped := table.skipped + table.damaged:
-            warn(f"{table.name}: blank or damaged rows have no vector, so any rows after them move up: {skipped:,}")
+            note(f"{table.name}: blank lines and damaged records, which are no rows and get no vector: {skipped:,}")
         output, saved = None if not kept else kept if per_token else np.concatenate(kept), str(out) if out else None
         result = Embedded(embedder.rows, vectors[0].shape[-1], pooling, embedder.truncated, skipped, saved, output)
         return stream.finish(result)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tunefork.data.columns import column_not_found, named_column, usual_column
+from tunefork.data.contents import first_contents
 from tunefork.data.intervals import wilson
 from tunefork.data.table import Table
 from tunefork.data.values import text_of
@@ -19,9 +20,9 @@ from tunefork.runtime.progress import note, progress
 
 COLUMNS = ("good_logprob", "bad_logprob", "correct")
 _USUAL_NAMES = {
-    "good": "sentence_good good good_sentence grammatical acceptable",
-    "bad": "sentence_bad bad bad_sentence ungrammatical unacceptable",
-    "group": "group linguistics_term phenomenon paradigm uid category",
+    "good": "sentence_good good good_sentence grammatical acceptable 正确句子 正确 正句",
+    "bad": "sentence_bad bad bad_sentence ungrammatical unacceptable 错误句子 错误 病句",
+    "group": "group linguistics_term phenomenon paradigm uid category 分组 现象 类别",
 }
 
 
@@ -98,12 +99,16 @@ def _count_pairs(corpus: Corpus, columns: Sequence[str]) -> int:
     return number
 
 
-def _column_for(table: Table, role: str, named: str | None) -> str | None:
-    return usual_column(table, _USUAL_NAMES[role]) if named is None else named_column(table, role, str(named))
+def _column_for(table: Table, role: str, named: str | None, besides: Sequence[str] = ()) -> str | None:
+    column = usual_column(table, _USUAL_NAMES[role], besides) if named is None else str(named)
+    return None if column is None else named_column(table, role, column)
 
 
 def _sentence_column(table: Table, role: str, named: str | None) -> str:
-    if column := _column_for(table, role, named):
+    # `acceptable` may as well hold 0 and 1.
+    contents = first_contents(table, table.columns)
+    marks = [column for column, held in contents.items() if held.are_numbers or held.are_verdicts]
+    if column := _column_for(table, role, named, marks):
         return column
     advice = f"Name it with {flag(role)}, or give its position from 1."
     raise column_not_found(table, f"the {role} sentences", advice)

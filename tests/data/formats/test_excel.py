@@ -38,6 +38,26 @@ def test_a_sheet_of_notes_is_passed_over_aloud(workbook, capsys):
     assert "read the sheet 'Data', and not 'Notes'" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"Sheet2": [["Collected in May."], ["Ask Jo about the labels."]]},
+        {"填写说明": [["字段", "含义"], ["text", "评论"], ["label", "好坏"]]},
+        {"June": TABLE[:1]},
+    ],
+)
+def test_a_table_beside_notes_or_an_empty_sheet_is_read(workbook, other):
+    assert list(open_table(workbook(**other, Data=TABLE)).rows()) == ROWS
+
+
+@pytest.mark.parametrize(
+    "other", [TABLE, TABLE[1:], [["看法", "星级"], ["太慢了", 2]], [[f"Review {number}"] for number in range(40)]]
+)
+def test_several_sheets_of_data_are_refused(workbook, other):
+    with pytest.raises(TuneforkError, match=r"(?s)'May' \(2 rows\), 'June'.*--sheet"):
+        open_table(workbook(May=TABLE, June=other))
+
+
 @pytest.mark.parametrize("sheet", ["second", "2", 2])
 def test_a_sheet_is_picked_by_name_or_position(workbook, sheet):
     path = workbook(First=TABLE, Second=[["text"], ["other"]])

@@ -49,6 +49,18 @@ def test_labelled_lines_are_split(rows_of, content, labels):
     ]
 
 
+@pytest.mark.parametrize("content", ["4 cups of flour\n2 eggs\n4 pears\n", "3 个人等位\n5 分钟上菜\n3 道菜凉了\n"])
+def test_numbers_that_may_begin_the_text_are_not_taken_for_labels(rows_of, content):
+    with pytest.raises(TuneforkError, match=r"(?s)--format labelled.*--format text"):
+        rows_of("a.txt", content)
+    assert rows_of("a.txt", content, format="labelled")[0]["label"] == content[0]
+
+
+@pytest.mark.parametrize("content", ["5 Lovely place\n2 Too loud\n5 Go there\n", "5 味道很好\n2 太慢了\n5 还会再来\n"])
+def test_ratings_before_sentences_are_labels(rows_of, content):
+    assert [row["label"] for row in rows_of("a.txt", content)] == ["5", "2", "5"]
+
+
 def test_labels_of_two_levels_give_the_coarse_one_too(rows_of):
     assert rows_of("a", "LOC:city Where ?\n") == [{"label": "LOC:city", "text": "Where ?", "coarse_label": "LOC"}]
 

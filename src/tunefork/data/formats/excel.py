@@ -2,11 +2,13 @@
 
 import datetime
 import math
+import re
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,11 +21,17 @@ from tunefork.data.layout import TOP_ROWS, find_layout, find_top
 from tunefork.data.source import Source
 from tunefork.data.table import Part
 from tunefork.data.values import spelled
-from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.errors import TuneforkError, counted, listing
 
 MOST_ROWS, MOST_COLUMNS, LONGEST_CELL = 1_048_576, 16_384, 32_767
 _EXACT_BELOW = 10**15
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+_NOTES = re.compile(
+    r"^(notes?|read ?me|about|info|instructions?|guide(lines)?|help|cover|legend|code ?book|metadata)$"
+    r"|data dictionary|说明|說明|备注|備註|封面|目录|指南",
+    re.IGNORECASE,
+)
+_MOST_NOTES = 30  # lines
 _USE_ANOTHER = "Write CSV or Parquet, which have no such limit."
 
 
@@ -73,13 +81,50 @@ def _chosen_sheet(workbook: Any, source: Source) -> Any:
     filled = [sheet for sheet in sheets if sheet.height]
     if not filled:
         raise TuneforkError(f"{source.name} has no rows", f"Its sheets, {listing(names)}, are empty or hidden.")
-    # Notes often come before the data. The data has the usual column names, or else the most cells.
-    tops = ((sheet, find_top([cells for _, cells in islice(_grid(sheet), TOP_ROWS)])) for sheet in filled)
-    chosen = next((sheet for sheet, top in tops if top.usual_names > 1), None)
-    chosen = chosen or max(filled, key=lambda sheet: sheet.height * sheet.width)
+    outlines = [_Outline.of(sheet) for sheet in filled]
+    outlines = [one for one in outlines if one.rows] or outlines[:1]
+    tables = [one for one in outlines if not any(one.annotates(other) for other in outlines)] or outlines
+    if len(tables) > 1:
+        sizes = ", ".join(f"{one.sheet.name!r} ({counted(one.rows, 'row')})" for one in tables[:12])
+        raise TuneforkError(
+            f"{source.name} has {len(tables):,} sheets that hold a table: {sizes}",
+            f'Name the one to read, as in --sheet "{tables[0].sheet.name}", or give its position from 1.',
+        )
+    chosen = tables[0].sheet
     if others := [sheet.name for sheet in filled if sheet is not chosen]:
         source.note(f"read the sheet {chosen.name!r}, and not {listing(others)}. --sheet picks another.")
     return chosen
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """What tells a sheet of data from one of notes."""
+
+    sheet: Any
+    rows: int  # below any header
+    width: int
+    has_header: bool
+
+    @classmethod
+    def of(cls, sheet: Any) -> "_Outline":
+        start = [cells for _, cells in islice(_grid(sheet), TOP_ROWS)]
+        top = find_top(start)
+        widths = [width for cells in start[top.title_rows :] if (width := sum(cell != "" for cell in cells))]
+        has_header = top.has_header and top.is_sure
+        rows = len(widths) - top.has_header + max(0, sheet.height - TOP_ROWS)
+        # A lone line, or a row without usual names, is not an empty table.
+        return cls(sheet, rows or int(not has_header), max(widths, default=0), has_header)
+
+    def annotates(self, other: "_Outline") -> bool:
+        """Whether this sheet holds notes on the `other`: by its name, or as a few lines that are no table like it."""
+        if self is other or _NOTES.search(other.sheet.name):
+            return False
+        is_short = not self.has_header and self.rows <= _MOST_NOTES
+        if _NOTES.search(self.sheet.name):
+            return is_short or self.rows <= other.rows
+        if other.has_header:
+            return is_short and self.width != other.width and (self.width == 1 or 4 * self.rows <= other.rows)
+        return is_short and self.width == 1 < other.width and self.rows < other.rows
 
 
 def _has_error_cells(source: Source) -> bool:

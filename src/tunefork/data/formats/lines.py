@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from tunefork.data.chunks import Chunk, Row, as_rows, text_schema
 from tunefork.data.columns import IDS, LABEL, TEXT, USUAL_NAMES, is_usual_name, name_key
 from tunefork.data.formats.base import Format, Target, Write
+from tunefork.data.opened import KeepingBlanks
 from tunefork.data.source import END_OF_FILE, Source
 from tunefork.data.table import HEAD_ROWS, Part, Tally
 from tunefork.data.token_ids import are_ids
@@ -18,6 +19,7 @@ COARSE_LABEL = "coarse_label"
 _FASTTEXT = re.compile(r"((?:__label__\S+(?:\s+|$))+)(.*)", re.DOTALL)
 _TWO_LEVELS = re.compile(r"([A-Z]+:[a-z]+)(?:\s+|$)(.*)", re.DOTALL)
 _NUMBERED = re.compile(r"([-+]?\d{1,3}|pos|neg|positive|negative|neutral|ham|spam)(?:\s+|$)(.*)", re.DOTALL | re.I)
+_MEASURE_WORD = re.compile("[个個位名人只条條间間份次件天年月日号號点點元块塊星分楼樓家张張杯瓶盘道岁层台本]|小时|小時")
 _ANY_WORD = re.compile(r"(\S+)\s*(.*)", re.DOTALL)
 
 
@@ -37,6 +39,11 @@ def read_labelled(source: Source) -> Part:
     pattern = _label_pattern(source) or _ANY_WORD
     if source.options.format:
         pattern = pattern if pattern in (_FASTTEXT, _TWO_LEVELS) else _ANY_WORD
+    elif pattern is _NUMBERED and (counting := _line_that_counts(source)):
+        raise TuneforkError(
+            f"cannot tell whether the lines of {source.name} begin with a label, as in {counting[:60]!r}",
+            "If the number is a label, give --format labelled. If it is part of the text, give --format text.",
+        )
     elif pattern is not _FASTTEXT:
         source.note("took the first word of each line for its label. If it is part of the text, give --format text.")
 
@@ -44,6 +51,9 @@ def read_labelled(source: Source) -> Part:
         for number, line in _lines(source, tally):
             if number == 1 and _is_header(line):
                 source.note(f"took the first line, {line!r}, for a header.")
+                continue
+            if not line:
+                yield {TEXT: line}
                 continue
             match = pattern.match(line.lstrip())
             if match is None:
@@ -81,10 +91,21 @@ def _label_pattern(source: Source) -> re.Pattern[str] | None:
     return None
 
 
+def _line_that_counts(source: Source) -> str | None:
+    """A line such as `2 rooms were dirty`, if most are like it and the numbers do not run from 0 as labels do."""
+    matches = [match for line in source.sample if (match := _NUMBERED.match(line.strip()))]
+    numbers = {int(match[1]) for match in matches if match[1][-1].isdigit()}
+    if not numbers or (min(numbers) in (-1, 0) and max(numbers) <= len(numbers)):
+        return None
+    counting = [match[0] for match in matches if match[2][:1].islower() or _MEASURE_WORD.match(match[2])]
+    return counting[0] if 2 * len(counting) >= len(matches) else None
+
+
 def _lines(source: Source, tally: Tally) -> Iterator[tuple[int, str]]:
     with source.open_text() as file:
         for number, line in enumerate(file, 1):
-            if text := line.removesuffix(END_OF_FILE).rstrip():
+            text = line.removesuffix(END_OF_FILE).rstrip()
+            if text or (isinstance(tally, KeepingBlanks) and line != END_OF_FILE):
                 yield number, text
             else:
                 tally.empty += 1
