@@ -225,7 +225,8 @@ def says_its_text(texts):
 
 def test_the_scores_are_those_worked_out_on_paper():
     pairs = [("a", "a")] * 3 + [("a", "b")] + [("b", "b")] * 2 + [("c", "a"), ("c", "b")]
-    scores = tunefork.evaluate_classifier([{"text": said, "label": true} for true, said in pairs], model=says_its_text)
+    rows = [{"text": said, "label": true} for true, said in pairs]
+    scores = tunefork.evaluate_classifier(rows, text="text", model=says_its_text)
     assert (scores.rows, scores.accuracy) == (8, 5 / 8)
     assert scores.macro_f1 == pytest.approx((3 / 4 + 2 / 3 + 0) / 3)
     assert scores.confusion == {"a": {"a": 3, "b": 1}, "b": {"b": 2}, "c": {"a": 1, "b": 1}}

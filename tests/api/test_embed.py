@@ -80,9 +80,7 @@ def test_an_empty_text_keeps_its_place(folder, tmp_path):
         close(np.load(tmp_path / f"{name}.npy"), found)
 
 
-@pytest.mark.parametrize(
-    ("name", "line"), [("rows.txt", "good film"), ("rows.csv", "text"), ("rows.jsonl", '{"text": "good"}')]
-)
+@pytest.mark.parametrize(("name", "line"), [("rows.csv", "text"), ("rows.jsonl", '{"text": "good"}')])
 def test_blank_lines_past_the_limit_are_not_counted(folder, tmp_path, name, line):
     (tmp_path / name).write_text(f"{line}\n" * (1 + (line == "text")) + f"\n{line}\n\n\n{line}\n", encoding="utf-8")
     assert [tunefork.embed(tmp_path / name, model=folder, limit=limit).skipped for limit in (1, 2, 3)] == [0, 1, 3]

@@ -65,7 +65,11 @@ def find_column(table: Table, role: Role, named: Named = None, *, besides: Colle
     if column := optional_column(table, role, named, besides=besides):
         return column
     suited = _suited(table, role, besides)
-    doubt = f"It could be any of {listing(suited)}." if suited else "None has values of that kind."
+    doubt = f"It could be any of {listing(suited)}." if suited else "None has a usual name, or values of that kind."
+    if not suited and (unfit := _best_named(role, [column for column in table.columns if column not in besides])):
+        held = first_contents(table, unfit)[unfit[0]]
+        values = f"{len(held.keys):,} different values in {len(held.values):,} rows, such as {held.texts[0][:40]!r}"
+        doubt = f"{unfit[0]!r} has a usual name, but {values}."
     raise column_not_found(table, HELD[role], doubt, f"Name it with {flag(role)}, or give its position from 1.")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from tunefork.data.chunks import Chunk, as_rows
+from tunefork.data.chunks import Chunk
 from tunefork.data.table import Table, Tally
 from tunefork.runtime.errors import flag
 
@@ -68,7 +68,4 @@ def take(table: Table, option: str, column: str) -> str:
 def cells_of(table: Table, columns: list[str]) -> Iterator[list[object]]:
     """The cells of some columns in every row, for a choice that is not yet made and so must not be told."""
     for chunk in Table.chunks(table):
-        rows = (
-            chunk if isinstance(chunk, list) else as_rows(chunk.select([c for c in columns if c in chunk.schema.names]))
-        )
-        yield from ([row.get(column) for column in columns] for row in rows)
+        yield from ([row[column] for column in columns] for row in table._filled(chunk))

@@ -18,7 +18,7 @@ from tunefork.data.columns import (
 from tunefork.data.contents import Contents, first_contents
 from tunefork.data.opened import cells_of, take
 from tunefork.data.table import Table
-from tunefork.data.values import NUMBER, label_key, text_of, well_formed
+from tunefork.data.values import NUMBER, label_key, spelled, text_of, well_formed
 from tunefork.data.wording import bare_words
 from tunefork.runtime.errors import TuneforkError, listing
 
@@ -168,7 +168,7 @@ def number_in(cell: Any) -> float | None:
 
 
 def _same_mark(cell: Any, mark: str) -> bool:
-    text = text_of(cell).strip()
+    text = spelled(cell).strip()  # the number, also where the file has a name for it
     if NUMBER.fullmatch(text) and NUMBER.fullmatch(mark):
         return float(text) == float(mark)
     return label_key(cell) == label_key(mark)
