@@ -39,7 +39,7 @@ def test_an_added_word_cuts_no_other_and_markers_and_chinese_match_anywhere(tmp_
     ion, marker, cell = range(len(original), len(original) + 3)
     assert tokenizer.encode("nations ionic lion") == original.encode("nations ionic lion")
     found = tokenizer.encode("a<spk>b (ion), 红细胞多")
-    assert [token for token in found if token >= ion] == [marker, ion, cell]
+    assert [token for token in found if token >= ion] == [marker, ion, cell] and tokenizer.decode([cell]) == "细胞"
 
 
 def test_a_word_that_an_uncased_tokenizer_has_keeps_its_trained_row():
@@ -52,6 +52,13 @@ def test_added_accents_decode_as_typed_in_plain_transformers(tmp_path, family):
     ids = tokenizer.encode("Zoë, São Tomé [año]")
     assert ids.count(257) == ids.count(258) == ids.count(259) == 1
     assert tokenizer.decode(ids) == "Zoë, São Tomé [año]" and tokenizer.eos_token_id == 0
+
+
+def test_an_added_word_keeps_the_space_before_it_in_sentencepiece(tmp_path):
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "▁", "▁a", "b", "<mask>"]
+    original = transformers.XLMRobertaTokenizer(vocab=[(piece, -1.0) for piece in pieces])
+    tokenizer = reopened(with_tokens(original, ["Zoë"]), tmp_path, "xlm-roberta")
+    assert tokenizer.decode(tokenizer.encode("ab Zoë ab"), skip_special_tokens=True) == "ab Zoë ab"
 
 
 def test_accents_that_another_program_added_decode_as_typed(tmp_path):

@@ -48,7 +48,7 @@ class UnknownText:
     def check(self, rows: Iterable[Content], place: str, outcome: str = "") -> None:
         """Refuse rows that the model cannot read. Strays are named, with their `outcome`, such as "get no score"."""
         count = unreadable = 0
-        unknown, shown = 0.0, list[str]()
+        unknown, shown, first = 0.0, list[str](), ""
         for row in rows:
             is_unreadable, share = self._judged(row)
             count += bool(row.strip() if isinstance(row, str) else row)
@@ -56,8 +56,9 @@ class UnknownText:
             if is_unreadable and len(shown) < 3:
                 shown.append(row[:30] if isinstance(row, str) else str(list(row[:8])))
             if unreadable >= ENOUGH_TO_REFUSE and 2 * unreadable > count:
+                first = "the first "
                 break
-        which = f"{unreadable:,} of {count:,} texts are mostly unknown tokens to it, such as {listing(shown)}"
+        which = f"{unreadable:,} of {first}{count:,} texts are mostly unknown tokens to it, such as {listing(shown)}"
         if unreadable > max(count > 2, MOST_STRAY_SHARE * count):
             raise self._refusal(place, which)
         if unknown > MOST_MEAN_UNKNOWN * (count - unreadable):

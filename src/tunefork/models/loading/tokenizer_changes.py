@@ -8,7 +8,7 @@ import regex
 import transformers
 from tokenizers import AddedToken, Regex, decoders, normalizers, pre_tokenizers
 
-from tunefork.models.special_tokens import encode
+from tunefork.models.special_tokens import decode, encode
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.progress import note
 
@@ -45,15 +45,19 @@ def with_tokens(tokenizer: Any, tokens: Sequence[str], *, inside_words: bool = F
 
 
 def with_right_decoding(tokenizer: Any) -> Any:
-    """The tokenizer, or a copy if its byte-level decoder would take the accents of an added token for bytes."""
-    added = [token for token, number in tokenizer.get_added_vocab().items() if number >= tokenizer.vocab_size]
-    if not (garbled := _garbled(tokenizer, added)):
+    """The tokenizer, or a copy if its decoder would garble an added token or join an added word to the one before."""
+    added = [token for number, token in tokenizer.added_tokens_decoder.items() if number >= tokenizer.vocab_size]
+    in_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str
+    spellings = {token: in_bytes(token)[0][0] for token in _garbled(tokenizer, [one.content for one in added])}
+    if _decodes(tokenizer, ["a", "▁b"]) == "a b":  # SentencePiece, where some splitters drop the space before one
+        words = [token.content for token in added if token.single_word]
+        spellings |= {
+            word: f"▁{word}" for word in words if " " not in decode(tokenizer, encode(tokenizer, f"a {word}"))
+        }
+    if not spellings:
         return tokenizer
-    tokenizer, in_bytes = _generic_copy(tokenizer), pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    respelled = [
-        decoders.Replace(Regex(rf"\A{regex.escape(token)}\z"), in_bytes.pre_tokenize_str(token)[0][0])
-        for token in garbled
-    ]
+    tokenizer = _generic_copy(tokenizer)
+    respelled = [decoders.Replace(Regex(rf"\A{regex.escape(token)}\z"), new) for token, new in spellings.items()]
     tokenizer.backend_tokenizer.decoder = decoders.Sequence([*respelled, tokenizer.backend_tokenizer.decoder])
     return tokenizer
 
@@ -75,19 +79,24 @@ def _has(tokenizer: Any, token: str) -> bool:
 
 def _as_added(tokenizer: Any, token: str) -> AddedToken:
     """A word matches only as a whole word. A marker such as `<spk>`, or a Chinese word, matches anywhere."""
-    is_word = bool(regex.search(r"\A\w|\w\Z", token)) and not _JOINED_SCRIPT.search(token)
+    if _JOINED_SCRIPT.search(token):
+        return AddedToken(token, normalized=False)  # BERT's normalizer would put spaces between its characters
     normalizer = getattr(getattr(tokenizer, "backend_tokenizer", None), "normalizer", None)
     # A normalizer that puts a mark for a space before the token would make the word before it touch it.
     prepends = normalizer is not None and normalizer.normalize_str("a").startswith("▁")
-    return AddedToken(token, single_word=is_word, normalized=not prepends)
+    return AddedToken(token, single_word=bool(regex.search(r"\A\w|\w\Z", token)), normalized=not prepends)
 
 
 def _garbled(tokenizer: Any, tokens: Sequence[str]) -> list[str]:
     """Those that a byte-level decoder changes. One that begins with its space or line break is spelled in bytes."""
-    decoder = getattr(getattr(tokenizer, "backend_tokenizer", None), "decoder", None)
-    if decoder is None or decoder.decode(["Ã¼"]) != "ü":
+    if _decodes(tokenizer, ["Ã¼"]) != "ü":
         return []
-    return [token for token in tokens if token[0] not in "ĠĊ" and decoder.decode([token]) != token]
+    return [token for token in tokens if token[0] not in "ĠĊ" and _decodes(tokenizer, [token]) != token]
+
+
+def _decodes(tokenizer: Any, tokens: list[str]) -> str | None:
+    decoder = getattr(getattr(tokenizer, "backend_tokenizer", None), "decoder", None)
+    return None if decoder is None else decoder.decode(tokens)
 
 
 def _generic_copy(tokenizer: Any) -> Any:
