@@ -8,6 +8,7 @@ from tests import tiny
 from tests.embedding import folders
 from tests.language_modeling import models
 from tunefork import TuneforkError
+from tunefork.events.pretrained import unknown_text
 from tunefork.models import language_fit
 from tunefork.models.unknown_text import UnknownText
 
@@ -83,7 +84,7 @@ def test_no_language_model_job_works_on_text_that_it_cannot_read(tmp_path):
 
 def test_no_encoder_job_works_on_text_that_it_cannot_read(tmp_path):
     model = {"model": folders.encoder(), "tokenizer": tiny.word_tokenizer()}
-    pairs = [{"sentence1": CHINESE[n:], "sentence2": THAI[n:], "score": n} for n in range(3)]
+    pairs = [{"sentence1": CHINESE[n:], "sentence2": THAI[n:], "score": n % 2} for n in range(3)]
     labelled = [{"text": CHINESE[n:], "label": "ab"[n % 2]} for n in range(4)]
     calls = [
         lambda: tunefork.evaluate_similarity(pairs, **model),
@@ -111,6 +112,11 @@ def test_a_stray_row_gets_no_result_and_changes_no_other(tmp_path, capsys, class
     assert np.any(vectors, axis=1).tolist() == [False, True, True, True, True]
     labels = models.column(tunefork.classify(["🎉", *texts], model=classifier_folder), "prediction")
     assert labels[0] is None and None not in labels[1:]
+
+
+def test_an_extractor_without_an_encoder_reads_the_scripts_of_its_lexicon():
+    unknown = unknown_text(None, ["w:binds", "w:服务", "w:太差"], "lstm")
+    assert [unknown.is_unreadable(text) for text in ("Zinc, 2 mg.", CHINESE, THAI)] == [False, False, True]
 
 
 def test_doctor_reports_what_the_others_refuse():

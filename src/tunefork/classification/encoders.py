@@ -14,7 +14,6 @@ import torch.nn.functional as F
 
 from tunefork.classification.head import Head, Weighted, folds_of
 from tunefork.classification.linear import Regression
-from tunefork.classification.predicting import content_of
 from tunefork.data.examples import Example, by_label, evenly_spaced
 from tunefork.models.body import Body
 from tunefork.models.language_fit import language_misfit, needs_multilingual, tokenizer_of
@@ -84,8 +83,8 @@ def check_reads(loaded: Loaded, examples: Sequence[Example], measured: Sequence[
     """Refuse an encoder that cannot read the rows to train on or the `measured` ones, or cannot tell labels apart."""
     tokenizer, name = loaded.tokenizer, loaded.name
     unknown, outcome = UnknownText(tokenizer, name, "encoder"), "teach nothing, and `classify` gives them no label"
-    unknown.check(map(content_of, examples), "the rows", outcome)
-    unknown.check(map(content_of, measured), "the rows of --eval", "count in the figures as guesses")
+    unknown.check((one.ids or one.text for one in examples), "the rows", outcome)
+    unknown.check((one.ids or one.text for one in measured), "the rows of --eval", "count in the figures as guesses")
     if examples[0].ids is not None:
         return
     if confused := confused_texts(tokenizer, examples):

@@ -9,7 +9,6 @@ from tunefork.data.examples import Example
 from tunefork.data.token_ids import TYPES, between_padding, parse_ids
 from tunefork.models.classifier import Classifier, ModelClassifier
 from tunefork.models.packing import Ids
-from tunefork.models.unknown_text import Content
 from tunefork.runs.journal import Dispatch
 from tunefork.runtime.errors import TuneforkError
 
@@ -56,12 +55,10 @@ def answers(classifier: Classifier, examples: Sequence[Example], dispatch: Dispa
     return values
 
 
-def content_of(example: Example) -> Content:
-    return example.text if example.ids is None else example.ids
-
-
 def can_read(classifier: Classifier, example: Example) -> bool:
-    return not (isinstance(classifier, ModelClassifier) and classifier.unknown.is_unreadable(content_of(example)))
+    return not (
+        isinstance(classifier, ModelClassifier) and classifier.unknown.is_unreadable(example.ids or example.text)
+    )
 
 
 def has_rule(classifier: Classifier) -> bool:

@@ -2,13 +2,16 @@
 
 import functools
 import math
+import string
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import tokenizers
 import torch
 import torch.nn.functional as F
+import transformers
 from torch import Tensor, nn
 
 from tunefork.events.documents import MOST_WORDS, Sentence
@@ -16,6 +19,7 @@ from tunefork.models.body import Body
 from tunefork.models.loading import Loaded
 from tunefork.models.packing import as_index, pack
 from tunefork.models.special_tokens import Frame, encode
+from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime import processes
 from tunefork.runtime.devices import Compute
 
@@ -28,6 +32,18 @@ Pieces = tuple[tuple[int, ...], ...]  # the tokens of each word of a sentence
 def most_words(encoder: Loaded | None) -> int:
     """In one sentence. Each word needs a token."""
     return MOST_WORDS if encoder is None else max(1, min(MOST_WORDS, encoder.limits.length - FRAME))
+
+
+def unknown_text(encoder: Loaded | None, lexicon: Sequence[str], name: str) -> UnknownText:
+    """What an extractor cannot read. Without an encoder it goes by spelling, and knows its lexicon's characters."""
+    if encoder is not None:
+        return UnknownText(encoder.tokenizer, name, "extractor")
+    characters = "".join([string.printable, *lexicon])
+    tokens = dict.fromkeys(["<unk>", *characters, *characters.upper()])
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE({t: n for n, t in enumerate(tokens)}, [], unk_token="<unk>"))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="<unk>")
+    return UnknownText(tokenizer, name, "extractor")
 
 
 class Splitter:

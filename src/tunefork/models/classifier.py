@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tunefork.data.examples import Example
 from tunefork.models.families.record import EncoderFamily, family_of
 from tunefork.models.fast.dense import NoFastPath, unpacked
 from tunefork.models.fast.encoder import Encoder
@@ -18,7 +19,7 @@ from tunefork.models.off_topic import OffTopicRule
 from tunefork.models.packing import Ids, as_index, pack
 from tunefork.models.plain import batches_for, map_batches, run_padded, without_wrapper
 from tunefork.models.special_tokens import Frame
-from tunefork.models.unknown_text import Content, UnknownText
+from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.user_code import blaming, describe, load_function, names_a_function
@@ -52,10 +53,10 @@ def load_classifier(source: Any, compute: Compute, examples: Sequence[str], *, p
     return FunctionClassifier(source, describe(source), examples)
 
 
-def check_reads(classifier: Classifier, rows: Iterable[Content], place: str, outcome: str = "") -> None:
+def check_reads(classifier: Classifier, examples: Iterable[Example], place: str, outcome: str = "") -> None:
     """As `UnknownText.check`. What a function can read cannot be told."""
     if isinstance(classifier, ModelClassifier):
-        classifier.unknown.check(rows, place, outcome)
+        classifier.unknown.check((example.ids or example.text for example in examples), place, outcome)
 
 
 class ModelClassifier:

@@ -21,7 +21,7 @@ ENOUGH_TO_REFUSE = 2000  # unreadable rows. Where they are most of those so far,
 JUDGED_CHARACTERS = 2000
 MULTILINGUAL_VOCABULARY = 200_000
 
-Job = Literal["encoder", "classifier", "masked", "causal"]
+Job = Literal["encoder", "classifier", "masked", "causal", "extractor"]
 Content = str | Sequence[int]  # a text, or its ids
 
 _LETTER, _UNSPACED = regex.compile(r"[\p{L}\p{M}\p{N}]"), re.compile(rf"(?=\w)[{UNSPACED}]")
@@ -32,6 +32,7 @@ _WOULD_DO: dict[Job, str] = {
     "classifier": f"Use one that knows their language. `tune classifier` makes one from {MULTILINGUAL_ENCODER}.",
     "masked": f"Use a model that knows their language, such as {MULTILINGUAL_MASKED}.",
     "causal": f"Use a model that knows their language, such as {MULTILINGUAL_CAUSAL}.",
+    "extractor": f"Make one from documents in their language, with `tune events --model {MULTILINGUAL_ENCODER}`.",
 }
 
 
