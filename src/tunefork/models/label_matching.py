@@ -62,12 +62,12 @@ def match_labels(
     lacking = min(([label for label in labels if label not in outputs] for outputs in ways.values()), key=len)
     if twins := [label for label, count in Counter(keys).items() if count > 1 and label in lacking]:
         doubt = f"More than one of them is {listing(twins)}. Name the one to use by its position from 0."
-    example = visible(f"{lacking[0]}={classifier.labels[0]}")
+    example = visible(",".join(f"{label}=NAME" for label in lacking[:2]) + ",..." * (len(lacking) > 2))
     raise TuneforkError(
         f"the classifier has no label for the data's {listing(lacking)}",
         known,
         doubt,
-        f'Pair them, as in --label-map "{example},...", or use another classifier.',
+        f'Pair each with one of those, as in --label-map "{example}", or use another classifier.',
     )
 
 
