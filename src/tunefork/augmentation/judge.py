@@ -16,7 +16,7 @@ from tunefork.data.options import ReadOptions
 from tunefork.data.values import label_key, stored_key
 from tunefork.generation.rewards import Judge
 from tunefork.models.agreement import TRUSTED_SKILL, check_agreement, is_chance
-from tunefork.models.classifier import load_classifier
+from tunefork.models.classifier import check_reads, load_classifier
 from tunefork.models.label_matching import describe_match, match_labels
 from tunefork.runs.files import RECORD_FILE
 from tunefork.runs.folder import RunFolder
@@ -55,6 +55,7 @@ def given_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Com
     outputs, how = match_labels(labels, classifier, options.judge.label_map, numbers, trusts_order=work.started)
     note(describe_match(outputs, classifier, how))
     if not work.started:
+        check_reads(classifier, rows.texts, rows.reader.table.name)
         advice = "Pair the labels with --label-map, or leave out --classifier to train a judge on the rows."
         check_agreement(classifier, outputs, rows.examples, how, advice, needs_skill=True)
     work.record["judge"] = None

@@ -4,19 +4,19 @@ import operator
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
 
 from tunefork.classification.metrics import Scores, Tally
-from tunefork.classification.predicting import ROWS_AT_ONCE, answers, has_rule
+from tunefork.classification.predicting import ROWS_AT_ONCE, answers, content_of, has_rule
 from tunefork.data.checksums import checksum
 from tunefork.data.declared import declared_numbers, with_names
 from tunefork.data.examples import Example, ExampleReader
 from tunefork.data.values import NUMBER, label_key
 from tunefork.models.agreement import CHECKED_ROWS, check_agreement
-from tunefork.models.classifier import Classifier, ModelClassifier, load_classifier
+from tunefork.models.classifier import Classifier, ModelClassifier, check_reads, load_classifier
 from tunefork.models.label_matching import BY_INDEX, describe_match, match_labels
 from tunefork.models.special_tokens import decode
 from tunefork.runs.checksums import function_checksum
@@ -57,6 +57,7 @@ def run_classify(options: ClassifyOptions) -> Classified:
     table, out = options.open_data(options.out), options.out
     reader = ExampleReader.find(table, options.text, options.ids)
     classifier = _open_classifier(options, reader)
+    check_reads(classifier, map(content_of, islice(reader, options.limit)), table.name, "get no prediction")
     columns = ["prediction", "confidence", *["off_topic"] * has_rule(classifier)]
     columns += [f"p_{label}" for label in classifier.labels if options.probabilities]
     counts, marked = Counter[str | None](), 0
@@ -73,7 +74,7 @@ def run_classify(options: ClassifyOptions) -> Classified:
             if counts[None] == counts.total():
                 reader.report(found=0)
         if counts[None]:
-            note(f"{table.name}: {counts[None]:,} of the rows have no text, and so no prediction")
+            note(f"{table.name}: {counts[None]:,} of the rows have no text to read, and so no prediction")
         by_label = {label: counts[label] for label in classifier.labels if counts[label]}
         off_topic, saved = marked if has_rule(classifier) else None, str(out) if out else None
         return stream.finish(Classified(counts.total(), by_label, counts[None], saved, off_topic, kept))
@@ -88,6 +89,7 @@ def run_evaluation(options: EvaluationOptions) -> Scores:
         sizes[firsts.setdefault(example.label, example).label] += 1
     if options.limit is None:
         reader.report(sizes.total())
+    check_reads(classifier, map(content_of, examples), reader.table.name, "count in no figure")
     numbers = declared_numbers(firsts.values())
     none = _none_label(options.none, classifier, sizes, numbers)
     outputs, how = match_labels(sorted(sizes.keys() - {none}), classifier, options.label_map, numbers)
@@ -96,16 +98,18 @@ def run_evaluation(options: EvaluationOptions) -> Scores:
         some = islice(examples, 0, None, max(1, sizes.total() // CHECKED_ROWS))
         advice = "Say which is which with --label-map."
         check_agreement(classifier, outputs, [e for e in some if e.label != none], how, advice, needs_skill=False)
-    tally, count, caught, marked = Tally(classifier.labels), len(classifier.labels), 0, 0
+    tally, count, none_rows, caught, marked = Tally(classifier.labels), len(classifier.labels), 0, 0, 0
     for block, found in _classified(classifier, iter(examples)):
-        belongs = np.array([example.label != none for example in block])
-        targets = np.array([outputs[example.label] for example in block if example.label != none], dtype=np.int64)
+        is_read, is_none = ~np.isnan(found[:, 0]), np.array([example.label == none for example in block])
+        belongs, strays = is_read & ~is_none, is_read & is_none
+        targets = np.array([outputs[example.label] for example in compress(block, belongs)], dtype=np.int64)
         tally.add(targets, found[belongs, :count])
-        caught, marked = caught + found[~belongs, count:].sum(), marked + found[belongs, count:].sum()
+        caught, marked = caught + found[strays, count:].sum(), marked + found[belongs, count:].sum()
+        none_rows += int(strays.sum())
     scores = tally.scores()
     if has_rule(classifier):
         scores = replace(scores, wrongly_marked=float(marked / scores.rows))
-    return scores if none is None else replace(scores, none_rows=sizes[none], none_caught=float(caught / sizes[none]))
+    return replace(scores, none_rows=none_rows, none_caught=float(caught / none_rows)) if none_rows else scores
 
 
 def _none_label(given: str | None, classifier: Classifier, sizes: Counter[str], numbers: dict[str, int]) -> str | None:

@@ -33,9 +33,6 @@ class ClassifierGraph(nn.Module):
         states = (output.get("hidden_states") or output.encoder_hidden_states)[-1 - self.ours.averages]
         return output.logits, self.ours.rule(_pool(states, inputs["attention_mask"], "mean", 0))
 
-    def tokenizable(self, text: str) -> str:
-        return text
-
     def compare(self, texts: Sequence[str], rows: list[list[int]], outputs: list[np.ndarray]) -> tuple[float, bool]:
         """The largest difference of the probabilities from ours, and whether the outputs count as the same."""
         ours, logits, count = self.ours.answers(rows), outputs[0], len(self.ours.labels)
@@ -56,10 +53,6 @@ class EmbeddingGraph(nn.Module):
         states, settings = _run(self.model, inputs)[0], self.ours.settings
         pooled = [_pool(states, inputs["attention_mask"], mode, self.unpooled) for mode in settings.modes]
         return (self.layers(torch.cat(pooled, 1))[:, : settings.kept_dimensions],)
-
-    def tokenizable(self, text: str) -> str:
-        """The text as the tokenizer must get it."""
-        return (self.prompt + text).lower() if self.ours.settings.lower_case else self.prompt + text
 
     def compare(self, texts: Sequence[str], rows: list[list[int]], outputs: list[np.ndarray]) -> tuple[float, bool]:
         """The largest difference of the vectors from ours, and whether they count as the same."""

@@ -24,7 +24,7 @@ from tunefork.runtime.atomic import atomic_files, check_writable, full_disk_expl
 from tunefork.runtime.device_errors import is_out_of_memory, reason
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, listing
-from tunefork.runtime.progress import note, warn
+from tunefork.runtime.progress import note
 from tunefork.runtime.user_code import describe, names_a_function
 
 Graph = ClassifierGraph | EmbeddingGraph
@@ -61,7 +61,7 @@ def run(options: ExportOptions) -> Exported:
     _check_installed()
     _check_free(out)
     graph = _load(options.model, options.tokenizer).eval()
-    tokenizer = padding_on_the_right(graph.limits.tokenizer)
+    tokenizer = padding_on_the_right(graph.ours.tokenizer)
     tokenizer.model_max_length = graph.length
     note(f"Exporting {name}, in {options.precision}")
     with locked(out), atomic_files(out, last=[FILE]) as folder:
@@ -81,8 +81,6 @@ def run(options: ExportOptions) -> Exported:
             tokenizer.save_pretrained(folder)
             graph.model.config.save_pretrained(folder)
         _check_free(out, *(file.name for file in folder.iterdir()))
-    if isinstance(graph, EmbeddingGraph) and graph.ours.settings.lower_case:
-        warn(f"{name} expects lower case, so lower each text before the tokenizer gets it")
     return Exported(str(out), options.precision, list(inputs), graph.outputs, graph.length, graph.prompt, difference)
 
 
@@ -120,7 +118,10 @@ def _load(model: Any, tokenizer: Any) -> Graph:
     if kind == "classifier":
         return ClassifierGraph(cast(ModelClassifier, load_classifier((model, tokenizer), cpu, [])))
     if kind == "encoder":
-        return EmbeddingGraph(load_sentence_encoder(model, cpu, tokenizer))
+        if (encoder := load_sentence_encoder(model, cpu, tokenizer)).needs_lowered_text:
+            problem = f"cannot export {name}: it expects lower case, and its tokenizer cannot be made to lower texts"
+            raise TuneforkError(problem, "Name a fast tokenizer of the same vocabulary with --tokenizer.")
+        return EmbeddingGraph(encoder)
     raise TuneforkError(
         f"cannot export {name}: it is {KINDS[kind].wording if kind in KINDS else kind}",
         "Only `transformers` classifiers and embedding models can be exported.",
@@ -160,7 +161,7 @@ def _compare(graph: Graph, tokenizer: Any, file: Path) -> tuple[float, bool]:
 
     session, found = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"]), []
     for texts in CHECKED:
-        batch = tokenizer(list(map(graph.tokenizable, texts)), padding=True, truncation=True, return_tensors="np")
+        batch = tokenizer([graph.prompt + text for text in texts], padding=True, truncation=True, return_tensors="np")
         rows = [ids[mask > 0].tolist() for ids, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
         found.append(graph.compare(texts, rows, session.run(None, dict(batch))))
     return max(difference for difference, _ in found), all(same for _, same in found)

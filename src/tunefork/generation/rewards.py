@@ -15,7 +15,7 @@ from tunefork.data.declared import declared_numbers
 from tunefork.data.examples import Example
 from tunefork.generation.prompts import Completion
 from tunefork.models.agreement import check_agreement
-from tunefork.models.classifier import Classifier
+from tunefork.models.classifier import Classifier, check_reads
 from tunefork.models.label_matching import describe_match, match_labels
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
@@ -124,6 +124,8 @@ def make_judge(
     labels, numbers = sorted({example.label for example in examples}), declared_numbers(examples)
     outputs, how = match_labels(labels, classifier, label_map, numbers, trusts_order=started)
     note(describe_match(outputs, classifier, how))
+    if not started:
+        check_reads(classifier, (example.text for example in examples), "the prompts")
     if label_map is None and not started:
         advice = "Pair the labels with --label-map, also if a continuation is to differ from its prompt."
         check_agreement(classifier, outputs, examples, how, advice, needs_skill=False)

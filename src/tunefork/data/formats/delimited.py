@@ -40,6 +40,7 @@ class _Dialect:
     separator: str
     quotes: str = "doubled"
     spaced: bool = False
+    may_have_preamble: bool = True
 
     def reader(self, lines: Iterable[str], *, strict: bool) -> Any:
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
@@ -85,7 +86,7 @@ def _marked_dialect(source: Source) -> _Dialect | None:
         quotes = 0
         for line in file:  # to the end of the next row
             if (quotes := quotes + line.count('"')) % 2 == 0:
-                return _Dialect(header["separator"] or ",") if line.endswith("\r\n") else None
+                return _Dialect(header["separator"] or ",", may_have_preamble=False) if line.endswith("\r\n") else None
     return None
 
 
@@ -225,7 +226,7 @@ def _is_even(source: Source, dialect: _Dialect) -> bool:
 
 
 def _grid(source: Source, dialect: _Dialect) -> Iterator[tuple[int, list[str]]]:
-    preamble = bool(source.sample) and _is_preamble(source.sample[0])
+    preamble = dialect.may_have_preamble and bool(source.sample) and _is_preamble(source.sample[0])
     fenced = preamble and source.sample[0].startswith("`")
     with source.open_text() as file:
         reader = dialect.reader(islice(file, preamble, None), strict=True)
@@ -276,7 +277,7 @@ def _proofread(path: Path, names: Sequence[str], separator: str) -> None:
 def _reads_as_written(source: Source, names: Sequence[str], separator: str) -> bool:
     with suppress(TuneforkError):
         found, written = _dialect_of(source, separator), _Dialect(separator)
-        if found.spaced or (len(names) > 1 and found != written):
+        if found.spaced or _is_preamble(source.sample[0]) or (len(names) > 1 and found != written):
             return False
         part = read(source, separator)
         if part.schema.names != list(names):
