@@ -80,15 +80,18 @@ def test_int8_spares_the_averaging_layer_and_the_head_and_keeps_rows_apart(tmp_p
 def test_an_embedding_model_gives_the_vectors_of_embed_with_every_pooling_its_layers_and_its_prompt(tmp_path, cli):
     tokenizer = tiny.word_tokenizer()
     tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "left"
+    texts = [*TEXTS, "GOOD Film"]
     body = tiny.build(transformers.AutoModelForMaskedLM, "distilbert", len(tokenizer), num_hidden_layers=1)
     model = tiny.save(tmp_path / "model", body, tokenizer)
     modes = ("first", "max", "mean", "sqrt", "weighted", "last")
     layers = nn.Sequential(Dense({"in_features": 6 * 32, "out_features": 16}), Normalize({}))
     prompts = {"prompts": {"query": "i think : "}, "default_prompt": "query", "pools_prompt": False}
-    write_settings(SentenceSettings(modes, layers, max_length=20, kept_dimensions=12, **prompts), 32, model)
+    write_settings(
+        SentenceSettings(modes, layers, max_length=20, kept_dimensions=12, lower_case=True, **prompts), 32, model
+    )
     assert "'i think : ' before each text" in cli("export", "--model", model, "--out", tmp_path / "out").out
-    (vectors,) = served(tmp_path / "out", [f"i think : {text}" for text in TEXTS])
-    np.testing.assert_allclose(vectors, tunefork.embed(TEXTS, model=model).output, atol=1e-5)
+    (vectors,) = served(tmp_path / "out", [f"i think : {text}" for text in texts])
+    np.testing.assert_allclose(vectors, tunefork.embed(texts, model=model).output, atol=1e-5)
 
 
 def test_a_model_whose_results_change_with_padding_is_refused(tmp_path):

@@ -72,6 +72,13 @@ def test_numbers_are_not_matched_to_names_that_were_only_sorted(train, tmp_path)
     assert tunefork.evaluate_classifier(NUMBERED, model=earlier, label_map="0=praise,1=blame").rows == 18
 
 
+def test_rows_that_the_classifier_cannot_read_are_refused_or_count_in_no_figure(classifier_folder):
+    with_stray = {"text": ["🎉", *TEXTS], "label": ["positive"] * 10 + ["negative"] * 9}
+    assert tunefork.evaluate_classifier(with_stray, model=classifier_folder).rows == 18
+    with pytest.raises(tunefork.TuneforkError, match="cannot read"):
+        tunefork.classify(["🎉", "привет"], model=classifier_folder)
+
+
 def test_a_match_by_position_that_the_rows_contradict_is_refused(generator_folder, tmp_path):
     with pytest.raises(tunefork.TuneforkError, match=r"(?s)agrees with 0% .*--label-map"):
         tunefork.evaluate_classifier(NUMBERED, model=keyword_judge)

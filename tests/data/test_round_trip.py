@@ -27,7 +27,11 @@ def tables(draw):
     names = draw(st.just(["text", "label"]) | st.lists(texts.filter(bool), min_size=1, max_size=3, unique=True))
     row = st.tuples(*[texts | st.none() | st.sampled_from(names)] * len(names))
     rows = draw(
-        st.lists(row.filter(lambda cells: any(cell and cell.strip() not in ("", "\x1a") for cell in cells)), min_size=1, max_size=6)
+        st.lists(
+            row.filter(lambda cells: any(cell and cell.strip() not in ("", "\x1a") for cell in cells)),
+            min_size=1,
+            max_size=6,
+        )
     )
     return [dict(zip(names, cells, strict=True)) for cells in rows]
 

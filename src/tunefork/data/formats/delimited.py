@@ -13,10 +13,10 @@ from itertools import dropwhile, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from tunefork.data.chunks import Row, as_rows, text_schema
+from tunefork.data.chunks import as_rows, text_schema
 from tunefork.data.columns import IDS, TEXT, name_key
 from tunefork.data.formats.base import Format, Target, Write
-from tunefork.data.formats.verbatim import as_source, mark_text
+from tunefork.data.formats.verbatim import as_source, mark_text, verbatim_layout
 from tunefork.data.layout import TOP_ROWS, Layout, find_layout, find_top
 from tunefork.data.source import Source
 from tunefork.data.table import Part, Tally
@@ -59,10 +59,10 @@ class _QuoteError(TuneforkError):
 
 
 def read(source: Source, usual: str) -> Part:
-    if source.options.header is not False and source.options.separator is None and (marked := _marked_dialect(source)):
-        return _read_verbatim(source, marked)
-    dialect = _dialect_of(source, usual)
-    dialect, layout = _settle_quotes(source, dialect)
+    if source.options.header is not False and source.options.separator is None and (dialect := _marked_dialect(source)):
+        layout = verbatim_layout(source, _grid(source, dialect))
+    else:
+        dialect, layout = _settle_quotes(source, _dialect_of(source, usual))
     source.findings.separator = None if dialect.separator == _ONE_COLUMN else dialect.separator
     if dialect.separator == _ONE_COLUMN and any(usual in line for line in source.sample):
         source.note("read as one column, since no separator divides its lines evenly. --separator names one.")
@@ -88,24 +88,6 @@ def _marked_dialect(source: Source) -> _Dialect | None:
             if (quotes := quotes + line.count('"')) % 2 == 0:
                 return _Dialect(header["separator"] or ",", may_have_preamble=False) if line.endswith("\r\n") else None
     return None
-
-
-def _read_verbatim(source: Source, dialect: _Dialect) -> Part:
-    names = list(map(_unguarded, next(_grid(source, dialect))[1]))
-    source.findings.header, source.findings.separator = True, dialect.separator if len(names) > 1 else None
-
-    def rows(tally: Tally) -> Iterator[Row]:
-        for line, cells in islice(_grid(source, dialect), 1, None):
-            if not any(map(str.strip, cells)):
-                tally.empty += 1
-            elif len(cells) != len(names):
-                problem = f"{source.name}, line {line:,} has {len(cells)} cells, but the table has {len(names)} columns"
-                raise TuneforkError(problem, "Mend that line.")
-            else:
-                yield dict(zip(names, map(_unguarded, cells), strict=True))
-
-    count = sum(1 for _ in rows(Tally()))  # so that a fault in the last row shows before any work
-    return Part(text_schema(names), lambda tally: tally.chunked(rows(tally)), has_rows=count > 0)
 
 
 def looks_like_table(source: Source, separators: str) -> bool:
