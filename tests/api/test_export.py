@@ -78,7 +78,7 @@ def test_int8_spares_the_averaging_layer_and_the_head_and_keeps_rows_apart(tmp_p
 
 
 def test_an_embedding_model_gives_the_vectors_of_embed_with_every_pooling_its_layers_and_its_prompt(tmp_path, cli):
-    tokenizer = tiny.word_tokenizer()
+    tokenizer = transformers.BertTokenizer(vocab=tiny.word_tokenizer().get_vocab(), do_lower_case=False)
     tokenizer.padding_side = tokenizer.init_kwargs["padding_side"] = "left"
     texts = [*TEXTS, "GOOD Film"]
     body = tiny.build(transformers.AutoModelForMaskedLM, "distilbert", len(tokenizer), num_hidden_layers=1)
