@@ -55,7 +55,7 @@ def given_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Com
     outputs, how = match_labels(labels, classifier, options.judge.label_map, numbers, trusts_order=work.started)
     note(describe_match(outputs, classifier, how))
     if not work.started:
-        check_reads(classifier, rows.texts, rows.reader.table.name)
+        check_reads(classifier, rows.examples, rows.reader.table.name)
         advice = "Pair the labels with --label-map, or leave out --classifier to train a judge on the rows."
         check_agreement(classifier, outputs, rows.examples, how, advice, needs_skill=True)
     work.record["judge"] = None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tunefork.classification.metrics import Scores, Tally
-from tunefork.classification.predicting import ROWS_AT_ONCE, answers, content_of, has_rule
+from tunefork.classification.predicting import ROWS_AT_ONCE, answers, has_rule
 from tunefork.data.checksums import checksum
 from tunefork.data.declared import declared_numbers, with_names
 from tunefork.data.examples import Example, ExampleReader
@@ -57,7 +57,7 @@ def run_classify(options: ClassifyOptions) -> Classified:
     table, out = options.open_data(options.out), options.out
     reader = ExampleReader.find(table, options.text, options.ids)
     classifier = _open_classifier(options, reader)
-    check_reads(classifier, map(content_of, islice(reader, options.limit)), table.name, "get no prediction")
+    check_reads(classifier, islice(reader, options.limit), table.name, "get no prediction")
     columns = ["prediction", "confidence", *["off_topic"] * has_rule(classifier)]
     columns += [f"p_{label}" for label in classifier.labels if options.probabilities]
     counts, marked = Counter[str | None](), 0
@@ -89,7 +89,7 @@ def run_evaluation(options: EvaluationOptions) -> Scores:
         sizes[firsts.setdefault(example.label, example).label] += 1
     if options.limit is None:
         reader.report(sizes.total())
-    check_reads(classifier, map(content_of, examples), reader.table.name, "count in no figure")
+    check_reads(classifier, examples, reader.table.name, "count in no figure")
     numbers = declared_numbers(firsts.values())
     none = _none_label(options.none, classifier, sizes, numbers)
     outputs, how = match_labels(sorted(sizes.keys() - {none}), classifier, options.label_map, numbers)

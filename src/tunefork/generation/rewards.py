@@ -5,7 +5,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -125,7 +125,9 @@ def make_judge(
     outputs, how = match_labels(labels, classifier, label_map, numbers, trusts_order=started)
     note(describe_match(outputs, classifier, how))
     if not started:
-        check_reads(classifier, (example.text for example in examples), "the prompts")
+        check_reads(
+            classifier, (replace(example, ids=None) for example in examples), "the prompts"
+        )  # it is given texts
     if label_map is None and not started:
         advice = "Pair the labels with --label-map, also if a continuation is to differ from its prompt."
         check_agreement(classifier, outputs, examples, how, advice, needs_skill=False)
