@@ -92,6 +92,12 @@ def test_verdicts_are_not_the_text_even_where_there_is_no_other():
         find_column(open_table({"id": list(range(8)), "review": ["good", "bad"] * 4}), "text")
 
 
+def test_a_usual_name_over_a_few_remarks_does_not_win_over_a_full_column():
+    table = open_table({"comment": [*sentences("en", 2), *[""] * 6], "wrote": sentences("en", 8)})
+    with pytest.raises(TuneforkError, match="any of 'comment', 'wrote'"):
+        find_column(table, "text")
+
+
 def test_names_and_addresses_do_not_rival_the_text():
     people = [f"{first} {last}" for first in ("Ann", "Bo", "Cy") for last in ("Lee", "Roy")]
     table = open_table({"who": people, "收货地址": sentences("zh", 6), "wrote": sentences("en", 6)})

@@ -93,6 +93,8 @@ def test_units_totals_and_footnotes_are_left_out(rows_of, capsys, before, after,
         "text,count\nfine,12\ndull,30\ntotal,57\n",
         "label,text\ndate,When is it due?\npayee,Who gets it?\ntotal,How much is it?\n",
         "text\nfine\ndull\ntotal\n",
+        "text\n很好吃\n共3人用餐\n太慢了\n",
+        "label,text\nshop,Corner Cafe\ntotal,12.50\nitem,Two coffees\n",
     ],
 )
 def test_the_word_total_may_be_data(rows_of, content):

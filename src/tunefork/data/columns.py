@@ -149,13 +149,19 @@ def _texts(table: Table, columns: dict[str, Contents]) -> list[str]:
     if len(table.columns) == 1:
         return [column for column, held in columns.items() if held.are_words or name_key(column) in _NAMES["text"]]
     named = _best_named("text", columns)
-    if named and all(columns[column].are_prose and not columns[column].repeat for column in named):
+    # One that is mostly empty may hold remarks on the text.
+    full = _where(columns, lambda held: 2 * len(held.values) > len(table.head))
+    if named and all(column in full and columns[column].are_prose and not columns[column].repeat for column in named):
         return named
     if varied := varied_texts(columns):
         columns |= further_contents(table, {column: columns[column] for column in named})
         named = _best_named("text", _where(columns, lambda held: not is_no_text(held)))
         # Short values under a usual name may as well be verdicts or headlines.
-        sure = [column for column in named if _is_like_text(column, columns[column])]
+        sure = [
+            column
+            for column in named
+            if (column in full or not {*full} & {*varied}) and _is_like_text(column, columns[column])
+        ]
         rivals = [column for column in varied if column not in named and columns[column].are_prose]
         return sure or (named + rivals if named else varied)
     able = _where(columns, lambda held: not held.are_verdicts)
@@ -182,11 +188,15 @@ def _labels(table: Table, columns: dict[str, Contents]) -> list[str]:
     columns = further_contents(table, {c: columns[c] for c in able if name_key(c) not in _NEVER_LABELS})
     labels = _where(columns, lambda held: held.are_labels)
     varied = [column for column in labels if len(columns[column].keys) > 1]
+    if varied and all(_ASIDE.fullmatch(name_key(column)) for column in varied):
+        # Beside a shop or a city, a few rows may have labels that hardly repeat.
+        rivals = _where(columns, lambda held: len(held.keys) <= _FEW_LABELS and held.words <= 3 and not held.are_unique)
+        varied += [column for column in rivals if column not in labels]
     return [*named, *(column for column in varied if column not in named)] or labels
 
 
 def _is_like_labels(held: Contents) -> bool:
-    return held.are_lists or not held.are_unique or held.are_labels or len(held.keys) < 3
+    return held.are_lists or held.repeat or len(held.keys) < 3 or not (held.are_unique or held.are_sentences)
 
 
 def _is_no_label(held: Contents) -> bool:

@@ -15,7 +15,9 @@ from tunefork.data.wording import UNSPACED
 _SENTENCE = re.compile(rf"\w\W*\s\W*\w|[{UNSPACED}]{{3}}")
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 _SERIAL = re.compile(r"[0-9a-f-]{8,}|\d+")
-_DATE = re.compile(r"\d{4}[-/.年]\d\d?[-/.月]\d.{0,24}|\d\d?[-/.]\d\d?[-/.]\d{4}.{0,16}")
+_DATE = re.compile(
+    r"\d{4}[-/.年]\d\d?[-/.月]\d.{0,24}|\d\d?[-/.]\d\d?[-/.]\d{4}.{0,16}|.{0,16}\d:\d\d:\d\d.{0,10}\d{4}"
+)
 _LONGEST_LABEL = 40
 _FEW_VALUES = 12
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 from tunefork.data.columns import find_column, optional_column
-from tunefork.data.opened import OpenedTable
+from tunefork.data.opened import OpenedTable, take
 from tunefork.data.table import Table
 from tunefork.data.token_ids import id_row
 from tunefork.data.values import as_json, label_key, text_of, well_formed
@@ -54,6 +54,8 @@ class ExampleReader:
         return cls(table, text if text or ids else find_column(table, "text", besides=label), ids=ids)  # which refuses
 
     def labelled(self, named: str | None) -> "ExampleReader":
+        if self.text:
+            take(self.table, "text", self.text)
         return replace(self, label=find_column(self.table, "label", named, besides=[self.text, self.ids]))
 
     def __iter__(self) -> Iterator[Example]:

@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cache, partial
+from dataclasses import dataclass
 from itertools import islice
 from statistics import median
 from typing import Any, TypeAlias
@@ -12,19 +11,18 @@ from typing import Any, TypeAlias
 from tunefork.data.chunks import Row
 from tunefork.data.columns import is_usual_name, unnamed
 from tunefork.data.contents import Contents
-from tunefork.data.odd_rows import Body, is_footnote, names_a_total
+from tunefork.data.odd_rows import OddRows
 from tunefork.data.opened import KeepingBlanks
 from tunefork.data.source import END_OF_FILE, Source
 from tunefork.data.table import Tally
 from tunefork.data.values import NUMBER, spelled
-from tunefork.runtime.errors import TuneforkError, counted, listing
+from tunefork.runtime.errors import TuneforkError, listing
 
 Grid: TypeAlias = Iterable[tuple[int, Sequence[Any]]]
 """Rows of cells, each with the line number that the user sees."""
 
 TOP_ROWS = 200
 MOST_TITLE_ROWS = 20
-_MOST_ODD_ROWS = 1000
 _LEAST_TO_COMPARE = 4
 _PROSE = re.compile(r"[.!?]$|[，。！？]|(\S+\s+){4}\S|.{50}|[\u3040-\u9fff]{7}|^\[.*\]$")
 _DETAIL = re.compile(r"[:：]|\d{4}[-/.年]\d|\d[-/.]\d{4}")
@@ -48,7 +46,7 @@ class Layout:
     header: list[str] | None
     first_row: int
     has_rows: bool
-    left_out: frozenset[int]
+    left_out: frozenset[int] = frozenset()
     """The lines of units, totals and footnotes."""
 
     def rows(self, grid: Grid, tally: Tally, tidy: Callable[[Any], Any] | None = None) -> Iterator[Row]:
@@ -63,18 +61,6 @@ class Layout:
                 if not len(values) == len(names) == width:
                     values = [values[place] if place < len(values) else None for place in self.names]
                 yield dict(zip(names, values))  # noqa: B905 - the lengths are equal, and `strict` would slow every row
-
-
-@dataclass
-class _Odd:
-    """Rows that may be no data, by their lines."""
-
-    first: int = 0
-    last: tuple[int, list[str]] = field(default_factory=lambda: (0, [""]))
-    last_stands_apart: bool = False
-    totals: dict[int, list[str]] = field(default_factory=dict)
-    short: dict[int, list[str]] = field(default_factory=dict)
-    short_count: int = 0
 
 
 def find_top(rows: Sequence[Sequence[Any]], header: bool | None = None) -> Top:
@@ -119,14 +105,15 @@ def find_layout(source: Source, grid: Callable[[], Grid]) -> Layout:
         width = max(lengths, default=0)
     below = [[spelled(cell).strip() for cell in row] for row in start[first_row:] if not _is_empty(row)]
     used, odd = _check_rows(source, islice(grid(), first_row, None), header, width)
-    left_out = _no_data(source, odd, below, width, header, lambda: islice(grid(), first_row, None))
+    left_out = odd.left_out(source, below, width, bool(header), lambda: islice(grid(), first_row, None))
     places = [place for place in range(width) if place in used or (header and header[place])]
     names = _unique([(header and header[place]) or unnamed(index) for index, place in enumerate(places)], source)
 
     if title := [spelled(cell) for row in start[: top.title_rows] for cell in row if spelled(cell).strip()]:
         source.note(f"skipped the title above the table: {' '.join(title)[:80]!r}.")
     if source.options.header is None and used:
-        _check_first_row(source, top, header or below[0] if below else [], below[not header :])
+        if len(rest := below[not header :]) >= _LEAST_TO_COMPARE and not (header and top.is_sure):
+            _check_first_row(source, top, header or below[0], rest)
         if not header:
             source.note("the first row looks like data, so columns go by position. If it names them, give --header.")
         elif not top.is_sure:
@@ -171,8 +158,6 @@ def _header_evidence(row: list[str], below: list[list[str]]) -> tuple[int, int]:
 
 def _check_first_row(source: Source, top: Top, first: list[str], below: list[list[str]]) -> None:
     """Refuse a header that looks just like the rows below it, and a first row of data with a label of its own."""
-    if len(below) < _LEAST_TO_COMPARE or (top.has_header and top.is_sure):
-        return
     cells = [(cell, Contents.of(row[place] for row in below if place < len(row))) for place, cell in enumerate(first)]
     cells = [(cell, held) for cell, held in cells if cell and held.values]
     if top.has_header:
@@ -194,47 +179,14 @@ def _is_like_a_value(cell: str, held: Contents) -> bool:
     return held.are_words and not held.repeat and is_as_long and words >= 2 and not re.search(r"_|\d$", cell)
 
 
-def _no_data(
-    source: Source, odd: _Odd, below: list[list[str]], width: int, header: list[str] | None, grid: Callable[[], Grid]
-) -> frozenset[int]:
-    """The lines to leave out. Refuses a row that is short because it is broken."""
-    body, left_out = Body.of(below[1:] if len(below) > 3 else below, width), set()
-    if header and odd.first and len(below) > 3 and body.is_second_header(below[0]):
-        source.note(f"left out line {odd.first:,}, which holds units or further names of the columns.")
-        left_out.add(odd.first)
-    for line, cells in odd.totals.items():
-        above = (row for at, row in grid() if at < line and at not in left_out and not _is_empty(row))
-        if body.is_total(cells, cache(partial(list, above))):
-            left_out.add(line)
-    if totals := sorted(left_out & odd.totals.keys()):
-        source.note(f"left out {counted(len(totals), 'row')} of totals, the first on line {totals[0]:,}.")
-    line, cells = odd.last
-    if width > 1 and line not in left_out and is_footnote(cells) and (odd.last_stands_apart or body.misfit(cells)):
-        source.note(f"left out the footnote on line {line:,}: {cells[0][:80]!r}.")
-        left_out.add(line)
-    short = {line: cells for line, cells in odd.short.items() if line not in left_out}
-    for line, cells in short.items():
-        if body.misfit(cells):
-            raise TuneforkError(
-                f"{source.name}, line {line:,} lacks cells, and those that it has do not fit the columns",
-                f"It holds {listing((cell[:30] for cell in cells), most=6)}.",
-                "Add the cells that it lacks. If it continues the line above, put double quotes around that text.",
-            )
-    if short:
-        count = odd.short_count - (len(odd.short) - len(short))
-        source.note(f"rows with too few cells: {count:,}, the first on line {min(short):,}. Their last ones are empty.")
-    return frozenset(left_out)
-
-
-def _check_rows(source: Source, grid: Grid, header: list[str] | None, width: int) -> tuple[set[int], _Odd]:
+def _check_rows(source: Source, grid: Grid, header: list[str] | None, width: int) -> tuple[set[int], OddRows]:
     """Refuse rows with too many cells. Return the places that ever hold a value, and the rows that may be no data."""
-    unused, odd = set(range(width)), _Odd()
+    unused = set(range(width))
     needed = max((place + 1 for place, name in enumerate(header or []) if name), default=0) or width
-    repeats = last_gap = 0
-    last: tuple[int, Sequence[Any]] = (0, [""])
+    odd, repeats, after_gap = OddRows(needed), 0, False
     for line, cells in grid:
         if _is_empty(cells):
-            last_gap = line
+            after_gap = True
             continue
         if _repeats(header, cells):
             repeats += 1
@@ -246,24 +198,13 @@ def _check_rows(source: Source, grid: Grid, header: list[str] | None, width: int
                 "Put double quotes around a cell that holds the separator. If the separator is another, give "
                 "--separator; if each line is one text, give --format text.",
             )
-        if len(cells) < needed:
-            odd.short_count += 1
-            if len(odd.short) < _MOST_ODD_ROWS:
-                odd.short[line] = _texts(cells)
-        if names_a_total(cells) and len(odd.totals) < _MOST_ODD_ROWS:
-            odd.totals[line] = _texts(cells)
         if unused:
             unused -= {place for place, cell in enumerate(cells) if not _is_empty([cell])}
-        odd.first = odd.first or line
-        odd.last_stands_apart, last = last_gap > last[0], (line, cells)
-    odd.last = last[0], _texts(last[1])
+        odd.see(line, cells, after_gap)
+        after_gap = False
     if repeats:
         source.note(f"rows skipped because they repeat the header: {repeats:,}.")
     return set(range(width)) - unused, odd
-
-
-def _texts(cells: Sequence[Any]) -> list[str]:
-    return [spelled(cell).strip() for cell in cells]
 
 
 def _unique(names: list[str], source: Source) -> list[str]:

@@ -222,7 +222,9 @@ def _score_column(table: Table, free: dict[str, Contents]) -> str | None:
     ids = [column for column in ids if all(map(str.isdecimal, free[column].texts))]
     numeric = [column for column, held in free.items() if _holds_scores(held) and column not in ids]
     unnamed = numeric[0] if len(numeric) == 1 and numeric[0].startswith("column_") else None
-    return usual_column(table, f"{_SCORES} {_MARKS}", {*table.columns} - {*numeric}) or unnamed
+    verdicts = [c for c in numeric if free[c].keys and all(name_key(key) in _VERDICTS for key in free[c].keys)]
+    named = usual_column(table, f"{_SCORES} {_MARKS}", {*table.columns} - {*numeric})
+    return named or unnamed or (verdicts[0] if len(verdicts) == 1 else None)
 
 
 def _values(table: Table, columns: list[str]) -> dict[str, set[str]]:

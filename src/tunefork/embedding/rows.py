@@ -26,7 +26,7 @@ class TrainingRows:
     name: str
     text: str
     pair: str | None
-    label: str | None
+    label: str | None  # only where the user has named it
     skipped: int
     true: str | None = None  # the value of `label` in true pairs, where the user has named it
 
@@ -84,4 +84,6 @@ class TrainingRows:
         if number > usable:
             note(f"{table.name}: rows skipped for having {lacking}: {number - usable:,}")
         second, true = (columns.second, columns.true) if columns else (None, None)
-        return cls(texts, table.name, needed[0], second, marks, number - usable + table.skipped, true)
+        return cls(
+            texts, table.name, needed[0], second, marks if label else None, number - usable + table.skipped, true
+        )
