@@ -44,7 +44,7 @@ def declaring(schema: pa.Schema, declared: Declared) -> pa.Schema:
     return schema.with_metadata({_KEY: json.dumps({"info": {"features": features}})})
 
 
-def named_cells(declared: Declared) -> dict[str, dict[int, Named]]:
+def named_cells(declared: Declared) -> dict[str, dict[Any, Named]]:
     """For each column, the cell that stands for each of its numbers."""
     return {
         column: {number: Named(number, name) for number, name in enumerate(["", *names], -1)}

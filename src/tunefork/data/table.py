@@ -144,4 +144,4 @@ class Table:
         rows, named = (blank | row for row in as_rows(chunk)), named_cells(self.declared).items()
         if not named:
             return rows
-        return (row | {column: cells.get(row[column], row[column]) for column, cells in named} for row in rows)
+        return (row | {name: cells.get(row[name], row[name]) for name, cells in named} for row in rows)

@@ -11,7 +11,7 @@ _ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f]|_(?=x[0-9a-fA-F]{4})|\A<(?=r>.*</r>
 _NOT_XML = re.compile("[\ufffe\uffff]")
 
 
-class ExactSheet(Worksheet):
+class ExactSheet(Worksheet):  # type: ignore[misc]
     @staticmethod
     def _escape_control_characters(data: object) -> object:
         """Spell characters as `_xHHHH_`. XlsxWriter's own method misses escapes that overlap, as in `_x005F_x0041_`."""

@@ -53,11 +53,11 @@ def mark_text(path: Path, first: str, replaced: int) -> None:
     with tempfile.TemporaryFile(dir=path.parent) as rest:
         with path.open("rb") as file:
             is_packed = file.read(2) == b"\x1f\x8b"
-        with open_bytes(path) as file:
-            file.seek(replaced)
-            shutil.copyfileobj(file, rest)
+        with open_bytes(path) as old:
+            old.seek(replaced)
+            shutil.copyfileobj(old, rest)
         rest.seek(0)
-        with path.open("wb") as file, gzip.GzipFile("", "wb", 6, file, mtime=0) if is_packed else file as new:
+        with path.open("wb") as raw, gzip.GzipFile("", "wb", 6, raw, mtime=0) if is_packed else raw as new:
             new.write(f"\ufeff{first}".encode(errors="backslashreplace"))
             shutil.copyfileobj(rest, new)
 
