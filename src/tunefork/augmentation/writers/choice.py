@@ -44,10 +44,11 @@ def check_reads(fluency: Fluency, name: str, texts: Sequence[str]) -> None:
         cause = f"{misfit.capitalize()}, and it hardly tells a row from its words in another order."
     else:
         return
+    example = "" if name == MULTILINGUAL else f", such as {MULTILINGUAL}"
     raise TuneforkError(
         f"{name} cannot read the rows, so it would write gibberish",
         cause,
-        f"Name a --model that knows their language, such as {MULTILINGUAL}, or use a larger one through --endpoint.",
+        f"Name a --model that knows their language{example}, or use a larger one through --endpoint.",
     )
 
 
