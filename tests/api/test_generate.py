@@ -5,6 +5,8 @@ import pytest
 
 import tunefork
 from tests import tiny
+from tunefork.generation.sampler import Sampler
+from tunefork.generation.template import tuned_template
 
 
 def completions(result):
@@ -72,3 +74,61 @@ def test_the_template_says_which_of_two_columns_of_text_is_the_prompt(generator_
     rows = [{"asked": f"was the {thing} good", "told": f"the {thing} was dull"} for thing in ("film", "plot", "cast")]
     options = {"model": generator_folder, "template": "Q: {asked} A:", "max_new_tokens": 3}
     assert tunefork.generate(rows, **options).output == tunefork.generate(rows, text="asked", **options).output
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The ids of each prompt that is sampled from, and the most tokens that it may get."""
+    calls, sample = [], Sampler.sample
+
+    def spy(self, prompts, *rest, **options):
+        calls.extend((list(prompt), self.max_new_tokens) for prompt in prompts)
+        return sample(self, prompts, *rest, **options)
+
+    monkeypatch.setattr(Sampler, "sample", spy)
+    return calls
+
+
+def test_a_prompt_is_cut_only_at_the_limit_and_keeps_the_end_that_is_continued(asked):
+    tokenizer = tiny.word_tokenizer()
+    model = tiny.causal(vocabulary=len(tokenizer), max_position_embeddings=300)
+    rows = ["the"] * 120 + ["film " * 100, "plot " * 400 + "was good"]
+    tunefork.generate(rows, model=model, tokenizer=tokenizer)
+    assert {(len(ids), room) for ids, room in asked} == {(2, 256), (101, 199), (268, 32)}
+    assert tokenizer.decode(max(asked, key=lambda call: len(call[0]))[0][-3:]) == "plot was good"
+
+
+def test_a_special_tokens_name_is_text_in_a_field_and_a_token_in_a_template_or_a_whole_prompt(generator_folder, asked):
+    tokenizer, text = tiny.byte_tokenizer(), "the <|end|> film"
+    for template in ("<|end|>{text} was<|end|>", None):
+        tunefork.generate([text], model=generator_folder, template=template, max_new_tokens=1)
+    assert [ids.count(tokenizer.eos_token_id) for ids, _ in asked] == [2, 1]
+    assert tokenizer.decode(asked[0][0]) == f"<|end|>{text} was<|end|>"
+
+
+def test_a_tuned_model_gets_the_template_of_its_tuning(tmp_path, generator_folder, asked):
+    options = {"reward": lambda completions: list(map(len, completions)), "steps": 1, "max_new_tokens": 2}
+    tunefork.tune_reward(tiny.ROWS[:4], model=generator_folder, out=tmp_path, template="{label}: {text} was", **options)
+
+    def prompt_of(*data, **options):
+        tunefork.generate(*data, model=tmp_path, max_new_tokens=1, **options)
+        return tiny.byte_tokenizer().decode(asked[-1][0])
+
+    assert prompt_of([{"text": "the end", "label": "good"}]) == "good: the end was"
+    assert prompt_of(prompt="bad: the end was") == "bad: the end was"
+    assert prompt_of(["the end"], template="{text}") == "the end"
+    with pytest.raises(tunefork.TuneforkError, match="does not fit the template"):
+        prompt_of(prompt="the end")
+
+
+@pytest.mark.parametrize(
+    ("layout", "expected"),
+    [
+        ({"header": "About {topic}:", "item": "- {text}", "shown": 3}, 'About "{label}":\n- {text}\n-'),
+        (None, "{label}: {text}\n{label}:"),
+    ],
+)
+def test_the_template_of_a_work_folder_is_its_layout_with_one_row(tmp_path, layout, expected):
+    record = {"command": "augment", "settings": {"template": None}} | ({"layout": layout} if layout else {})
+    (tmp_path / "tunefork.json").write_text(json.dumps(record))
+    assert tuned_template(tmp_path) == expected

@@ -5,6 +5,7 @@ import torch
 
 import tunefork
 from tests.directml.stand_in import DEVICE
+from tunefork import TuneforkError
 from tunefork.diagnosis import devices as diagnosis
 from tunefork.runtime import self_check
 from tunefork.runtime.devices import best_device, choose_compute
@@ -75,11 +76,11 @@ def test_a_failure_is_remembered_until_devices_finds_it_mended(card, cli):
         assert max(check["difference"] for check in report["checks"]) < 1e-3
 
 
-def test_a_device_that_failed_its_check_runs_when_it_is_named_with_a_warning(card, capsys):
+def test_a_device_that_failed_its_check_is_refused_when_it_is_named(card):
     card.faults["gelu.out"] = torch.neg
     assert auto_in_a_new_process() == CPU
-    assert choose_compute("directml", "auto").device == DEVICE
-    assert "directml:0 failed its last check: GELU gives wrong values" in capsys.readouterr().err
+    with pytest.raises(TuneforkError, match="directml:0 failed its last check: GELU gives wrong values"):
+        choose_compute("directml", "auto")
 
 
 def test_an_error_in_another_language_is_readable_and_is_not_remembered(card, capsys, monkeypatch):

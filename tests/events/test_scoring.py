@@ -73,11 +73,11 @@ def test_predicted_entities_match_by_span_and_type_and_not_by_id(tmp_path, entit
     assert tunefork.evaluate_events(answer, gold=gold).f1 == f1
 
 
-def test_a_document_without_a_prediction_is_named_and_may_be_counted(tmp_path, cli):
+def test_a_document_without_a_prediction_is_missed_unless_it_is_skipped(tmp_path, cli):
     answer = write(tmp_path, {".a2": (EXAMPLES / "dev/growth.a2").read_bytes()}, "growth")
-    skipped = cli("evaluate", "events", answer, "--gold", EXAMPLES / "dev")
+    skipped = cli("evaluate", "events", answer, "--gold", EXAMPLES / "dev", "--missing", "skip")
     assert "'oxygen'" in skipped.err and "Approximate F1 1.000 on 1 document" in skipped.out
-    counted = cli("evaluate", "events", answer, "--gold", EXAMPLES / "dev", "--missing", "count", "--json").json
+    counted = cli("evaluate", "events", answer, "--gold", EXAMPLES / "dev", "--json").json
     assert (counts(counted), counted["f1"]) == ((9, 5, 5, 5), pytest.approx(10 / 14))
 
 

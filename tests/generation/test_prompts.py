@@ -6,7 +6,8 @@ from tunefork import TuneforkError
 from tunefork.data.examples import ExampleReader
 from tunefork.data.reading import open_table
 from tunefork.data.wording import distinct_2, words
-from tunefork.generation.prompts import Codec, Prompter, Template, fit_lengths, usual_length
+from tunefork.generation.prompts import Codec, Prompter, fit_lengths, usual_length
+from tunefork.generation.template import Template
 from tunefork.models.loading import load
 
 

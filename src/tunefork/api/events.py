@@ -110,7 +110,7 @@ def evaluate_events(
     gold: Location,
     mode: Literal["strict", "approximate"] = "approximate",
     task1: bool = False,
-    missing: Literal["skip", "count"] = "skip",
+    missing: Literal["skip", "count"] = "count",
     config: Location | None = None,
 ) -> EventsEvaluated:
     """Score predicted events as the BioNLP shared tasks do.

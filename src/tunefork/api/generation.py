@@ -130,6 +130,9 @@ def generate(
         model: A causal model: a Hub name, such as distilbert/distilgpt2, or a local folder. Required.
         out: The file to write: each input row plus `completion`, once for each sample. Without it they are printed.
         prompt: One text to continue, instead of DATA.
+        template: The prompt, with columns in braces. By default the one that the model was tuned with, or the text.
+        max_prompt_tokens: A longer prompt loses the end of its text. By default one is cut only at the model's limit.
+        max_new_tokens: The longest completion. By default 256 tokens, or as many as the model still holds.
         resume: Go on where a run that was stopped left off, or give the result of one that finished under --resume.
         work_dir: Where the work so far is kept. By default beside OUT, or without one in the user's cache folder.
     """

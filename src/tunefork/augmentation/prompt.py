@@ -13,8 +13,9 @@ from tunefork.augmentation.real_rows import RealRows
 from tunefork.augmentation.topics import Topic
 from tunefork.augmentation.writers import Draft, Request
 from tunefork.data.examples import Example, by_label
-from tunefork.generation.prompts import Codec, Prompt, Prompter, Template, fit_lengths, usual_length
+from tunefork.generation.prompts import Codec, Prompt, Prompter, fit_lengths, usual_length
 from tunefork.generation.sampler import Sample
+from tunefork.generation.template import Piece, Template
 from tunefork.models.loading import Loaded
 from tunefork.runtime.errors import TuneforkError, listing
 
@@ -96,11 +97,11 @@ class RowPrompts:
             return dataclasses.replace(next(self.prompter.prompts([shown], self.prompt_tokens)), example=source)
         items = [(one.label, one_line(one.text)) for one in request.shown]
         while True:
-            text = self._laid_out(items, request.label)
-            ids = self.codec.start + self.codec.encode([text])[0]
+            pieces = self._laid_out(items, request.label)
+            ids = self.codec.start + self.codec.encode_prompts([pieces])[0]
             if (excess := len(ids) - self.prompt_tokens) <= 0 or not items:
                 self.codec.limits.check_ids(ids, f"the prompt for {request.label!r}")
-                return Prompt(source, text, ids[-self.prompt_tokens :])
+                return Prompt(source, "".join(piece.text for piece in pieces), ids[-self.prompt_tokens :])
             label, first = items.pop(0)
             if not items and (kept := self.codec.encode([first])[0][:-excess]):
                 items = [(label, shorter)] if len(shorter := self.codec.decode(kept)) < len(first) else []
@@ -127,13 +128,14 @@ class RowPrompts:
                 demonstrations.append((prompt.ids, continuation))
         return demonstrations
 
-    def _laid_out(self, items: Sequence[tuple[str, str]], label: str) -> str:
+    def _laid_out(self, items: Sequence[tuple[str, str]], label: str) -> list[Piece]:
         """Each label's items under its header, and an item of `label` that is left open."""
         lines = []
         for one, group in groupby([*items, (label, "")], itemgetter(0)):
             topic = self.topics[one]
             lines += [*self.layout.heading(topic), *(self.layout.lead(topic) + text for _, text in group)]
-        return self.separator.join(lines).rstrip(" ")
+        closed = (piece for line in lines[:-1] for piece in (Piece(line, True), Piece(self.separator, False)))
+        return [*closed, Piece(lines[-1].rstrip(" "), True)]
 
     def _continuation(self, prompt: Prompt, text: str) -> list[int]:
         """The ids of `text` as it is tokenized after the prompt, unless a token would span the two, and the stop."""

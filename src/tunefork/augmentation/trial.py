@@ -20,6 +20,7 @@ from tunefork.classification.linear import Regression
 from tunefork.data.columns import find_column
 from tunefork.data.examples import ExampleReader
 from tunefork.data.intervals import percentile_interval
+from tunefork.data.overlap import text_key, unseen
 from tunefork.data.reading import open_table
 from tunefork.data.values import label_key
 from tunefork.data.wording import join_words, split_words, words_and_marks
@@ -27,7 +28,6 @@ from tunefork.data.writing import check_output
 from tunefork.models.classifier import load_classifier
 from tunefork.runtime.devices import choose_compute
 from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.progress import note
 
 SEEDS, RESAMPLES = 5, 1000
 EDITED_SHARE = 0.1
@@ -88,13 +88,11 @@ class EvalRows:
         text = text or find_column(table, "text", besides=[label])
         test = ExampleReader(table, text).labelled(label).sample(MOST_TEST_ROWS, options.training.seed)
         self.labels.check(test, table.name)
-        known = {text.strip() for text in real.texts}
-        self.test = [example for example in test if example.text.strip() not in known]
+        known = set(map(text_key, real.texts))
+        self.test = unseen(test, lambda example: text_key(example.text) in known)
         if not self.test:
             problem = f"every row of --eval ({table.name}) is also in DATA"
             raise TuneforkError(problem, "Give labelled rows that the generator has not seen.")
-        if shared := len(test) - len(self.test):
-            note(f"{table.name}: left out {shared:,} of the rows, which DATA has too")
 
     def trial(self, options: AugmentOptions, new_rows: Sequence[OutputRow]) -> Trial:
         """Test whether the new rows help the best classifier that the real rows give, and one on word counts."""

@@ -5,7 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from tunefork.data.examples import digest
+from tunefork.data.overlap import text_key, unseen
 from tunefork.data.table import Table
 from tunefork.embedding import objective
 from tunefork.embedding.rows import PairColumns, TrainingRows
@@ -53,7 +56,7 @@ def run(options: ContrastiveOptions) -> Tuned:
         held_out = None if options.eval is None else _read_eval(tables[1], rows, options.eval_task)
         run.check(data=digest([rows]), eval=digest([held_out]))
         if run.result is None:
-            _tune(run, options, rows, held_out)
+            _tune(run, options, rows, held_out if run.measures_on_any_row else held_out and _unseen(held_out, rows))
         return Tuned(**run.record["result"], rows=len(rows.texts), skipped=rows.skipped, out=str(options.out))
 
 
@@ -102,6 +105,26 @@ def _save(encoder: SentenceEncoder, folder: Path) -> None:
     tokenizer = padding_on_the_right(encoder.loaded.tokenizer)
     write_settings(encoder.settings, encoder.token_vectors(encoder.inputs([""])[0])[0].shape[1], folder)
     save_model(replace(encoder.loaded, tokenizer=tokenizer), folder)
+
+
+def _unseen(held_out: ScoredPairs | Searches, rows: TrainingRows) -> ScoredPairs | Searches | None:
+    """Leave out the pairs that are trained on, in either order. Without pairs to train on, a row is its first text."""
+    sides = 1 if rows.pair is None else 2
+    known = {frozenset(map(text_key, texts[:sides])) for texts in rows.texts}
+
+    def is_known(*texts: str) -> bool:
+        return frozenset(map(text_key, texts[:sides])) in known
+
+    if isinstance(held_out, Searches):
+        searches = list(held_out.answers.items())
+        searches = unseen(searches, lambda one: any(is_known(one[0], answer) for answer in one[1]), "queries")
+        return replace(held_out, answers=dict(searches)) if searches else None
+    pairs = list(zip(held_out.firsts, held_out.seconds, held_out.scores, strict=True))
+    pairs = unseen(pairs, lambda pair: is_known(*pair[:2]))
+    if len({score for _, _, score in pairs}) < 2:
+        return None
+    firsts, seconds, scores = map(list, zip(*pairs, strict=True))
+    return replace(held_out, firsts=firsts, seconds=seconds, scores=np.array(scores))
 
 
 def _read_eval(table: Table, rows: TrainingRows, task: str) -> ScoredPairs | Searches:

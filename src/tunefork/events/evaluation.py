@@ -15,7 +15,7 @@ from tunefork.events.corpus import read_corpus, read_predictions
 from tunefork.events.documents import Document, Event, Span, inner_first, unnumbered
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.options import Options
-from tunefork.runtime.progress import warn
+from tunefork.runtime.progress import note, warn
 
 TASK1_ROLES = ("Theme", "Cause")
 _WORD_ENDS = frozenset(" .!?,\"'")
@@ -192,11 +192,9 @@ def run(options: EvaluationOptions) -> EventsEvaluated:
         warn(f"{options.gold} has no .a2 or .ann file for {listing(unannotated, most=3)}, which cannot be scored")
         answers = {name: events for name, events in answers.items() if name in golds}
     absent = [name for name in golds if name not in answers]
-    if absent and options.missing == "skip":
-        warn(
-            f"{len(absent):,} of {len(golds):,} gold documents have no prediction and are not scored: "
-            f"{listing(absent, most=2)}. With --missing count, their events count as missed"
-        )
+    if absent:
+        fate = "are not scored" if options.missing == "skip" else "their events count as missed"
+        note(f"{len(absent):,} of {len(golds):,} gold documents have no prediction, and {fate}: {listing(absent, 2)}")
     classes: dict[str, Counts] = defaultdict(Counts)
     documents = {}
     for name in answers if options.missing == "skip" else golds:

@@ -24,7 +24,7 @@ from tunefork.runtime.atomic import check_writable, write_text
 from tunefork.runtime.devices import choose_compute
 from tunefork.runtime.errors import TuneforkError, check_format_version, listing
 from tunefork.runtime.options import Hardware, Options
-from tunefork.runtime.progress import progress, warn
+from tunefork.runtime.progress import note, progress, warn
 
 DOCUMENTS_AT_ONCE = 32
 WritePage = Callable[[Path, Sequence[Document]], None]
@@ -63,7 +63,13 @@ def run(options: ExtractOptions, write_page: WritePage) -> Extracted:
     extractor = load_extractor(model, choose_compute(options.hardware.device, options.hardware.precision))
     types = extractor.schema.answer_types
     read = read_corpus(source, types, answers=False) if source else _from_memory(options.docs)
-    documents = [replace(one, entities=None) if options.find_entities else one for one in read[: options.limit]]
+    documents = read[: options.limit]
+    # brat keeps an empty .ann file beside each text that nobody has annotated.
+    none_given = not any(document.entities for document in documents)
+    documents = [
+        replace(one, entities=None) if options.find_entities or (not one.entities and (one.brat or none_given)) else one
+        for one in documents
+    ]
     given = _count_given_entities(documents, extractor.schema)
 
     settings = {"model": file_checksum([model / WEIGHTS_FILE]), "find_entities": options.find_entities}
@@ -82,15 +88,11 @@ def run(options: ExtractOptions, write_page: WritePage) -> Extracted:
 
 
 def _count_given_entities(documents: Sequence[Document], schema: Schema) -> int:
-    """Count the entities that came with the documents, and warn where the model will have none to use."""
+    """Count the entities that came with the documents, and name the types that the model cannot use."""
     given = Counter(span.type for document in documents for span in document.entities or ())
     if unknown := [kind for kind in given if kind not in schema.entity_types]:
         known = listing(schema.entity_types)
         warn(f"entities of type {listing(unknown)} will be in no event, since the model knows only {known}")
-    # brat keeps an empty .ann file beside each text that nobody has annotated.
-    bare = [document.name for document in documents if document.entities == [] and (document.brat or not given)]
-    if bare and schema.entity_types:
-        warn(f"the files of {listing(bare, most=3)} give no entities. With --find-entities, the model finds them")
     return given.total()
 
 
@@ -131,7 +133,7 @@ def open_folder(folder: Path, documents: Sequence[Document], settings: dict[str,
         problem = f"{folder} also holds documents of an earlier run: {listing(sorted(earlier), most=3)}"
         if any(record.get(name) != value for name, value in settings.items()):
             raise TuneforkError(problem, "It had another --model or --find-entities.", "Name another folder.")
-        warn(problem)
+        note(problem)
     return owned
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from tunefork.data.overlap import text_key, unseen
 from tunefork.events.actions import Annotated, annotate, learn_schema
 from tunefork.events.corpus import read_corpus
 from tunefork.events.decoding import Coverage, coverage
@@ -72,6 +73,8 @@ def run(options: EventOptions) -> EventsTuned:
         # --tag-weights changes some of the defaults, so it is compared by the weights that come of it.
         run.check(data=_digest(documents), eval=_digest(measured), tag_weights=str(weights))
         if run.result is None:
+            known = {text_key(document.text) for document in documents if not run.measures_on_any_row}
+            measured = unseen(measured, lambda document: text_key(document.text) in known, "documents")
             documents, measured = (documents, measured) if measured else hold_out(documents, seed)
             encoder_lr = options.encoder_lr or (LORA_LR if options.training.lora else None)
             _tune(run, replace(options, tag_weights=weights, encoder_lr=encoder_lr), documents, measured)
@@ -133,7 +136,7 @@ def hold_out(documents: Sequence[Document], seed: int) -> tuple[list[Document], 
     """Documents to train on, and a seeded sample to measure on. Each side has some with events."""
     with_events = [number for number, document in enumerate(documents) if document.events]
     if len(with_events) < 2:
-        warn("only one document has events, so it is also the one that is measured; the F1 says little")
+        note("only one document has events, so none is held out, and the F1 is that of training")
         return list(documents), list(documents)
     rng = np.random.default_rng(seed)
     trains, measures = rng.permutation(with_events)[:2].tolist()
@@ -169,7 +172,8 @@ def _train(
     else:
         _no_attention_dropout(policy)
 
-    validation, first = Validation("held-out F1", measure, every), _alike(schedule, objective.rows)
+    metric = "training F1" if held_out == documents else "held-out F1"
+    validation, first = Validation(metric, measure, every), _alike(schedule, objective.rows)
     result = train(objective, policy, first, folder, "pretraining", validation, factors).summary()
     result |= {"pretrained_f1": result["eval_after"], "reinforce_steps": options.reinforce_steps, "reinforced_f1": None}
 
@@ -177,7 +181,7 @@ def _train(
         seed, lr = schedule.seed + 1, REINFORCEMENT_LR_SHARE * schedule.lr
         game = Reinforcement(extractor, rows, list(map(Scorer, documents)), options.samples, seed)
         second = _alike(replace(schedule, steps=steps, lr=lr, seed=seed), game.rows)
-        validation = Validation("held-out F1", measure, min(every, math.ceil(steps / 2)))
+        validation = Validation(metric, measure, min(every, math.ceil(steps / 2)))
         trained = train(game, policy, second, folder / "reinforcement", "reinforcement", validation, factors)
         result["reinforced_f1"] = max(metrics.get("eval", 0.0) for metrics in trained.history)
         if trained.best and trained.best.step:

@@ -4,9 +4,12 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
+from scipy.special import stdtrit
 
+from tunefork.data.intervals import Interval
 from tunefork.data.wording import distinct_2, words
 from tunefork.generation.prompts import Codec, Completion, Prompt
 from tunefork.generation.rewards import Reward, usable_rewards
@@ -20,6 +23,7 @@ from tunefork.runtime.progress import progress
 MEASURING_STREAM = 1
 MOST_PROMPTS, WANTED_SAMPLES, MOST_COPIES = 128, 256, 8
 PROMPTS_AT_ONCE = 32
+MOST_LEFT_OUT = 0.2
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,32 @@ class Fluency:
         return math.exp(min(700, sum(nats for nats, _ in scores) / tokens)) if tokens else None
 
 
+@dataclass(frozen=True)
+class Gain:
+    """What tuning added to the mean reward. Only the verdict is known where too few samples had a reward."""
+
+    verdict: Literal["gain", "no measurable gain", "harm"]
+    gain: float | None = None
+    interval: Interval | None = None
+
+    @classmethod
+    def between(cls, before: np.ndarray, after: np.ndarray) -> "Gain":
+        """From the rewards [prompts, samples]. Student's interval, with the prompts as the units that are paired."""
+        if len(before) == 1:
+            before, after = before.T, after.T
+        if min(np.isfinite(rewards).any(1).sum() for rewards in (before, after)) < 2:
+            return cls("no measurable gain")
+        gain, units = float(np.nanmean(after) - np.nanmean(before)), len(before)
+        old, new = (np.nansum(one - np.nanmean(one), 1) / np.isfinite(one).sum() for one in (before, after))
+        reach = float(stdtrit(units - 1, 0.975) * math.sqrt(units) * np.std(new - old, ddof=1))
+        # The mean of the samples that are left says little if many more have come out empty.
+        is_whole = np.isnan(after).mean() - np.isnan(before).mean() <= MOST_LEFT_OUT
+        interval = gain - reach, gain + reach
+        return cls(
+            "harm" if -gain > reach else "gain" if gain > reach and is_whole else "no measurable gain", gain, interval
+        )
+
+
 def measure_texts(texts: Sequence[str], agrees: np.ndarray | None, fluency: Fluency, copies: int = 1) -> Measures:
     """With `copies` neighbouring texts a prompt, distinct-2 is the mean over sets that have one text a prompt."""
     return Measures(
@@ -68,8 +98,11 @@ def measure_texts(texts: Sequence[str], agrees: np.ndarray | None, fluency: Flue
 
 def measure(
     prompts: Sequence[Prompt], sampler: Sampler, reward: Reward, fluency: Fluency, seed: int, step: int
-) -> tuple[Measures, list[Completion]]:
-    """Sample for held-out prompts and measure everything that comes, unfiltered. Also returns one sample a prompt."""
+) -> tuple[Measures, np.ndarray]:
+    """Sample for held-out prompts and measure everything that comes, unfiltered.
+
+    Also returns the rewards [prompts, samples], which are NaN where a sample is left out.
+    """
     copies = max(1, min(MOST_COPIES, WANTED_SAMPLES // len(prompts)))
 
     def judged(block: Sequence[Prompt]) -> list[list[tuple[Completion, float, bool | None]]]:
@@ -93,4 +126,4 @@ def measure(
         measures,
         reward=float(np.nanmean(rewards)) if np.isfinite(rewards).any() else None,
         complete=statistics.fmean(completion.sample.complete for completion in completions),
-    ), list(completions[::copies])
+    ), np.array(rewards).reshape(-1, copies)

@@ -1,24 +1,22 @@
 """From rows to prompts that fit the model, and from sampled tokens back to text."""
 
 import re
-import string
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice
-from typing import Any
 
 from tunefork.data.columns import find_column, optional_column
 from tunefork.data.examples import Example, ExampleReader
 from tunefork.data.table import Table
 from tunefork.data.token_ids import BARE_IDS
-from tunefork.data.values import text_of
 from tunefork.data.wording import join_words
 from tunefork.generation.sampler import Sample
+from tunefork.generation.template import Piece, Template
 from tunefork.models.loading import Loaded
 from tunefork.models.special_tokens import Frame, end_token
-from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
-from tunefork.runtime.progress import note, warn
+from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.progress import note
 
 PERCENTILE = 0.99
 # Where a tokenizer has lost the spacing of punctuation: inside a number, in a word, and just inside brackets.
@@ -45,35 +43,6 @@ class Completion:
     text: str
 
 
-class Template:
-    """A prompt with columns in braces. `{text}` and `{label}` are the columns in those roles, whatever their names."""
-
-    def __init__(self, pattern: str | None, columns: Sequence[str], text: str | None, label: str | None) -> None:
-        try:  # a shell passes \n on as two characters
-            parsed = list(string.Formatter().parse((pattern or "{text}").replace("\\n", "\n")))
-        except ValueError as error:
-            raise TuneforkError(
-                f"cannot read --template {pattern!r}: {error}", "Write {{ and }} for a brace."
-            ) from error
-        # None stands for the example's text, the part that is shortened when a prompt is too long.
-        sources: dict[str, str | None] = {column: column for column in columns}
-        if label:
-            sources["label"] = label
-        sources["text"] = sources[text or "text"] = None
-        for _, name, style, conversion in parsed:
-            if name is not None and (name not in sources or style or conversion):
-                advice = did_you_mean(name, sources) or "Put a column's name in braces, and nothing else."
-                problem = f"--template {pattern!r} has a field {name!r} that is not just a column"
-                raise TuneforkError(problem, f"The columns are {listing(columns)}.", advice)
-        self.parts = [(literal, name is not None, sources.get(name or "")) for literal, name, _, _ in parsed]
-
-    def __call__(self, row: Mapping[str, Any], text: str) -> str:
-        filled = ""
-        for literal, has_field, column in self.parts:
-            filled += literal + ("" if not has_field else text if column is None else text_of(row[column]))
-        return filled
-
-
 class Codec:
     """A generator's tokenizer, as prompts and continuations need it."""
 
@@ -88,11 +57,31 @@ class Codec:
         self.ends = [end for end in dict.fromkeys(ends) if end is not None and end < self.limits.vocabulary]
         # What the tokenizer puts before a text belongs to a prompt. What it puts after would end one.
         self.start = list(Frame.of(tokenizer).opening)
+        added = tokenizer.added_tokens_decoder.values()
+        specials = sorted({*tokenizer.all_special_tokens, *(one.content for one in added if one.special)}, key=len)
+        self.special = re.compile(f"({'|'.join(map(re.escape, reversed(specials))) or '(?!)'})")
         self.spaces_characters = " " in tokenizer.decode(self.encode(["好好"])[0]).strip()
         self.spaces_marks = self.encode(["a.a"]) == self.encode(["a . a"])
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return self.tokenizer(list(texts), **BARE_IDS)["input_ids"]
+        """The ids of plain texts, in which the name of a special token is text like any other."""
+        return self.tokenizer(list(texts), split_special_tokens=True, **BARE_IDS)["input_ids"]
+
+    def encode_prompts(self, prompts: Sequence[Sequence[Piece]]) -> list[list[int]]:
+        """The ids of each prompt. The name of a special token stands for that token, except in a piece of data."""
+        rows = self.tokenizer(["".join(piece.text for piece in pieces) for pieces in prompts], **BARE_IDS)["input_ids"]
+        return [
+            self._by_pieces(pieces) if any(one.is_data and self.special.search(one.text) for one in pieces) else ids
+            for pieces, ids in zip(prompts, rows, strict=True)
+        ]
+
+    def _by_pieces(self, pieces: Sequence[Piece]) -> list[int]:
+        parts = [""]  # texts and special tokens in turn
+        for piece in pieces:
+            first, *rest = [piece.text] if piece.is_data else self.special.split(piece.text)
+            parts[-1:] = [parts[-1] + first, *rest]
+        marks = [[token] for token in self.tokenizer.convert_tokens_to_ids(parts[1::2])]
+        return [token for ids, mark in zip(self.encode(parts[::2]), [*marks, []], strict=True) for token in ids + mark]
 
     def decode(self, ids: Sequence[int]) -> str:
         known = [token for token in ids if 0 <= token < self.size]  # an embedding may have spare rows
@@ -118,15 +107,20 @@ class Prompter:
     template: Template
     reader: ExampleReader
 
-    def prompts(self, examples: Iterable[Example], most_tokens: int | None = None) -> Iterator[Prompt]:
+    def prompts(
+        self, examples: Iterable[Example], most_tokens: int | None = None, *, keep_end: bool = False
+    ) -> Iterator[Prompt]:
         examples = iter(examples)
         while block := list(islice(examples, 1024)):
-            texts = [self.template(example.row, example.text) for example in block]
-            for example, text, ids in zip(block, texts, self.codec.encode(texts), strict=True):
-                prompt = Prompt(example, text, self._opened(ids) if example.ids is None else self._given(example.ids))
-                self.codec.limits.check_ids(prompt.ids, self.reader.place(example.number))
+            rows = self.codec.encode_prompts([self.template.pieces(example.row, example.text) for example in block])
+            for example, ids in zip(block, rows, strict=True):
+                ids = self._opened(ids) if example.ids is None else self._given(example.ids)
+                self.codec.limits.check_ids(ids, self.reader.place(example.number))
+                prompt = Prompt(example, self.template(example.row, example.text), ids)
                 yield (
-                    prompt if most_tokens is None or len(prompt.ids) <= most_tokens else self._cut(prompt, most_tokens)
+                    prompt
+                    if most_tokens is None or len(ids) <= most_tokens
+                    else self._cut(prompt, most_tokens, keep_end)
                 )
 
     def _opened(self, ids: list[int]) -> list[int]:
@@ -135,16 +129,20 @@ class Prompter:
     def _given(self, ids: Sequence[int]) -> list[int]:
         return list(ids[:-1] if len(ids) > 1 and ids[-1] in self.codec.ends else ids)
 
-    def _cut(self, prompt: Prompt, most_tokens: int) -> Prompt:
-        """Shorten the row's text from its end, so that what the template puts after it survives."""
+    def _cut(self, prompt: Prompt, most_tokens: int, keep_end: bool) -> Prompt:
+        """Shorten the row's text, so that what the template puts around it survives."""
+
+        def shortened(ids: list[int], count: int) -> list[int]:
+            return ids[len(ids) - count :] if keep_end else ids[:count]
+
         example, ids = prompt.example, prompt.ids
         if example.ids is not None:
-            return Prompt(example, self.codec.decode(ids[:most_tokens]), ids[:most_tokens], cut=True)
+            return Prompt(example, self.codec.decode(ids := shortened(ids, most_tokens)), ids, cut=True)
         own, text = self.codec.encode([example.text])[0], prompt.text
         while own and len(ids) > most_tokens:
-            own = own[: max(0, len(own) - (len(ids) - most_tokens))]
-            text = self.template(example.row, self.codec.decode(own))
-            ids = self._opened(self.codec.encode([text])[0])
+            own = shortened(own, max(0, len(own) - (len(ids) - most_tokens)))
+            text = self.template(example.row, kept := self.codec.decode(own).lstrip("\ufffd"))
+            ids = self._opened(self.codec.encode_prompts([self.template.pieces(example.row, kept)])[0])
         if len(ids) > most_tokens:  # another column is the long one
             ids = ids[-most_tokens:]
             text = self.codec.decode(ids)
@@ -152,10 +150,8 @@ class Prompter:
 
 
 def report_cuts(cut: int, total: int, most_tokens: int) -> None:
-    """A note for the few that the percentile cuts, and a warning for more."""
     if cut:
-        say = warn if cut > 10 * (1 - PERCENTILE) * total else note
-        say(f"{cut:,} of {total:,} prompts cut to {most_tokens} tokens (--max-prompt-tokens, --max-new-tokens)")
+        note(f"{cut:,} of {total:,} prompts cut to {most_tokens} tokens (--max-prompt-tokens, --max-new-tokens)")
 
 
 def usual_length(lengths: Iterable[int]) -> int:

@@ -15,6 +15,7 @@ from tunefork.models.causal import CausalModel
 from tunefork.models.fast.dense import packed
 from tunefork.models.fast.tape import Section, Tape
 from tunefork.models.packing import Ids, as_index, padded
+from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.placement import supports
 
@@ -34,16 +35,17 @@ class Sample:
     kept: Tensor | None  # [tokens, vocabulary / 8]: the set that each token was drawn from, if recorded
 
 
+def most_rows(compute: Compute) -> int:
+    """How many samples are drawn together."""
+    return CPU_ROWS if compute.on_cpu else DEVICE_ROWS
+
+
 @dataclass(frozen=True)
 class Sampler:
     model: CausalModel
     sampling: Sampling
     stops: Collection[int]
     max_new_tokens: int
-
-    @property
-    def most_rows(self) -> int:
-        return CPU_ROWS if self.model.compute.on_cpu else DEVICE_ROWS
 
     def tape_for(self, prompts: Sequence[Ids], copies: int) -> Tape | None:
         """A tape where it pays and fits. In bf16 a whole tape's rounding would show as a divergence."""
@@ -78,11 +80,11 @@ class Sampler:
     def _batches(self, prompts: Sequence[Ids], copies: int) -> Iterator[tuple[list[int], int]]:
         """(prompts of similar length, copies of each) that fit the cache together."""
         most_bytes = CPU_CACHE_BYTES if self.model.compute.on_cpu else DEVICE_CACHE_BYTES
-        waiting = sorted(range(len(prompts)), key=lambda number: -len(prompts[number]))
+        most, waiting = most_rows(self.model.compute), sorted(range(len(prompts)), key=lambda n: -len(prompts[n]))
         while waiting:
             size = functools.partial(self.model.cache_bytes, len(prompts[waiting[0]]), new_tokens=self.max_new_tokens)
-            rows = next((n for n in range(min(copies, self.most_rows), 0, -1) if size(n) <= most_bytes), 1)
-            count = max(1, min(self.most_rows // copies, most_bytes // size(copies)))
+            rows = next((n for n in range(min(copies, most), 0, -1) if size(n) <= most_bytes), 1)
+            count = max(1, min(most // copies, most_bytes // size(copies)))
             numbers, waiting = waiting[:count], waiting[count:]
             for done in range(0, copies, rows):
                 yield numbers, min(rows, copies - done)

@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from tunefork.data.columns import optional_column
+from tunefork.data.table import Table
 from tunefork.generation.options import Sampling
 from tunefork.generation.prompts import Codec, Prompt, PromptColumns, fit_lengths, report_cuts, usual_length
-from tunefork.generation.sampler import Sampler
+from tunefork.generation.sampler import Sampler, most_rows
+from tunefork.generation.template import PLAIN, is_filled_in, tuned_template
 from tunefork.models.causal import CausalModel
 from tunefork.models.loading import load
 from tunefork.runs.resuming import StreamOptions, resumable
@@ -18,7 +21,7 @@ from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, progress
 
 GENERATING_STREAM = 2
-LEAST_NEW_TOKENS_FOR_ONE_PROMPT = 32
+NEW_TOKENS, LEAST_NEW_TOKENS = 256, 32  # the second is what a prompt leaves of the model's length
 BATCHES_AT_ONCE = 4  # the sampler sorts what it is given by length
 
 
@@ -50,32 +53,44 @@ def run(options: GenerateOptions) -> Generated:
     if prompt is not None and not prompt.strip():
         raise TuneforkError("--prompt is empty", "Give a text to continue.")
     table = (options if prompt is None else replace(options, data=[{"prompt": prompt}])).open_data(out)
-    columns = PromptColumns.find(table, options.text, options.ids, options.label, options.template, needs_label=False)
+    options, columns = _with_template(options, table)
 
     compute = options.compute()
     loaded = load(options.model, "causal", compute.device, options.tokenizer)
     prompter = columns.prompter(codec := Codec(loaded))
     lengths = Counter(len(found.ids) for found in prompter.prompts(islice(prompter.reader, limit)))
     prompter.reader.report(count := lengths.total())
-    usual = usual_length(lengths.elements())
-    new = usual if prompt is None else max(min(usual, loaded.limits.length - usual), LEAST_NEW_TOKENS_FOR_ONE_PROMPT)
-    prompt_tokens, new_tokens = fit_lengths(loaded, (usual, new), (options.max_prompt_tokens, options.max_new_tokens))
-    note(f"{loaded.name} on {compute}: continuations of up to {new_tokens} tokens")
-    report_cuts(sum(rows for length, rows in lengths.items() if length > prompt_tokens), count, prompt_tokens)
-
-    sampler = Sampler(CausalModel(loaded.model, compute), options.sampling, codec.ends, new_tokens)
+    room, asked = loaded.limits.length, (options.max_prompt_tokens, options.max_new_tokens)
+    prompt_tokens, _ = fit_lengths(loaded, (room, LEAST_NEW_TOKENS), asked)
+    new_tokens, keep_end = options.max_new_tokens or min(NEW_TOKENS, room - min(*lengths, prompt_tokens)), not asked[0]
+    model = CausalModel(loaded.model, compute)
 
     def complete(block: Sequence[Prompt]) -> list[list[str]]:
-        seeds = [(options.seed, GENERATING_STREAM, given.example.number) for given in block]
-        samples = sampler.sample([given.ids for given in block], options.samples, seeds)
-        return [[codec.text_of(sample) for sample in group] for group in samples]
+        """Prompts near the model's limit have less room, and are sampled apart."""
+        rooms, texts = [min(new_tokens, room - len(given.ids)) for given in block], {}
+        for most in set(rooms):
+            some = [given for given, own in zip(block, rooms, strict=True) if own == most]
+            seeds = [(options.seed, GENERATING_STREAM, given.example.number) for given in some]
+            sampler = Sampler(model, options.sampling, codec.ends, most)
+            for given, group in zip(
+                some, sampler.sample([one.ids for one in some], options.samples, seeds), strict=True
+            ):
+                texts[given.example.number] = [codec.text_of(sample) for sample in group]
+        return [texts[given.example.number] for given in block]
 
-    size = max(1, BATCHES_AT_ONCE * sampler.most_rows // options.samples) * processes.count()
+    size = max(1, BATCHES_AT_ONCE * most_rows(compute) // options.samples) * processes.count()
     models = {"model": loaded.model, "tokenizer": loaded.tokenizer}
     with resumable("generate", options, table, models, skipped=prompter.reader.skipped) as stream:
         if stream.finished:
             return Generated(**stream.finished)
-        prompts, total = prompter.prompts(islice(prompter.reader, limit), prompt_tokens), count * options.samples
+        if stream.stored_value("lengths") == "percentile":
+            usual = usual_length(lengths.elements())
+            new = usual if prompt is None else max(min(usual, room - usual), LEAST_NEW_TOKENS)
+            (prompt_tokens, new_tokens), keep_end = fit_lengths(loaded, (usual, new), asked), False
+        note(f"{loaded.name} on {compute}: continuations of up to {new_tokens} tokens")
+        report_cuts(sum(rows for length, rows in lengths.items() if length > prompt_tokens), count, prompt_tokens)
+        prompts = prompter.prompts(islice(prompter.reader, limit), prompt_tokens, keep_end=keep_end)
+        total = count * options.samples
         with row_output(table, out, ["completion"]) as (write, kept), progress("Generating", total) as advance:
             while block := list(islice(prompts, size)):
                 rows = [given.example.row for given in block for _ in range(options.samples)]
@@ -83,3 +98,22 @@ def run(options: GenerateOptions) -> Generated:
                 advance(len(rows))
         output = None if kept is None else list(kept)
         return stream.finish(Generated(total, prompter.reader.skipped, str(out) if out else None, output))
+
+
+def _with_template(options: GenerateOptions, table: Table) -> tuple[GenerateOptions, PromptColumns]:
+    """Without --template, take that of the model's tuning, unless the prompts are ids or have its form already."""
+
+    def find(template: str | None) -> tuple[GenerateOptions, PromptColumns]:
+        columns = PromptColumns.find(table, options.text, options.ids, options.label, template, needs_label=False)
+        return replace(options, template=template), columns
+
+    tuned = None if options.template or options.ids else tuned_template(options.model)
+    has_ids = tuned and not optional_column(table, "text", options.text) and optional_column(table, "ids")
+    if not tuned or has_ids or (options.prompt and is_filled_in(tuned, options.prompt)):
+        return find(None if options.template == PLAIN else options.template)
+    note(f"using the template that {options.model} was tuned with: {tuned!r}")
+    try:
+        return find(tuned)
+    except TuneforkError as error:
+        advice = f"Give rows with the template's columns, or another --template; '{PLAIN}' takes prompts as they are."
+        raise TuneforkError(f"{table.name} does not fit the template {tuned!r}", error.problem, advice) from error

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from tunefork.data.examples import Example, digest, hold_out
-from tunefork.generation.measures import MOST_PROMPTS, Fluency, Measures, measure
+from tunefork.data.intervals import Interval
+from tunefork.data.overlap import text_key, unseen
+from tunefork.generation.measures import MOST_LEFT_OUT, MOST_PROMPTS, Fluency, Gain, Measures, measure
 from tunefork.generation.objective import RewardObjective
 from tunefork.generation.options import Sampling
-from tunefork.generation.prompts import Codec, Completion, Prompt, PromptColumns, fit_lengths, report_cuts, usual_length
+from tunefork.generation.prompts import Codec, Prompt, PromptColumns, fit_lengths, report_cuts, usual_length
 from tunefork.generation.rewards import ClassifierReward, FunctionReward, Reward, make_judge
 from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
@@ -26,7 +28,7 @@ from tunefork.training.loop import Schedule, train
 from tunefork.training.options import check_samples
 from tunefork.training.weights import frozen_twin, save_model
 
-DEFAULT_LR, HELD_OUT_SHARE, MOST_LEFT_OUT = 5e-5, 0.1, 0.2
+DEFAULT_LR, HELD_OUT_SHARE = 5e-5, 0.1
 
 
 class RewardOptions(TableTuningOptions):
@@ -52,6 +54,10 @@ class RewardTuned:
     after: Measures
     skipped: int
     out: str
+    gain: float | None  # of the mean reward. This and the next three are None for a run of release 0.1.0.
+    interval: Interval | None
+    verdict: str | None  # "gain", "no measurable gain" or "harm"
+    held_out: int | None  # the rows that were measured on. With 0, the figures are those of training prompts.
 
 
 def run(options: RewardOptions) -> RewardTuned:
@@ -72,13 +78,13 @@ def run(options: RewardOptions) -> RewardTuned:
         codec = Codec(loaded)
         prompters = [found.prompter(codec) for found in columns]
         examples = prompters[0].reader.sample(options.limit, seed)
-        if options.eval is None:
-            rows, held_out = split_for_measuring(examples, seed)
-        else:
-            rows, held_out = examples, prompters[1].reader.sample(8 * MOST_PROMPTS, seed)
-        run.check(data=digest(examples), eval=digest([] if options.eval is None else held_out))
+        of_eval = [] if options.eval is None else prompters[1].reader.sample(8 * MOST_PROMPTS, seed)
+        run.check(data=digest(examples), eval=digest(of_eval))
 
         if run.result is None:
+            known = set(map(_key, prompters[0].prompts(examples))) if of_eval else set()
+            unshared = unseen(list(prompters[-1].prompts(of_eval)), lambda prompt: _key(prompt) in known)
+            rows, held_out = (examples, [one.example for one in unshared]) if unshared else _split(examples, seed)
             usual = usual_length(len(prompt.ids) for prompt in prompters[0].prompts(examples))
             longest, new = fit_lengths(loaded, (usual, usual), (options.max_prompt_tokens, options.max_new_tokens))
             reward = _reward(options, [*rows, *held_out], compute, schedule.steps)
@@ -90,14 +96,15 @@ def run(options: RewardOptions) -> RewardTuned:
             report_cuts(sum(prompt.cut for prompt in prompts), len(prompts), longest)
             anchor = reference if kl else None
             objective = RewardObjective(prompts, sampler, codec, reward, anchor, kl, options.samples, seed)
-            measured_on = list(prompters[-1].prompts(held_out, longest))
+            measured_on = list(prompters[bool(unshared)].prompts(held_out or rows[:MOST_PROMPTS], longest))
             run.begin(replace(options, training=training, max_prompt_tokens=longest, max_new_tokens=new))
-            summary, _ = tune(objective, measured_on, Fluency(reference, codec), schedule, run.path)
+            summary = tune(objective, measured_on, Fluency(reference, codec), schedule, run.path)
             run.save(lambda folder: save_model(loaded, folder))
-            run.finish(summary)
-    result, skipped = run.record["result"], prompters[0].reader.skipped
-    before, after = Measures(**result["before"]), Measures(**result["after"])
-    return RewardTuned(schedule.steps, result["seconds_per_step"], before, after, skipped, str(options.out))
+            run.finish(summary | {"held_out": len(held_out)})
+    result = run.record["result"]
+    result = result | {name: Measures(**result[name]) for name in ("before", "after")}
+    result["interval"] = result["interval"] and tuple(result["interval"])
+    return RewardTuned(steps=schedule.steps, skipped=prompters[0].reader.skipped, out=str(options.out), **result)
 
 
 def _reward(options: RewardOptions, examples: Sequence[Example], compute: Compute, steps: int) -> Reward:
@@ -107,18 +114,19 @@ def _reward(options: RewardOptions, examples: Sequence[Example], compute: Comput
     return ClassifierReward(make_judge(classifier, examples, options.label_map), options.log_reward)
 
 
-def split_for_measuring(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
+def _key(prompt: Prompt) -> int:
+    return text_key(prompt.text)
+
+
+def _split(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
     """(rows to train on, rows to measure on)."""
-    training, held = hold_out(examples, max(1, min(MOST_PROMPTS, round(HELD_OUT_SHARE * len(examples)))), seed)
-    if not held:
-        warn("there are too few different rows to hold any out, so `before` and `after` are measured on training rows")
-    return training, held or training[:MOST_PROMPTS]
+    return hold_out(examples, max(1, min(MOST_PROMPTS, round(HELD_OUT_SHARE * len(examples)))), seed)
 
 
 def tune(
     objective: RewardObjective, held_out: Sequence[Prompt], fluency: Fluency, schedule: Schedule, folder: Path
-) -> tuple[dict[str, Any], list[tuple[Completion, Completion]]]:
-    """Measure, train and measure. Return the outcome as JSON values, and each held-out prompt's old and new sample."""
+) -> dict[str, Any]:
+    """Measure, train and measure. Return the outcome as JSON values."""
     policy: CausalModel = objective.sampler.model
     before, old = measure(held_out, objective.sampler, objective.reward, fluency, schedule.seed, step=0)
     trained = train(objective, policy.module, schedule, folder, "Tuning")
@@ -133,4 +141,4 @@ def tune(
         )
     after, new = measure(held_out, objective.sampler, objective.reward, fluency, schedule.seed, schedule.steps)
     summary = {"seconds_per_step": trained.seconds_per_step, "before": asdict(before), "after": asdict(after)}
-    return summary, list(zip(old, new, strict=True))
+    return summary | asdict(Gain.between(old, new))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tunefork.data.chunks import Row
+from tunefork.data.overlap import text_key, unseen
 from tunefork.data.token_ids import parse_ids
 from tunefork.language_modeling.corpus import Corpus
 from tunefork.language_modeling.passages import Passage, Windows
@@ -31,8 +32,9 @@ class TokenRows(Sequence[list[int]]):
     def __init__(self) -> None:
         self._ids, self._types = array("i"), array("H")  # types reach only as far as the last row that has any
         self._starts, self._stops, self._keys = array("q"), array("q"), array("Q")
+        self._texts = array("Q")  # the `text_key` of the text that a row is a part of; its own key if it came as ids
 
-    def append(self, ids: Ids, types: Ids | None = None) -> None:
+    def append(self, ids: Ids, types: Ids | None = None, text: int | None = None) -> None:
         start, row = len(self._ids), array("i", ids)
         self._ids.extend(row)
         if types:
@@ -41,6 +43,7 @@ class TokenRows(Sequence[list[int]]):
         self._starts.append(start)
         self._stops.append(len(self._ids))
         self._keys.append(int.from_bytes(hashlib.blake2b(row, digest_size=8).digest(), "little"))
+        self._texts.append(self._keys[-1] if text is None else text)
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -64,11 +67,16 @@ class TokenRows(Sequence[list[int]]):
     def select(self, rows: np.ndarray) -> "TokenRows":
         """Some of the rows, by number or by a mask. The tokens are shared."""
         chosen = copy.copy(self)
-        chosen._starts, chosen._stops, chosen._keys = (
+        chosen._starts, chosen._stops, chosen._keys, chosen._texts = (
             array(values.typecode, np.asarray(values)[rows].tobytes())
-            for values in (self._starts, self._stops, self._keys)
+            for values in (self._starts, self._stops, self._keys, self._texts)
         )
         return chosen
+
+    def besides(self, training: "TokenRows") -> "TokenRows":
+        """These rows of --eval, less those whose text or tokens are trained on."""
+        shared = np.isin(self._texts, training._texts) | np.isin(self._keys, training._keys)
+        return self.select(np.array(unseen(range(len(self)), shared.__getitem__), dtype=int))
 
     def digest(self) -> str:
         """A checksum of all the tokens and their types."""
@@ -85,7 +93,7 @@ def hold_out(rows: TokenRows, visits: int, seed: int) -> tuple[TokenRows, TokenR
     keys = rows.keys
     distinct = rows.select(np.unique(keys, return_index=True)[1])
     if not (count := int(HELD_OUT_SHARE * len(distinct))):
-        warn("there are too few different rows to hold any out, so perplexity is measured on training rows")
+        note("there are too few different rows to hold any out, so the perplexity is that of training rows")
         return rows, sample(distinct, seed)
     held = sample(distinct, seed, min(count, max(FEW_ROWS, int(HELD_OUT_SHARE * visits)), MOST_ROWS))
     return rows.select(~np.isin(keys, held.keys)), held
@@ -189,11 +197,11 @@ class RowReader:
         scorer = self.scorer
         if end and passage.ids[-1:] != end:
             passage = dataclasses.replace(passage, ids=passage.ids + end)
-        windows = scorer.divide(passage, self.windows)
+        windows, text = scorer.divide(passage, self.windows), passage.text and text_key(passage.text)
         for window in windows:
             if scorer.causal:
                 one = scorer.causal_pass(0, passage, window._replace(fresh=window is windows[0]))
             else:
                 one = scorer.masked_pass(0, passage, window.seen, [], {})
-            rows.append(one.query.ids + one.targets, one.query.types)
+            rows.append(one.query.ids + one.targets, one.query.types, text or None)
         return len(windows)

@@ -145,6 +145,9 @@ def _migrate(journal: Journal) -> None:
             answers = answers_checksum(list(islice(replace(journal).replay(), ROWS_ASKED)))
             header |= {"models": {"function": None, "answers": answers}, "files": None}
         header["models"]["labels"] = None
+        if header["command"] == "generate":  # the rest of its rows get the lengths that its first ones had
+            header["lengths"] = "percentile"
+            settings["template"] = None if settings["template"] == "{text}" else settings["template"]
         if header["command"] == "classify" and "result" in header:
             header["result"]["off_topic"] = None
 

@@ -32,6 +32,11 @@ def migrate(record: Record, folder: Path) -> NewFiles:
     return new_files
 
 
+def layout_of(record: Record) -> dict[str, Any]:
+    """The form of the prompts of `augment`, from a record of any version. Version 1 had only one."""
+    return record.get("layout") or {"header": "", "item": "{label}: {text}", "shown": 1}
+
+
 def _from_1(record: Record, folder: Path) -> NewFiles:
     """Version 1 had absolute paths, null for a default, rows in the record, and no list of files."""
     settings, config = record["settings"], None
@@ -54,8 +59,11 @@ def _from_1(record: Record, folder: Path) -> NewFiles:
     is_judge = folder.name == "judge" and (folder.parent / RECORD_FILE).exists() and "data" not in settings
     record |= {"stage_of": "augment" if is_judge else None, "given": [], "checksums": digests}
     record["files"] = _files_of_1(record, folder)
+    record["measures_on_any_row"] = (folder / CHECKPOINT_FILE).exists()
+    if record["command"] == "tune reward" and "result" in record:
+        record["result"] |= dict.fromkeys(["gain", "interval", "verdict", "held_out"])
     if record["command"] == "tune classifier":
-        _classifier_of_1(record, folder)
+        _classifier_of_1(record)
     return _work_folder_of_1(record, folder) if record["command"] == "augment" else {}
 
 
@@ -68,9 +76,8 @@ def _fill_in_defaults(command: str, settings: dict[str, Any]) -> None:
         settings["lr"] = settings["lr"] or (5e-4 if settings["lora"] else 5e-5)
 
 
-def _classifier_of_1(record: Record, folder: Path) -> None:
-    """It measured on a plain tenth of the rows, or on all of --eval, and its result had fewer figures."""
-    record["measures_on_any_row"] = (folder / CHECKPOINT_FILE).exists()
+def _classifier_of_1(record: Record) -> None:
+    """Its result had fewer figures."""
     if result := record.get("result"):
         result |= {"interval": None, "calibration_error": None, "synthetic_rows": 0, "helped_by": []}
 
@@ -99,7 +106,7 @@ def _work_folder_of_1(record: Record, folder: Path) -> NewFiles:
     def shown(rows: list[dict[str, Any]]) -> str:
         return json.dumps([row | {"source": checksum([row["source"].encode()])} for row in rows], ensure_ascii=False)
 
-    record["layout"] = {"header": "", "item": "{label}: {text}", "shown": 1}
+    record["layout"] = layout_of(record)
     new_files, draws = {}, record.setdefault("draws", [])
     if "result" in record:
         new_files["tuning.preview.json"] = shown(record["result"].pop("samples"))

@@ -103,6 +103,11 @@ class Stream:
             self._lock(path)
         return False, None
 
+    @processes.on_first
+    def stored_value(self, name: str) -> Any:
+        """An entry in the header of the journal, which may be that of an earlier release."""
+        return self.journal and self.journal.header.get(name)
+
     def dispatch(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """Return `work(items)`, with stored results first. The items must come in the same order in every run."""
         results = processes.on_first(lambda: list(islice(self.stored, len(items))))() if self.replaying else []

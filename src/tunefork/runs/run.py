@@ -56,6 +56,11 @@ class OtherRunError(TuneforkError):
 class Run(RunFolder):
     built_in: Collection[str] = ()  # values of --model that name no folder and no Hub model
 
+    @property
+    def measures_on_any_row(self) -> bool:
+        """Whether the run began in a release that kept no row out of a measure. Its best weights were chosen so."""
+        return bool(self.record.get("measures_on_any_row"))
+
     def reconcile(
         self, options: JobOptions, *, resume: bool, free: Collection[str] = (), as_before: bool = False
     ) -> JobOptions:

@@ -103,7 +103,8 @@ def choose_compute(name: str, precision: str, *models: object) -> Compute:
     if chosen.type == DIRECTML:
         chosen = device(str(chosen))  # a caller who imported the plug-in needs our kernels too
     if chosen.type in (*ACCELERATORS, DIRECTML) and (problem := last_verdict(chosen)):
-        warn(f"{label(chosen)} failed its last check: {problem}. Do not trust it until `tunefork devices` passes.")
+        advice = "Use --device cpu, or update the driver and run `tunefork devices` until it passes."
+        raise TuneforkError(f"{label(chosen)} failed its last check: {problem}", advice)
     if precision == "int8":
         if supports(chosen, "int8") and int8.usable():
             return Compute(chosen, torch.int8)

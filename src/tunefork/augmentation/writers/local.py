@@ -15,7 +15,7 @@ from tunefork.augmentation.writers.recipe import ADAPTED_LAYERS, SMALL_MODEL, re
 from tunefork.augmentation.writers.tuning import tune_generator
 from tunefork.data.examples import evenly_spaced
 from tunefork.generation.measures import Fluency
-from tunefork.generation.sampler import Sampler
+from tunefork.generation.sampler import Sampler, most_rows
 from tunefork.models.causal import CausalModel
 from tunefork.models.loading import Loaded, load
 from tunefork.runs.run import Run
@@ -79,7 +79,7 @@ class LocalWriter:
         """In blocks that are the same for any number of processes, and after a stop."""
         blocks = []
         for count, same in groupby(sorted(requests, key=_size), lambda request: request.drafts):
-            waiting, size = list(same), max(1, self.sampler.most_rows // count)
+            waiting, size = list(same), max(1, most_rows(self.sampler.model.compute) // count)
             blocks += [waiting[first : first + size] for first in range(0, len(waiting), size)]
         sample = Halving(self._sample)
         for first in range(0, len(blocks), processes.count()):

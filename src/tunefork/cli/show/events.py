@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 def show_tune_events(result: EventsTuned, console: Console) -> None:
     steps = steps_at_pace(result.steps, result.seconds_per_step)
     console.print(f"Trained on {counted(result.rows, 'sentence')} of {counted(result.documents, 'document')}")
-    console.print(f"Approximate F1 on {counted(result.held_out, 'held-out document')}:")
+    kind = str(result.metric).removesuffix(" F1")  # held-out, or training
+    console.print(f"Approximate F1 on {counted(result.held_out, f'{kind} document')}:")
     console.print(f"  {result.pretrained_f1:.3f} after pretraining ({steps})")
     if result.reinforced_f1 is not None:
         verdict = "" if result.reinforced_f1 > result.pretrained_f1 else "; no better, so not kept"

@@ -87,7 +87,13 @@ def show_evaluate_pairs(result: PairsResult, console: Console) -> None:
 def show_tune_reward(result: RewardTuned, console: Console) -> None:
     console.print(measures_table({"before": result.before, "after": result.after}))
     steps = steps_at_pace(result.steps, result.seconds_per_step)
-    console.print(f"\n{steps}. The model is in {result.out}", soft_wrap=True)
+    console.print()
+    if result.verdict:
+        gain = result.gain
+        change = "" if gain is None else f": the reward changed by {with_interval(gain, result.interval, '+.3f')}"
+        rows = counted(result.held_out, "held-out row") if result.held_out else "the training prompts"
+        console.print(f"{result.verdict.capitalize()} on {rows}{change}", soft_wrap=True)
+    console.print(f"{steps}. The model is in {result.out}", soft_wrap=True)
 
 
 def show_generate(result: Generated, console: Console) -> None:
