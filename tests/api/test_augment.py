@@ -50,7 +50,7 @@ def augment(generators, tmp_path):
 
 
 def test_sampling_goes_on_until_every_row_has_its_new_rows(augment):
-    result = augment(per_row=2, effort=200)
+    result = augment(per_row=2, effort=400, warm_steps=40)
     assert Counter(row["source_row"] for row in read(result.out)) == dict.fromkeys(range(1, len(ROWS) + 1), 2)
     assert (result.rows, result.shortfall) == (96, {})
 
@@ -162,7 +162,7 @@ def test_an_interrupted_run_writes_nothing_and_resumes_to_the_same_rows(augment,
 
 
 def test_a_run_that_chose_its_own_steps_resumes_to_the_same_rows(augment, monkeypatch):
-    options, append = {"steps": None, "warm_steps": 2, "per_row": 2, "effort": 4, "batch_size": 4}, MetricsLog.append
+    options, append = {"steps": None, "warm_steps": 40, "per_row": 2, "effort": 4, "batch_size": 4}, MetricsLog.append
 
     def stopping(log, metrics):
         append(log, metrics)

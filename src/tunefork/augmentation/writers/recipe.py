@@ -8,8 +8,8 @@ from tunefork.augmentation.prompt import RowPrompts
 from tunefork.models.fast.dense import is_linear
 
 SMALL_MODEL = 100_000_000  # parameters. A smaller one needs a warm-up to continue a list, and is tuned whole.
-RANK, ADAPTED_LAYERS = 8, 6  # the layers below those run once for the policy and its reference, with no gradient
-WHOLE_LR, ADAPTER_LR = 5e-5, 0.008  # the second times the root of the scale of the weights that the adapters add to
+RANK, ADAPTED_LAYERS = 8, 7  # the layers below those run once for the policy and its reference, with no gradient
+WHOLE_LR, ADAPTER_LR = 5e-5, 0.0105  # the second times the root of the scale of the weights that the adapters add to
 WARM_UP_BATCH_FACTOR, WARM_UP_PASSES, MOST_WARM_STEPS = 2, 6, 50
 LEAST_STEPS, MOST_STEPS = 16, 100
 LOW_YIELD, HIGH_YIELD = 0.4, 0.75  # the first is assumed until one has been measured
