@@ -134,7 +134,7 @@ def test_chinese_rows_get_the_multilingual_writer_which_is_tuned_with_adapters(t
     monkeypatch.setattr(recipe, "SMALL_MODEL", 0)
     tokenizer = trained_tokenizer([*{character for row in CHINESE for character in row["content"]}])
     model = tiny.causal(
-        "qwen2", len(tokenizer), num_hidden_layers=7, max_position_embeddings=256, initializer_range=0.05
+        "qwen2", len(tokenizer), num_hidden_layers=8, max_position_embeddings=256, initializer_range=0.05
     )
     tiny.save(tmp_path / "Qwen" / "Qwen2.5-0.5B", model, tokenizer)
     sample, copies = Sampler.sample, []

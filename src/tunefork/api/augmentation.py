@@ -110,7 +110,7 @@ def augment(
         steps: Reward-tuning steps. By default from 16 to 100 where tuning pays, and otherwise none.
         lr: Peak learning rate of reward tuning. By default 5e-5 for whole weights; that of adapters follows the model.
         batch_size: Prompts in a tuning step or, with --endpoint, requests at once.
-        lora: The rank of the adapters on the last six layers. By default 8, but a model of under 100 million
+        lora: The rank of the adapters on the last seven layers. By default 8, but a model of under 100 million
             parameters is tuned whole.
         timeout: Seconds to wait for a reply of --endpoint.
     """

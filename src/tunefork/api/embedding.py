@@ -66,7 +66,8 @@ def tune_contrastive(
         out: The folder for the tuned model, which sentence-transformers opens, and its metrics. Required.
         pair: The column of each text's partner. Without it, the two views of a text differ by dropout alone.
         negatives: Columns of hard negatives: texts that look like partners and are not.
-        label: A column that is 0 where a row's two texts do not belong together. Such rows are left out.
+        label: The column that marks false pairs, which are left out. It is found by itself where that is clear.
+            COLUMN=VALUE names the value of the true pairs, and `none` takes every row.
         loss: With 2n each view picks its twin among all others. With nxn each text picks among the partners.
         temperature: What cosine similarities are divided by.
         dropout: The rate for this run. By default the model's own, or 0.1 where it has none and --pair is not given.

@@ -9,6 +9,7 @@ from tunefork.classification.labelled import Labels, read_descriptions
 from tunefork.classification.predicting import inputs_of
 from tunefork.data.examples import Example, ExampleReader, digest, hold_out
 from tunefork.data.options import ReadOptions
+from tunefork.data.overlap import text_key, unseen
 from tunefork.data.reading import open_table, open_training_table
 from tunefork.data.table import Table
 from tunefork.data.values import text_of
@@ -87,15 +88,16 @@ class Rows:
         return not is_synthetic(self.real[0])
 
     def with_clean_eval(self, classifier: ModelClassifier) -> "Rows":
-        """Leave out the rows of --eval that a model wrote, or that have the tokens of a row which is trained on."""
+        """Leave out the rows of --eval that a model wrote, or that have the text or tokens of a row which is trained on."""
         if not self.held_out:
             return self
         known = set(map(tuple, inputs_of(classifier, [*self.real, *self.synthetic])))
-        pairs = zip(self.held_out, inputs_of(classifier, self.held_out), strict=True)
-        clean = [example for example, row in pairs if tuple(row) not in known and not is_synthetic(example)]
-        if unclean := len(self.held_out) - len(clean):
-            note(f"left out {unclean:,} of {len(self.held_out):,} rows of --eval, as trained on or model-written")
-        return replace(self, held_out=clean)
+        texts = {text_key(example.text) for example in [*self.real, *self.synthetic] if example.ids is None}
+        pairs = list(zip(self.held_out, map(tuple, inputs_of(classifier, self.held_out)), strict=True))
+        pairs = unseen(pairs, lambda pair: pair[1] in known or text_key(pair[0].text) in texts)
+        if written := sum(is_synthetic(example) for example, _ in pairs):
+            note(f"left out {counted(written, 'model-written row')} of --eval")
+        return replace(self, held_out=[example for example, _ in pairs if not is_synthetic(example)])
 
     def holding_out(self, count: int, seed: int, besides: Container[str]) -> "Rows":
         """Move `count` real rows to those to measure on, but none with a text of `besides`."""

@@ -29,7 +29,7 @@ def file_checksum(paths: Iterable[Path]) -> str:
 def table_checksum(table: Table, limit: int | None) -> str:
     """The checksum of a table's files, which is quickest, or else of its first `limit` rows."""
     is_in_files = table.paths and all(path.is_file() for path in table.paths)
-    if limit is None and is_in_files and not (isinstance(table, OpenedTable) and table.gains_rows()):
+    if limit is None and is_in_files and not (isinstance(table, OpenedTable) and table.differs_from_files()):
         return file_checksum(table.paths)
     return checksum(map(_spelled, table.chunks(limit)))
 

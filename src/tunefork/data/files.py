@@ -19,8 +19,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tunefork.data.splits import SHARD_NUMBER as SHARD_NUMBER
-from tunefork.data.splits import Split, is_split_name, splits_among, splits_error, training_split
+from tunefork.data.splits import SHARD_NUMBER, Split, is_split_name, splits_among, splits_error, training_split
 from tunefork.runtime.atomic import full_disk_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
 from tunefork.runtime.progress import note

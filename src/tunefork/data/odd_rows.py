@@ -86,6 +86,7 @@ class OddRows:
         if totals:
             source.note(f"left out {counted(len(totals), 'row')} of totals, the first on line {totals[0]:,}.")
         lines.update(totals)
+        source.findings.has_odd_rows |= bool(lines)
         self._check_short_rows(source, body, lines)
         return frozenset(lines)
 

@@ -50,8 +50,10 @@ class OpenedTable(Table):
         self._tally = KeepingBlanks(wanted=limit or sys.maxsize, none_is_a_row=self.findings.format != "jsonl")
         return self._chunks(self._tally)
 
-    def gains_rows(self) -> bool:
-        """Whether it keeps blank rows and has some, so that its files alone do not say which rows it gives."""
+    def differs_from_files(self) -> bool:
+        """Whether it keeps blank rows or leaves odd ones out, so that its files do not say which rows it gives."""
+        if self.findings.has_odd_rows:
+            return True
         if not self.keeps_blanks or self.findings.encoding is self.findings.sheet is None:
             return False
         rows = sum(map(len, super().chunks()))

@@ -26,6 +26,7 @@ class Findings:
     separator: str | None = None
     header: bool | None = None
     sheet: str | None = None
+    has_odd_rows: bool = False  # of units, totals or footnotes, which are left out
     notes: dict[str, str] = field(default_factory=dict)
 
     def note(self, place: str, assumption: str) -> None:

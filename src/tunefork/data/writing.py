@@ -14,10 +14,11 @@ import pyarrow as pa
 
 from tunefork.data.chunks import Chunk, as_batch, type_name, widen
 from tunefork.data.declared import declared_in, in_words, schema_in_words, with_names
-from tunefork.data.files import SHARD_NUMBER, identity, set_name, was_piped_in
+from tunefork.data.files import identity, set_name, was_piped_in
 from tunefork.data.formats import FORMATS, excel, format_by_ending, format_named, parquet, records
 from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.objects import object_chunks
+from tunefork.data.splits import SHARD_NUMBER
 from tunefork.data.table import Tally
 from tunefork.runtime.atomic import atomic_set, check_writable, full_disk_explained
 from tunefork.runtime.errors import TuneforkError, listing

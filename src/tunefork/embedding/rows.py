@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tunefork.data.columns import column_not_found, find_column, named_column, optional_column
-from tunefork.data.pairs import PairColumns as PairColumns
-from tunefork.data.pairs import text_in as text_in
+from tunefork.data.pairs import PairColumns, text_in
 from tunefork.data.table import Table
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note

@@ -9,9 +9,10 @@ import numpy as np
 
 from tunefork.data.examples import digest
 from tunefork.data.overlap import text_key, unseen
+from tunefork.data.pairs import PairColumns
 from tunefork.data.table import Table
 from tunefork.embedding import objective
-from tunefork.embedding.rows import PairColumns, TrainingRows
+from tunefork.embedding.rows import TrainingRows
 from tunefork.embedding.tasks import Retrieval, ScoredPairs, Searches, Similarity
 from tunefork.models.loading.sentence_folder import write_settings
 from tunefork.models.sentence_encoder import SentenceEncoder, open_encoder
@@ -131,6 +132,7 @@ def _read_eval(table: Table, rows: TrainingRows, task: str) -> ScoredPairs | Sea
     """Read the rows to measure on, from the same columns as in training where the table has them."""
     is_alike = {rows.text, rows.pair} <= set(table.columns)
     label = rows.label if rows.label in table.columns else None
+    label = f"{label}={rows.true}" if label and rows.true else label
     named = (rows.text, rows.pair, label) if is_alike else (None, None, None)
     try:
         columns = PairColumns.find(table, *named)
@@ -140,4 +142,4 @@ def _read_eval(table: Table, rows: TrainingRows, task: str) -> ScoredPairs | Sea
         raise TuneforkError(f"{error.problem} (--eval)", *error.details[:-1], advice) from error
     if task == "similarity" or (task == "auto" and columns.is_graded):
         return ScoredPairs.read(columns, None)
-    return Searches.read(columns, [], None)
+    return Searches.read(columns.marked(named[2], graded=True), [], None)

@@ -10,9 +10,11 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from tunefork.data.splits import splits_among
 from tunefork.events.documents import Document
 from tunefork.events.standoff import Lines
 from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.progress import note
 
 SUFFIXES = (".txt", ".a1", ".a2", ".ann")
 MOST_FILE_BYTES, MOST_ARCHIVE_BYTES = 64 * 2**20, 2 * 2**30
@@ -21,10 +23,12 @@ _NOTES = re.compile(r"(readme|licen[cs]e)\b", re.IGNORECASE)
 Files = dict[str, tuple[str, bytes]]  # one document's: by suffix, the file's place and its bytes
 
 
-def read_corpus(source: Path, event_types: Collection[str] = (), *, answers: bool = True) -> list[Document]:
+def read_corpus(
+    source: Path, event_types: Collection[str] = (), *, answers: bool = True, to_train: bool = False
+) -> list[Document]:
     """Read all documents. `event_types` adds to those that they show. Without `answers`, `.a2` files are skipped."""
     read = []
-    for name, files in _documents(source).items():
+    for name, files in _documents(source, to_train=to_train).items():
         if ".txt" not in files:
             place = next(iter(files.values()))[0]
             raise TuneforkError(f"{place} has no text", f"Put {name}.txt beside it.")
@@ -84,8 +88,8 @@ def _decoded(place: str, content: bytes) -> str:
         ) from error
 
 
-def _documents(source: Path) -> dict[str, Files]:
-    """The files of each document, in the order of their names. They must all lie in one folder."""
+def _documents(source: Path, *, to_train: bool = False) -> dict[str, Files]:
+    """The files of each document, in the order of their names. They lie in one folder, or in the training split."""
     folders: dict[str, dict[str, Files]] = defaultdict(lambda: defaultdict(dict))
     try:
         for place, path, content in _files(source):
@@ -99,6 +103,10 @@ def _documents(source: Path) -> dict[str, Files]:
     names = sorted(annotated | (texts - {str(source)}) if annotated else texts or folders)
     if not names:
         raise TuneforkError(f"{source} holds no .txt, .a1, .a2 or .ann files", "Check the path.")
+    trained = [split for split in splits_among(list(map(Path, names))) if split.trains] if to_train else []
+    if len(trained) == 1 and len(trained[0].members) == 1 and str(source) not in names:
+        names = [str(trained[0].members[0])]
+        note(f"{source} holds several splits, and {names[0]} is trained on")
     if len(names) > 1 and str(source) not in names:
         raise TuneforkError(f"{source} holds documents in {len(names)} folders", f"Name one of {listing(names)}.")
     return dict(sorted(folders[names[0] if len(names) == 1 else str(source)].items()))

@@ -68,7 +68,7 @@ def run(options: EventOptions) -> EventsTuned:
     with open_run(Path(options.out), "tune events", stages=["reinforcement"], built_in=CELLS) as run:
         options, seed = run.reconcile(options, resume=options.resume), options.training.seed
         weights = class_weights(options.tag_weights)
-        documents, skipped = _annotated(options.data, options.limit, seed)
+        documents, skipped = _annotated(options.data, options.limit, seed, to_train=True)
         measured = [] if options.eval is None else _annotated(options.eval, None, seed)[0]
         # --tag-weights changes some of the defaults, so it is compared by the weights that come of it.
         run.check(data=_digest(documents), eval=_digest(measured), tag_weights=str(weights))
@@ -112,9 +112,11 @@ def _tune(run: Run, options: EventOptions, documents: Sequence[Document], held_o
     run.finish(result | sizes | {"coverage": asdict(covered)})
 
 
-def _annotated(source: str | PathLike[str], limit: int | None, seed: int) -> tuple[list[Document], int]:
+def _annotated(
+    source: str | PathLike[str], limit: int | None, seed: int, *, to_train: bool = False
+) -> tuple[list[Document], int]:
     """Read the documents that have a file of events, and count those that have none."""
-    found = read_corpus(Path(source))
+    found = read_corpus(Path(source), to_train=to_train)
     documents = [replace(one, entities=one.entities or []) for one in found if one.events is not None]
     skipped = len(found) - len(documents)
     if limit is not None and limit < len(documents):
