@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import pyarrow as pa
@@ -5,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import tunefork
-from tunefork.data.examples import ExampleReader
+from tunefork.data.examples import ExampleReader, digest
 from tunefork.data.reading import open_table
 
 TEXTS = ["It rains.", "Buy now!", "Who knows?"]
@@ -67,6 +68,25 @@ def test_what_is_written_keeps_the_names_and_the_missing_labels(tmp_path, ending
     tunefork.write_rows(tmp_path / f"written.{ending}", table)
     for name in ("converted", "written"):
         assert labels_in(tmp_path / f"{name}.{ending}") == ["weather", "ads", ""]
+
+
+def test_peek_shows_the_names_and_counts_the_rows_without_one():
+    peeked = tunefork.peek(declaring())
+    assert [row["label"] for row in peeked.first_rows] == ["Weather", "Ads", None] and peeked.missing["label"] == 1
+
+
+@pytest.mark.parametrize(
+    ("table", "stored", "resumes"),
+    [
+        (declaring(numbers=[0, 1, 0]), ["0", "1", "0"], True),
+        (pa.table({"text": TEXTS, "label": ["2.50", "❤️", "Maße"]}), ["2.5", "❤️", "masse"], True),
+        (pa.table({"text": TEXTS, "label": ["2.50", "2.5", "a"]}), ["2.5", "2.5", "a"], False),
+    ],
+)
+def test_the_digest_of_a_stored_run_holds_unless_its_labels_were_merged(table, stored, resumes):
+    rows = ([row["text"], label, row] for row, label in zip(table.to_pylist(), stored, strict=True))
+    expected = hashlib.sha256("".join(json.dumps(row, ensure_ascii=False) for row in rows).encode()).hexdigest()[:16]
+    assert (digest(ExampleReader(open_table(table), "text", "label")) == expected) == resumes
 
 
 def test_token_ids_in_parquet_keep_the_numbers_and_their_names(tmp_path, classifier_folder):

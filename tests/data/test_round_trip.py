@@ -11,15 +11,15 @@ import tunefork
 from tunefork.data.reading import open_table
 from tunefork.data.values import label_key
 
-ENDINGS = ["csv", "tsv", "jsonl", "json", "parquet", "tfrecord"]
+ENDINGS = ["csv", "tsv", "jsonl", "json", "parquet", "tfrecord", "xlsx"]
 MISLEADING = [
     *("text", "label", "Total", "合计", "# note", "sep=;", "```", "2024-03-01", "Report: 2024", "NA", "null", "TRUE"),
     *("007", "3.10", "1", "0", "1e5", "-1", "=1+1", "'=1", "'", "@x", "+", " a", "a ", "a;b;c", "a|b", "a\tb", "a,b"),
     *('"', '""', '\\"', "a\nb", "a\r\nb", "\r", "\0", "\x1a", "\x1f", "\ufeff", "\u2028", "\x85", "❤️", "[1, 2]"),
-    *("_x0041_", "_x005F_", "_x000D_", "<r>a</r>", "<r>\x01_x0041_</r>", "&amp;", "\uffff"),
+    *("_x0041_", "_x005F_", "_x000D_", "<r>a</r>", "<r>\x01_x0041_</r>", "&amp;"),
 ]
 pieces = st.sampled_from(MISLEADING) | st.text(max_size=6)
-texts = pieces | st.builds(str.__add__, pieces, pieces)
+texts = (pieces | st.builds(str.__add__, pieces, pieces)).filter(lambda text: not {*text} & {"\ufffe", "\uffff"})
 
 
 @st.composite
@@ -73,6 +73,20 @@ def test_rows_that_look_like_headers_or_totals_stay_rows(tmp_path, table, ending
     rows = [dict(zip(table[0], cells, strict=True)) for cells in table[1:]]
     tunefork.write_rows(tmp_path / f"rows.{ending}", rows)
     assert read(tmp_path / f"rows.{ending}") == rows
+
+
+@pytest.mark.parametrize(
+    "texts", [["0 stars", "1 star", "0 again"], ["12 7", "3"], ["text,label", "a,b"], ["{}", "{}"]]
+)
+def test_lines_of_text_stay_texts(tmp_path, texts):
+    tunefork.write_rows(tmp_path / "rows.txt", texts)
+    assert read(tmp_path / "rows.txt") == [{"text": text} for text in texts]
+
+
+def test_a_workbook_refuses_what_xml_cannot_hold(tmp_path):
+    with pytest.raises(tunefork.TuneforkError, match=r"cannot hold U\+FFFF"):
+        tunefork.write_rows(tmp_path / "rows.xlsx", ["a\uffff"])
+    assert not list(tmp_path.iterdir())
 
 
 def test_only_a_file_that_would_be_misread_is_marked(tmp_path):

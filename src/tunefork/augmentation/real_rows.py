@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunefork.augmentation.options import AugmentOptions, Wanted
-from tunefork.classification.labelled import Described, Labels, read_descriptions
+from tunefork.classification.labelled import Described, Labels, described_as, read_descriptions
 from tunefork.classification.rows import MOST_UNLABELLED_ROWS
 from tunefork.data.checksums import checksum
 from tunefork.data.columns import find_column
@@ -46,7 +46,7 @@ class RealRows:
         seed = work.record["settings"]["seed"] if work.result else options.training.seed
         examples, described, others = reader.sample(options.limit, seed), {}, []
         if labels:
-            described = read_descriptions(labels)
+            described = described_as(examples, read_descriptions(labels))
             Labels.of(examples, str(reader.label), table.name, described)  # refuses a label that says nothing
         if unlabelled:
             column = text if text in unlabelled.columns else find_column(unlabelled, "text")

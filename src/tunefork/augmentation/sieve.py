@@ -18,6 +18,7 @@ from tunefork.augmentation.real_rows import RealRows
 from tunefork.augmentation.topics import Topic
 from tunefork.augmentation.writers import Draft
 from tunefork.data.examples import Example, by_label, evenly_spaced
+from tunefork.data.values import label_name
 from tunefork.generation.rewards import Judge
 from tunefork.models.classifier import ModelClassifier
 from tunefork.models.fast.dense import unpacked
@@ -45,7 +46,7 @@ class Verdict(NamedTuple):
 class Sieve:
     def __init__(self, rows: RealRows, judge: Judge, topics: Iterable[Topic]) -> None:
         self.rows, self.judge, self.median_cosine = rows, judge, 1.0
-        names = (str(name).strip() for name in rows.spellings.values())
+        names = map(label_name, rows.spellings.values())
         self.form = Form([example.text for example in evenly_spaced(rows.examples, FORM_ROWS)], names)
         prompted = (text for topic in topics for text in (topic.words, topic.description) if text)
         self.known = KnownTexts(chain((one.text for one in chain(rows.reader, rows.unlabelled)), prompted))

@@ -88,7 +88,7 @@ class Rows:
         return not is_synthetic(self.real[0])
 
     def with_clean_eval(self, classifier: ModelClassifier) -> "Rows":
-        """Leave out the rows of --eval that a model wrote, or that have the text or tokens of a row which is trained on."""
+        """Leave out the rows of --eval that a model wrote, or whose text or tokens are trained on."""
         if not self.held_out:
             return self
         known = set(map(tuple, inputs_of(classifier, [*self.real, *self.synthetic])))

@@ -11,7 +11,7 @@ from tunefork.data.columns import find_column, optional_column
 from tunefork.data.opened import OpenedTable, take
 from tunefork.data.table import Table
 from tunefork.data.token_ids import id_row
-from tunefork.data.values import as_json, label_key, text_of, well_formed
+from tunefork.data.values import as_json, label_key, stored_key, text_of, well_formed
 from tunefork.runtime.errors import TuneforkError, counted
 from tunefork.runtime.progress import note
 
@@ -26,10 +26,15 @@ class Example:
     text: str
     label: str  # as `label_key` spells it; empty where no label is used
     ids: Sequence[int] | None = None  # where the row came as token ids
+    label_cell: Any = None
+
+    @property
+    def stored_label(self) -> str:
+        return stored_key(self.label if self.label_cell is None else self.label_cell)
 
     @property
     def content(self) -> object:
-        return [self.text, self.label, dict(self.row)]
+        return [self.text, self.stored_label, dict(self.row)]
 
 
 @dataclass
@@ -77,7 +82,7 @@ class ExampleReader:
             if self.ids and self.decode and row[self.ids] not in (None, ""):
                 ids = id_row(row, self.ids, self.place(number)).ids
                 text = self.decode(ids)
-            yield Example(number, row, text, label, ids)
+            yield Example(number, row, text, label, ids, row[self.label] if self.label else None)
 
     def place(self, number: int) -> str:
         return f"{self.table.name}, row {number}"
@@ -144,9 +149,13 @@ class HasContent(Protocol):
 
 def digest(parts: Iterable[HasContent | None]) -> str:
     """A hash of the content of all the parts, which run folders store."""
-    summary = hashlib.sha256()
+    summary, labels = hashlib.sha256(), set[tuple[str, str]]()
     for part in parts:
         summary.update(as_json(part and part.content).encode(errors="replace"))
+        if isinstance(part, Example):
+            labels.add((part.label, part.stored_label))
+    if any(len(set(side)) < len(labels) for side in zip(*labels, strict=True)):  # they group the rows differently
+        summary.update(as_json(sorted(labels)).encode(errors="replace"))
     return summary.hexdigest()[:16]
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tunefork.data.chunks import type_name
+from tunefork.data.chunks import as_batch, type_name
 from tunefork.data.columns import optional_column
+from tunefork.data.declared import in_words, with_names
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 from tunefork.data.values import json_ready
@@ -57,7 +58,7 @@ def run(options: PeekOptions) -> PeekResult:
     with progress("Checking") as advance:
         for batch in table.batches():
             rows += len(batch)
-            for name, column in zip(table.columns, batch.columns, strict=True):
+            for name, column in zip(table.columns, as_batch(in_words(batch, table.declared)).columns, strict=True):
                 missing[name] += column.null_count
                 if column.type in (pa.string(), pa.large_string()):
                     missing[name] += pc.equal(pc.utf8_trim_whitespace(column), "").true_count
@@ -80,5 +81,5 @@ def run(options: PeekOptions) -> PeekResult:
         header=found.header,
         sheet=found.sheet,
         notes=list(found.notes.values()),
-        first_rows=json_ready(table.head[:FIRST_ROWS]),
+        first_rows=json_ready(with_names(table.head[:FIRST_ROWS])),
     )

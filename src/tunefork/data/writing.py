@@ -13,10 +13,12 @@ from typing import Any, BinaryIO, TypeAlias, cast
 import pyarrow as pa
 
 from tunefork.data.chunks import Chunk, as_batch, type_name, widen
+from tunefork.data.columns import IDS
 from tunefork.data.declared import declared_in, in_words, schema_in_words, with_names
 from tunefork.data.files import identity, set_name, was_piped_in
-from tunefork.data.formats import FORMATS, excel, format_by_ending, format_named, parquet, records
+from tunefork.data.formats import FORMATS, excel, format_by_ending, format_named, format_of, lines, parquet, records
 from tunefork.data.formats.base import Format, Target, Write
+from tunefork.data.formats.verbatim import mark_lines
 from tunefork.data.objects import object_chunks
 from tunefork.data.splits import SHARD_NUMBER
 from tunefork.data.table import Tally
@@ -190,6 +192,8 @@ def _open_file(format: Format, partial: Path, path: Path, schema: pa.Schema) -> 
         yield stack.enter_context(cast(Any, format.write)(Target(file, path, schema)))
     if format.proofread:
         format.proofread(partial, schema.names)
+    elif format is lines.PLAIN_TEXT and IDS not in schema.names:
+        mark_lines(partial, lambda source: format_of(source) is not format or IDS in format.read(source).schema.names)
 
 
 def _shard_paths(path: Path, shards: int | None) -> list[Path]:

@@ -87,7 +87,7 @@ def run(options: RewardOptions) -> RewardTuned:
             rows, held_out = (examples, [one.example for one in unshared]) if unshared else _split(examples, seed)
             usual = usual_length(len(prompt.ids) for prompt in prompters[0].prompts(examples))
             longest, new = fit_lengths(loaded, (usual, usual), (options.max_prompt_tokens, options.max_new_tokens))
-            reward = _reward(options, [*rows, *held_out], compute, schedule.steps)
+            reward = _reward(options, [*rows, *held_out], compute, schedule.steps, run.started)
             note(f"{loaded.name} on {compute}: prompts of up to {longest} tokens, continuations of up to {new}")
             loaded = options.trainable(loaded)
             reference = CausalModel(frozen_twin(loaded.model, compute.dtype), compute)
@@ -107,11 +107,11 @@ def run(options: RewardOptions) -> RewardTuned:
     return RewardTuned(steps=schedule.steps, skipped=prompters[0].reader.skipped, out=str(options.out), **result)
 
 
-def _reward(options: RewardOptions, examples: Sequence[Example], compute: Compute, steps: int) -> Reward:
+def _reward(options: RewardOptions, examples: Sequence[Example], compute: Compute, steps: int, started: bool) -> Reward:
     if (source := options.reward) is not None:
         return FunctionReward(source if callable(source) else load_function(str(source)), describe(source), steps)
     classifier = load_classifier(options.classifier, compute, [example.text for example in examples[:2]])
-    return ClassifierReward(make_judge(classifier, examples, options.label_map), options.log_reward)
+    return ClassifierReward(make_judge(classifier, examples, options.label_map, started=started), options.log_reward)
 
 
 def _key(prompt: Prompt) -> int:

@@ -5,6 +5,7 @@ from pathlib import Path
 from tunefork.data.files import ending_of
 from tunefork.data.formats import arrays, delimited, excel, json, lines, parquet, records
 from tunefork.data.formats.base import Format
+from tunefork.data.formats.verbatim import are_marked_lines
 from tunefork.data.source import Source
 from tunefork.runtime.errors import TuneforkError, listing
 
@@ -51,6 +52,8 @@ def format_of(source: Source) -> Format:
     )
     if by_ending and not may_be_any_text:
         return by_ending
+    if are_marked_lines(source):
+        return lines.PLAIN_TEXT
     if source.options.separator is not None or source.options.header:
         return delimited.CSV
     found = next(format for format in FORMATS if format.is_text and format.recognises(source))

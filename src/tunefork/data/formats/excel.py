@@ -17,6 +17,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from tunefork.data.chunks import Chunk, as_rows, text_schema
 from tunefork.data.formats.base import Format, Target, Write
+from tunefork.data.formats.verbatim import has_archive_mark, mark_archive, verbatim_layout
 from tunefork.data.layout import TOP_ROWS, find_layout, find_top
 from tunefork.data.source import Source
 from tunefork.data.table import Part
@@ -45,7 +46,8 @@ def read(source: Source) -> Part:
             "It is damaged or has a password: save it again. If it is really CSV, give --format csv.",
         ) from error
     source.findings.sheet = sheet.name
-    layout = find_layout(source, lambda: _grid(sheet))
+    is_ours = sheet.height and has_archive_mark(source)
+    layout = verbatim_layout(source, _grid(sheet)) if is_ours else find_layout(source, lambda: _grid(sheet))
     if not layout.has_rows:
         return Part(text_schema(layout.names.values()), lambda tally: iter(()), has_rows=False)
     if _has_error_cells(source):
@@ -164,6 +166,8 @@ def _is_workbook(source: Source) -> bool:
 def write(target: Target) -> Iterator[Write]:
     import xlsxwriter
 
+    from tunefork.data.formats.sheet_text import ExactSheet
+
     names = target.schema.names
     if len(names) > MOST_COLUMNS:
         raise TuneforkError(f"{target.path} would have {len(names):,} columns, over {MOST_COLUMNS:,}", _USE_ANOTHER)
@@ -190,7 +194,7 @@ def write(target: Target) -> Iterator[Write]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         finished = Path(scratch, "book.xlsx")
         with xlsxwriter.Workbook(finished, {"constant_memory": True, "tmpdir": scratch}) as workbook:
-            sheet = workbook.add_worksheet()
+            sheet = workbook.add_worksheet(worksheet_class=ExactSheet)
             sheet.freeze_panes(1, 0)
             sheet.set_column(0, max(0, len(names) - 1), 20)
             dates = {
@@ -199,6 +203,7 @@ def write(target: Target) -> Iterator[Write]:
             }
             write_row(names)
             yield write_chunk
+        mark_archive(finished)
         with finished.open("rb") as file:
             shutil.copyfileobj(file, target.file)
 
@@ -211,11 +216,7 @@ def _write_cell(sheet: Any, line: int, place: int, cell: Any, dates: dict[Any, A
         return sheet.write_number(line, place, cell)
     if type(cell) in dates and cell.year > 1900 and getattr(cell, "tzinfo", None) is None:
         return sheet.write_datetime(line, place, cell, dates[type(cell)])
-    text = spelled(cell).encode(errors="backslashreplace").decode()
-    if text.startswith("<r>") and text.endswith("</r>") and len(text) <= LONGEST_CELL:
-        # XlsxWriter would take this for its own markup, and put it in the file unescaped.
-        return sheet.write_rich_string(line, place, text[:1], text[1:2], text[2:])
-    return sheet.write_string(line, place, text)
+    return sheet.write_string(line, place, spelled(cell).encode(errors="backslashreplace").decode())
 
 
 EXCEL = Format(

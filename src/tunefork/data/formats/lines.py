@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from tunefork.data.chunks import Chunk, Row, as_rows, text_schema
 from tunefork.data.columns import IDS, LABEL, TEXT, USUAL_NAMES, is_usual_name, name_key
 from tunefork.data.formats.base import Format, Target, Write
+from tunefork.data.formats.verbatim import are_marked_lines
 from tunefork.data.opened import KeepingBlanks
 from tunefork.data.source import END_OF_FILE, Source
 from tunefork.data.table import HEAD_ROWS, Part, Tally
@@ -25,7 +26,8 @@ _ANY_WORD = re.compile(r"(\S+)\s*(.*)", re.DOTALL)
 
 def read_text(source: Source) -> Part:
     column = TEXT
-    if not source.options.format and are_ids([line for line in source.sample[:HEAD_ROWS] if line.strip()]):
+    is_text = source.options.format or are_marked_lines(source)
+    if not is_text and are_ids([line for line in source.sample[:HEAD_ROWS] if line.strip()]):
         source.note("read each line as token ids. If the numbers are text, give --format text.")
         column = IDS
 

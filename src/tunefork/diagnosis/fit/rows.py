@@ -228,9 +228,10 @@ def check_labels(subject: Subject, rows: Rows) -> Iterator[Finding]:
 
 def _against_classifier(subject: Subject, rows: Rows) -> Iterator[Finding]:
     names = [str(name) for _, name in sorted(subject.config.id2label.items())]
-    classifier: Any = SimpleNamespace(name="It", labels=names)
+    classifier: Any = SimpleNamespace(name="It", labels=names, model=SimpleNamespace(config=subject.config))
+    declared = rows.corpus.table.declared.get(str(rows.label), ())
     try:
-        match_labels(list(rows.labels), classifier, None)
+        match_labels(list(rows.labels), classifier, None, {label_key(name): n for n, name in enumerate(declared)})
     except TuneforkError as error:
         message = f"{error.problem[:1].upper()}{error.problem[1:]}. {error.details[0]}"
         yield Finding(
