@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import string
 
 import torch
 import transformers
@@ -41,6 +42,14 @@ def word_tokenizer():
     """Like BERT's: it drops newlines and has no end-of-text token."""
     words = sorted({word for row in ROWS for word in [*row["content"].split(), row["label"]]})
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ":", ".", *"很好吃难饭菜", *words]
+    return transformers.BertTokenizer(vocab={token: number for number, token in enumerate(tokens)})
+
+
+def spelling_tokenizer():
+    """`word_tokenizer`, with the letters to spell any other word of ASCII."""
+    letters = string.ascii_lowercase + string.digits
+    words = word_tokenizer().convert_ids_to_tokens(range(len(word_tokenizer())))
+    tokens = dict.fromkeys([*words, *letters, *string.punctuation, *(f"##{letter}" for letter in letters)])
     return transformers.BertTokenizer(vocab={token: number for number, token in enumerate(tokens)})
 
 

@@ -80,15 +80,15 @@ def test_an_empty_text_keeps_its_place(folder, tmp_path):
         close(np.load(tmp_path / f"{name}.npy"), found)
 
 
-@pytest.mark.parametrize(("name", "line"), [("rows.csv", "text"), ("rows.jsonl", '{"text": "good"}')])
+@pytest.mark.parametrize(("name", "line"), [("rows.csv", "good"), ("rows.jsonl", '{"text": "good"}')])
 def test_blank_lines_past_the_limit_are_not_counted(folder, tmp_path, name, line):
-    (tmp_path / name).write_text(f"{line}\n" * (1 + (line == "text")) + f"\n{line}\n\n\n{line}\n", encoding="utf-8")
+    (tmp_path / name).write_text("text\n" * (line == "good") + f"{line}\n\n{line}\n\n\n{line}\n", encoding="utf-8")
     assert [tunefork.embed(tmp_path / name, model=folder, limit=limit).skipped for limit in (1, 2, 3)] == [0, 1, 3]
 
 
 @pytest.mark.parametrize("kind", [deque, iter, lambda texts: dict(enumerate(texts)).values()])
 def test_any_sequence_of_texts_gets_a_vector_for_each(folder, kind):
-    found = tunefork.embed(kind(["good", "", float("nan"), 3.5]), model=folder).output
+    found = tunefork.embed(kind(["good", "", float("nan"), 3.5, "bad"]), model=folder).output
     close(found[:3], [states(folder, text).mean(0) for text in ("good", "", "")])
     assert not found[3].any()  # "3.5" is not empty, and its digits are unknown
 

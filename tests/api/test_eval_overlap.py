@@ -1,6 +1,7 @@
 """Rows of --eval that are trained on, in whatever case and spacing, take no part in any figure."""
 
 import pytest
+import transformers
 
 import tunefork
 from tests import tiny
@@ -48,7 +49,9 @@ def test_a_reward_is_measured_on_the_other_prompts(tmp_path, generator_folder):
 
 
 def test_a_classifier_is_measured_on_the_other_rows(tmp_path):
-    model = tiny.save(tmp_path / "cased", tiny.classifier(vocabulary=400), tiny.byte_tokenizer())
+    tokenizer, labels = tiny.byte_tokenizer(), {0: "negative", 1: "positive"}
+    model = tiny.build(transformers.AutoModelForSequenceClassification, "distilbert", len(tokenizer), id2label=labels)
+    model = tiny.save(tmp_path / "cased", model, tokenizer)
     result = figures(tunefork.tune_classifier, tmp_path, TRAINED, OTHERS, SHARED, model=model, steps=1)
     assert result.measured_rows == 12
 

@@ -33,7 +33,7 @@ def test_ids_that_are_already_masked_get_a_warning(masked, capsys):
 
 
 def test_pairs_in_words_that_the_tokenizer_lacks_are_refused(masked):
-    with pytest.raises(tunefork.TuneforkError):
+    with pytest.raises(tunefork.TuneforkError, match="cannot read"):
         tunefork.evaluate_pairs([{"sentence_good": "une histoire", "sentence_bad": "la fin"}], **masked)
 
 

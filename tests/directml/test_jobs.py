@@ -35,8 +35,9 @@ FAMILIES = {
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     """Models without dropout, whose masks would differ between devices."""
-    tokenizer, found = tiny.word_tokenizer(), {}
+    found = {}
     for family, auto_class in FAMILIES.items():
+        tokenizer = tiny.spelling_tokenizer() if family == "mpnet" else tiny.word_tokenizer()
         model = tiny.build(auto_class, family, len(tokenizer), num_hidden_layers=1, pad_token_id=0)
         model.config.update({key: 0.0 for key in model.config.to_dict() if key.endswith(("pdrop", "dropout_prob"))})
         found[family] = tiny.save(tmp_path_factory.mktemp(family), model, tokenizer)

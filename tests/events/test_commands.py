@@ -13,7 +13,7 @@ import transformers
 
 import tunefork
 from tests import tiny
-from tests.events.samples import EXAMPLES, document, encoder, files, write
+from tests.events.samples import EXAMPLES, document, files, write
 from tunefork.events.corpus import read_corpus
 from tunefork.events.extractor import Extractor
 from tunefork.events.objectives import Pretraining, Reinforcement
@@ -31,7 +31,10 @@ def weights(folder, file="events.safetensors"):
 
 @pytest.fixture(scope="module")
 def encoder_folder(tmp_path_factory):
-    return tiny.save(tmp_path_factory.mktemp("encoder"), *encoder())
+    tokenizer = tiny.spelling_tokenizer()
+    return tiny.save(
+        tmp_path_factory.mktemp("encoder"), tiny.build(transformers.AutoModel, "bert", len(tokenizer)), tokenizer
+    )
 
 
 @pytest.fixture
@@ -231,3 +234,23 @@ def test_arg1_and_arg2_are_learned_as_two_roles(tmp_path):
     tunefork.tune_events(numbered, model="gru", out=tmp_path / "new", **SHORT)
     stored = json.loads((tmp_path / "new" / "tunefork.json").read_text(encoding="utf-8"))
     assert stored["events"]["schema"]["roles"] == ["Arg1", "Arg2"]
+
+
+def test_documents_in_another_script_are_refused_and_a_stray_one_gets_no_events(trained):
+    foreign, known = "ออกซิเจนเพิ่มการเติบโต", [one.text for one in read_corpus(TRAIN)]
+    with pytest.raises(TuneforkError, match="cannot read the documents"):
+        tunefork.extract([foreign], model=trained.out)
+    stray, *others = tunefork.extract([foreign, *known], model=trained.out).output
+    assert not stray["events"] + stray["entities"] and any(row["events"] for row in others)
+
+
+def test_the_default_encoder_follows_the_documents_and_a_named_one_is_refused(tmp_path, monkeypatch):
+    english = tiny.build(transformers.AutoModel, "bert", len(tiny.word_tokenizer()))
+    with pytest.raises(TuneforkError, match=r"(?s)cannot read the documents.*multilingual"):
+        tunefork.tune_events(TRAIN, model=english, tokenizer=tiny.word_tokenizer(), out=tmp_path / "a", **SHORT)
+    other = tiny.build(transformers.AutoModel, "bert", len(tiny.byte_tokenizer()))
+    folder = str(tiny.save(tmp_path / "multilingual", other, tiny.byte_tokenizer()))
+    monkeypatch.setattr("tunefork.models.language_fit.tokenizer_of", lambda name: tiny.word_tokenizer())
+    monkeypatch.setattr("tunefork.events.tuning.MULTILINGUAL_ENCODER", folder)
+    tunefork.tune_events(TRAIN, out=tmp_path / "b", **SHORT)
+    assert "multilingual" in (tmp_path / "b" / "config.toml").read_text(encoding="utf-8")

@@ -87,6 +87,7 @@ def test_no_encoder_job_works_on_text_that_it_cannot_read(tmp_path):
     pairs = [{"sentence1": CHINESE[n:], "sentence2": THAI[n:], "score": n % 2} for n in range(3)]
     labelled = [{"text": CHINESE[n:], "label": "ab"[n % 2]} for n in range(4)]
     calls = [
+        lambda: tunefork.embed([CHINESE], **model),
         lambda: tunefork.evaluate_similarity(pairs, **model),
         lambda: tunefork.evaluate_retrieval(pairs, **model),
         lambda: tunefork.tune_contrastive([CHINESE, THAI], out=tmp_path / "a", **model),
@@ -112,6 +113,27 @@ def test_a_stray_row_gets_no_result_and_changes_no_other(tmp_path, capsys, class
     assert np.any(vectors, axis=1).tolist() == [False, True, True, True, True]
     labels = models.column(tunefork.classify(["🎉", *texts], model=classifier_folder), "prediction")
     assert labels[0] is None and None not in labels[1:]
+
+
+def test_generators_and_classifiers_refuse_such_text_and_leave_a_stray_row_out(tmp_path, classifier_folder):
+    causal = models.causal(tokenizer=tiny.word_tokenizer())
+    rows = [{"text": CHINESE, "label": "negative"}, {"text": THAI, "label": "positive"}]
+    calls = [
+        lambda: tunefork.classify([CHINESE], model=classifier_folder),
+        lambda: tunefork.evaluate_classifier(rows, model=classifier_folder),
+        lambda: tunefork.generate(prompt=CHINESE, **causal),
+        lambda: tunefork.tune_reward(rows, reward=len, out=tmp_path / "a", **causal),
+        lambda: tunefork.tune_reward(rows, classifier=classifier_folder, out=tmp_path / "b", **models.causal()),
+    ]
+    for call in calls:
+        with pytest.raises(TuneforkError, match="cannot read"):
+            call()
+    rows = [rows[0], *({"text": row["content"], "label": row["label"]} for row in tiny.ROWS[:6])]
+    assert tunefork.evaluate_classifier(rows, model=classifier_folder).rows == 6
+    written = models.column(tunefork.generate(rows, max_new_tokens=1, **causal), "completion")
+    assert written[0] is None and None not in written[1:]
+    pairs = [{"good": row["text"], "bad": "film the"} for row in rows]
+    assert tunefork.evaluate_pairs(pairs, **causal).pairs == 6
 
 
 def test_an_extractor_without_an_encoder_reads_the_scripts_of_its_lexicon():

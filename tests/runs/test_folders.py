@@ -157,9 +157,9 @@ def test_a_finished_run_without_its_whole_weights_is_not_reported_as_finished(pr
 @every_command
 @pytest.mark.parametrize("folder", ["stopped", "finished"])
 def test_another_base_model_under_the_same_name_is_refused(project, refused, folder):
-    for kind in ("causal", "masked"):
+    for kind in ("causal", "masked", "speller"):
         damage(project / "models" / kind / "model.safetensors")
-    refused(folder, "--model .*(causal|masked) has changed since the run began")
+    refused(folder, "--model .*(causal|masked|speller) has changed since the run began")
 
 
 @every_command

@@ -21,6 +21,8 @@ def save_models(folder):
     tiny.save(folder / "causal", tiny.causal(vocabulary=len(tokenizer)), tokenizer)
     tiny.save(folder / "masked", tiny.build(transformers.AutoModelForMaskedLM, "bert", len(tokenizer)), tokenizer)
     tiny.save(folder / "judge", tiny.classifier(), tokenizer)
+    tokenizer = tiny.spelling_tokenizer()
+    tiny.save(folder / "speller", tiny.build(transformers.AutoModel, "bert", len(tokenizer)), tokenizer)
     return folder
 
 
@@ -43,7 +45,7 @@ def run(name, models, out, **options):
         ),
         "reward": ("tune_reward", ROWS, sampling),
         "events": ("tune_events", EXAMPLES / "train", {"model": "lstm", **events}),
-        "events with an encoder": ("tune_events", EXAMPLES / "train", {"model": masked, **events}),
+        "events with an encoder": ("tune_events", EXAMPLES / "train", {"model": models / "speller", **events}),
         "augment": ("augment", ROWS, sampling | augmenting),
     }[name]
     return getattr(tunefork, command)(data, **{"out": out, "device": "cpu", "precision": "fp32"} | own | options)

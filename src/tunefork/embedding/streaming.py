@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from tunefork.data.chunks import Chunk
+from tunefork.data.pairs import text_in
 from tunefork.data.table import Table
-from tunefork.embedding.rows import text_in
 from tunefork.models.sentence_encoder import Input, SentenceEncoder
 from tunefork.models.special_tokens import PairLayout
 from tunefork.runs.journal import Dispatch

@@ -77,6 +77,7 @@ def run(options: EmbedOptions) -> Embedded:
             return Embedded(**stream.finished)
         with _output(table, out, per_token) as (write, kept), progress("Embedding") as advance:
             embedder = RowEmbedder(encoder, table.name, first, second, prompt, stream.dispatch, advance)
+            embedder.check_reads(table, options.limit)
             for block in streaming.blocks(chunks, streaming.TOKEN_BLOCK_ROWS if per_token else streaming.BLOCK_ROWS):
                 vectors: Any
                 if per_token:

@@ -17,6 +17,7 @@ from tunefork.data.writing import Location
 from tunefork.events.corpus import SUFFIXES, read_corpus
 from tunefork.events.documents import Document, Event, Span, inner_first, span_of
 from tunefork.events.extractor import WEIGHTS_FILE, load_extractor
+from tunefork.events.pretrained import unknown_text
 from tunefork.events.schema import Schema
 from tunefork.events.standoff import numbered, written
 from tunefork.runs.files import OwnedFiles, locked
@@ -70,6 +71,8 @@ def run(options: ExtractOptions, write_page: WritePage) -> Extracted:
         replace(one, entities=None) if options.find_entities or (not one.entities and (one.brat or none_given)) else one
         for one in documents
     ]
+    unknown = unknown_text(extractor.encoder, extractor.lexicon, str(model))
+    unknown.check((one.text for one in documents), str(source or "the documents"), "get no events")
     given = _count_given_entities(documents, extractor.schema)
 
     settings = {"model": file_checksum([model / WEIGHTS_FILE]), "find_entities": options.find_entities}
@@ -77,7 +80,10 @@ def run(options: ExtractOptions, write_page: WritePage) -> Extracted:
         owned, found = out and open_folder(out, documents, settings), []
         with progress("documents", len(documents)) as advance:
             for first in range(0, len(documents), DOCUMENTS_AT_ONCE):
-                found += extractor.extract(part := documents[first : first + DOCUMENTS_AT_ONCE])
+                part = documents[first : first + DOCUMENTS_AT_ONCE]
+                for one, done in zip(part, extractor.extract(part), strict=True):
+                    is_read = not unknown.is_unreadable(one.text)
+                    found.append(done if is_read else replace(done, entities=one.entities or [], events=[]))
                 advance(len(part))
         if owned:
             write_folder(owned, found, options.format, write_page)

@@ -25,7 +25,9 @@ from tunefork.events.objectives import Pretraining, Reinforcement, worth_visitin
 from tunefork.events.pretrained import layers_to_read, most_words
 from tunefork.events.schema import class_weights
 from tunefork.events.standoff import written
+from tunefork.models.language_fit import needs_multilingual
 from tunefork.models.loading import load
+from tunefork.models.unknown_text import MULTILINGUAL_ENCODER, UnknownText
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, progress, warn
@@ -70,6 +72,12 @@ def run(options: EventOptions) -> EventsTuned:
         weights = class_weights(options.tag_weights)
         documents, skipped = _annotated(options.data, options.limit, seed, to_train=True)
         measured = [] if options.eval is None else _annotated(options.eval, None, seed)[0]
+        if (
+            "model" not in options.given
+            and not run.started
+            and needs_multilingual(options.model, [d.text for d in documents])
+        ):
+            options = run.settle(options, model=MULTILINGUAL_ENCODER)
         # --tag-weights changes some of the defaults, so it is compared by the weights that come of it.
         run.check(data=_digest(documents), eval=_digest(measured), tag_weights=str(weights))
         if run.result is None:
@@ -87,6 +95,9 @@ def _tune(run: Run, options: EventOptions, documents: Sequence[Document], held_o
     encoder, layers = None, []
     if options.model not in CELLS:
         encoder = load(options.model, "encoder", compute.device, options.tokenizer, to_train=True)
+        if not run.started:
+            texts = (document.text for document in [*documents, *held_out])
+            UnknownText(encoder.tokenizer, encoder.name, "encoder").check(texts, "the documents", "teach nothing")
         layers = layers_to_read(encoder.model.config.num_hidden_layers, trains=bool(options.encoder_lr))
         encoder = options.trainable(encoder)
         if not options.encoder_lr:

@@ -15,6 +15,7 @@ from tunefork.generation.sampler import Sample
 from tunefork.generation.template import Piece, Template
 from tunefork.models.loading import Loaded
 from tunefork.models.special_tokens import Frame, end_token
+from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
 
@@ -48,7 +49,7 @@ class Codec:
 
     def __init__(self, loaded: Loaded) -> None:
         self.tokenizer, self.limits = loaded.tokenizer, loaded.limits
-        tokenizer = self.tokenizer
+        tokenizer, self.unknown = self.tokenizer, UnknownText(self.tokenizer, loaded.name, "causal")
         self.size = len(tokenizer)
         ends = [end_token(tokenizer)]
         if tokenizer.eos_token_id is not None:  # a chat model may have several; nothing else of this config is used
@@ -122,6 +123,12 @@ class Prompter:
                     if most_tokens is None or len(ids) <= most_tokens
                     else self._cut(prompt, most_tokens, keep_end)
                 )
+
+    def check_reads(self, examples: Iterable[Example], outcome: str) -> None:
+        self.codec.unknown.check((one.ids or one.text for one in examples), self.reader.table.name, outcome)
+
+    def can_read(self, example: Example) -> bool:
+        return not self.codec.unknown.is_unreadable(example.ids or example.text)
 
     def _opened(self, ids: list[int]) -> list[int]:
         return self.codec.start + ids or self.codec.ends[:1] or [0]

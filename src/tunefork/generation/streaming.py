@@ -58,6 +58,7 @@ def run(options: GenerateOptions) -> Generated:
     compute = options.compute()
     loaded = load(options.model, "causal", compute.device, options.tokenizer)
     prompter = columns.prompter(codec := Codec(loaded))
+    prompter.check_reads(islice(prompter.reader, limit), "get no completion")
     lengths = Counter(len(found.ids) for found in prompter.prompts(islice(prompter.reader, limit)))
     prompter.reader.report(count := lengths.total())
     room, asked = loaded.limits.length, (options.max_prompt_tokens, options.max_new_tokens)
@@ -94,7 +95,10 @@ def run(options: GenerateOptions) -> Generated:
         with row_output(table, out, ["completion"]) as (write, kept), progress("Generating", total) as advance:
             while block := list(islice(prompts, size)):
                 rows = [given.example.row for given in block for _ in range(options.samples)]
-                write(rows, [[text] for texts in stream.dispatch(complete, block) for text in texts])
+                found = zip(
+                    (prompter.can_read(one.example) for one in block), stream.dispatch(complete, block), strict=True
+                )
+                write(rows, [[text if is_read else None] for is_read, texts in found for text in texts])
                 advance(len(rows))
         output = None if kept is None else list(kept)
         return stream.finish(Generated(total, prompter.reader.skipped, str(out) if out else None, output))

@@ -79,6 +79,8 @@ def run(options: RewardOptions) -> RewardTuned:
         prompters = [found.prompter(codec) for found in columns]
         examples = prompters[0].reader.sample(options.limit, seed)
         of_eval = [] if options.eval is None else prompters[1].reader.sample(8 * MOST_PROMPTS, seed)
+        for prompter, some in () if run.started else zip(prompters, (examples, of_eval), strict=False):
+            prompter.check_reads(some, "teach nothing")
         run.check(data=digest(examples), eval=digest(of_eval))
 
         if run.result is None:

@@ -161,7 +161,7 @@ def _fill_table(table: Table, filler: Filler, options: FillOptions) -> FillResul
     paired = None if options.description is None else named_column(table, "description", str(options.description))
     others = [column for column in table.columns if column != paired]
     masked = [column for column in others if any(blanks.pattern.search(text_of(row[column])) for row in table.head)]
-    column = masked[0] if text is None and len(masked) == 1 else find_column(table, "text", text, besides=[paired])
+    column = find_column(table, "text", masked[0] if text is None and len(masked) == 1 else text, besides=[paired])
 
     def read() -> Iterator[tuple[Row, Blanked]]:
         for number, row in enumerate(islice(table.rows(), options.limit), 1):

@@ -62,6 +62,7 @@ def run(options: PairsOptions) -> PairsResult:
     scorer = open_scorer(options, options.scoring)
     for side in sides:
         side.check([scorer.passages])
+        side.check_reads(scorer.unknown, "and their twins are left out of the figures")
     method = scorer.settings.method
     note(f"{scorer.loaded.name} on {scorer.model.compute}: {columns[0]!r} against {columns[1]!r} by {method}")
 
@@ -70,8 +71,12 @@ def run(options: PairsOptions) -> PairsResult:
         for first, rows in sides[0].chunks():
             # Good and bad in turn. As neighbours, the masked copies that twins share are computed once.
             twins = zip(*(side.passages(scorer.passages, first, rows) for side in sides), strict=True)
-            results, values = scorer.score([passage for pair in twins for passage in pair], advance), []
+            results = scorer.score([passage for pair in twins for passage in pair], advance)
+            values: list[tuple[float | None, float | None, bool | None]] = []
             for row, good, bad in zip(rows, results[::2], results[1::2], strict=True):
+                if good.unreadable or bad.unreadable:
+                    values.append((None, None, None))
+                    continue
                 # A tie counts as wrong. The same tokens in two batches may differ in the last digit.
                 tie = good.passage.ids == bad.passage.ids or good.logprob == bad.logprob
                 correct, group = good.logprob > bad.logprob and not tie, text_of(row[by]) if by else ""
@@ -84,7 +89,7 @@ def run(options: PairsOptions) -> PairsResult:
                 tally.add(scored)
         tally.finish(table.name)
     groups = [Group(name, count, right[name] / count) for name, count in sorted(pairs.items())] if by else []
-    accuracy = right.total() / total
+    accuracy = right.total() / (total := pairs.total())
     return PairsResult(method, total, accuracy, wilson(accuracy, total), ties, groups, kept)
 
 

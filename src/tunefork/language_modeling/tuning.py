@@ -87,6 +87,8 @@ def run(options: CausalOptions) -> Tuned:
             measured = sample(RowReader(corpora[1], scorer).read(), training.seed)
         run.check(data=rows.digest(), eval="" if options.eval is None else measured.digest())
         if run.result is None:
+            if options.eval is not None and not run.measures_on_any_row:
+                measured = measured.besides(rows)
             _tune(run, options, scorer, rows, measured, default_lr, corpora[0].column)
         return Tuned(**run.record["result"], rows=len(rows), skipped=reader.skipped, out=str(options.out))
 
@@ -102,14 +104,15 @@ def _tune(
         f"({rows.lengths.sum():,} tokens), measured on {len(measured):,}"
     )
     objective = CausalObjective(model, rows) if isinstance(model, CausalModel) else MaskedObjective(model, rows, scorer)
-    validation = _validation(scorer, measured, every)
+    of_training = options.eval is None and np.isin(measured.keys, rows.keys).any()
+    validation = _validation(scorer, measured, every, " of training rows" * bool(of_training)) if measured else None
     run.begin(replace(options, training=replace(training, eval_every=every)))
     trained = train(objective, loaded.model, Schedule.of(training, dropout=True), run.path, "Tuning", validation)
     run.save(lambda folder: save_model(loaded, folder))
     run.finish(trained.summary())
 
 
-def _validation(scorer: Scorer, rows: TokenRows, every: int) -> Validation:
+def _validation(scorer: Scorer, rows: TokenRows, every: int, of: str) -> Validation:
     """Measure the perplexity that `score` would give for these rows. Their masks are the same every time."""
     given = (IdRow(rows[row], rows.types(row), had_mask=True) for row in range(len(rows)))
     passages = [scorer.passages.from_ids(row, "the rows to measure on") for row in given]
@@ -126,7 +129,7 @@ def _validation(scorer: Scorer, rows: TokenRows, every: int) -> Validation:
             )
         return float(perplexity(np.array([-sum(row.logprob for row in scored), tokens])))
 
-    return Validation(f"{scorer.settings.method} perplexity", measure, every, lower_is_better=True)
+    return Validation(f"{scorer.settings.method} perplexity{of}", measure, every, lower_is_better=True)
 
 
 def _check_has_weights(options: CausalOptions) -> None:

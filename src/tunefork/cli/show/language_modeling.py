@@ -102,7 +102,7 @@ def show_generate(result: Generated, console: Console) -> None:
     for number, row in enumerate(result.output or []):
         if number:
             console.rule(characters="-", style="dim")
-        console.print("\n".join(map(visible, row["completion"].split("\n"))), soft_wrap=True)
+        console.print("\n".join(map(visible, (row["completion"] or "").split("\n"))), soft_wrap=True)
 
 
 show_tune_causal = show_tune_mlm = show_tuned
