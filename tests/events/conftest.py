@@ -9,6 +9,8 @@ def trained(tmp_path_factory):
     """A model that has learned the example's training documents by heart."""
     train = EXAMPLES / "train"
     out = tmp_path_factory.mktemp("events") / "model"
-    return tunefork.tune_events(
-        train, eval=train, model="lstm", steps=80, eval_every=40, reinforce_steps=2, lr=5e-3, out=out, device="cpu"
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tunefork.events.tuning.unseen", lambda documents, *_: documents)
+        return tunefork.tune_events(
+            train, eval=train, model="lstm", steps=80, eval_every=40, reinforce_steps=2, lr=5e-3, out=out, device="cpu"
+        )

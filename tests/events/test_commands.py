@@ -96,11 +96,9 @@ def test_texts_may_come_as_rows(trained):
         tunefork.extract({"a": [1], "b": [2]}, model=trained.out)
 
 
-def test_an_empty_brat_file_is_pointed_out(trained, tmp_path, cli):
+def test_a_text_with_an_empty_brat_file_gets_its_entities_found(trained, tmp_path, cli):
     write(tmp_path, {".txt": "IL-2 induces phosphorylation of STAT5 in activated T cells.", ".ann": ""})
-    assert "With --find-entities" in cli("extract", tmp_path, "--model", trained.out).err
-    found = cli("extract", tmp_path, "--model", trained.out, "--find-entities", "--json")
-    assert "With --find-entities" not in found.err and found.json["entities"] == 2
+    assert cli("extract", tmp_path, "--model", trained.out, "--json").json["entities"] == 2
 
 
 def test_extract_does_not_write_over_annotations(trained, tmp_path):
@@ -254,3 +252,12 @@ def test_the_default_encoder_follows_the_documents_and_a_named_one_is_refused(tm
     monkeypatch.setattr("tunefork.events.tuning.MULTILINGUAL_ENCODER", folder)
     tunefork.tune_events(TRAIN, out=tmp_path / "b", **SHORT)
     assert "multilingual" in (tmp_path / "b" / "config.toml").read_text(encoding="utf-8")
+
+
+def test_training_takes_the_training_split_and_measures_on_no_document_of_it(tmp_path):
+    for split in ("train", "dev"):
+        shutil.copytree(EXAMPLES / split, tmp_path / "corpus" / split)
+    mixed = shutil.copytree(TRAIN, shutil.copytree(EXAMPLES / "dev", tmp_path / "mixed"), dirs_exist_ok=True)
+    options = {"model": "lstm", "steps": 1, "reinforce_steps": 0, "out": tmp_path / "model"}
+    result = tunefork.tune_events(tmp_path / "corpus", eval=mixed, **options)
+    assert (result.documents, result.held_out) == (6, 2)

@@ -23,7 +23,7 @@ def test_the_counts_are_those_of_the_official_scorer(shared_data, mode):
     archive, dev = shared_data / "events/scorer-check.tar.gz", shared_data / "events/ge11.tar.gz/ge11/dev"
     with tarfile.open(archive) as tar:
         expected = json.load(tar.extractfile("expected.json"))["modes"][mode]
-    result = tunefork.evaluate_events(archive, gold=dev, mode=mode, task1=True)
+    result = tunefork.evaluate_events(archive, gold=dev, mode=mode, task1=True, missing="skip")
     assert counts(result) == counts(expected["totals"]["ALL-TOTAL"])
     assert {kind: counts(score) for kind, score in result.classes.items()} == {
         kind: counts(row) for kind, row in expected["classes"].items()

@@ -5,6 +5,7 @@ A stand-in is a folder with a Hub model's name, which `transformers` takes in pr
 
 import functools
 import inspect
+import math
 
 import huggingface_hub.constants
 import pytest
@@ -60,6 +61,7 @@ def shorten_runs(monkeypatch, empty_folder):
             monkeypatch.setitem(vars(tunefork), name, _capped(getattr(tunefork, name)))
     monkeypatch.setattr("tunefork.augmentation.judge.is_chance", lambda *_: False)  # as a stand-in judge is
     monkeypatch.setattr("tunefork.augmentation.judge.check_agreement", lambda *_, **__: None)
+    monkeypatch.setattr("tunefork.augmentation.writers.choice.LEAST_NATS_A_WORD", -math.inf)  # it knows no language
     if torch.__version__ < LEAST_TORCH:
         skip = functools.wraps(tunefork.export)(lambda **options: pytest.skip("export needs a later torch"))
         monkeypatch.setitem(vars(tunefork), "export", skip)
