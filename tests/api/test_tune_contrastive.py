@@ -25,8 +25,9 @@ def metrics(run):
 
 
 @pytest.mark.parametrize("options", [{}, {"lora": 4, "loss": "nxn"}], ids=["whole weights", "lora"])
-def test_a_few_pairs_are_learnt_and_the_saved_model_measures_as_in_training(folder, tmp_path, options):
+def test_a_few_pairs_are_learnt_and_the_saved_model_measures_as_in_training(folder, tmp_path, options, monkeypatch):
     options |= {"pair": "code", "pooling": "first", "dropout": 0, "steps": 50, "lr": 5e-3, "eval": PAIRS}
+    monkeypatch.setattr("tunefork.embedding.tuning.unseen", lambda rows, *_: rows)
     result = tunefork.tune_contrastive(PAIRS, model=folder, out=tmp_path, **options)
     assert (result.metric, result.eval_after) == ("mrr", 1)
     assert result.eval_before < 0.6
@@ -44,7 +45,7 @@ def test_unlabelled_texts_are_told_apart_and_a_finished_run_is_kept(folder, tmp_
     np.testing.assert_allclose(found, states(tmp_path / "run", TEXTS[0]).mean(0), atol=1e-4)
     assert "already holds a finished run" in cli(*call).err
     assert cli(*call, "--resume").json == result
-    assert "--temperature was 0.05" in cli(*call, "--resume", "--temperature", 1).err
+    assert "--temperature was 0.1" in cli(*call, "--resume", "--temperature", 1).err
     again = cli("tune", "contrastive", "--config", tmp_path / "run/config.toml", "--out", tmp_path / "again", "--json")
     assert again.json["loss"] == result["loss"]
 
@@ -166,3 +167,13 @@ def test_a_wrong_call_is_explained_before_anything_is_written(folder, tmp_path, 
     with pytest.raises(TuneforkError, match=message):
         tunefork.tune_contrastive(rows, model=folder, out=tmp_path, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_unlabelled_texts_move_a_raw_encoder_and_hardly_a_trained_one(folder, tmp_path):
+    def moved(model, out):
+        tunefork.tune_contrastive(TEXTS, model=model, out=out)
+        before, after = (tunefork.embed(TEXTS, model=one, normalize=True).output for one in (model, out))
+        return np.abs(before @ before.T - after @ after.T).mean()
+
+    raw = moved(folder, tmp_path / "once")
+    assert moved(tmp_path / "once", tmp_path / "twice") < raw / 50

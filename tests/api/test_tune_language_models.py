@@ -115,10 +115,11 @@ def test_added_tokens_get_rows_that_train_even_where_the_others_are_frozen(tmp_p
 @pytest.mark.parametrize("family", ["roberta", "modernbert"])
 def test_a_grown_model_is_saved_as_it_was_measured(tmp_path, family, auto_precision):
     pair, rows = models.masked(family, cls_token_id=2, sep_token_id=3), [f"<spk> {text}" for text in TEXTS]
-    result = tunefork.tune_mlm(rows, **pair, add_tokens=["<spk>"], lora=2, eval=rows * 8, out=tmp_path, **QUICK)
+    others = [f"{row} good" for row in rows]
+    result = tunefork.tune_mlm(rows, **pair, add_tokens=["<spk>"], lora=2, eval=others * 8, out=tmp_path, **QUICK)
     assert result.eval_after < result.eval_before
     assert result.eval_after == pytest.approx(
-        tunefork.score(rows, model=tmp_path, method="masked").perplexity, rel=1e-4
+        tunefork.score(others, model=tmp_path, method="masked").perplexity, rel=1e-4
     )
 
 

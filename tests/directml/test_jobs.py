@@ -183,14 +183,20 @@ def test_evaluate_similarity(on_both, folders):
 
 
 def test_evaluate_retrieval(on_both, folders):
-    options = {"model": folders["bert"], "text": "query", "pair": "passage"}
+    options = {"model": folders["bert"], "text": "query", "pair": "passage", "label": "none"}
     found, expected = on_both(lambda device, _: tunefork.evaluate_retrieval(PAIRS, **options, device=device))
     assert found.mrr == pytest.approx(expected.mrr)
 
 
 @pytest.mark.parametrize("options", [{}, {"loss": "nxn", "accumulate": 2, "lora": 2}])
 def test_tune_contrastive(on_both, folders, tmp_path, options):
-    options |= STEPS | {"model": folders["bert"], "text": "query", "pair": "passage", "precision": "fp32"}
+    options |= STEPS | {
+        "model": folders["bert"],
+        "text": "query",
+        "pair": "passage",
+        "label": "none",
+        "precision": "fp32",
+    }
     on_both(lambda device, out: tunefork.tune_contrastive(PAIRS, **options, out=out, device=device))
     assert_same_training(tmp_path)
 

@@ -24,7 +24,7 @@ def tune_contrastive(
     out: Location,
     negatives: Words = (),
     loss: Literal["2n", "nxn"] = "2n",
-    temperature: float = 0.05,
+    temperature: float | None = None,
     dropout: float | None = None,
     steps: int | None = None,
     epochs: float | None = None,
@@ -69,10 +69,11 @@ def tune_contrastive(
         label: The column that marks false pairs, which are left out. It is found by itself where that is clear.
             COLUMN=VALUE names the value of the true pairs, and `none` takes every row.
         loss: With 2n each view picks its twin among all others. With nxn each text picks among the partners.
-        temperature: What cosine similarities are divided by.
+        temperature: What cosine similarities are divided by. By default 0.05, or 0.1 for a raw encoder without --pair.
         dropout: The rate for this run. By default the model's own, or 0.1 where it has none and --pair is not given.
-        epochs: Passes over the rows, instead of --steps. 1 by default.
-        lr: Peak learning rate. By default 5e-5, or 5e-4 with --lora.
+        epochs: Passes over the rows, instead of --steps. By default 1, or more for a raw encoder on few texts.
+        lr: Peak learning rate. By default 5e-5 with --pair, and without it as suits the encoder; ten times
+            that with --lora.
         batch_size: Rows in a step, each a negative for the others.
         accumulate: Hold only one of this many parts of a step in memory, by gradient caching. All negatives stay.
         train_embeddings: Train the token embeddings too.

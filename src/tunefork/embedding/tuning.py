@@ -11,7 +11,7 @@ from tunefork.data.examples import digest
 from tunefork.data.overlap import text_key, unseen
 from tunefork.data.pairs import PairColumns
 from tunefork.data.table import Table
-from tunefork.embedding import objective
+from tunefork.embedding import objective, recipe
 from tunefork.embedding.rows import TrainingRows
 from tunefork.embedding.tasks import Retrieval, ScoredPairs, Searches, Similarity
 from tunefork.models.loading.sentence_folder import write_settings
@@ -24,15 +24,13 @@ from tunefork.training.job import TableTuningOptions, Tuned
 from tunefork.training.loop import Schedule, train
 from tunefork.training.weights import save_model
 
-DEFAULT_LR, DEFAULT_EPOCHS = 5e-5, 1.0
-
 
 class ContrastiveOptions(TableTuningOptions):
     pair: str | None
     negatives: Sequence[str]
     label: str | None
     loss: Literal["2n", "nxn"]
-    temperature: float
+    temperature: float | None
     dropout: float | None
     eval_task: str
     pooling: str
@@ -70,13 +68,17 @@ def _tune(run: Run, options: ContrastiveOptions, rows: TrainingRows, held_out: S
     if rows.pair is None:
         dropout = objective.ensure_views_differ(encoder, views[0].first, dropout)
     training = replace(options.training, batch_size=min(options.training.batch_size, len(views)))
-    training = training.resolved_for(len(views), DEFAULT_EPOCHS, DEFAULT_LR)
+    if rows.pair is None and not options.negatives:
+        training, temperature = recipe.for_texts(training, [one.first for one in views], encoder)
+    else:
+        training, temperature = recipe.for_pairs(training, len(views))
+    options = replace(options, temperature=(temperature := options.temperature or temperature))
     validation = None
     if held_out is not None:
         exact = SentenceEncoder(encoder.loaded, encoder.settings, encoder.compute.fp32)
         task = Retrieval(held_out, exact) if isinstance(held_out, Searches) else Similarity(held_out, exact)
         validation = Validation(task.metric, task.measure, training.eval_every or 1)
-    contrastive = objective.ContrastiveObjective(views, encoder, options.loss, options.temperature)
+    contrastive = objective.ContrastiveObjective(views, encoder, options.loss, temperature)
 
     every = validation.every if validation else None
     used = replace(training, batch_size=options.training.batch_size, eval_every=every)
@@ -109,12 +111,11 @@ def _save(encoder: SentenceEncoder, folder: Path) -> None:
 
 
 def _unseen(held_out: ScoredPairs | Searches, rows: TrainingRows) -> ScoredPairs | Searches | None:
-    """Leave out the pairs that are trained on, in either order. Without pairs to train on, a row is its first text."""
-    sides = 1 if rows.pair is None else 2
-    known = {frozenset(map(text_key, texts[:sides])) for texts in rows.texts}
+    """Leave out the pairs that are trained on, in either order. Unlabelled texts give no pair away."""
+    known = {frozenset(map(text_key, texts[:2])) for texts in rows.texts if rows.pair is not None}
 
     def is_known(*texts: str) -> bool:
-        return frozenset(map(text_key, texts[:sides])) in known
+        return frozenset(map(text_key, texts)) in known
 
     if isinstance(held_out, Searches):
         searches = list(held_out.answers.items())

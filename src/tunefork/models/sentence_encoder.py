@@ -225,7 +225,7 @@ def load_sentence_encoder(
             "Use an encoder, such as sentence-transformers/all-MiniLM-L6-v2, or a causal model.",
         )
     looks_back = language_model_kind(config) == "causal" and getattr(config, "is_causal", True)
-    settings = found[1] if found else SentenceSettings(("last" if looks_back else "mean",))
+    settings = found[1] if found else SentenceSettings(("last" if looks_back else "mean",), is_own=False)
     if looks_back and pooling == "first":
         problem = f"{loaded.name} is a causal model, whose first token sees none of the text after it"
         raise TuneforkError(problem, "Give --pooling last or mean.")

@@ -56,6 +56,7 @@ class SentenceSettings:
     default_prompt: str | None = None  # a key of `prompts`
     similarity: str = "cosine"
     kept_dimensions: int | None = None
+    is_own: bool = True  # whether the model came with these, as a trained sentence encoder does
 
 
 def read_settings(name: str, *, in_memory: bool = False) -> tuple[str, SentenceSettings] | None:
