@@ -69,7 +69,7 @@ def test_a_masked_model_learns_rows_by_heart_and_plain_transformers_fills_them_i
 
 @each_kind
 def test_before_and_after_are_what_score_gives_for_the_two_models(tmp_path, folders, kind, auto_precision):
-    rows = [" ".join(TEXTS[first:][::7]) for first in range(48)] * 4
+    rows = [" ".join(TEXTS[first:][::7]) for first in range(40)] * 4
     result = KINDS[kind][0](TEXTS, model=folders[kind], out=tmp_path, eval=rows, seed=3, **QUICK)
     found = [tunefork.score(rows, model=model, method=kind, seed=3).perplexity for model in (folders[kind], tmp_path)]
     assert [result.eval_before, result.eval_after] == pytest.approx(found, rel=1e-4)

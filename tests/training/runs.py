@@ -41,7 +41,14 @@ def run(name, models, out, **options):
         "contrastive with hard negatives": (
             "tune_contrastive",
             pairs,
-            {"model": masked, "text": "content", "pair": "other", "negatives": ["hard"], "loss": "nxn"},
+            {
+                "model": masked,
+                "text": "content",
+                "pair": "other",
+                "negatives": ["hard"],
+                "label": "none",
+                "loss": "nxn",
+            },
         ),
         "reward": ("tune_reward", ROWS, sampling),
         "events": ("tune_events", EXAMPLES / "train", {"model": "lstm", **events}),

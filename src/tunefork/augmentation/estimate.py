@@ -9,6 +9,7 @@ from tunefork.augmentation.options import AugmentOptions
 from tunefork.augmentation.prompt import RowPrompts
 from tunefork.augmentation.real_rows import RealRows
 from tunefork.augmentation.writers.recipe import LOW_YIELD, WARM_UP_BATCH_FACTOR, steps_that_pay, warm_steps
+from tunefork.augmentation.writers.tuning import GLANCED_TOKENS, MEASURED_TOKENS
 from tunefork.classification.tuning import LEAST_ROWS_TO_TUNE
 from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
@@ -20,7 +21,7 @@ USUAL_YIELD, USUAL_DRAFTS = 0.33, 10  # of the untuned writer, and in a request
 ENCODER_PARAMETERS = 110e6  # of the default judge
 LEAST_PARAMETERS = 30e6  # the pace of a smaller model is mostly overhead
 # As many times the work of reading a token:
-SAMPLING, REWARD_STEP, SUPERVISED_STEP = 1.6, 3.3, 3.0
+SAMPLING, REWARD_STEP, SUPERVISED_STEP = 2.0, 4.5, 3.0
 COMPARED_TOKENS, TUNED_ROWS = 32_000, 3200  # to choose a classifier's encoder, and to tune it
 
 
@@ -39,6 +40,7 @@ def announce_local(work: Run, options: AugmentOptions, rows: RealRows, prompts: 
     if work.result is None:
         steps = steps_that_pay(options, wanted, len(rows.spellings), LOW_YIELD)[0]
         tuning = steps * batch * row * (options.writer.samples * REWARD_STEP + shown) * pace
+        tuning += bool(steps) * 2 * (GLANCED_TOKENS + MEASURED_TOKENS) / max(16, row) * a_sample
         warm_up = warm_steps(options, model.inner, prompts) * WARM_UP_BATCH_FACTOR * batch * (shown + 1) * row
         stages["tuning, if it is needed"] = Stage(tuning + warm_up * SUPERVISED_STEP * pace, "--steps 0")
     count = len(rows.examples)

@@ -20,7 +20,7 @@ from tunefork.models.masked import MaskedModel
 from tunefork.models.packing import pack
 from tunefork.models.recurrent import BiRNN
 from tunefork.runtime import backends
-from tunefork.runtime.devices import Compute, best_device, choose_compute
+from tunefork.runtime.devices import Compute, at_precision, best_device
 from tunefork.runtime.placement import GAPS, move
 from tunefork.runtime.progress import note
 from tunefork.runtime.self_check import CPU, Check, Outputs, check_operators, compare, undisturbed
@@ -83,7 +83,7 @@ def check_device(device: torch.device) -> DeviceReport:
         software=backends.software(device),
         ok=not any(check.problem for check in checks),
         checks=checks,
-        precision="fp32" if choose_compute(str(device), "auto").dtype == torch.float32 else "bf16",
+        precision="fp32" if at_precision(device, "auto").dtype == torch.float32 else "bf16",
         lacks=sorted(GAPS.get(device.type, ())),
         gflops=gflops,
         tokens_per_second=tokens_per_second,

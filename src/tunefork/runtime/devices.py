@@ -105,6 +105,11 @@ def choose_compute(name: str, precision: str, *models: object) -> Compute:
     if chosen.type in (*ACCELERATORS, DIRECTML) and (problem := last_verdict(chosen)):
         advice = "Use --device cpu, or update the driver and run `tunefork devices` until it passes."
         raise TuneforkError(f"{label(chosen)} failed its last check: {problem}", advice)
+    return at_precision(chosen, precision)
+
+
+def at_precision(chosen: torch.device, precision: str) -> Compute:
+    """Resolve `--precision`. One that the device lacks gives way to fp32, which is the most exact."""
     if precision == "int8":
         if supports(chosen, "int8") and int8.usable():
             return Compute(chosen, torch.int8)

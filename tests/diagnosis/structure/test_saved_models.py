@@ -74,8 +74,8 @@ def test_adapters_show_as_trained_on_a_frozen_base(generator_folder, tmp_path):
 
 @pytest.mark.parametrize("pretrained", [False, True])
 def test_an_event_model_shows_all_its_parts(tmp_path, pretrained):
-    encoder = tiny.build(transformers.AutoModel, "bert", len(tiny.word_tokenizer()))
-    model = tiny.save(tmp_path / "encoder", encoder, tiny.word_tokenizer()) if pretrained else "lstm"
+    encoder = tiny.build(transformers.AutoModel, "bert", len(tokenizer := tiny.spelling_tokenizer()))
+    model = tiny.save(tmp_path / "encoder", encoder, tokenizer) if pretrained else "lstm"
     tunefork.tune_events(EVENTS, model=model, steps=1, reinforce_steps=0, out=tmp_path / "run")
     result = tunefork.inspect(tmp_path / "run")
     stored = [tensor for file in (tmp_path / "run").glob("*.safetensors") for tensor in load_file(file).values()]
