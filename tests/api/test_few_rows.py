@@ -1,6 +1,7 @@
 """What `tune classifier` makes of few rows, on an encoder whose vectors are those of a bag of words."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -165,6 +166,13 @@ def test_enough_sound_model_written_rows_tune_the_encoder_to_what_its_frozen_vec
     assert tuned.accuracy == alone.accuracy  # the real rows were tuned on, so the figure stays the frozen encoder's
     assert np.mean([row["off_topic"] for row in tunefork.classify(TEST, model=tuned.out).output]) < 0.15
     assert tune(FEW, model=encoder, synthetic=renamed(written, [*TOPICS[1:], TOPICS[0]])).steps == 0
+
+
+def test_labels_with_enough_real_rows_take_no_model_written_ones(tune):
+    real, written = rows_of(50, seed=2), rows_of(30, seed=6)
+    alone, both = tune(real, steps=0), tune(real, steps=0, synthetic=written)
+    assert both.synthetic_rows == len(written)
+    assert len({Path(one.out, "model.safetensors").read_bytes() for one in (alone, both)}) == 1
 
 
 @pytest.mark.parametrize("in_data", [False, True])

@@ -63,6 +63,7 @@ def shorten_runs(monkeypatch, empty_folder):
     monkeypatch.setattr("tunefork.augmentation.judge.check_agreement", lambda *_, **__: None)
     monkeypatch.setattr("tunefork.augmentation.writers.choice.LEAST_NATS_A_WORD", -math.inf)  # it knows no language
     monkeypatch.setattr("tunefork.augmentation.sieve.Sieve._doubt", lambda *_: None)
+    monkeypatch.setattr("tunefork.augmentation.form.Form.fault", lambda _, text: None if text else "no_text")
     if torch.__version__ < LEAST_TORCH:
         skip = functools.wraps(tunefork.export)(lambda **options: pytest.skip("export needs a later torch"))
         monkeypatch.setitem(vars(tunefork), "export", skip)

@@ -1,6 +1,6 @@
 """What `tune classifier` reads: real and model-written rows, unlabelled texts, descriptions, rows to measure on."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,6 +19,7 @@ from tunefork.runtime.progress import note, warn
 from tunefork.training.job import TableTuningOptions
 
 MOST_EVAL_ROWS, MOST_UNLABELLED_ROWS, MOST_SYNTHETIC_ROWS = 5000, 5000, 50_000
+ENOUGH_REAL_ROWS = 50  # of a label. Model-written rows then add little, and can pass on a judge's mistakes.
 SOURCE_COLUMN = "source_row"  # which `augment` fills in for the rows that it writes
 
 
@@ -41,6 +42,7 @@ class Rows:
     held_out: list[Example]
     digests: dict[str, str]  # by option
     held_out_of_data: bool = False  # otherwise they are those of --eval
+    needless: int = 0  # model-written rows that are left out
 
     @classmethod
     def read(cls, options: ClassifierOptions) -> "Rows":
@@ -98,6 +100,17 @@ class Rows:
         if written := sum(is_synthetic(example) for example, _ in pairs):
             note(f"left out {counted(written, 'model-written row')} of --eval")
         return replace(self, held_out=[example for example, _ in pairs if not is_synthetic(example)])
+
+    def without_needless(self) -> "Rows":
+        """Leave out the model-written rows of the labels that have enough real ones."""
+        counts = Counter(example.label for example in self.real if self.has_real_rows)
+        needed = [example for example in self.synthetic if counts[example.label] < ENOUGH_REAL_ROWS]
+        if needless := len(self.synthetic) - len(needed):
+            note(
+                f"left out {counted(needless, 'model-written row')}: a label with {ENOUGH_REAL_ROWS} or more real rows "
+                "gains little from such rows, and can lose"
+            )
+        return replace(self, synthetic=needed, needless=needless)
 
     def holding_out(self, count: int, seed: int, besides: Container[str]) -> "Rows":
         """Move `count` real rows to those to measure on, but none with a text of `besides`."""

@@ -62,7 +62,9 @@ def run(options: ClassifierOptions, *, stage_of: str | None = None) -> TunedClas
         if run.result is None:
             start = Start.of(options.model, options.tokenizer, rows.labels, compute, seed)
             _check_rows(rows, start)
-            rows, training = _plan(run, options.training, replace(rows, labels=start.labels), start, compute)
+            rows, training = _plan(
+                run, options.training, replace(rows.without_needless(), labels=start.labels), start, compute
+            )
             _tune(run, replace(options, training=training), start, rows, compute)
         result = run.record["result"]
         result = result | {"interval": result["interval"] and tuple(result["interval"])}
@@ -173,7 +175,7 @@ def _figures(options: ClassifierOptions, rows: Rows, scores: Scores | None, fitt
         "labels": rows.labels.names,
         "measured_rows": scores.rows if scores else 0,
         "cross_validated": cross_validated,
-        "synthetic_rows": len(rows.synthetic) + len(rows.real) * (not rows.has_real_rows),
+        "synthetic_rows": len(rows.synthetic) + rows.needless + len(rows.real) * (not rows.has_real_rows),
         "helped_by": fitted.helpers if fitted else [],
     }
 
