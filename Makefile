@@ -104,8 +104,7 @@ quality: install
 	$(BIN)/python -m benchmarks.events mlee --model lstm
 	$(BIN)/tunefork evaluate similarity ../shared/data/stsb/stsb-en-dev.csv --model distilbert/distilbert-base-uncased
 	$(BIN)/tunefork tune contrastive ../shared/data/stsb/stsb-en-train.csv --text 1 \
-		--model distilbert/distilbert-base-uncased --temperature 0.1 --lr 1.5e-4 --batch-size 32 --steps 48 \
-		--out build/simcse --resume
+		--model distilbert/distilbert-base-uncased --limit 1536 --out build/simcse --resume
 	$(BIN)/tunefork evaluate similarity ../shared/data/stsb/stsb-en-dev.csv --model build/simcse
 
 .PHONY: scale
