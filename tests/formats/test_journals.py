@@ -1,6 +1,7 @@
 """Journals that earlier releases left resume. Run this module to store those of the present format version."""
 
 import contextlib
+import os
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -13,7 +14,7 @@ import transformers
 import tunefork
 from tests import tiny
 from tunefork.runs import resuming
-from tunefork.runs.journal import FORMAT_VERSION
+from tunefork.runs.journal import FORMAT_VERSION, Journal
 
 SAMPLES = Path(__file__).with_name("journals")
 ROWS = ["the film was good", "weak", "i think this plot was dull"]
@@ -45,6 +46,14 @@ def test_a_stored_journal_gives_the_rows_without_the_model(sample, command, tmp_
     found = call(command, shutil.copytree(sample, tmp_path / "stored"), resume=True)
     for column, expected_column in zip(found, expected, strict=True):
         assert np.ravel(column).tolist() == pytest.approx(np.ravel(expected_column).tolist(), abs=1e-4)
+
+
+def test_the_rest_of_a_stored_generate_gets_the_lengths_of_its_first_rows(tmp_path, capsys):
+    (path,) = shutil.copytree(SAMPLES / "1/stopped", tmp_path / "stored").glob(".generate.*.journal")
+    os.truncate(path, Journal.open(path).end)
+    call("generate", path.parent, resume=True)
+    longest = 1 + max(len(row.split()) for row in ROWS)
+    assert f"continuations of up to {longest} tokens" in capsys.readouterr().err
 
 
 def classify(folder, share):

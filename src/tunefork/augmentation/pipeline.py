@@ -15,9 +15,12 @@ from tunefork.augmentation.writers.choice import choose_writer
 from tunefork.augmentation.writers.local import LocalWriter
 from tunefork.augmentation.writers.server import ServerWriter, check_server_options
 from tunefork.augmentation.writers.tuning import TUNING_PREVIEW, WARM_UP_FOLDER
+from tunefork.classification.rows import ENOUGH_REAL_ROWS
+from tunefork.data.examples import by_label
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.devices import choose_compute
 from tunefork.runtime.processes import on_first
+from tunefork.runtime.progress import note
 from tunefork.training.options import check_samples
 
 
@@ -48,6 +51,8 @@ def run(options: AugmentOptions, pages: Pages) -> Augmented:
 
 def _write(work: Run, options: AugmentOptions, rows: RealRows, draw: Draw) -> AugmentOptions:
     """Write --out. What can be refused is tried before a judge is trained. Returns the options with its encoder."""
+    if not rows.blanks and min(map(len, by_label(rows.examples).values())) >= ENOUGH_REAL_ROWS:
+        note(f"every label has {ENOUGH_REAL_ROWS} or more real rows, so `tune classifier` would use no new ones")
     compute = choose_compute(options.hardware.device, options.hardware.precision, options.writer.model)
     judge = given_judge(work, options, rows, compute)
     writer = ServerWriter(work, options, rows) if options.server.endpoint else LocalWriter(work, options, rows, compute)
