@@ -132,3 +132,16 @@ def test_the_template_of_a_work_folder_is_its_layout_with_one_row(tmp_path, layo
     record = {"command": "augment", "settings": {"template": None}} | ({"layout": layout} if layout else {})
     (tmp_path / "tunefork.json").write_text(json.dumps(record))
     assert tuned_template(tmp_path) == expected
+
+
+def test_the_longest_field_is_the_one_that_is_cut(generator_folder, asked):
+    rows = [{"text": "was the end good", "context": "the plot " * 200}]
+    tunefork.generate(rows, model=generator_folder, template="i think {context}: {text}:", max_new_tokens=1)
+    prompt = tiny.byte_tokenizer().decode(asked[0][0])
+    assert prompt.startswith("i think ") and prompt.endswith("the plot : was the end good:")
+
+
+@pytest.mark.parametrize("template", ["say {{text}}", "say \uff5btext\uff5d"])
+def test_a_field_in_other_braces_is_refused(generator_folder, template):
+    with pytest.raises(tunefork.TuneforkError, match="has no field"):
+        tunefork.generate(["the film"], model=generator_folder, template=template)

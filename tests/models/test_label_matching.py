@@ -74,3 +74,8 @@ def test_the_order_of_scikit_learn_s_classes_and_of_a_dict_means_nothing():
 def test_two_numbers_are_not_taken_for_the_first_two_of_three_labels():
     with pytest.raises(TuneforkError, match="--label-map"):
         match_labels(["0", "1"], classifier("negative", "neutral", "positive"), None)
+
+
+def test_a_misspelled_label_in_the_map_does_not_fall_back_to_its_name():
+    with pytest.raises(TuneforkError, match="'poss', which the data lacks"):
+        match_labels(["neg", "pos"], classifier("NEG", "POS"), "poss=NEG,neg=POS")

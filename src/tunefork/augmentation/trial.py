@@ -21,7 +21,7 @@ from tunefork.data.columns import find_column
 from tunefork.data.examples import ExampleReader
 from tunefork.data.intervals import percentile_interval
 from tunefork.data.overlap import text_key, unseen
-from tunefork.data.reading import open_table
+from tunefork.data.reading import open_eval_table
 from tunefork.data.values import label_key
 from tunefork.data.wording import join_words, split_words, words_and_marks
 from tunefork.data.writing import check_output
@@ -82,7 +82,7 @@ class Trial:
 
 class EvalRows:
     def __init__(self, options: AugmentOptions, real: RealRows) -> None:
-        self.real, self.labels, table = real, real.labels(), open_table(options.eval, options.reading)
+        self.real, self.labels, table = real, real.labels(), open_eval_table(options.eval, options.reading)
         check_output(options.out, inputs=table.paths)
         text, label = (name if name in table.columns else None for name in (real.text_column, real.label_column))
         text = text or find_column(table, "text", besides=[label])

@@ -10,7 +10,7 @@ from tunefork.classification.predicting import inputs_of
 from tunefork.data.examples import Example, ExampleReader, digest, hold_out
 from tunefork.data.options import ReadOptions
 from tunefork.data.overlap import text_key, unseen
-from tunefork.data.reading import open_table, open_training_table
+from tunefork.data.reading import open_eval_table, open_table, open_training_table
 from tunefork.data.table import Table
 from tunefork.data.values import text_of
 from tunefork.models.classifier import ModelClassifier
@@ -56,7 +56,7 @@ class Rows:
             """The rows of another table, from the same columns as in DATA where it has them."""
             if source is None:
                 return []
-            table = open_table(source, reading)
+            table = open_eval_table(source, reading)
             text, ids, label = (
                 name if name in table.columns else None for name in (reader.text, reader.ids, reader.label)
             )

@@ -153,6 +153,12 @@ def _texts(table: Table, columns: dict[str, Contents]) -> list[str]:
     full = _where(columns, lambda held: 2 * len(held.values) > len(table.head))
     if named and all(column in full and columns[column].are_prose and not columns[column].repeat for column in named):
         return named
+    others = [c for c in full if columns[c].are_words and name_key(c) not in _NAMES["label"]]
+    others = [column for column in others if not columns[column].are_verdicts]
+    remarks = [
+        c for c, held in columns.items() if others and c not in named and 8 * len(held.values) <= len(table.head)
+    ]
+    columns = {column: held for column, held in columns.items() if column not in remarks}
     if varied := varied_texts(columns):
         columns |= further_contents(table, {column: columns[column] for column in named})
         named = _best_named("text", _where(columns, lambda held: not is_no_text(held)))
@@ -170,7 +176,7 @@ def _texts(table: Table, columns: dict[str, Contents]) -> list[str]:
     return (
         _best_named("text", able)
         or _where(free, lambda held: held.are_sentences)
-        or _where(free, lambda held: held.are_words and len(table.columns) == 2)
+        or _where(free, lambda held: held.are_words and len(table.columns) - len(remarks) == 2)
     )
 
 
@@ -192,7 +198,16 @@ def _labels(table: Table, columns: dict[str, Contents]) -> list[str]:
         # Beside a shop or a city, a few rows may have labels that hardly repeat.
         rivals = _where(columns, lambda held: len(held.keys) <= _FEW_LABELS and held.words <= 3 and not held.are_unique)
         varied += [column for column in rivals if column not in labels]
+    elif not named:
+        rivals = _where(columns, _may_be_labels)
+        rivals = [column for column in rivals if column not in labels and not _ASIDE.fullmatch(name_key(column))]
+        varied += [column for column in rivals if varied or columns[column].are_few]
     return [*named, *(column for column in varied if column not in named)] or labels
+
+
+def _may_be_labels(held: Contents) -> bool:
+    """Such as codes with a point, long names, or words that repeat only now and then."""
+    return held.are_few or (held.are_words and held.words <= 3 and not held.are_unique and not held.are_serial)
 
 
 def _is_like_labels(held: Contents) -> bool:

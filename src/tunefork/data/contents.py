@@ -99,6 +99,11 @@ class Contents:
         return self.repeat and is_few and self.words <= 3
 
     @property
+    def are_few(self) -> bool:
+        """Whether a few values of any kind each stand in several rows."""
+        return 1 < len(self.keys) <= min(_FEW_VALUES, len(self.values) / 3) and not self.are_lists
+
+    @property
     def are_verdicts(self) -> bool:
         """Whether they are a few single words, each in many rows, such as `yes` and `no`."""
         return self.are_categories and self.words <= 1.5 and 1 < len(self.keys) <= len(self.values) / 3

@@ -147,7 +147,7 @@ def _header_evidence(row: list[str], below: list[list[str]]) -> tuple[int, int]:
             votes -= 2 if cell in column else 1
         elif is_usual_name(cell):
             names += 1
-        elif _are_numbers(column) or (_are_codes(column) and not _DIGITS.search(cell)):
+        elif _are_numbers(column) or _are_few_labels(column) or (_are_codes(column) and not _DIGITS.search(cell)):
             votes += 2
         elif _PROSE.search(cell):
             votes -= 1
@@ -238,6 +238,11 @@ def _is_number(cell: str) -> bool:
 
 def _are_numbers(column: list[str]) -> bool:
     return bool(column) and sum(map(_is_number, column)) >= 0.8 * len(column)
+
+
+def _are_few_labels(column: list[str]) -> bool:
+    """Whether a few values each stand in so many rows that one more, seen once, would be no label."""
+    return 1 < len(counts := Counter(column)) <= 5 and min(counts.values()) >= 8
 
 
 def _are_codes(column: list[str]) -> bool:

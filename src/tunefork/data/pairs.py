@@ -44,8 +44,11 @@ _YES = {"true": 1.0, "yes": 1.0, "y": 1.0, "是": 1.0, "false": 0.0, "no": 0.0, 
 _VERDICTS = {
     **dict.fromkeys(_MATCHES.split(), 1.0),
     **{f"{no}{word}": 0.0 for word in _MATCHES.split() for no in "not_ non_ no_ non un dis mis ir in 不 非".split()},  # noqa: SIM905
+    **dict.fromkeys(["正确", "对", "正例", "正样本"], 1.0),
+    **dict.fromkeys(["错误", "错", "负例", "负样本", "wrong"], 0.0),
     **dict.fromkeys(["different", "contradiction", "neutral", "不同", "无关", "矛盾", "中立", "中性"], 0.0),
 }
+_POLES = [{"positive", "negative"}, {"pos", "neg"}, {"good", "bad"}]  # of a pair, or of a text's sentiment
 _MOST_VALUES = 20
 _LEAST_COMPARED, _MOST_COMPARED = 5, 500
 
@@ -247,7 +250,7 @@ def _marking_column(table: Table, values: dict[str, set[str]], score: str | None
         [c for c in filled if name_key(c) in _MARKS.split() or all(name_key(v) in _VERDICTS for v in filled[c])],
         [column for column in with_usual_name if column in two_valued],
         [column for column in with_usual_name if len(filled[column]) > 1],
-        [column for column in two_valued if len(filled[column]) > 1],
+        [c for c in filled if (c in two_valued and len(filled[c]) > 1) or filled[c] in _POLES],
     ):
         if len(columns) > 1:
             raise _marks_error(table, f"any of {listing(columns)} may mark the false pairs", columns[0], set())

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 from tunefork.data.columns import name_key
 from tunefork.data.files import expand, keep_stream
 from tunefork.data.formats import format_named, format_of
+from tunefork.data.formats.excel import sheet_names
 from tunefork.data.formats.records import TFRECORD, RecordOptions
 from tunefork.data.objects import detached, object_chunks
 from tunefork.data.opened import OpenedTable
@@ -72,6 +74,14 @@ def open_training_table(source: Any, options: ReadOptions) -> OpenedTable:
         table = open_table(source, options)
     table.is_trained_on = True
     return table
+
+
+def open_eval_table(source: Any, options: ReadOptions) -> Table:
+    """Open --eval as DATA is read, except that --sheet does not apply to a workbook that has only one."""
+    is_file = options.sheet is not None and isinstance(source, str | os.PathLike)
+    return open_table(
+        source, replace(options, sheet=None) if is_file and len(sheet_names(Path(source))) == 1 else options
+    )
 
 
 def _open_files(name: str, paths: list[Path], options: ReadOptions) -> OpenedTable:

@@ -11,10 +11,12 @@ from pathlib import Path
 from tunefork.runtime.errors import TuneforkError
 
 SHARD_NUMBER = re.compile(r"-(\d+)-of-(\d{1,6})(?!\d)(?:-[0-9a-f]{16})?")  # `datasets` once added a hash
-_TRAIN = re.compile(r"(?<![a-z])train(ing)?(_?(set|data))?(?![a-z])|训练[集]?|訓練[集]?", re.IGNORECASE)
+_HUMP = "(?-i:(?<=[a-z])(?=[A-Z]))"  # as in `hotelTrainData`
+_WORD = f"(?:(?<![a-z])|{_HUMP})(?:{{}})(?:_?(?:set|data))?(?:(?![a-z])|{_HUMP})"
+_TRAIN = re.compile(_WORD.format("train(?:ing)?") + "|训练集?|訓練集?", re.IGNORECASE)
 _HELD_OUT = re.compile(
-    r"(?<![a-z])(test(ing)?|val(id(ation)?)?|dev(el)?|eval(uation)?|held_?out|holdout)(_?(set|data))?(?![a-z])"
-    r"|测试|測試|验证|驗證|开发集|開發集",
+    _WORD.format("test(?:ing|[abs])?|val(?:id(?:ation)?)?|dev(?:el)?|eval(?:uation)?|held_?out|holdout")
+    + "|测试|測試|验证|驗證|开发集|開發集|评估|評估",
     re.IGNORECASE,
 )
 _MOST_SHOWN = 8
@@ -39,6 +41,10 @@ def splits_among(members: list[Path], *, declared: bool = False) -> list[Split]:
     names = {member: member.relative_to(root).as_posix() for member in members}
     # A word that every name has, as in `test_run-train.csv` and `test_run-dev.csv`, tells nothing.
     start = len(re.sub(r"[^\W_]*$", "", os.path.commonprefix([*names.values()])))  # noqa: RUF071 - letters
+    stems = (name.partition("train")[0] for name in names.values() if "train" in name[start:])  # of `cnewstrain`
+    start = next(
+        (max(start, len(stem)) for stem in stems if all(name.startswith(stem) for name in names.values())), start
+    )
     groups = defaultdict(list)
     for member, name in names.items():
         groups[_pattern(name, start)].append(member)

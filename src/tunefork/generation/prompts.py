@@ -20,6 +20,7 @@ from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
 
 PERCENTILE = 0.99
+SHORT_FIELD = 16  # tokens: a label or a name, which is not cut
 # Where a tokenizer has lost the spacing of punctuation: inside a number, in a word, and just inside brackets.
 _STRAY_SPACE = re.compile(
     r"""(?<=\d)[ ](?=[.,:/][ ]?\d|%) | (?<=\d[.,:/])[ ](?=\d) | (?<=\d[ ][.,:/])[ ](?=\d)
@@ -137,7 +138,7 @@ class Prompter:
         return list(ids[:-1] if len(ids) > 1 and ids[-1] in self.codec.ends else ids)
 
     def _cut(self, prompt: Prompt, most_tokens: int, keep_end: bool) -> Prompt:
-        """Shorten the row's text, so that what the template puts around it survives."""
+        """Shorten the row's text or a longer field, so that the rest of the template survives."""
 
         def shortened(ids: list[int], count: int) -> list[int]:
             return ids[len(ids) - count :] if keep_end else ids[:count]
@@ -145,12 +146,21 @@ class Prompter:
         example, ids = prompt.example, prompt.ids
         if example.ids is not None:
             return Prompt(example, self.codec.decode(ids := shortened(ids, most_tokens)), ids, cut=True)
-        own, text = self.codec.encode([example.text])[0], prompt.text
-        while own and len(ids) > most_tokens:
-            own = shortened(own, max(0, len(own) - (len(ids) - most_tokens)))
-            text = self.template(example.row, kept := self.codec.decode(own).lstrip("\ufffd"))
-            ids = self._opened(self.codec.encode_prompts([self.template.pieces(example.row, kept)])[0])
-        if len(ids) > most_tokens:  # another column is the long one
+        pieces = self.template.pieces(example.row, example.text)
+        fields = {
+            place: own
+            for place, own in enumerate(self.codec.encode([piece.text for piece in pieces]))
+            if pieces[place].text == example.text or (pieces[place].is_data and len(own) > SHORT_FIELD)
+        }
+        while any(fields.values()) and len(ids) > most_tokens:
+            *_, second, longest = 0, *sorted(map(len, fields.values()))
+            place = max(fields, key=lambda place: len(fields[place]))
+            count = max(longest - (len(ids) - most_tokens), min(second, 3 * longest // 4))
+            fields[place] = shortened(fields[place], count)
+            pieces[place] = pieces[place]._replace(text=self.codec.decode(fields[place]).lstrip("\ufffd"))
+            ids = self._opened(self.codec.encode_prompts([pieces])[0])
+        text = "".join(piece.text for piece in pieces)
+        if len(ids) > most_tokens:  # the template itself is too long
             ids = ids[-most_tokens:]
             text = self.codec.decode(ids)
         return Prompt(example, text, ids, cut=True)

@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import re
 import string
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -15,6 +16,7 @@ from tunefork.runs.migration import layout_of
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
 
 PLAIN = "{text}"
+_FALSE_FIELD = re.compile(r"[{\uff5b]\s*(\w+)\s*[}\uff5d]")  # in doubled or full-width braces
 
 
 class Piece(NamedTuple):
@@ -39,6 +41,9 @@ class Template:
                 advice = did_you_mean(name, sources) or "Put a column's name in braces, and nothing else."
                 problem = f"--template {pattern!r} has a field {name!r} that is not just a column"
                 raise TuneforkError(problem, f"The columns are {listing(columns)}.", advice)
+        if all(name is None for _, name, _, _ in parsed) and (meant := _FALSE_FIELD.search(pattern or "")):
+            problem = f"--template {pattern!r} has no field, so every row would get the same prompt"
+            raise TuneforkError(problem, f"Write {{{meant[1]}}}, with one plain brace on each side.")
         self.parts = [(literal, name is not None, sources.get(name or "")) for literal, name, _, _ in parsed]
 
     def __call__(self, row: Mapping[str, Any], text: str) -> str:

@@ -43,6 +43,10 @@ def match_labels(
         pairs = read_label_map(label_map, {*labels, *numbered.values()}, targets)
         if unknown := [target for target in pairs.values() if target not in targets]:
             raise TuneforkError(f"--label-map names {listing(unknown)}, which the classifier lacks", known)
+        unused = [label for label in pairs if label not in {*labels, *numbered.values()}]
+        if unused and any(label not in pairs and numbered[label] not in pairs and label in by_name for label in labels):
+            problem = f"--label-map names {listing(unused)}, which the data lacks"
+            raise TuneforkError(problem, f"The data has the labels {listing(labels)}.")
         mapped = {label: targets[target] for label, target in pairs.items()}
         ways = {BY_MAP: by_name | through_numbers({n: mapped[n] for n in mapped if n not in numbered}) | mapped}
     elif numbers and "0" in keys and all(map(NUMBER.fullmatch, keys)):

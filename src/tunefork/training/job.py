@@ -5,7 +5,7 @@ from os import PathLike
 from typing import Any
 
 from tunefork.data.options import ReadOptions
-from tunefork.data.reading import open_table, open_training_table
+from tunefork.data.reading import open_eval_table, open_training_table
 from tunefork.data.table import Table
 from tunefork.models.loading import Loaded
 from tunefork.runtime.devices import Compute, choose_compute
@@ -40,7 +40,7 @@ class TableTuningOptions(TuningOptions):
     def tables(self) -> list[Table]:
         """Open DATA, and --eval if it is given."""
         data = open_training_table(self.data, self.reading)
-        return [data] if self.eval is None else [data, open_table(self.eval, self.reading)]
+        return [data] if self.eval is None else [data, open_eval_table(self.eval, self.reading)]
 
 
 @dataclass(frozen=True)

@@ -123,9 +123,10 @@ class _Outline:
             return False
         is_short = not self.has_header and self.rows <= _MOST_NOTES
         if _NOTES.search(self.sheet.name):
-            return is_short or self.rows <= other.rows
+            is_alike = self.has_header and self.width == other.width and 2 * self.rows > other.rows
+            return is_short or (self.rows <= other.rows and not is_alike)
         if other.has_header:
-            return is_short and self.width != other.width and (self.width == 1 or 4 * self.rows <= other.rows)
+            return is_short and self.width != other.width and self.rows <= other.rows * (2 if self.width == 1 else 0.25)
         return is_short and self.width == 1 < other.width and self.rows < other.rows
 
 

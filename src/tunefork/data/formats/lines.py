@@ -20,7 +20,9 @@ COARSE_LABEL = "coarse_label"
 _FASTTEXT = re.compile(r"((?:__label__\S+(?:\s+|$))+)(.*)", re.DOTALL)
 _TWO_LEVELS = re.compile(r"([A-Z]+:[a-z]+)(?:\s+|$)(.*)", re.DOTALL)
 _NUMBERED = re.compile(r"([-+]?\d{1,3}|pos|neg|positive|negative|neutral|ham|spam)(?:\s+|$)(.*)", re.DOTALL | re.I)
-_MEASURE_WORD = re.compile("[个個位名人只条條间間份次件天年月日号號点點元块塊星分楼樓家张張杯瓶盘道岁层台本]|小时|小時")
+_MEASURE_WORD = re.compile(
+    "[斤双雙箱包袋盒套辆輛部碗个個位名人只条條间間份次件天年月日号號点點元块塊星分楼樓家张張杯瓶盘道岁层台本]|小时|小時"
+)
 _ANY_WORD = re.compile(r"(\S+)\s*(.*)", re.DOTALL)
 
 
@@ -94,12 +96,14 @@ def _label_pattern(source: Source) -> re.Pattern[str] | None:
 
 
 def _line_that_counts(source: Source) -> str | None:
-    """A line such as `2 rooms were dirty`, if most are like it and the numbers do not run from 0 as labels do."""
+    """A line such as `2 rooms were dirty`, if most are like it or the numbers are neither labels nor stars."""
     matches = [match for line in source.sample if (match := _NUMBERED.match(line.strip()))]
     numbers = {int(match[1]) for match in matches if match[1][-1].isdigit()}
     if not numbers or (min(numbers) in (-1, 0) and max(numbers) <= len(numbers)):
         return None
     counting = [match[0] for match in matches if match[2][:1].islower() or _MEASURE_WORD.match(match[2])]
+    if min(numbers) > 1 and max(numbers) != 5:
+        return matches[0][0]
     return counting[0] if 2 * len(counting) >= len(matches) else None
 
 
