@@ -419,3 +419,8 @@ def test_a_run_goes_on_with_the_layout_that_it_stored(augment, generators, tmp_p
     augment(rows, out="more.csv", **options)
     written = set(tiny.byte_tokenizer().batch_decode(prompts[-2:], skip_special_tokens=True))
     assert written == {"positive: good\npositive:", "negative: bad\nnegative:"}
+
+
+def test_a_judge_is_checked_on_the_rows_that_limit_leaves_out_too(augment):
+    undecided = [row | {"content": row["content"].rpartition(" ")[0]} for row in ROWS * 40]
+    assert augment([*ROWS * 4, *undecided], limit=2, steps=0, warm_steps=0, effort=1).sampled

@@ -57,7 +57,8 @@ def given_judge(work: Run, options: AugmentOptions, rows: RealRows, compute: Com
     if not work.started:
         check_reads(classifier, rows.examples, rows.reader.table.name)
         advice = "Pair the labels with --label-map, or leave out --classifier to train a judge on the rows."
-        check_agreement(classifier, outputs, rows.examples, how, advice, needs_skill=True)
+        every = [example for example in rows.reader if example.label in outputs]  # --limit may leave too few to tell
+        check_agreement(classifier, outputs, every, how, advice, needs_skill=True)
     work.record["judge"] = None
     return Judge(classifier, outputs)
 
