@@ -422,5 +422,10 @@ def test_a_run_goes_on_with_the_layout_that_it_stored(augment, generators, tmp_p
 
 
 def test_a_judge_is_checked_on_the_rows_that_limit_leaves_out_too(augment):
-    undecided = [row | {"content": row["content"].rpartition(" ")[0]} for row in ROWS * 40]
-    assert augment([*ROWS * 4, *undecided], limit=2, steps=0, warm_steps=0, effort=1).sampled
+    def seldom_sure(texts):
+        shares = [0.5 + row["positive"] / 2 - row["negative"] / 2 for row in judge(texts)]
+        return [{"negative": 1 - share, "positive": share} for share in shares]
+
+    undecided = [row | {"content": "the film"} for row in ROWS * 10]
+    options = {"classifier": seldom_sure, "steps": 0, "warm_steps": 0, "effort": 1}
+    assert augment([*ROWS * 2, *undecided], limit=2, **options).sampled

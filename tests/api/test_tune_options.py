@@ -45,7 +45,7 @@ def test_each_argument_reaches_the_option_of_its_name(monkeypatch, command):
         ("tune_causal", MANY, "causal", {"epochs": 0.9, "batch_size": 500}, {"eval_every": 1}),
         ("tune_mlm", ROWS, "masked", {"lora": 2, "steps": 3}, {"lr": 5e-4, "train_embeddings": False}),
         ("tune_classifier", ROWS, "judge", {}, {"epochs": 2, "lr": 5e-5, "eval_every": 1}),
-        ("tune_contrastive", ROWS, "masked", {"batch_size": 16}, {"epochs": 1, "pooling": "mean", "max_length": 64}),
+        ("tune_contrastive", ROWS, "masked", {"batch_size": 16}, {"epochs": 16 * 16 / len(ROWS), "pooling": "mean", "max_length": 64}),
         ("tune_events", EXAMPLES / "train", "speller", {"lora": 2, "steps": 3}, {"encoder_lr": 5e-4}),
         ("tune_events", EXAMPLES / "train", "gru", {"steps": 3, "tag_weights": "O=0.3"}, {"reinforce_steps": 1}),
         ("tune_reward", ROWS[:8], "causal", {"steps": 3, "batch_size": 2}, {"lr": 5e-5}),

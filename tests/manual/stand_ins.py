@@ -26,6 +26,7 @@ SIZES = {"max_position_embeddings": 512, "num_hidden_layers": 1}
 
 def save_models(folder):
     texts = [text_of(f"examples/{name}.csv") for name in ("reviews", "more-reviews", "reviews-zh")]
+    texts.append(text_of("examples/embed/code.jsonl"))
     bytes_, words, roberta = (
         tokenizer.train_new_from_iterator(texts, VOCABULARY, show_progress=False)
         for tokenizer in (tiny.byte_tokenizer(), tiny.word_tokenizer(), roberta_tokenizer())
