@@ -61,7 +61,9 @@ def augment(
     timeout: float = 120.0,
     resume: bool = False,
     text: str | None = None,
+    pair: str | None = None,
     label: str | None = None,
+    label_separator: str | None = None,
     limit: int | None = None,
     format: str | None = None,
     encoding: str | None = None,
@@ -113,6 +115,9 @@ def augment(
         lora: The rank of the adapters on the last seven layers. By default 8, but a model of under 100 million
             parameters is tuned whole.
         timeout: Seconds to wait for a reply of --endpoint.
+        pair: The column of each row's second text. A new row keeps a real row's first text, and gets another second.
+        label_separator: What stands between the labels of a cell that holds several. Lists need none, and `none`
+            takes each cell for one label.
     """
     from tunefork.augmentation import pipeline
     from tunefork.augmentation.result import Pages
@@ -128,7 +133,9 @@ def augment(
         work_dir=Path(work_dir or f"{out}.work"),
         resume=resume,
         text=text,
+        pair=pair,
         label=label,
+        label_separator=label_separator,
         limit=limit,
         wanted=Wanted(per_row, balance, min_confidence, effort, with_input),
         judge=JudgeOptions(classifier, judge_model, label_map),

@@ -39,7 +39,9 @@ def tune_classifier(
     save_every: int = 200,
     resume: bool = False,
     text: str | None = None,
+    pair: str | None = None,
     label: str | None = None,
+    label_separator: str | None = None,
     ids: str | None = None,
     limit: int | None = None,
     format: str | None = None,
@@ -58,7 +60,7 @@ def tune_classifier(
     A linear head is fitted to a frozen encoder. From 500 rows on, with 30 a label, the whole model is then tuned.
 
     Args:
-        data: Rows with a text and a label.
+        data: Rows with a text or a pair of texts, and a label or several.
         out: The folder for the classifier. Required.
         model: The encoder to start from, or a classifier of the same labels to train further. By default, one that
             reads the rows' language and does best on them.
@@ -71,15 +73,17 @@ def tune_classifier(
         lr: Peak learning rate. By default 5e-5, or 5e-4 with --lora.
         eval: Real rows to measure on and choose the best step by, at most 5,000. By default DATA is cross-validated,
             or for tuning a tenth is held out.
+        pair: The column of each row's second text, where a row is a pair such as a premise and a hypothesis.
+        label_separator: What stands between the labels of a cell that holds several. Lists need none, and `none`
+            takes each cell for one label.
     """
     from tunefork.classification import rows, tuning
 
     training = Training(steps, lr, batch_size, accumulate, lora, save_every, seed, epochs, eval_every, train_embeddings)
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
     shared = data, model, out, tokenizer, eval, limit, resume, training, Hardware(device, precision), reading, text
-    return tuning.run(
-        rows.ClassifierOptions(*shared, label, ids, balance, labels, synthetic, unlabelled, given=given())
-    )
+    own = label, ids, balance, labels, synthetic, unlabelled, pair, label_separator
+    return tuning.run(rows.ClassifierOptions(*shared, *own, given=given()))
 
 
 @command
@@ -91,6 +95,7 @@ def classify(
     probabilities: bool = False,
     tokenizer: Tokenizer | None = None,
     text: str | None = None,
+    pair: str | None = None,
     ids: str | None = None,
     limit: int | None = None,
     format: str | None = None,
@@ -105,7 +110,7 @@ def classify(
     work_dir: Location | None = None,
     config: Location | None = None,
 ) -> Classified:
-    """Predict the label of each row.
+    """Predict the label of each row, its several labels, or its score, as the model's config says.
 
     Args:
         data: Texts, or rows of token ids.
@@ -115,12 +120,13 @@ def classify(
         probabilities: Add a column p_LABEL for each label.
         resume: Go on where a run that was stopped left off, or give the result of one that finished under --resume.
         work_dir: Where the work so far is kept. By default beside OUT, or without one in the user's cache folder.
+        pair: The column of each row's second text, where a row is a pair such as a premise and a hypothesis.
     """
     from tunefork.classification.streaming import ClassifyOptions, run_classify
 
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
     shared = data, model, tokenizer, limit, reading, Hardware(device, precision), out, resume, work_dir
-    return run_classify(ClassifyOptions(*shared, text, ids, probabilities))
+    return run_classify(ClassifyOptions(*shared, text, ids, probabilities, pair))
 
 
 @command
@@ -132,7 +138,9 @@ def evaluate_classifier(
     none: str | None = None,
     tokenizer: Tokenizer | None = None,
     text: str | None = None,
+    pair: str | None = None,
     label: str | None = None,
+    label_separator: str | None = None,
     ids: str | None = None,
     limit: int | None = None,
     format: str | None = None,
@@ -153,9 +161,12 @@ def evaluate_classifier(
         model: A classifier: a Hub name, a folder, or FILE.py:NAME, a function from texts to probabilities. Required.
         none: The label of rows that belong to no label. It is reported how many of them are marked as off topic.
         limit: Use a seeded sample of this many rows, with every label in proportion.
+        pair: The column of each row's second text, where a row is a pair such as a premise and a hypothesis.
+        label_separator: What stands between the labels of a cell that holds several. Lists need none, and `none`
+            takes each cell for one label.
     """
     from tunefork.classification.streaming import EvaluationOptions, run_evaluation
 
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
     shared = data, model, tokenizer, limit, reading, Hardware(device, precision)
-    return run_evaluation(EvaluationOptions(*shared, text, ids, label, label_map, none, seed))
+    return run_evaluation(EvaluationOptions(*shared, text, ids, label, label_map, none, seed, pair, label_separator))

@@ -117,7 +117,7 @@ class Draw:
 
     def _key(self, request: Request) -> str:
         """All that a reply depends on."""
-        asked = [request.label, [one.text for one in request.shown], request.drafts, request.seed]
+        asked = [request.label, [one.whole for one in request.shown], request.drafts, request.seed]
         settings = [self.settings.get("model"), self.options.sampling.values()]
         return hashlib.sha256(json.dumps([asked, settings]).encode()).hexdigest()[:16]
 

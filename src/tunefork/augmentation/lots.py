@@ -8,9 +8,11 @@ import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from tunefork.augmentation.writers import Request
 from tunefork.data.examples import Example
+from tunefork.data.label_sets import LabelSet, members
 
 FILLERS = 2  # places in a prompt that other texts of the label take, so that a lot's prompts differ
 
@@ -19,7 +21,7 @@ FILLERS = 2  # places in a prompt that other texts of the label take, so that a 
 class Lot:
     sources: list[Example]
     quotas: list[int]  # of new rows, for each source
-    others: Sequence[Example]  # texts to fill a prompt with: those of the label, or of another if it has none
+    others: Sequence[Example]  # texts to fill a prompt with: those of the label, or of others if it has too few
     shown: int
 
     @property
@@ -33,9 +35,10 @@ class Lot:
     def request(self, count: int, seed: tuple[int, ...]) -> Request:
         """Ask for `count` drafts. The seed picks the fillers and the order of the rows."""
         rng, own = random.Random(str(seed)), [source for source in self.sources if source.text]
-        texts = {source.text for source in own}
-        fillers = [one for one in rng.sample(self.others, min(len(self.others), self.shown)) if one.text not in texts]
-        return Request(self.label, (*fillers[: self.shown - len(own)], *rng.sample(own, len(own))), count, seed)
+        texts = {source.whole for source in own}
+        fillers = [one for one in rng.sample(self.others, min(len(self.others), self.shown)) if one.whole not in texts]
+        fillers = sorted(fillers[: self.shown - len(own)], key=lambda one: one.label == self.label)
+        return Request(self.label, (*fillers, *rng.sample(own, len(own))), count, seed)
 
 
 def deal(quotas: Sequence[tuple[Example, int]], texts: Mapping[str, Sequence[Example]], shown: int) -> list[Lot]:
@@ -46,9 +49,21 @@ def deal(quotas: Sequence[tuple[Example, int]], texts: Mapping[str, Sequence[Exa
             groups.setdefault(source.label, []).append((source, quota))
     lots, commonest = [], max(texts.values(), key=len)
     for label, group in groups.items():
-        others = texts.get(label) or commonest
-        count = math.ceil(len(group) / (shown if len(others) <= shown else max(1, shown - FILLERS)))
+        others = _with_neighbours(label, texts, shown) or commonest
+        size = shown if len(others) <= shown else max(1, shown - FILLERS)
+        count = math.ceil(len(group) / size) if group[0][0].first is None else len(group)  # a prompt has one first text
         for number in range(count):
             part = group[len(group) * number // count : len(group) * (number + 1) // count]
             lots.append(Lot([source for source, _ in part], [quota for _, quota in part], others, shown))
     return lots
+
+
+def _with_neighbours(label: str, texts: Mapping[str, Sequence[Example]], shown: int) -> Sequence[Example]:
+    """The label's texts. A set of labels seldom has enough, and also gets those of the sets that are most like it."""
+    own, keys = texts.get(label, ()), set(members(label))
+    if not isinstance(label, LabelSet) or len(own) >= shown:
+        return own
+    shared = {other: keys.intersection(members(other)) for other in texts if other != label}
+    near = [other for other in shared if shared[other]]
+    near.sort(key=lambda other: -len(shared[other]) / len(keys.union(members(other))))
+    return [*own, *islice((one for other in near for one in texts[other]), shown + FILLERS - len(own))]

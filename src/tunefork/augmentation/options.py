@@ -52,7 +52,9 @@ class AugmentOptions(Options):
     work_dir: Path
     resume: bool
     text: str | None
+    pair: str | None
     label: str | None
+    label_separator: str | None
     limit: int | None
     wanted: Wanted
     judge: JudgeOptions

@@ -16,7 +16,7 @@ from tunefork.augmentation.writers.local import LocalWriter
 from tunefork.augmentation.writers.server import ServerWriter, check_server_options
 from tunefork.augmentation.writers.tuning import TUNING_PREVIEW, WARM_UP_FOLDER
 from tunefork.classification.rows import ENOUGH_REAL_ROWS
-from tunefork.data.examples import by_label
+from tunefork.data.examples import label_counts
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.devices import choose_compute
 from tunefork.runtime.processes import on_first
@@ -35,7 +35,7 @@ def run(options: AugmentOptions, pages: Pages) -> Augmented:
         draw = Draw(work, options)
         on_first(work.files.refuse_others)([REPORT_FILE, TUNING_PREVIEW, *draw.files])
         if options.writer.model is None:
-            options = work.settle(options, model=choose_writer(rows.texts))
+            options = work.settle(options, model=choose_writer([example.whole for example in rows.examples]))
         eval_rows = None if options.eval is None else EvalRows(options, rows)
         work.check(**rows.digests)
 
@@ -51,7 +51,7 @@ def run(options: AugmentOptions, pages: Pages) -> Augmented:
 
 def _write(work: Run, options: AugmentOptions, rows: RealRows, draw: Draw) -> AugmentOptions:
     """Write --out. What can be refused is tried before a judge is trained. Returns the options with its encoder."""
-    if not rows.blanks and min(map(len, by_label(rows.examples).values())) >= ENOUGH_REAL_ROWS:
+    if not rows.blanks and min(label_counts(rows.examples).values(), default=0) >= ENOUGH_REAL_ROWS:
         note(f"every label has {ENOUGH_REAL_ROWS} or more real rows, so `tune classifier` would use no new ones")
     compute = choose_compute(options.hardware.device, options.hardware.precision, options.writer.model)
     judge = given_judge(work, options, rows, compute)

@@ -22,6 +22,7 @@ from tunefork.runtime.errors import TuneforkError, listing
 _LINE_BREAKS = ("\n", "Ċ", "<0x0A>")  # as word, byte-level and SentencePiece vocabularies spell one
 SHOWN_TOKENS, LEAST_SHOWN, MOST_SHOWN = 320, 2, 6
 HEADER_TOKENS = 64  # that a prompt may take besides its rows
+PAIR_LIST = "Pairs of texts with the relation {topic}:", "- {first} => {text}"
 
 
 @dataclass(frozen=True)
@@ -29,20 +30,22 @@ class Layout:
     """The form of a prompt. A run stores it, since its generator was tuned on no other.
 
     A prompt is the header, `shown` real rows with the source row last, and an item up to where its text would begin.
+    Of a pair, that open item is the source row itself, with its first text.
     """
 
     header: str  # a first line, which holds {topic} and is left out where nothing is known of the label
-    item: str  # one row, which ends with {text} and may hold {label}
+    item: str  # one row, which ends with {text} and may hold {label} and, for pairs, {first}
     shown: int
 
     @classmethod
-    def for_rows_of(cls, tokens: float) -> "Layout":
+    def for_rows_of(cls, tokens: float, *, pairs: bool = False) -> "Layout":
         """The default, for rows of so many tokens on average."""
-        return cls("Messages about {topic}:", "- {text}", max(LEAST_SHOWN, min(MOST_SHOWN, int(SHOWN_TOKENS / tokens))))
+        shown = max(LEAST_SHOWN, min(MOST_SHOWN, int(SHOWN_TOKENS / tokens)))
+        return cls(*(PAIR_LIST if pairs else ("Messages about {topic}:", "- {text}")), shown)
 
-    def lead(self, topic: Topic) -> str:
+    def lead(self, topic: Topic, first: str | None = None) -> str:
         """What stands before an item's text."""
-        return self.item.removesuffix("{text}").format(label=topic.name)
+        return self.item.removesuffix("{text}").format(label=topic.name, first=one_line(first or ""))
 
     def heading(self, topic: Topic) -> list[str]:
         return [self.header.format(topic=topic.phrase)] if self.header and topic.phrase else []
@@ -66,8 +69,11 @@ class RowPrompts:
             loaded.limits.check_ids(ids, reader.place(example.number))
             lengths.append(len(ids) + 1)
         self.row_tokens, usual_row = statistics.fmean(lengths), usual_length(lengths)
-        self.layout, self.prompter = layout or Layout.for_rows_of(self.row_tokens), None
-        usual_prompt = self.layout.shown * (usual_row + 2) + HEADER_TOKENS
+        firsts = [len(ids) + 2 for ids in self.codec.encode([one.first for one in rows.examples if one.first])] or [0]
+        default = Layout.for_rows_of(self.row_tokens + statistics.fmean(firsts), pairs=bool(reader.pair))
+        self.layout, self.prompter = layout or default, None
+        headers = self.layout.shown if reader.sets else 1
+        usual_prompt = self.layout.shown * (usual_length(firsts) + usual_row + 2) + headers * HEADER_TOKENS
         if options.template:
             if rows.blanks:
                 problem = f"--template is filled from real rows, and there are none of {_labels(rows.blanks)}"
@@ -93,23 +99,24 @@ class RowPrompts:
         source = own[-1] if own else Example(0, {}, "", request.label)
         if self.prompter:
             row = {**source.row, self.rows.label_column: self.topics[source.label].name}
-            shown = dataclasses.replace(source, row=row, text=one_line(source.text))
+            shown = dataclasses.replace(source, row=row, text=one_line(source.first or source.text))
             return dataclasses.replace(next(self.prompter.prompts([shown], self.prompt_tokens)), example=source)
-        items = [(one.label, one_line(one.text)) for one in request.shown]
+        closed = request.shown if request.first is None else request.shown[:-1]
+        items = [(one.label, one.first, one_line(one.text)) for one in closed]
         while True:
-            pieces = self._laid_out(items, request.label)
+            pieces = self._laid_out([*items, (request.label, request.first, "")])
             ids = self.codec.start + self.codec.encode_prompts([pieces])[0]
             if (excess := len(ids) - self.prompt_tokens) <= 0 or not items:
                 self.codec.limits.check_ids(ids, f"the prompt for {request.label!r}")
                 return Prompt(source, "".join(piece.text for piece in pieces), ids[-self.prompt_tokens :])
-            label, first = items.pop(0)
-            if not items and (kept := self.codec.encode([first])[0][:-excess]):
-                items = [(label, shorter)] if len(shorter := self.codec.decode(kept)) < len(first) else []
+            label, first, text = items.pop(0)
+            if not items and (kept := self.codec.encode([text])[0][:-excess]):
+                items = [(label, first, shorter)] if len(shorter := self.codec.decode(kept)) < len(text) else []
 
     def draft(self, sample: Sample, source: Example) -> Draft:
         """The row in a continuation, whose stop token may hold more than the line break."""
         text, topic = one_line(self.codec.text_of(sample).partition("\n")[0]), self.topics[source.label]
-        lead, opening = self.layout.lead(topic).rstrip(), self.layout.header.partition("{")[0]
+        lead, opening = self.layout.lead(topic, source.first).rstrip(), self.layout.header.partition("{")[0]
         cues = [cue for cue in (opening, topic.phrase, lead * (topic.name in lead)) if cue and cue not in source.text]
         if not self.prompter and (any(cue in text for cue in cues) or text.startswith(f"{lead} ")):
             return Draft(text, "echo")
@@ -123,17 +130,17 @@ class RowPrompts:
             some = rng.sample(group, min(len(group), len(request.shown) + 1))
             answer = next((one for one in some if one not in request.shown), some[0])
             shown = tuple(one for one in request.shown if one != answer) or request.shown
-            prompt = self.of(request._replace(shown=shown))
+            prompt = self.of(request._replace(shown=shown if answer.first is None else (*shown[:-1], answer)))
             if len(continuation := self._continuation(prompt, one_line(answer.text))) <= self.new_tokens:
                 demonstrations.append((prompt.ids, continuation))
         return demonstrations
 
-    def _laid_out(self, items: Sequence[tuple[str, str]], label: str) -> list[Piece]:
-        """Each label's items under its header, and an item of `label` that is left open."""
+    def _laid_out(self, items: Sequence[tuple[str, str | None, str]]) -> list[Piece]:
+        """The items under their labels' headers. Each is a label, a pair's first text and a text. The last is open."""
         lines = []
-        for one, group in groupby([*items, (label, "")], itemgetter(0)):
-            topic = self.topics[one]
-            lines += [*self.layout.heading(topic), *(self.layout.lead(topic) + text for _, text in group)]
+        for label, group in groupby(items, itemgetter(0)):
+            topic = self.topics[label]
+            lines += [*self.layout.heading(topic), *(self.layout.lead(topic, first) + text for _, first, text in group)]
         closed = (piece for line in lines[:-1] for piece in (Piece(line, True), Piece(self.separator, False)))
         return [*closed, Piece(lines[-1].rstrip(" "), True)]
 

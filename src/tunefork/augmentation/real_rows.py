@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from tunefork.augmentation.options import AugmentOptions, Wanted
-from tunefork.classification.labelled import Described, Labels, described_as, read_descriptions
+from tunefork.classification.labelled import Described, Labels, described_as, label_names, read_descriptions
 from tunefork.classification.rows import MOST_UNLABELLED_ROWS
 from tunefork.data.checksums import checksum
 from tunefork.data.columns import find_column
-from tunefork.data.examples import Example, ExampleReader, by_label, digest
+from tunefork.data.examples import Example, ExampleReader, by_label, digest, label_counts
 from tunefork.data.formats.lines import PLAIN_TEXT
+from tunefork.data.labelled import reader_like, training_reader
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table, open_training_table
 from tunefork.data.writing import check_output
 from tunefork.runs.run import Run
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, listing
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,9 @@ class RealRows:
     @classmethod
     def read(cls, options: AugmentOptions, work: Run) -> "RealRows":
         table = open_training_table(options.data, options.reading)
-        label = None if options.label is None else find_column(table, "label", options.label)
-        text = find_column(table, "text", options.text, besides=[label])
-        reader = ExampleReader(table, text).labelled(options.label)
+        named = options.text, options.pair, None, options.label, options.label_separator
+        if (reader := training_reader(table, *named, started=work.started)).text is None:
+            find_column(table, "text")  # which refuses rows of token ids
         labels, unlabelled = (
             None if data is None else open_table(data, ReadOptions()) for data in (options.labels, options.unlabelled)
         )
@@ -49,15 +50,20 @@ class RealRows:
             described = described_as(examples, read_descriptions(labels))
             Labels.of(examples, str(reader.label), table.name, described)  # refuses a label that says nothing
         if unlabelled:
-            column = text if text in unlabelled.columns else find_column(unlabelled, "text")
-            others = ExampleReader(unlabelled, column).sample(MOST_UNLABELLED_ROWS, seed)
-        lacking = sorted(described.keys() - by_label(examples).keys())
+            others = reader_like(reader, unlabelled, labelled=False).sample(MOST_UNLABELLED_ROWS, seed)
+        lacking = sorted(described.keys() - label_counts(examples).keys())
+        if lacking and reader.pair:
+            problem = f"--labels names {listing(lacking)}, of which {table.name} has no pair to take a first text from"
+            raise TuneforkError(problem, "Add real pairs of each such label, or leave it out.")
         spell = int if all(type(one.row[str(reader.label)]) is int for one in examples) else str
         names = {
             key: spell(described[key].name) if key.removeprefix("-").isdecimal() else described[key].name
             for key in lacking
         }
         blanks = [Example(0, {str(reader.label): name}, "", key) for key, name in names.items()]
+        if reader.sets:
+            cells = (name if reader.sets.separator else [name] for name in names.values())
+            blanks = [Example(0, {str(reader.label): cell}, "", reader.sets(cell)) for cell in cells]
         return cls(reader, examples, described, others, blanks, options.training.seed)
 
     @property
@@ -66,7 +72,13 @@ class RealRows:
 
     @property
     def text_column(self) -> str:
-        return str(self.reader.text)
+        """That of the text which is written: of a pair, the second."""
+        return str(self.reader.pair or self.reader.text)
+
+    @property
+    def first_column(self) -> str | None:
+        """That of a pair's first text, which a new row keeps."""
+        return self.reader.pair and self.reader.text
 
     @property
     def label_column(self) -> str:
@@ -80,8 +92,13 @@ class RealRows:
 
     @property
     def spellings(self) -> dict[str, Any]:
-        """Each label, with the cell in which the data first has it."""
+        """Each label or set of labels, with the cell in which the data first has it."""
         return {one.label: one.row[self.label_column] for one in reversed([*self.examples, *self.blanks])}
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Each single label as the data spells it."""
+        return label_names([*self.examples, *self.blanks], self.label_column)
 
     def labels(self) -> Labels:
         """The labels of a classifier of these rows. Refuses rows that teach none."""
@@ -97,6 +114,9 @@ class RealRows:
         if not wanted.balance:
             average = round(wanted.per_row * len(self.examples) / len(groups))
             return [*((one, wanted.per_row) for one in self.examples), *((one, average) for one in self.blanks)]
+        if self.reader.sets:
+            problem = "--balance fills each label up, and a row of several labels would add to the common ones too"
+            raise TuneforkError(problem, "Leave it out. To favour some labels, give a file of their rows alone.")
         total = wanted.per_row * max(map(len, groups))
         quotas = [(blank, total) for blank in self.blanks]
         for group in groups:
@@ -110,10 +130,13 @@ class RealRows:
 
 def save_preview(work: Run, name: str, samples: Iterable[tuple[Example, Mapping[str, Any]]]) -> None:
     """Store samples, each a real row and what to show beside it. The file names the row by its checksum alone."""
-    rows = [{"label": source.label, **shown, "source": checksum([source.text.encode()])} for source, shown in samples]
+    rows = [{"label": source.label, **shown, "source": checksum([source.whole.encode()])} for source, shown in samples]
     work.save(lambda folder: (folder / name).write_text(json.dumps(rows, ensure_ascii=False), encoding="utf-8"))
 
 
 def read_preview(work: Run, name: str, examples: Sequence[Example]) -> list[dict[str, Any]]:
-    texts = {checksum([example.text.encode()]): example.text for example in examples}
-    return [row | {"source": texts.get(row["source"], "")} for row in json.loads((work.path / name).read_bytes())]
+    sources = {
+        checksum([one.whole.encode()]): {"source": one.text} | ({} if one.first is None else {"first": one.first})
+        for one in examples
+    }
+    return [row | sources.get(row["source"], {"source": ""}) for row in json.loads((work.path / name).read_bytes())]

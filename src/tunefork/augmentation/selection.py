@@ -69,7 +69,9 @@ def select(writer: Writer, sieve: Sieve, lots: Sequence[Lot], draw: Draw) -> Sel
         while asked := _next_round(pools, writer.most_drafts, (draw.options.training.seed, draw.number)):
             places, verdicts = {request.seed: place for place, request in asked}, {}
             for replies in _replies(writer, [request for _, request in asked], draw):
-                found = processes.spread(lambda some: [sieve(one.label, drafts) for one, drafts in some], replies)
+                found = processes.spread(
+                    lambda some: [sieve(one.label, drafts, one.first) for one, drafts in some], replies
+                )
                 for (request, drafts), judged in zip(replies, found, strict=True):
                     place, sampled, verdicts[request.seed] = places[request.seed], sampled + len(drafts), judged
                     more = min(sum(not one.fault for one in judged), lots[place].quota - counted[place])

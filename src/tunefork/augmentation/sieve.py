@@ -9,7 +9,6 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 
 from tunefork.augmentation.form import Form
@@ -17,8 +16,8 @@ from tunefork.augmentation.novelty import KnownTexts
 from tunefork.augmentation.real_rows import RealRows
 from tunefork.augmentation.topics import Topic
 from tunefork.augmentation.writers import Draft
-from tunefork.data.examples import Example, by_label, evenly_spaced
-from tunefork.data.values import label_name
+from tunefork.data.examples import Example, Text, by_label, evenly_spaced
+from tunefork.data.wording import bare_words
 from tunefork.generation.rewards import Judge
 from tunefork.models.classifier import ModelClassifier
 from tunefork.models.fast.dense import unpacked
@@ -33,7 +32,7 @@ class Opinion(NamedTuple):
     """The judge's, of one text under one label."""
 
     confidence: float
-    margin: float  # the label's probability less that of its strongest rival
+    margin: float  # as the task gives it: for one label, its probability less that of its strongest rival
     closeness: float  # to the label's real rows: 0 where a text becomes off topic, and 1 for the median real row
 
 
@@ -46,34 +45,39 @@ class Verdict(NamedTuple):
 class Sieve:
     def __init__(self, rows: RealRows, judge: Judge, topics: Iterable[Topic]) -> None:
         self.rows, self.judge, self.median_cosine = rows, judge, 1.0
-        names = map(label_name, rows.spellings.values())
-        self.form = Form([example.text for example in evenly_spaced(rows.examples, FORM_ROWS)], names)
+        self.form = Form([example.text for example in evenly_spaced(rows.examples, FORM_ROWS)], rows.names.values())
         prompted = (text for topic in topics for text in (topic.words, topic.description) if text)
         self.known = KnownTexts(chain((one.text for one in chain(rows.reader, rows.unlabelled)), prompted))
         some = evenly_spaced(rows.examples, MEASURED_ROWS, lambda example: example.label)
-        probabilities, cosines = self._answers([one.text for one in some])
-        places = np.arange(len(some)), [judge.outputs[one.label] for one in some]
-        margins = _margins(probabilities)[places]
+        probabilities, cosines = self._answers([one.input for one in some])
+        margins = np.array([judge.opinions(probabilities[[n]], one.label)[1] for n, one in enumerate(some)])
         self.least_margin = MARGIN_SHARE * float(np.median(margins[margins > 0])) if (margins > 0).any() else 0.0
         if cosines is not None:
-            self.median_cosine = float(np.median(cosines[places]))
+            self.median_cosine = float(
+                np.median([cosines[n, self._near(one.label)].max() for n, one in enumerate(some)])
+            )
         self.least_margin, self.median_cosine = processes.exchange((self.least_margin, self.median_cosine))[0]
 
-    def __call__(self, label: str, drafts: Sequence[Draft]) -> list[Verdict]:
-        """Judge the drafts of one request. Of those that are near copies of each other, only the first can pass."""
+    def __call__(self, label: str, drafts: Sequence[Draft], first: str | None = None) -> list[Verdict]:
+        """Judge the drafts of one request. Of those that are near copies of each other, only the first can pass.
+
+        Where rows are pairs, the drafts are second texts for `first`.
+        """
         siblings, verdicts = KnownTexts(), []
-        for draft, opinion in zip(drafts, self.opinions([one.text for one in drafts], label), strict=True):
+        for draft, opinion in zip(drafts, self.opinions([one.text for one in drafts], label, first), strict=True):
             fault = draft.fault or self.form.fault(draft.text)
             if not fault and (self.known.has_near_copy_of(draft.text) or siblings.has_near_copy_of(draft.text)):
                 fault = "near_copy"
+            if not fault and first is not None and bare_words(first) == bare_words(draft.text):
+                fault = "echo"
             if not (fault := fault or self._doubt(opinion)):
                 siblings.add(draft.text)
             verdicts.append(Verdict(draft.text, fault, opinion))
         return verdicts
 
-    def opinions(self, texts: Sequence[str], label: str) -> list[Opinion]:
+    def opinions(self, texts: Sequence[str], label: str, first: str | None = None) -> list[Opinion]:
         """An empty text is not shown to the judge."""
-        filled = [text for text in texts if text]
+        filled = [text if first is None else (first, text) for text in texts if text]
         found = iter(self._opinions(*self._answers(filled), label) if filled else ())
         return [next(found) if text else Opinion(0.0, -1.0, 0.0) for text in texts]
 
@@ -81,7 +85,7 @@ class Sieve:
         """Each label's real rows, and the unlabelled texts that would pass under it."""
         groups, texts = by_label(self.rows.examples), evenly_spaced(self.rows.unlabelled, PLACED_TEXTS)
         if texts:
-            answers = processes.exchange(self._answers([one.text for one in texts]))[0]
+            answers = processes.exchange(self._answers([one.input for one in texts]))[0]
             for label in self.rows.spellings:
                 placed = zip(texts, self._opinions(*answers, label), strict=True)
                 groups[label] += [replace(one, label=label) for one, opinion in placed if not self._doubt(opinion)]
@@ -92,25 +96,23 @@ class Sieve:
             return "label_in_doubt"
         return "off_topic" if opinion.closeness < LEAST_CLOSENESS else None
 
-    def _answers(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray | None]:
+    def _answers(self, texts: Sequence[Text]) -> tuple[np.ndarray, np.ndarray | None]:
         """[texts, outputs]: the probabilities and, if the judge knows where its labels lie, the cosines to them."""
         classifier = self.judge.classifier
         if not isinstance(classifier, ModelClassifier) or classifier.rule is None:
             return classifier(texts), None
         with unpacked():
             logits, means = classifier.logits_and_means(classifier.encode(texts))
-        return torch.softmax(logits.double(), 1).numpy(), (F.normalize(means) @ classifier.rule.directions.t()).numpy()
+        return classifier.task.values(logits.numpy()), (F.normalize(means) @ classifier.rule.directions.t()).numpy()
 
     def _opinions(self, probabilities: np.ndarray, cosines: np.ndarray | None, label: str) -> list[Opinion]:
-        output, closeness = self.judge.outputs[label], np.ones(len(probabilities))
+        near, closeness = self._near(label), np.ones(len(probabilities))
         if cosines is not None and (rule := getattr(self.judge.classifier, "rule", None)):
             reach = max(self.median_cosine - float(rule.thresholds.max()), 1e-6)
-            closeness = (cosines[:, output] - float(rule.thresholds[output])) / reach
-        columns = probabilities[:, output], _margins(probabilities)[:, output], closeness
+            closeness = (cosines[:, near] - rule.thresholds.numpy()[near]).max(1) / reach
+        columns = *self.judge.opinions(probabilities, label), closeness
         return [Opinion(*row) for row in np.column_stack(columns).tolist()]
 
-
-def _margins(probabilities: np.ndarray) -> np.ndarray:
-    """[texts, outputs]: each probability less the largest of the others."""
-    second, first = np.sort(probabilities, 1)[:, -2:].T
-    return probabilities - np.where(probabilities == first[:, None], second[:, None], first[:, None])
+    def _near(self, label: str) -> list[int]:
+        """The outputs, to one of which a text of `label` must be close. For a row without labels any will do."""
+        return self.judge.wanted(label) or list(self.judge.outputs.values())

@@ -1,10 +1,12 @@
 """What a writer is told about each label."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tunefork.augmentation.real_rows import RealRows
 from tunefork.classification.labelled import Labels
+from tunefork.data.label_sets import LabelSet, members
 from tunefork.data.values import NUMBER, label_name
 from tunefork.generation.rewards import Judge
 
@@ -23,8 +25,22 @@ class Topic(NamedTuple):
 
 
 def topics_of(rows: RealRows, judge: Judge) -> dict[str, Topic]:
-    """By label."""
-    spellings, names = rows.spellings, {}
+    """By label, or by set of labels."""
+    single = _single_topics(rows, judge)
+    sets = (label for label in rows.spellings if isinstance(label, LabelSet))
+    return {label: _together([single[key] for key in members(label)]) for label in sets} or single
+
+
+def _together(topics: Sequence[Topic]) -> Topic:
+    words = (topic.words or topic.description for topic in topics)
+    descriptions = (topic.description for topic in topics if topic.words)
+    return Topic(
+        ", ".join(one.name for one in topics), ", ".join(filter(None, words)), "; ".join(filter(None, descriptions))
+    )
+
+
+def _single_topics(rows: RealRows, judge: Judge) -> dict[str, Topic]:
+    spellings, names = rows.names if rows.reader.sets else rows.spellings, {}
     for label in spellings:
         theirs = judge.classifier.labels[judge.outputs[label]]
         is_word = not NUMBER.fullmatch(theirs) and not re.fullmatch(r"LABEL_\d+", theirs)

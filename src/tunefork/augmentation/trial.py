@@ -11,21 +11,21 @@ import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import f1_score
 
-from tunefork.augmentation.judge import classifier_options, default_encoder
+from tunefork.augmentation.judge import as_row, classifier_options, default_encoder
 from tunefork.augmentation.options import AugmentOptions
 from tunefork.augmentation.output import OutputRow
 from tunefork.augmentation.real_rows import RealRows
 from tunefork.classification import tuning
 from tunefork.classification.linear import Regression
-from tunefork.data.columns import find_column
-from tunefork.data.examples import ExampleReader
+from tunefork.classification.several import fit_sets
 from tunefork.data.intervals import percentile_interval
+from tunefork.data.labelled import reader_like
 from tunefork.data.overlap import text_key, unseen
 from tunefork.data.reading import open_eval_table
 from tunefork.data.values import label_key
 from tunefork.data.wording import join_words, split_words, words_and_marks
 from tunefork.data.writing import check_output
-from tunefork.models.classifier import load_classifier
+from tunefork.models.classifier import labelling, load_classifier
 from tunefork.runtime.devices import choose_compute
 from tunefork.runtime.errors import TuneforkError
 
@@ -39,12 +39,13 @@ ARMS = {
 }
 _RIVALS = {"real": "the real rows alone", "repeated": "repeating rows", "edited": "swapping and dropping words"}
 CLASSIFIERS = {"encoder": "tune classifier", "words": "Word counts"}
+METRICS = {"accuracy": "Accuracy", "macro_f1": "Macro F1", "micro_f1": "Micro F1"}
 MOST_TEST_ROWS = 5000
 
 
 class Rows(NamedTuple):
     texts: Sequence[str]
-    targets: Sequence[int]
+    targets: Any  # a number for each or, for several labels, a row of bool
 
 
 @dataclass(frozen=True)
@@ -84,12 +85,10 @@ class EvalRows:
     def __init__(self, options: AugmentOptions, real: RealRows) -> None:
         self.real, self.labels, table = real, real.labels(), open_eval_table(options.eval, options.reading)
         check_output(options.out, inputs=table.paths)
-        text, label = (name if name in table.columns else None for name in (real.text_column, real.label_column))
-        text = text or find_column(table, "text", besides=[label])
-        test = ExampleReader(table, text).labelled(label).sample(MOST_TEST_ROWS, options.training.seed)
+        test = reader_like(real.reader, table).sample(MOST_TEST_ROWS, options.training.seed)
         self.labels.check(test, table.name)
-        known = set(map(text_key, real.texts))
-        self.test = unseen(test, lambda example: text_key(example.text) in known)
+        known = {text_key(example.whole) for example in real.examples}
+        self.test = unseen(test, lambda example: text_key(example.whole) in known)
         if not self.test:
             problem = f"every row of --eval ({table.name}) is also in DATA"
             raise TuneforkError(problem, "Give labelled rows that the generator has not seen.")
@@ -101,25 +100,28 @@ class EvalRows:
         by_number = {example.number: example for example in self.real.examples}
         prompting = [by_number[row.source_row] for row in new_rows if row.source_row in by_number]
         real, new, sources, test = map(self._rows, (self.real.examples, new_rows, prompting, self.test))
-        seed, macro, written = options.training.seed, options.wanted.balance, [row._asdict() for row in new_rows]
+        seed, macro, written = options.training.seed, options.wanted.balance, [as_row(r, r.label) for r in new_rows]
         predictions = {
             "encoder": {"real": self._by_best(options, []), "new": self._by_best(options, written)},
             "words": by_word_counts(real, new, sources, test, seed),
         }
         verdicts = {kind: verdict(found, np.array(test.targets), macro, seed) for kind, found in predictions.items()}
-        return Trial("macro_f1" if macro else "accuracy", len(self.test), SEEDS, verdicts)
+        return Trial(
+            "micro_f1" if self.labels.several else "macro_f1" if macro else "accuracy", len(self.test), SEEDS, verdicts
+        )
 
     def _by_best(self, options: AugmentOptions, synthetic: Sequence[Mapping[str, Any]]) -> np.ndarray:
         """[1, test rows]: the predictions of what `tune classifier` makes of the real and the `synthetic` rows."""
-        texts, balance = [example.text for example in self.test], options.wanted.balance
+        texts, balance = [example.input for example in self.test], options.wanted.balance
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             tuning.run(classifier_options(Path(folder), options, self.real, balance=balance, synthetic=synthetic))
             classifier = load_classifier(folder, choose_compute(options.hardware.device, "fp32"), texts[:2], packs=True)
             numbers = np.array([self.labels.numbers[label_key(name)] for name in classifier.labels])
-            return numbers[classifier(texts).argmax(1)][None]
+            found = labelling(classifier).decisions(classifier(texts))
+            return (found[:, numbers.argsort()] if self.labels.several else numbers[found])[None]
 
     def _rows(self, rows: Sequence[Any]) -> Rows:
-        return Rows([row.text for row in rows], [self.labels.numbers[row.label] for row in rows])
+        return Rows([f"{row.first or ''} {row.text}".lstrip() for row in rows], list(self.labels.targets(rows)))
 
 
 def by_word_counts(real: Rows, new: Rows, sources: Rows, test: Rows, seed: int) -> dict[str, np.ndarray]:
@@ -130,8 +132,11 @@ def by_word_counts(real: Rows, new: Rows, sources: Rows, test: Rows, seed: int) 
 
     def predicted(added: Rows) -> np.ndarray:
         texts, targets = [*real.texts, *added.texts], np.array([*real.targets, *added.targets])
-        features, regression = word_features(texts), Regression(1 + max(*targets, *test.targets))
-        return regression.fit(features(texts), targets, np.ones(len(texts)))(features(test.texts)).argmax(-1)
+        features, weights = word_features(texts), np.ones(len(texts))
+        if targets.ndim == 2:
+            return fit_sets(features(texts), targets, weights)(features(test.texts)) > 0
+        regression = Regression(1 + max(*targets, *test.targets))
+        return regression.fit(features(texts), targets, weights)(features(test.texts)).argmax(-1)
 
     rngs = [random.Random(f"{seed} {number}") for number in range(SEEDS)]
     edited = [Rows([swap_and_drop(text, rng) for text in sources.texts], sources.targets) for rng in rngs]
@@ -152,7 +157,9 @@ def verdict(predictions: Mapping[str, np.ndarray], true: np.ndarray, macro: bool
     """Compare the arms by their predictions [seeds or 1, rows]. A resample draws the same seeds and rows for all."""
     arms, rng = list(predictions), np.random.default_rng(seed)
     stacked = np.stack(np.broadcast_arrays(*predictions.values()))
-    _, seeds, rows = stacked.shape
+    _, seeds, rows, *_ = stacked.shape
+    if true.ndim == 2:  # of several labels, micro F1 needs only two counts a row
+        stacked = np.stack([2 * (stacked & true).sum(-1), stacked.sum(-1) + true.sum(-1)], -1)
     whole, resampled = _scores(stacked, true, macro).mean(1), np.empty((RESAMPLES, len(arms)))
     for scores in resampled:
         drawn = rng.integers(rows, size=rows)
@@ -167,7 +174,9 @@ def verdict(predictions: Mapping[str, np.ndarray], true: np.ndarray, macro: bool
 
 
 def _scores(predictions: np.ndarray, true: np.ndarray, macro: bool) -> np.ndarray:
-    """Return [arms, seeds]: the accuracy, or the mean F1 of the labels that are true at least once."""
+    """Return [arms, seeds]: the accuracy, or the mean F1 of the labels that are true at least once, or micro F1."""
+    if true.ndim == 2:
+        return predictions[..., 0].sum(-1) / predictions[..., 1].sum(-1).clip(1)
     if not macro:
         return (predictions == true).mean(-1)
     # A call for each arm and seed would be too slow for the bootstrap, so each gets label numbers of its own.

@@ -39,7 +39,8 @@ def add_averaging(
     body, means = Body(model, compute), []
     sample = evenly_spaced(rows, ROTATING_ROWS if family.position_bias else CENTRING_ROWS)
     for numbers in body.batches([len(row) for row in sample]):
-        batch = pack([sample[number] for number in numbers], compute.device)
+        some = [sample[number] for number in numbers]
+        batch = pack(some, compute.device, [getattr(row, "types", None) for row in some])
         means += [row.mean(0) for row in body.states(batch).cpu().split(batch.lengths)]
     centre = torch.stack(means).mean(0)
     centred = torch.stack(means) - centre

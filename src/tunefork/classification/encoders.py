@@ -40,9 +40,11 @@ def choose_encoder(examples: Sequence[Example], compute: Compute, seed: int) -> 
     """The default encoder that reads the rows' language and does best on them."""
     if examples[0].ids is not None:
         return ENGLISH[0]
-    if confused_texts(tokenizer_of(ENGLISH[0]), examples) or needs_multilingual(ENGLISH[0], [e.text for e in examples]):
+    if confused_texts(tokenizer_of(ENGLISH[0]), examples) or needs_multilingual(
+        ENGLISH[0], [e.whole for e in examples]
+    ):
         return MULTILINGUAL
-    if len(examples) < LEAST_ROWS_TO_COMPARE:
+    if not _can_compare(examples):
         return ENGLISH[0]
     sample, losses = _sample(examples), {}
     note(f"comparing {' and '.join(ENGLISH)} on {len(sample):,} rows")
@@ -59,7 +61,7 @@ def choose_depth(body: Body, examples: Sequence[Example], rows: Sequence[Ids], s
         body.inner.config.num_hidden_layers,
         {one.number: row for one, row in zip(examples, rows, strict=True)},
     )
-    if len(examples) < LEAST_ROWS_TO_COMPARE or len(_depths(layers)) < 2:
+    if not _can_compare(examples) or len(_depths(layers)) < 2:
         return layers, False
     sample = _sample(examples)
     losses = _losses_by_depth(body, sample, [by_number[example.number] for example in sample], seed)
@@ -70,11 +72,11 @@ def choose_depth(body: Body, examples: Sequence[Example], rows: Sequence[Ids], s
 def confused_texts(tokenizer: Any, examples: Sequence[Example]) -> list[str]:
     """The texts that only unknown tokens set apart from a text of another label, if there are many such."""
     checked = evenly_spaced(examples, CHECKED_ROWS)
-    rows = tokenizer([example.text for example in checked], verbose=False)["input_ids"]
+    rows = tokenizer([example.whole for example in checked], verbose=False)["input_ids"]
     alike: dict[tuple[int, ...], dict[str, str]] = defaultdict(dict)
     for example, row in zip(checked, rows, strict=True):
         if tokenizer.unk_token_id in row:
-            alike[tuple(row)][example.text] = example.label
+            alike[tuple(row)][example.whole] = example.label
     found = [text for labels in alike.values() if len(set(labels.values())) > 1 for text in labels]
     return found if len(found) > MOST_CONFUSED_SHARE * len(checked) else []
 
@@ -83,8 +85,8 @@ def check_reads(loaded: Loaded, examples: Sequence[Example], measured: Sequence[
     """Refuse an encoder that cannot read the rows to train on or the `measured` ones, or cannot tell labels apart."""
     tokenizer, name = loaded.tokenizer, loaded.name
     unknown, outcome = UnknownText(tokenizer, name, "encoder"), "teach nothing, and `classify` gives them no label"
-    unknown.check((one.ids or one.text for one in examples), "the rows", outcome)
-    unknown.check((one.ids or one.text for one in measured), "the rows of --eval", "count in the figures as guesses")
+    unknown.check((one.ids or one.whole for one in examples), "the rows", outcome)
+    unknown.check((one.ids or one.whole for one in measured), "the rows of --eval", "count in the figures as guesses")
     if examples[0].ids is not None:
         return
     if confused := confused_texts(tokenizer, examples):
@@ -94,9 +96,14 @@ def check_reads(loaded: Loaded, examples: Sequence[Example], measured: Sequence[
             "Name an encoder that knows them, or write them out in words."
             + (f" {MULTILINGUAL} knows 50 languages and most emoji." if name != MULTILINGUAL else ""),
         )
-    if misfit := language_misfit(tokenizer, [example.text for example in examples]):
+    if misfit := language_misfit(tokenizer, [example.whole for example in examples]):
         advice = "without one being named, an encoder is chosen by the rows' language"
         warn(f"the tokenizer of {name} does not suit the rows' language: {misfit}; {advice}")
+
+
+def _can_compare(examples: Sequence[Example]) -> bool:
+    """The comparison is of single texts with one label each."""
+    return len(examples) >= LEAST_ROWS_TO_COMPARE and examples[0].first is None and bool(examples[0].stratum)
 
 
 def _depths(layers: int) -> list[int]:

@@ -36,7 +36,8 @@ LR_BY_WIDTH = 0.04  # 5e-5 for a width of 768
 def is_worth_trying(classifier: ModelClassifier, rows: Rows, fitted: Fitted, last_layers_harm: bool) -> bool:
     """So it is where the head is weak, or where the encoder's last layers were found to work against these labels."""
     if (
-        not LEAST_ROWS <= len(fitted.targets) < MOST_ROWS
+        rows.labels.several
+        or not LEAST_ROWS <= len(fitted.targets) < MOST_ROWS
         or not len({one.label for one in rows.real}) == len(rows.labels) <= MOST_LABELS
     ):
         return False

@@ -12,10 +12,12 @@ from torch import Tensor, nn
 from tunefork.classification.head import FOLDS, NO_ROWS, Head, Validated, Weighted, folds_of
 from tunefork.classification.labelled import Labels
 from tunefork.classification.linear import Linear, Regression
+from tunefork.classification.metrics import are_right
 from tunefork.classification.predicting import inputs_of
 from tunefork.classification.rows import Rows
+from tunefork.classification.several import SetHead
 from tunefork.data.examples import Example
-from tunefork.models.classifier import ModelClassifier
+from tunefork.models.classifier import ModelClassifier, labelling
 from tunefork.models.off_topic import OffTopicRule
 from tunefork.models.packing import Ids
 from tunefork.runtime import processes
@@ -60,42 +62,45 @@ def fit_head(classifier: ModelClassifier, rows: Rows, weights: np.ndarray, seed:
         return Weighted.of(range(len(inputs) - len(found), len(inputs)), numbers)
 
     def add_texts(texts: dict[int, str]) -> Weighted:
-        return add(classifier.encode(list(texts.values())), list(texts))
+        return add(classifier.encode(list(texts.values())), labels.targets_of(list(texts)))
 
     real = replace(add(inputs_of(classifier, rows.real), targets), weights=weights)
-    names = add_texts(labels.in_words)
-    descriptions = add_texts(labels.descriptions)
-    unlabelled = add(inputs_of(classifier, rows.unlabelled), [0] * len(rows.unlabelled))
+    names = add_texts({} if rows.reader.pair else labels.in_words)  # one text says nothing of how two are related
+    descriptions = add_texts({} if rows.reader.pair else labels.descriptions)
+    unlabelled = add(inputs_of(classifier, rows.unlabelled), labels.targets_of([0] * len(rows.unlabelled)))
     synthetic = add(inputs_of(classifier, rows.synthetic), labels.targets(rows.synthetic))
     with in_place_of_last_layer(classifier.model, nn.Identity()):
         features, means = encoded(classifier, inputs)
 
     folds = folds_of(targets, [tuple(inputs[row]) for row in real.rows], seed)
-    has_bias = classifier.model.get_submodule(_last_layer(classifier.model)).bias is not None
-    head = Head(features.numpy(), real, folds, Regression.suiting(len(labels), has_bias))
-    best_words = descriptions + names[~np.isin(names.targets, descriptions.targets)]  # one row for each label
-    described = best_words[~np.isin(best_words.targets, targets)]
+    regression = Regression.suiting(len(labels), has_bias(classifier.model))
+    head = (SetHead if labels.several else Head)(features.numpy(), real, folds, regression)
+    best_words = descriptions + names[~np.isin(names.numbers, descriptions.labels)]  # one row for each label
+    described = best_words[~np.isin(best_words.numbers, real.labels)]
     head, rule = head.with_described(described), _rule(means, real, len(labels), best_words, described)
     validated, helpers = head.validate(), []
-    if (finer := Regression(len(labels), head.regression.has_bias)) != head.regression:
+    if (finer := Regression(len(labels), regression.has_bias)) != regression and not labels.several:
         allowance = 1 - FINER_MUST_GAIN / len(real) ** 0.5
         head, validated, _ = _better(head, validated, replace(head, regression=finer), allowance)
     for kind, words in {"names": names, "descriptions": descriptions}.items():
-        if len(words := words[np.isin(words.targets, targets)]):
+        if len(words := words[np.isin(words.numbers, real.labels)]):
             head, validated, helped = _better(head, validated, replace(head, added=head.added + words), WORDS_MAY_COST)
             helpers += [kind] * helped
     if len(unlabelled := unlabelled[~rule(means[unlabelled.rows]).numpy()]):
-        other = replace(head, unlabelled=unlabelled, scale=validated.scale)
+        other = replace(head, unlabelled=unlabelled, scale=validated.scale, shift=validated.shift)
         head, validated, helped = _better(head, validated, other, UNLABELLED_MAY_COST)
         helpers += ["unlabelled"] * helped
     if rows.unlabelled:
         note(f"learning from {len(head.unlabelled):,} of the {len(rows.unlabelled):,} unlabelled texts")
 
     taught, measured = head.taught(real), targets[(folds >= 0) & head.is_measurable]
-    linear = head.fit(taught).times(validated.scale)
+    head, linear = replace(head, shift=validated.shift), head.fit(taught).times(validated.scale)
     lesson = Lesson(head, inputs, means, taught, linear, NO_ROWS)
     if len(synthetic):
-        accuracy = float((validated.logits.argmax(1) == measured).mean()) if len(measured) else 1.0
+        task = labelling(classifier)
+        accuracy = (
+            float(are_right(task.decisions(task.values(validated.logits)), measured).mean()) if len(measured) else 1.0
+        )
         synthetic, sound = head.trusted(synthetic, real + head.added, linear, accuracy)
         lesson = replace(lesson, written=sound)
         taught += synthetic[synthetic.weights > 0]
@@ -109,12 +114,11 @@ def fit_rule(
     classifier: ModelClassifier, rows: Sequence[Example], labels: Labels, unseen: Tensor | None
 ) -> OffTopicRule:
     """The rule for an encoder that has been tuned on `rows`, whose own vectors now lie closer than `unseen` ones."""
-    targets = labels.targets(rows)
-    lacking = {
-        number: text for number, text in (labels.in_words | labels.descriptions).items() if number not in targets
-    }
+    taught = labels.numbers_in(rows)
+    lacking = {number: text for number, text in (labels.in_words | labels.descriptions).items() if number not in taught}
+    targets = np.concatenate([labels.targets(rows), labels.targets_of(list(lacking))])
     means = encoded(classifier, [*inputs_of(classifier, rows), *classifier.encode(list(lacking.values()))])[1]
-    return OffTopicRule.fit(means, torch.tensor([*targets, *lacking]), len(labels), unseen)
+    return OffTopicRule.fit(means, torch.from_numpy(targets), len(labels), unseen)
 
 
 def encoded(classifier: ModelClassifier, rows: Sequence[Ids]) -> tuple[Tensor, Tensor]:
@@ -129,9 +133,15 @@ def encoded(classifier: ModelClassifier, rows: Sequence[Ids]) -> tuple[Tensor, T
 
 
 @torch.no_grad()
-def scale_logits(model: Any, factor: float) -> None:
-    for parameter in model.get_submodule(_last_layer(model)).parameters():
+def scale_logits(model: Any, factor: float, shift: float = 0.0) -> None:
+    for parameter in (layer := model.get_submodule(_last_layer(model))).parameters():
         parameter.mul_(factor)
+    if shift:
+        layer.bias.add_(shift)
+
+
+def has_bias(model: Any) -> bool:
+    return model.get_submodule(_last_layer(model)).bias is not None
 
 
 def _better(head: Head, validated: Validated, other: Head, allowance: float) -> tuple[Head, Validated, bool]:
@@ -143,10 +153,10 @@ def _rule(means: Tensor, real: Weighted, label_count: int, words: Weighted, desc
     rule = OffTopicRule.fit(means[real.rows], torch.from_numpy(real.targets), label_count)
     if not len(described):
         return rule
-    rows_of_words = dict(zip(words.targets, words.rows, strict=True))
-    paired = real[np.isin(real.targets, words.targets)]
-    own = means[[rows_of_words[target] for target in paired.targets]]
-    return rule.with_described(torch.from_numpy(described.targets), means[described.rows], means[paired.rows], own)
+    rows_of_words = dict(zip(words.numbers, words.rows, strict=True))
+    paired = real[np.isin(real.numbers, words.labels)]
+    own = means[[rows_of_words[number] for number in paired.numbers]]
+    return rule.with_described(torch.from_numpy(described.numbers), means[described.rows], means[paired.rows], own)
 
 
 def _as_confident_as(calibrated: Linear, other: Linear, features: np.ndarray) -> Linear:

@@ -20,7 +20,7 @@ USUAL_SPREAD = 1.5  # of a training row's logits, where nothing can calibrate th
 
 @dataclass(frozen=True)
 class Weighted:
-    """Some rows of a matrix of features, each with a label and a weight."""
+    """Some rows of a matrix of features, each with a label and a weight. Several labels are a row of bool."""
 
     rows: np.ndarray
     targets: np.ndarray
@@ -28,7 +28,18 @@ class Weighted:
 
     @classmethod
     def of(cls, rows: Sequence[int], targets: ArrayLike) -> "Weighted":
-        return cls(np.array(rows, dtype=np.int64), np.array(targets, dtype=np.int64), np.ones(len(rows)))
+        targets = np.array(targets, dtype=np.int64 if np.ndim(targets) == 1 else bool)
+        return cls(np.array(rows, dtype=np.int64), targets, np.ones(len(rows)))
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The numbers of the labels that at least one row has."""
+        return np.unique(self.targets) if self.targets.ndim == 1 else np.flatnonzero(self.targets.any(0))
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """[rows]: each one's label, or the first of several, or -1 for none."""
+        return self.targets if self.targets.ndim == 1 else np.where(self.targets.any(1), self.targets.argmax(1), -1)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -37,6 +48,8 @@ class Weighted:
         return Weighted(self.rows[some], self.targets[some], self.weights[some])
 
     def __add__(self, other: "Weighted") -> "Weighted":
+        if not (len(self) and len(other)):
+            return self if len(self) else other
         return Weighted(*map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True)))
 
 
@@ -47,6 +60,7 @@ class Validated(NamedTuple):
     logits: np.ndarray  # [measured rows, labels]: each row's by a head that did not see it, calibrated
     scale: float  # the factor that calibrated them
     loss: float
+    shift: float = 0.0  # that was added after it, where rows have several labels
 
 
 @dataclass(frozen=True)
@@ -59,7 +73,8 @@ class Head:
     regression: Regression
     added: Weighted = NO_ROWS  # rows that owe nothing to the real ones, such as the labels' names
     unlabelled: Weighted = NO_ROWS  # rows that are given the labels which a first head predicts
-    scale: float = 1.0  # that calibrates such a first head
+    scale: float = 1.0  # that calibrates such a first head, with the next
+    shift: float = 0.0
 
     def fit(self, rows: Weighted) -> Linear:
         """Fit as if all labels were equally common. Calibration may then scale these logits, and adds the `prior`."""
@@ -102,7 +117,7 @@ class Head:
         """Add labels that have no rows. The one description of each stands for as many rows as other labels have."""
         features, centre = self.features.copy(), self.features[self.real.rows].mean(0)
         features[described.rows] = centre + DESCRIBED_PULL * (features[described.rows] - centre)
-        weight = 1 + self.real.weights.sum() / len(np.unique(self.real.targets))
+        weight = 1 + self.real.weights.sum() / len(self.real.labels)
         return replace(
             self, features=features, added=self.added + replace(described, weights=described.weights * weight)
         )
@@ -141,6 +156,7 @@ def folds_of(targets: np.ndarray, texts: Sequence[object], seed: int, count: int
     A text that has several labels has no right answer to be measured by, and gets the fold -1.
     """
     numbers: dict[object, int] = {}
+    targets = targets if targets.ndim == 1 else np.unique(targets, axis=0, return_inverse=True)[1].ravel()
     groups = np.array([numbers.setdefault(text, len(numbers)) for text in texts])
     labels = targets[np.unique(groups, return_index=True)[1]]
     order = np.lexsort((np.random.default_rng(seed).random(len(labels)), labels))

@@ -10,7 +10,8 @@ import numpy as np
 
 from tunefork.data.columns import USUAL_NAMES, column_not_found, usual_column
 from tunefork.data.declared import declared_numbers
-from tunefork.data.examples import Example
+from tunefork.data.examples import Example, label_counts
+from tunefork.data.label_sets import LabelSet, members
 from tunefork.data.table import Table
 from tunefork.data.values import NUMBER, label_key, label_name, text_of, well_formed
 from tunefork.data.wording import UNSPACED
@@ -38,18 +39,20 @@ class Labels:
     names: list[str]  # as the data first spells them
     descriptions: dict[int, str] = field(default_factory=dict)
     has_chosen_order: bool = False  # the data's file declares it
+    several: bool = False  # whether a row may have several labels or none
 
     @classmethod
     def of(
         cls, examples: Sequence[Example], column: str, source: str, described: Mapping[str, Described] = {}
     ) -> "Labels":
         """Numeric labels, and those that the file numbers, are in the order of their values: 0 to n - 1 stay so."""
-        counts, declared = Counter(example.label for example in examples), declared_numbers(examples)
+        counts, declared = label_counts(examples), declared_numbers(examples)
         described = described_as(examples, described)
-        if len(counts | Counter(described.keys())) < 2:
+        several = isinstance(examples[0].label, LabelSet)
+        if not counts or len({example.label for example in examples} | described.keys()) < 2:
             problem = f"every row of {source} has the label {examples[0].label!r} in {column!r}"
             raise TuneforkError(problem, "A classifier needs rows of at least two labels.", "Check --label.")
-        if len(counts.keys() - described.keys()) > max(10, len(examples) / 2):
+        if len(counts.keys() - described.keys()) > max(10, counts.total() / 2):
             raise TuneforkError(
                 f"{column!r} has {len(counts):,} different values in {len(examples):,} rows of {source}",
                 "Most occur once, so they look like ids, scores or texts, and not like labels.",
@@ -61,7 +64,7 @@ class Labels:
         descriptions = {numbers[key]: one.description for key, one in described.items() if one.description}
         # Where the names are numbers too, a bare number in another file is taken for a name.
         bare = {} if any(map(NUMBER.fullmatch, keys)) else {str(n): numbers[key] for key, n in declared.items()}
-        labels = cls(numbers | bare, [spelled[key] for key in keys], descriptions, declared == numbers)
+        labels = cls(numbers | bare, [spelled[key] for key in keys], descriptions, declared == numbers, several)
         worded = labels.in_words | descriptions
         if blank := [spelled[key] for key in keys if key not in counts and numbers[key] not in worded]:
             problem = f"--labels names {listing(blank)}, with neither a description nor any rows in {source}"
@@ -80,7 +83,16 @@ class Labels:
         return len(self.names)
 
     def targets(self, examples: Sequence[Example]) -> np.ndarray:
-        return np.array([self.numbers[example.label] for example in examples], dtype=np.int64)
+        """[rows] of numbers or, where a row may have several labels, [rows, labels] of bool."""
+        return targets_for([example.label for example in examples], self.numbers, len(self) if self.several else None)
+
+    def targets_of(self, numbers: Sequence[int]) -> np.ndarray:
+        """Those of rows that have one label each."""
+        found = np.array(numbers, dtype=np.int64)
+        return found[:, None] == np.arange(len(self)) if self.several else found
+
+    def numbers_in(self, examples: Sequence[Example]) -> set[int]:
+        return {self.numbers[label] for label in label_counts(examples)}
 
     def check(self, examples: Sequence[Example], source: str) -> None:
         """Refuse a label that DATA lacks. Where DATA has the numbers that this file names, take note of the names."""
@@ -89,19 +101,32 @@ class Labels:
             named = {key: self.numbers[str(number)] for key, number in declared.items() if str(number) in self.numbers}
             if all(self.numbers.get(key, number) == number for key, number in named.items()):
                 self.numbers.update(named)
-        if stranger := next((example for example in examples if example.label not in self.numbers), None):
+        strangers = ((key, one.number) for one in examples for key in members(one.label) if key not in self.numbers)
+        if stranger := next(strangers, None):
             raise TuneforkError(
-                f"the label {stranger.label!r} ({source}, row {stranger.number}) is not among those of DATA",
+                f"the label {stranger[0]!r} ({source}, row {stranger[1]}) is not among those of DATA",
                 f"DATA has {listing(self.names)}.",
                 "Spell the labels alike in both, or leave such rows out.",
             )
+
+
+def targets_for(labels: Sequence[str], numbers: Mapping[str, int], width: int | None) -> np.ndarray:
+    """[rows]: each label's number. With a `width`, [rows, width] of bool, true for each label of a row."""
+    if width is None:
+        return np.array([numbers[members(label)[0]] for label in labels], dtype=np.int64)
+    targets = np.zeros((len(labels), width), dtype=bool)
+    for row, label in zip(targets, labels, strict=True):
+        row[[numbers[key] for key in members(label)]] = True
+    return targets
 
 
 def label_names(examples: Sequence[Example], column: str) -> dict[str, str]:
     """Each label as the data first spells it. A number has its plainest form, if any row has that."""
     names: dict[str, str] = {}
     for example in examples:
-        if example.label not in names or (names[example.label] != example.label and NUMBER.fullmatch(example.label)):
+        if isinstance(example.label, LabelSet):
+            names = example.label.names | names if example.label.names.keys() - names.keys() else names
+        elif example.label not in names or (names[example.label] != example.label and NUMBER.fullmatch(example.label)):
             name = label_name(example.row[column])
             names[example.label] = name if name == example.label else names.get(example.label, name)
     return names
@@ -115,7 +140,7 @@ def described_as(examples: Sequence[Example], described: Mapping[str, Described]
 
 
 def warn_of_rare_labels(examples: Sequence[Example]) -> None:
-    if rare := [label for label, count in Counter(example.label for example in examples).items() if count < FEW_ROWS]:
+    if rare := [label for label, count in label_counts(examples).items() if count < FEW_ROWS]:
         warn(f"there are fewer than {FEW_ROWS} rows of {listing(rare)}, which is little to learn from")
 
 

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 from sklearn.metrics import precision_recall_fscore_support
 
 from tunefork.data.intervals import Interval, wilson
+from tunefork.models.tasks import Labelling, SeveralLabels
 
 BINS = 10  # of confidence
 
@@ -24,15 +26,25 @@ class LabelScore:
 @dataclass(frozen=True)
 class Scores:
     rows: int
-    accuracy: float
+    accuracy: float  # with several labels a row, the share of rows that get all of theirs and no other
     interval: tuple[float, float]
     macro_f1: float  # over the labels that are true or predicted at least once
-    calibration_error: float  # the mean gap between confidence and accuracy, over bins of confidence
+    calibration_error: float | None  # the mean gap between confidence and accuracy, over bins of confidence
     labels: list[LabelScore]
     confusion: dict[str, dict[str, int]]  # true label, then predicted; counts of 0 are left out
     none_rows: int = 0  # that belong to no label; they count in no figure above
     none_caught: float | None = None  # the share of those that are marked as off topic
     wrongly_marked: float | None = None  # the share of the other rows that are
+    micro_f1: float | None = None  # where a row may have several labels. There is then no calibration or confusion.
+
+
+def tally_for(task: Labelling, labels: Sequence[str]) -> "Tally | SetTally":
+    return SetTally(labels, task) if isinstance(task, SeveralLabels) else Tally(labels)
+
+
+def are_right(decisions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """[rows] of bool, for one label a row or several."""
+    return decisions == targets if targets.ndim == 1 else (decisions == targets).all(1)
 
 
 class Tally:
@@ -62,6 +74,30 @@ class Tally:
         accuracy = sum(self.pairs[number, number] for number in used) / rows
         error = float(np.abs(self.gaps).sum() / rows)
         return Scores(rows, accuracy, wilson(accuracy, rows), float(f1.mean()), error, labels, confusion)
+
+
+class SetTally:
+    """As `Tally`, for rows with several labels."""
+
+    def __init__(self, labels: Sequence[str], task: SeveralLabels) -> None:
+        self.labels, self.task, self.rows, self.right = labels, task, 0, 0
+        self.counts = np.zeros((3, len(labels)), dtype=np.int64)  # true, predicted, and both
+
+    def add(self, targets: np.ndarray, probabilities: np.ndarray) -> "SetTally":
+        predicted = self.task.decisions(probabilities)
+        self.counts += np.stack([targets, predicted, targets & predicted]).sum(1)
+        self.rows, self.right = self.rows + len(targets), self.right + int(are_right(predicted, targets).sum())
+        return self
+
+    def scores(self) -> Scores:
+        labels = [
+            LabelScore(name, true, both / max(1, predicted), both / max(1, true), 2 * both / (true + predicted))
+            for name, (true, predicted, both) in zip(self.labels, self.counts.T.tolist(), strict=True)
+            if true + predicted
+        ]
+        accuracy, macro = self.right / self.rows, fmean([label.f1 for label in labels] or [1.0])
+        micro = float(2 * self.counts[2].sum() / self.counts[:2].sum()) if labels else 1.0
+        return Scores(self.rows, accuracy, wilson(accuracy, self.rows), macro, None, labels, {}, micro_f1=micro)
 
 
 def cross_validated_interval(accuracy: float, rows: int, folds: int) -> Interval:

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from tunefork.classification.fitting import Fitted
-from tunefork.classification.metrics import Tally
+from tunefork.classification.metrics import are_right, tally_for
 from tunefork.classification.predicting import inputs_of
 from tunefork.classification.rows import ClassifierOptions, Rows
-from tunefork.models.classifier import ModelClassifier
-from tunefork.models.head import pick_logprobs
+from tunefork.classification.several import with_thresholds
+from tunefork.models.classifier import ModelClassifier, labelling
 from tunefork.models.loading import Loaded
 from tunefork.models.packing import Ids
 from tunefork.runtime import processes
@@ -27,27 +27,29 @@ MOST_WINDOWS = 4  # of one row, whose activations are held together
 
 @dataclass(frozen=True)
 class LabelObjective:
-    """The weighted cross-entropy. Each packed batch goes backward at once, so long rows need no more memory."""
+    """The task's loss, weighted. Each packed batch goes backward at once, so long rows need no more memory."""
 
     classifier: ModelClassifier
     rows: Sequence[Ids]
-    targets: Tensor  # [rows], on the CPU, as is the next
+    targets: Tensor  # as `Labels.targets` gives them; on the CPU, as is the next
     weights: Tensor
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def loss(self, visits: Sequence[Visit], step: int) -> Loss:
-        device, totals, right = self.classifier.compute.device, [], []
+        device, task, totals, found, order = self.classifier.compute.device, labelling(self.classifier), [], [], []
         for numbers in self.classifier.batches([self.rows[visit.row] for visit in visits]):
             chosen = [visits[number].row for number in numbers]
             logits = self.classifier.logits([self._shortened(self.rows[row]) for row in chosen])
             targets = self.targets[chosen].to(device)
-            total = -(pick_logprobs(logits, targets) * self.weights[chosen].to(device)).sum()
+            total = (task.loss(logits, targets) * self.weights[chosen].to(device)).sum()
             total.backward()
             totals.append(total.detach())
-            right.append((logits.argmax(-1) == targets).sum())
-        return Loss(sum(totals[1:], totals[0]), len(visits), {"accuracy": (sum(right), len(visits))})
+            found.append(logits.detach())
+            order += chosen
+        right = are_right(task.decisions(task.values(torch.cat(found).cpu().numpy())), self.targets[order].numpy())
+        return Loss(sum(totals[1:], totals[0]), len(visits), {"accuracy": (int(right.sum()), len(visits))})
 
     def _shortened(self, row: Ids) -> Ids:
         """A very long row's beginning and end."""
@@ -67,7 +69,8 @@ def tune_whole(
     """Train, and keep the step that does best on the held-out rows, which may be the start."""
     classifier, labels, training = ModelClassifier(loaded, compute), rows.labels, options.training
     if fitted:
-        others, targets, shares = fitted.inputs, fitted.others.targets, fitted.others.weights
+        others, shares = fitted.inputs, fitted.others.weights
+        targets = fitted.others.targets if others else labels.targets([])
     else:
         others, targets = inputs_of(classifier, rows.synthetic), labels.targets(rows.synthetic)
         shares = np.full(len(others), len(rows.real) / max(len(rows.real), len(others)))
@@ -78,9 +81,11 @@ def tune_whole(
     def measure() -> float:
         exact = ModelClassifier(loaded, compute.fp32)
         found = np.array(processes.spread(lambda some: list(exact.probabilities(some)), held_out))
-        scores = Tally(labels.names).add(labels.targets(rows.held_out), found).scores()
-        return scores.macro_f1 if options.balance else scores.accuracy
+        true = labels.targets(rows.held_out)
+        task = with_thresholds(found, true, macro=options.balance) if labels.several else labelling(exact)
+        return getattr(tally_for(task, labels.names).add(true, found).scores(), metric)
 
-    validation = Validation("macro F1" if options.balance else "accuracy", measure, training.eval_every or 1)
+    metric = "macro_f1" if options.balance else "micro_f1" if labels.several else "accuracy"
+    validation = Validation(metric.replace("_f1", " F1"), measure, training.eval_every or 1)
     schedule = Schedule.of(training, dropout=True)
     return train(objective, loaded.model, schedule, folder, "Tuning", validation if held_out else None)

@@ -19,7 +19,7 @@ def inputs_of(classifier: ModelClassifier, examples: Sequence[Example]) -> list[
     rows: list[Ids] = []
     for first in range(0, len(examples), ROWS_AT_ONCE):
         block = examples[first : first + ROWS_AT_ONCE]
-        encoded = iter(classifier.encode([example.text for example in block if example.ids is None]))
+        encoded = iter(classifier.encode([example.input for example in block if example.ids is None]))
         rows += [next(encoded) if example.ids is None else _as_text(classifier, example) for example in block]
     return rows
 
@@ -32,8 +32,8 @@ def _as_text(classifier: ModelClassifier, example: Example) -> Ids:
         if column.lower() in TYPES and classifier.limits.types and any(parse_ids(example.row[column]) or ()):
             raise TuneforkError(
                 f"{column!r} marks a pair of texts ({place})",
-                "A classifier is given one text a row, without token types.",
-                "Leave that column out to have each pair read as one text.",
+                "A row of ids is read as one text, without token types.",
+                "Give the texts in two columns, and name them with --text and --pair.",
             )
     ids = ids[between_padding(ids, classifier.tokenizer.pad_token_id)]
     start = len(frame.opening) if ids[: len(frame.opening)] == frame.opening else 0
@@ -42,14 +42,14 @@ def _as_text(classifier: ModelClassifier, example: Example) -> Ids:
 
 
 def answers(classifier: Classifier, examples: Sequence[Example], dispatch: Dispatch = operator.call) -> np.ndarray:
-    """Probabilities [examples, labels]. Where the classifier `has_rule`, one more column is 1 for off topic.
+    """Probabilities or scores [examples, labels]. Where the classifier `has_rule`, one more column is 1 for off topic.
 
     The row of an example that the classifier cannot read is NaN.
     """
     if isinstance(classifier, ModelClassifier):
         found = dispatch(classifier.answers, inputs_of(classifier, examples))
     else:
-        found = dispatch(classifier, [example.text for example in examples])
+        found = dispatch(classifier, [example.input for example in examples])
     values = np.array(found, dtype=float).reshape(len(examples), len(classifier.labels) + has_rule(classifier))
     values[[not can_read(classifier, example) for example in examples]] = np.nan
     return values
@@ -57,7 +57,7 @@ def answers(classifier: Classifier, examples: Sequence[Example], dispatch: Dispa
 
 def can_read(classifier: Classifier, example: Example) -> bool:
     return not (
-        isinstance(classifier, ModelClassifier) and classifier.unknown.is_unreadable(example.ids or example.text)
+        isinstance(classifier, ModelClassifier) and classifier.unknown.is_unreadable(example.ids or example.whole)
     )
 
 

@@ -22,6 +22,7 @@ from tunefork.models.label_order import ORDER_KEY, config_has_chosen_order
 from tunefork.models.loading import Loaded, load, load_config, quietly
 from tunefork.models.plain import without_wrapper
 from tunefork.models.sentence_encoder import load_sentence_encoder
+from tunefork.models.tasks import THRESHOLDS_KEY, OneLabel, SeveralLabels, task_of
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.placement import move, seeded
@@ -43,12 +44,15 @@ class Start:
         if config and _has_trained_head(source, config):
             names = [str(config.id2label[number]) for number in range(config.num_labels)]
             places = [labels.numbers.get(label_key(name), -1) for name in names]
-            if sorted(places) == list(range(len(labels))):
+            if sorted(places) == list(range(len(labels))) and task_of(config, "the model").problem_type == problem_type(
+                labels
+            ):
                 loaded = load(source, "classifier", compute.device, tokenizer, to_train=True)
                 setattr(loaded.model.config, ORDER_KEY, config_has_chosen_order(loaded.model.config, names))
-                own = Labels({key: places.index(place) for key, place in labels.numbers.items()}, names)
+                numbers = {key: places.index(place) for key, place in labels.numbers.items()}
+                own = Labels(numbers, names, several=labels.several)
                 return cls(dataclasses.replace(loaded, origin=None), own, has_trained_head=True)
-            note(f"the model's head is for other labels ({listing(names)}), so it gets a new one")
+            note(f"the model's head is for other labels or another task ({listing(names)}), so it gets a new one")
         encoder = load_sentence_encoder(source, compute, tokenizer, to_train=True)
         loaded = _under_head(encoder.loaded, labels, seed)
         loaded.tokenizer.model_max_length = ModelClassifier(loaded, compute).longest
@@ -73,6 +77,10 @@ class Start:
         return add_averaging(model, family, rows, compute, first_token=self.pools_first_token)
 
 
+def problem_type(labels: Labels) -> str:
+    return (SeveralLabels if labels.several else OneLabel).problem_type
+
+
 def _has_trained_head(source: Any, config: Any) -> bool:
     """Not so for an encoder that was loaded as a classifier, under a random head, nor for a classifier's body."""
     classes = [config.architectures] if config.architectures else []
@@ -86,7 +94,8 @@ def _under_head(encoder: Loaded, labels: Labels, seed: int) -> Loaded:
     config.id2label = dict(enumerate(labels.names))
     config.label2id = {name: number for number, name in enumerate(labels.names)}
     setattr(config, ORDER_KEY, labels.has_chosen_order)
-    config.problem_type = "single_label_classification"
+    config.problem_type = problem_type(labels)
+    vars(config).pop(THRESHOLDS_KEY, None)
     if hasattr(config, "classifier_pooling"):
         config.classifier_pooling = "mean"
     if getattr(config, "pad_token_id", None) is None and (tokenizer.pad_token or tokenizer.eos_token):

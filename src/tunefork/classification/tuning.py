@@ -5,22 +5,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from tunefork.classification.encoders import check_reads, choose_encoder
 from tunefork.classification.few_rows import is_worth_trying, tune_if_better
-from tunefork.classification.fitting import Fitted, encoded, fit_head, fit_rule, scale_logits
+from tunefork.classification.fitting import Fitted, encoded, fit_head, fit_rule, has_bias, scale_logits
 from tunefork.classification.labelled import warn_of_rare_labels
 from tunefork.classification.linear import calibrate
-from tunefork.classification.metrics import Scores, Tally, cross_validated_interval
+from tunefork.classification.metrics import Scores, cross_validated_interval, tally_for
 from tunefork.classification.objective import tune_whole
 from tunefork.classification.predicting import inputs_of
 from tunefork.classification.prototypes import has_enough_written, tune_on_prototypes
 from tunefork.classification.rows import ClassifierOptions, Rows, report_several_labels, texts_of_several_labels
+from tunefork.classification.several import calibrate_sets, with_thresholds
 from tunefork.classification.starting import Start
-from tunefork.data.examples import by_label, evenly_spaced
+from tunefork.data.examples import by_label, evenly_spaced, label_counts
 from tunefork.models.classifier import ModelClassifier
 from tunefork.models.off_topic import CONFIG_KEY
+from tunefork.models.tasks import PAIR_KEY, THRESHOLDS_KEY, Labelling, OneLabel, SeveralLabels
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, flag
@@ -49,13 +50,15 @@ class TunedClassifier(Tuned):
     cross_validated: bool
     synthetic_rows: int
     helped_by: list[str]  # among names, descriptions and unlabelled
+    micro_f1: float | None = None  # where a row may have several labels, as is the next
+    thresholds: dict[str, float] | None = None
 
 
 def run(options: ClassifierOptions, *, stage_of: str | None = None) -> TunedClassifier:
     """Train a classifier. `stage_of` is the command whose run this one is a part of."""
     with open_run(Path(options.out), "tune classifier", stage_of=stage_of) as run:
         options = run.reconcile(options, resume=options.resume)
-        rows, compute, seed = Rows.read(options), options.compute(), options.training.seed
+        rows, compute, seed = Rows.read(options, started=run.started), options.compute(), options.training.seed
         if options.model is None:
             options = run.settle(options, model=choose_encoder(rows.real, compute.fp32, seed))
         run.check(**rows.digests)
@@ -84,10 +87,10 @@ def _plan(run: Run, training: Training, rows: Rows, start: Start, compute: Compu
     """Decide whether the whole model is tuned. If so, hold rows out to check it on, and settle the schedule."""
     is_new = not run.record.get("measures_on_any_row")  # a stored run keeps the rows it began with
     rows = rows.with_clean_eval(ModelClassifier(start.loaded, compute)) if is_new else rows
-    count, counts = len(rows.real), by_label(rows.real)
+    count, counts = len(rows.real), label_counts(rows.real)
     for_tuning = {"lr": training.lr, "lora": training.lora, "train_embeddings": training.train_embeddings}
     asked = [name for name, value in for_tuning.items() if value]
-    suits = count >= LEAST_ROWS_A_LABEL_TO_TUNE * len(counts) and len(counts) == len(rows.labels)
+    suits = counts.total() >= LEAST_ROWS_A_LABEL_TO_TUNE * len(counts) and len(counts) == len(rows.labels)
     by_default = start.has_trained_head or (count >= LEAST_ROWS_TO_TUNE and (suits or bool(asked)))
     if not (training.epochs or (by_default if training.steps is None else training.steps)):
         if asked:
@@ -136,40 +139,72 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
             trained = tune_whole(loaded, compute, options, rows, weights, fitted, run.path)
 
     exact, scores, unseen = ModelClassifier(loaded, compute.fp32), None, None
+    task = _task(options, rows, *((fitted.logits, fitted.targets) if fitted else ()))
     if rows.held_out:
-        targets, (logits, unseen) = labels.targets(rows.held_out), encoded(exact, inputs_of(exact, rows.held_out))
+        targets, (found, unseen) = labels.targets(rows.held_out), encoded(exact, inputs_of(exact, rows.held_out))
+        logits = found.double().numpy()
         if training.steps and len(targets) >= LEAST_ROWS_TO_CALIBRATE:
-            factor = calibrate(logits.double().numpy(), targets, np.ones(len(targets)))[0]
-            scale_logits(exact.model, factor)
-            logits = factor * logits
-        scores = Tally(labels.names).add(targets, logits.softmax(1).numpy()).scores()
+            task = _task(options, rows, logits := _calibrated(exact.model, logits, targets), targets)
+        scores = tally_for(task, labels.names).add(targets, task.values(logits)).scores()
     if start.has_trained_head and rows.held_out_of_data and getattr(exact.model.config, CONFIG_KEY, False):
         scores = None  # an earlier run made this classifier, perhaps from these very rows
     if fitted and not training.steps:
         rule = fitted.rule
     else:
         rule = fit_rule(exact, sample.real, labels, unseen if len(rows.held_out) >= LEAST_ROWS_TO_CALIBRATE else None)
-    setattr(exact.model.config, CONFIG_KEY, True)
+    _describe(exact.model.config, task, rows)
 
     def save(folder: Path) -> None:
         save_model(loaded, folder)
         rule.save(folder)
 
     run.save(save)
-    run.finish(trained.summary() | _figures(options, rows, scores, fitted))
+    run.finish(trained.summary() | _figures(options, rows, task, scores, fitted))
 
 
-def _figures(options: ClassifierOptions, rows: Rows, scores: Scores | None, fitted: Fitted | None) -> dict[str, Any]:
+def _calibrated(model: Any, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Calibrate the model on the `logits` of held-out rows, and return them as it then gives them."""
+    if targets.ndim == 2:
+        factor, shift, _ = calibrate_sets(logits, targets, has_bias(model))
+    else:
+        factor, shift = calibrate(logits, targets, np.ones(len(targets)))[0], 0.0
+    scale_logits(model, factor, shift)
+    return factor * logits + shift
+
+
+def _task(options: ClassifierOptions, rows: Rows, *measured: np.ndarray) -> Labelling:
+    """Its thresholds, if it has any, are chosen on `measured`: the logits and targets of rows that were held out."""
+    if not rows.labels.several:
+        return OneLabel()
+    even = SeveralLabels.even(len(rows.labels))
+    return with_thresholds(even.values(measured[0]), measured[1], macro=options.balance) if measured else even
+
+
+def _describe(config: Any, task: Labelling, rows: Rows) -> None:
+    """Put into the config what using the classifier takes besides its weights."""
+    setattr(config, CONFIG_KEY, True)
+    vars(config).pop(PAIR_KEY, None)
+    if rows.reader.pair:
+        setattr(config, PAIR_KEY, [rows.reader.text, rows.reader.pair])
+    if isinstance(task, SeveralLabels):
+        setattr(config, THRESHOLDS_KEY, list(task.thresholds))
+
+
+def _figures(
+    options: ClassifierOptions, rows: Rows, task: Labelling, scores: Scores | None, fitted: Fitted | None
+) -> dict[str, Any]:
     """The result as JSON values, from the `scores` on held-out rows or else from the head's cross-validation."""
     cross_validated = False
     if rows.held_out_of_data and (rows.synthetic or not rows.has_real_rows):
         scores = None  # a model-written row is a relative of every row that its writer or its judge has seen
     elif not scores and fitted and len(fitted.targets) and rows.has_real_rows and not options.training.steps:
-        scores, cross_validated = Tally(rows.labels.names).add(fitted.targets, softmax(fitted.logits, 1)).scores(), True
+        scores = tally_for(task, rows.labels.names).add(fitted.targets, task.values(fitted.logits)).scores()
+        cross_validated = True
         scores = replace(scores, interval=cross_validated_interval(scores.accuracy, scores.rows, fitted.folds))
-    figures = {
-        name: scores and getattr(scores, name) for name in ("accuracy", "interval", "macro_f1", "calibration_error")
-    }
+    names = ("accuracy", "interval", "macro_f1", "micro_f1", "calibration_error")
+    figures: dict[str, Any] = {name: scores and getattr(scores, name) for name in names}
+    if isinstance(task, SeveralLabels):
+        figures["thresholds"] = dict(zip(rows.labels.names, task.thresholds, strict=True))
     return figures | {
         "rows": len(rows.real),
         "labels": rows.labels.names,
@@ -183,7 +218,7 @@ def _figures(options: ClassifierOptions, rows: Rows, scores: Scores | None, fitt
 def _head_rows(rows: Rows, most: int) -> tuple[list[int], np.ndarray]:
     """About `most` real rows, with enough of each rare label, and factors for their weights that keep its share."""
     places, some, shares = {example.number: row for row, example in enumerate(rows.real)}, [], []
-    for _, group in sorted(by_label(rows.real).items()):
+    for _, group in sorted(by_label(rows.real, in_strata=True).items()):
         chosen = evenly_spaced(group, max(LEAST_HEAD_ROWS_A_LABEL, most * len(group) // len(rows.real)))
         some += [places[example.number] for example in chosen]
         shares += [len(group) / len(chosen)] * len(chosen)
@@ -191,6 +226,6 @@ def _head_rows(rows: Rows, most: int) -> tuple[list[int], np.ndarray]:
 
 
 def _weights(targets: np.ndarray, balance: bool) -> np.ndarray:
-    """[rows], with a mean of 1. With `balance`, every label weighs the same in all."""
-    weights = 1 / np.bincount(targets)[targets] if balance else np.ones(len(targets))
+    """[rows], with a mean of 1. With `balance`, every label weighs the same in all, if rows have one each."""
+    weights = 1 / np.bincount(targets)[targets] if balance and targets.ndim == 1 else np.ones(len(targets))
     return weights / weights.mean()

@@ -40,6 +40,7 @@ _ASIDE = re.compile(
     r"|.*(编号|姓名|名称|用户名?|昵称|作者|地址|城市|店铺|门店|店名|链接|日期|时间)"
 )
 _NEVER_LABELS = {"split", "fold", "划分", *COMPANIONS}
+_PLURALS = {"tags", "categories", "classes", "intents", "topics", "emotions", "genres", "标签列表"}
 _ENDS_IN_LABEL = re.compile(r"(?!pred|预测).+(_label|标签)")
 _FEW_LABELS = 10
 Role: TypeAlias = Literal["text", "label", "ids"]
@@ -64,7 +65,7 @@ def find_column(table: Table, role: Role, named: Named = None, *, besides: Colle
     """Return what `optional_column` finds, or say why it finds nothing."""
     if column := optional_column(table, role, named, besides=besides):
         return column
-    suited = _suited(table, role, besides)
+    suited = suited_columns(table, role, besides)
     doubt = f"It could be any of {listing(suited)}." if suited else "None has a usual name, or values of that kind."
     if not suited and (unfit := _best_named(role, [column for column in table.columns if column not in besides])):
         held = first_contents(table, unfit)[unfit[0]]
@@ -79,7 +80,7 @@ def optional_column(
     """The column that the user `named`, or else the only one outside `besides` that suits `role`, if there is one."""
     if named is not None:
         return named_column(table, role, str(named))
-    suited = _suited(table, role, besides)
+    suited = suited_columns(table, role, besides)
     return take(table, role, suited[0]) if len(suited) == 1 else None
 
 
@@ -135,7 +136,7 @@ def is_no_text(held: Contents) -> bool:
     return not held.values or held.are_categories or held.are_serial or held.are_dates
 
 
-def _suited(table: Table, role: Role, besides: Collection[str | None]) -> list[str]:
+def suited_columns(table: Table, role: Role, besides: Collection[str | None]) -> list[str]:
     """The columns that suit `role` best. Several are a doubt that only the user can settle."""
     columns = first_contents(table, (column for column in table.columns if column not in besides))
     if role == "ids":
@@ -202,6 +203,9 @@ def _labels(table: Table, columns: dict[str, Contents]) -> list[str]:
         rivals = _where(columns, _may_be_labels)
         rivals = [column for column in rivals if column not in labels and not _ASIDE.fullmatch(name_key(column))]
         varied += [column for column in rivals if varied or columns[column].are_few]
+    if not named:
+        sets = (c for c, held in columns.items() if held.are_label_lists or name_key(c) in _PLURALS)
+        varied += [column for column in sets if column not in varied]
     return [*named, *(column for column in varied if column not in named)] or labels
 
 

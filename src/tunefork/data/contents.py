@@ -7,6 +7,7 @@ from functools import cached_property
 from statistics import median
 from typing import Any
 
+from tunefork.data.label_sets import items_of
 from tunefork.data.opened import cells_of
 from tunefork.data.table import HEAD_ROWS, Table
 from tunefork.data.values import NUMBER, label_key, text_of
@@ -48,6 +49,16 @@ class Contents:
     @cached_property
     def are_lists(self) -> bool:
         return any(isinstance(value, list | dict) and len(value) > 1 for value in self.values)
+
+    @cached_property
+    def are_label_lists(self) -> bool:
+        """Whether they are short lists of words or numbers, with none twice in a list and most in several."""
+        lists = [items for value in self.values if (items := items_of(value)) is not None]
+        if 2 * len(lists) <= len(self.values) or not all(isinstance(i, str | int) for items in lists for i in items):
+            return False
+        items = [item for some in lists for item in some]
+        are_sets = all(len(set(some)) == len(some) for some in lists)
+        return are_sets and 0 < len(set(items)) <= len(items) / 2 <= _FEW_VALUES / 2 * len(lists)
 
     @cached_property
     def are_numbers(self) -> bool:

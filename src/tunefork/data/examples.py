@@ -5,9 +5,10 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from tunefork.data.columns import find_column, optional_column
+from tunefork.data.label_sets import LabelSet, SetCells, members
 from tunefork.data.opened import OpenedTable, take
 from tunefork.data.table import Table
 from tunefork.data.token_ids import id_row
@@ -16,6 +17,7 @@ from tunefork.runtime.errors import TuneforkError, counted
 from tunefork.runtime.progress import note
 
 T = TypeVar("T")
+Text: TypeAlias = str | tuple[str, str]  # one text, or a pair
 _MOST_LABELS_SHOWN = 12
 
 
@@ -24,9 +26,29 @@ class Example:
     number: int  # among the table's rows, from 1
     row: Mapping[str, Any]
     text: str
-    label: str  # as `label_key` spells it; empty where no label is used
+    label: str  # as `label_key` spells it, or a `LabelSet`; empty where no label is used
     ids: Sequence[int] | None = None  # where the row came as token ids
     label_cell: Any = None
+    first: str | None = None  # of a pair, whose second is `text`
+
+    @property
+    def input(self) -> Text:
+        """What a classifier is given."""
+        return self.text if self.first is None else (self.first, self.text)
+
+    @property
+    def whole(self) -> str:
+        """All of its text, by which copies are told."""
+        return self.text if self.first is None else f"{self.first}\n{self.text}"
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.ids or (self.text.strip() and (self.first is None or self.first.strip())))
+
+    @property
+    def stratum(self) -> str:
+        """What samples keep in proportion. Sets of labels are too many for that."""
+        return "" if isinstance(self.label, LabelSet) else self.label
 
     @property
     def stored_label(self) -> str:
@@ -47,6 +69,8 @@ class ExampleReader:
     ids: str | None = None
     decode: Callable[[Sequence[int]], str] | None = None
     skipped: int = 0
+    pair: str | None = None  # the column of each row's second text
+    sets: SetCells | None = None  # where a row may have several labels or none
 
     @classmethod
     def find(
@@ -61,12 +85,12 @@ class ExampleReader:
     def labelled(self, named: str | None) -> "ExampleReader":
         if self.text:
             take(self.table, "text", self.text)
-        return replace(self, label=find_column(self.table, "label", named, besides=[self.text, self.ids]))
+        return replace(self, label=find_column(self.table, "label", named, besides=[self.text, self.pair, self.ids]))
 
     def __iter__(self) -> Iterator[Example]:
         self.skipped = 0
         for example in self.every_row():
-            if (example.ids or example.text.strip()) and (example.label or not self.label):
+            if example.has_text and (example.label or not self.label):
                 yield example
             else:
                 self.skipped += 1
@@ -74,7 +98,7 @@ class ExampleReader:
 
     def every_row(self) -> Iterator[Example]:
         for number, row in enumerate(self.table.rows(), 1):
-            label = label_key(row[self.label]) if self.label else ""
+            label = (self.sets or label_key)(row[self.label]) if self.label else ""
             if self.text and isinstance(cell := row[self.text], list) and any(isinstance(i, dict) for i in cell):
                 problem = f"{self.text!r} holds chat messages, not text ({self.place(number)})"
                 raise TuneforkError(problem, "Make them text first, with the tokenizer's apply_chat_template.")
@@ -82,7 +106,8 @@ class ExampleReader:
             if self.ids and self.decode and row[self.ids] not in (None, ""):
                 ids = id_row(row, self.ids, self.place(number)).ids
                 text = self.decode(ids)
-            yield Example(number, row, text, label, ids, row[self.label] if self.label else None)
+            first, text = (text, well_formed(text_of(row[self.pair]))) if self.pair else (None, text)
+            yield Example(number, row, text, label, ids, row[self.label] if self.label else None, first)
 
     def place(self, number: int) -> str:
         return f"{self.table.name}, row {number}"
@@ -91,25 +116,25 @@ class ExampleReader:
         """All examples, or `limit` of them with every label in proportion, in the order of the table."""
         rng = random.Random(seed)
         groups: dict[str, list[Example]] = defaultdict(list)
-        sizes: Counter[str] = Counter()
+        sizes, counts, names = Counter[str](), Counter[str](), dict[str, str]()
         for example in self:  # a reservoir for each label, so that memory follows the limit and not the file
-            group = groups[example.label]
-            sizes[example.label] += 1
+            group = groups[example.stratum]
+            sizes[example.stratum] += 1
+            counts[example.label] += 1
+            names.setdefault(example.label, text_of(example.label_cell).strip())
             if limit is None or len(group) < limit:
                 group.append(example)
-            elif (slot := rng.randrange(sizes[example.label])) < limit:
+            elif (slot := rng.randrange(sizes[example.stratum])) < limit:
                 group[slot] = example
         self.report(found=sizes.total())
         if self.label and isinstance(self.table, OpenedTable) and self.table.is_trained_on:
-            names = {key: text_of(group[0].row[self.label]).strip() for key, group in groups.items()}
-            found = [f"{names[key][:40]!r} ({size:,})" for key, size in sizes.most_common(_MOST_LABELS_SHOWN)]
-            more = f" and {len(sizes) - len(found):,} more" if len(sizes) > len(found) else ""
-            note(f"{self.table.name}: found {counted(len(sizes), 'label')}: {', '.join(found)}{more}.")
+            note(f"{self.table.name}: {_found(counts, names)}")
         return _in_proportion(groups, sizes, sizes.total() if limit is None else limit, rng)
 
     def report(self, found: int) -> None:
         """After a pass: say what it skipped, and refuse a table in which it found nothing."""
-        needed = f"{self.text or self.ids!r}" + (f" or in {self.label!r}" if self.label else "")
+        columns = (self.text or self.ids, self.pair, None if self.sets else self.label)
+        needed = " or in ".join(repr(column) for column in columns if column)
         if not found:
             problem = f"{self.table.name} has no usable rows"
             raise TuneforkError(problem, f"Every row has nothing in {needed}.", "Check the file, --text and --label.")
@@ -117,22 +142,39 @@ class ExampleReader:
             note(f"{self.table.name}: skipped {counted(self.skipped, 'empty row')} (nothing in {needed})")
 
 
-def by_label(examples: Iterable[Example]) -> dict[str, list[Example]]:
+def _found(counts: Counter[str], names: dict[str, str]) -> str:
+    """Which labels there are, given the rows of each label or set of labels, and how the first of them spells it."""
+    sizes, sets = Counter[str](), [label for label in counts if isinstance(label, LabelSet)]
+    for label, count in counts.items():
+        sizes.update(dict.fromkeys(members(label), count))
+    names = names | {key: name for label in reversed(sets) for key, name in label.names.items()}
+    found = [f"{names[key][:40]!r} ({size:,})" for key, size in sizes.most_common(_MOST_LABELS_SHOWN)]
+    more = f" and {len(sizes) - len(found):,} more" if len(sizes) > len(found) else ""
+    several = f" A row may have several, and {counts[LabelSet.of([])]:,} have none." * bool(sets)
+    return f"found {counted(len(sizes), 'label')}: {', '.join(found)}{more}.{several}"
+
+
+def label_counts(examples: Iterable[Example]) -> Counter[str]:
+    """How many of the examples have each label, alone or among others."""
+    return Counter(label for example in examples for label in members(example.label))
+
+
+def by_label(examples: Iterable[Example], *, in_strata: bool = False) -> dict[str, list[Example]]:
     groups: dict[str, list[Example]] = defaultdict(list)
     for example in examples:
-        groups[example.label].append(example)
+        groups[example.stratum if in_strata else example.label].append(example)
     return groups
 
 
 def hold_out(examples: Sequence[Example], count: int, seed: int) -> tuple[list[Example], list[Example]]:
     """Split into (training, held out). No text is on both sides, and every label keeps a text to train on."""
-    groups = by_label({example.text: example for example in examples}.values())
+    groups = by_label({example.whole: example for example in examples}.values(), in_strata=True)
     rng = random.Random(seed)
     for group in groups.values():
         group.pop(rng.randrange(len(group)))
     held = _in_proportion(groups, {label: len(group) for label, group in groups.items()}, count, rng)
-    texts = {example.text for example in held}
-    return [example for example in examples if example.text not in texts], held
+    texts = {example.whole for example in held}
+    return [example for example in examples if example.whole not in texts], held
 
 
 def evenly_spaced(items: Iterable[T], count: int, label: Callable[[T], str] = lambda item: "") -> list[T]:

@@ -32,6 +32,7 @@ _SECONDS = (
     "sentence2 sentence_2 sentence_b text2 text_2 text_b question2 句子2 句子二 文本2 问题2 positive 正例 "
     "hypothesis 假设 document 文档 passage 段落 context answer 答案 回答 code_tokens code 代码 doc"
 )
+PAIR_NAMES = {*_FIRSTS.split(), *_SECONDS.split()}
 _RELEVANCE = "relevant relevance 相关性 相关度"  # of which any grade above 0 is a match
 _SCORES = f"score similarity similarity_score relatedness_score 相似度 分数 得分 label labels 标签 {_RELEVANCE}"
 _RATINGS = "rating grade gold 评分"  # which may mean something else, unless a score is needed

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import Tensor, nn
 
-from tunefork.models.classifier import ModelClassifier
+from tunefork.models.classifier import ModelClassifier, pair_columns
 from tunefork.models.families.record import EncoderFamily, family_of
 from tunefork.models.sentence_encoder import SentenceEncoder
+from tunefork.models.tasks import SeveralLabels
 
 TOLERANCE = 1e-4
 
@@ -19,7 +19,8 @@ class ClassifierGraph(nn.Module):
     def __init__(self, ours: ModelClassifier) -> None:
         super().__init__()
         self.ours, self.model, self.limits, self.length, self.prompt = ours, ours.model, ours.limits, ours.longest, ""
-        self.outputs = ["logits", "off_topic"] if ours.rule else ["logits"]
+        self.outputs = ["logits", *["off_topic"] * bool(ours.rule), *["labels"] * isinstance(ours.task, SeveralLabels)]
+        self.reads_pairs = bool(pair_columns(self.model.config))
         # int8 is for the body alone, without the averaging layer, whose large weights would magnify its rounding.
         self.body, family = f"model.{self.model.base_model_prefix}", family_of(self.model.config)
         self.exact = [f"{self.body}.pooler"]
@@ -28,20 +29,25 @@ class ClassifierGraph(nn.Module):
 
     def forward(self, inputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
         output = _run(self.model, inputs, output_hidden_states=self.ours.rule is not None)
-        if self.ours.rule is None:
-            return (output.logits,)
-        states = (output.get("hidden_states") or output.encoder_hidden_states)[-1 - self.ours.averages]
-        return output.logits, self.ours.rule(_pool(states, inputs["attention_mask"], "mean", 0))
+        outputs = [output.logits]
+        if self.ours.rule is not None:
+            states = (output.get("hidden_states") or output.encoder_hidden_states)[-1 - self.ours.averages]
+            outputs.append(self.ours.rule(_pool(states, inputs["attention_mask"], "mean", 0)))
+        if isinstance(task := self.ours.task, SeveralLabels):
+            outputs.append(output.logits.sigmoid() >= torch.tensor(task.thresholds))
+        return tuple(outputs)
 
     def compare(self, texts: Sequence[str], rows: list[list[int]], outputs: list[np.ndarray]) -> tuple[float, bool]:
-        """The largest difference of the probabilities from ours, and whether the outputs count as the same."""
-        ours, logits, count = self.ours.answers(rows), outputs[0], len(self.ours.labels)
-        theirs = softmax(np.pad(logits, ((0, 0), (count - logits.shape[1], 0))), axis=1)  # one logit stands beside a 0
-        difference = float(abs(theirs - ours[:, :count]).max())
-        return difference, difference <= TOLERANCE and all((marks == ours[:, -1]).all() for marks in outputs[1:])
+        """The largest difference of the probabilities or scores from ours, and whether the outputs count as equal."""
+        ours, theirs = self.ours.answers(rows), self.ours.task.values(outputs[0])
+        difference = float(abs(theirs - ours[:, : theirs.shape[1]]).max())
+        same_marks = self.ours.rule is None or (outputs[1] == ours[:, -1]).all()
+        return difference, bool(difference <= TOLERANCE * max(1.0, abs(ours).max()) and same_marks)
 
 
 class EmbeddingGraph(nn.Module):
+    reads_pairs = False
+
     def __init__(self, ours: SentenceEncoder) -> None:
         super().__init__()
         self.ours, self.model, self.limits, self.length = ours, ours.body.inner, ours.loaded.limits, ours.length

@@ -13,7 +13,7 @@ from typing import Any, cast
 import torch
 
 from tunefork.exporting.graphs import ClassifierGraph, EmbeddingGraph
-from tunefork.models.classifier import ModelClassifier, load_classifier
+from tunefork.models.classifier import ModelClassifier, PairIds, load_classifier
 from tunefork.models.loading import adapter_base, hub, load_config, quietly, saved_kind
 from tunefork.models.loading.configs import KINDS, trained_as
 from tunefork.models.plain import without_wrapper
@@ -53,7 +53,7 @@ class Exported:
     outputs: list[str]
     max_length: int
     prompt: str  # to put before each text
-    difference: float  # the largest, of probabilities or of the vectors' values
+    difference: float  # the largest, of probabilities, scores or the vectors' values
 
 
 def run(options: ExportOptions) -> Exported:
@@ -161,8 +161,13 @@ def _compare(graph: Graph, tokenizer: Any, file: Path) -> tuple[float, bool]:
 
     session, found = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"]), []
     for texts in CHECKED:
-        batch = tokenizer([graph.prompt + text for text in texts], padding=True, truncation=True, return_tensors="np")
-        rows = [ids[mask > 0].tolist() for ids, mask in zip(batch["input_ids"], batch["attention_mask"], strict=True)]
+        given = [texts, texts[::-1]] if graph.reads_pairs else [[graph.prompt + text for text in texts]]
+        batch = tokenizer(*given, padding=True, truncation=True, return_tensors="np")
+        types = batch.get("token_type_ids") if graph.reads_pairs and (graph.limits.types or 0) > 1 else None
+        rows: list[list[int]] = [
+            PairIds(batch["input_ids"][row, mask].tolist(), None if types is None else types[row, mask].tolist())
+            for row, mask in enumerate(batch["attention_mask"] > 0)
+        ]
         found.append(graph.compare(texts, rows, session.run(None, dict(batch))))
     return max(difference for difference, _ in found), all(same for _, same in found)
 

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from tunefork.data.declared import declared_numbers
-from tunefork.data.examples import Example
+from tunefork.data.examples import Example, Text
+from tunefork.data.label_sets import LabelSet, members
 from tunefork.generation.prompts import Completion
 from tunefork.models.agreement import check_agreement
-from tunefork.models.classifier import Classifier, check_reads
+from tunefork.models.classifier import Classifier, check_reads, labelling
 from tunefork.models.label_matching import describe_match, match_labels
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
@@ -41,15 +42,29 @@ class Judge:
     classifier: Classifier
     outputs: Mapping[str, int]
 
-    def __call__(self, texts: Sequence[str], labels: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Each text's probability of its label, and whether that is the first choice. An empty text has neither."""
+    def __call__(self, texts: Sequence[Text], labels: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """Each text's probability of its label, and whether the judge agrees with it. An empty text has neither."""
         confidence, agrees = np.full(len(texts), np.nan), np.zeros(len(texts), dtype=bool)
-        judged = [number for number, text in enumerate(texts) if text.strip()]
-        probabilities = self.classifier([texts[number].strip() for number in judged])
-        wanted = np.array([self.outputs[labels[number]] for number in judged], dtype=np.int64)
-        confidence[judged] = probabilities[np.arange(len(judged)), wanted]
-        agrees[judged] = probabilities.argmax(axis=1) == wanted
+        bare = [text.strip() if isinstance(text, str) else text for text in texts]
+        judged = [number for number, text in enumerate(bare) if text]
+        for number, row in zip(judged, self.classifier([bare[number] for number in judged]), strict=True):
+            (confidence[number],), (margin,) = self.opinions(row[None], labels[number])
+            agrees[number] = margin > 0
         return confidence, agrees
+
+    def wanted(self, label: str) -> list[int]:
+        return [self.outputs[key] for key in members(label)]
+
+    def opinions(self, probabilities: np.ndarray, label: str) -> tuple[np.ndarray, np.ndarray]:
+        """[texts]: the confidence in `label`, and the task's margin for it, which is above 0 where the judge agrees.
+
+        The confidence in a set of labels is that of the least sure decision, for one of them or against another.
+        """
+        wanted, among = self.wanted(label), sorted(set(self.outputs.values()))
+        decided = among if isinstance(label, LabelSet) else wanted
+        chances = probabilities[:, decided]
+        confidence = np.where(np.isin(decided, wanted), chances, 1 - chances).min(1)
+        return confidence, labelling(self.classifier).margins(probabilities, wanted, among)
 
 
 @dataclass(frozen=True)

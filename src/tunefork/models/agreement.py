@@ -5,8 +5,11 @@ import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from tunefork.data.examples import Example, evenly_spaced
-from tunefork.models.classifier import Classifier
+import numpy as np
+
+from tunefork.data.examples import Example, Text, evenly_spaced
+from tunefork.data.label_sets import LabelSet, members
+from tunefork.models.classifier import Classifier, labelling
 from tunefork.runtime.errors import TuneforkError
 
 CHECKED_ROWS = 128
@@ -31,11 +34,14 @@ def check_agreement(
     outputs does, since it may rightly call every row neutral.
     """
     checked = evenly_spaced((one for one in examples if one.text.strip()), CHECKED_ROWS, lambda one: one.label)
+    if checked and isinstance(checked[0].label, LabelSet):
+        _check_sets(classifier, outputs, checked, how_matched, advice, needs_skill=needs_skill)
+        return
     choices = range(len(classifier.labels)) if needs_skill else sorted({outputs[one.label] for one in checked})
     if len(choices) < 2:
         return
     said, labels = defaultdict[int, list[int]](list), {outputs[one.label]: one.label for one in checked}
-    for example, row in zip(checked, classifier([one.text.strip() for one in checked])[:, choices], strict=True):
+    for example, row in zip(checked, classifier(_inputs(checked))[:, choices], strict=True):
         if (row == row.max()).sum() == 1:
             said[outputs[example.label]].append(choices[row.argmax()])
     if not said:
@@ -54,6 +60,33 @@ def check_agreement(
             f"The labels were matched {how_matched}, and it takes most rows of {labels[worst]!r} for {taken_for!r}.",
             advice,
         )
+
+
+def _check_sets(
+    classifier: Classifier,
+    outputs: Mapping[str, int],
+    checked: Sequence[Example],
+    how_matched: str,
+    advice: str,
+    *,
+    needs_skill: bool,
+) -> None:
+    """For each label, rows that have it and rows that lack it weigh the same. So guessing gives a half."""
+    found = labelling(classifier).decisions(classifier(_inputs(checked)))[:, list(outputs.values())]
+    true = np.array([[label in members(one.label) for label in outputs] for one in checked])
+    shares = [
+        (said[has].mean() + (~said[~has]).mean()) / 2
+        for said, has in zip(found.T, true.T, strict=True)
+        if 0 < has.mean() < 1
+    ]
+    agreement, rows = statistics.fmean(shares or [1.0]), max(1, int(true.sum()))
+    if agreement <= 0.5 - BAD_LUCK * 0.5 / math.sqrt(rows) or (needs_skill and is_chance(agreement, 0.5, rows)):
+        problem = f"{classifier.name} tells which real rows have a label {agreement:.0%} of the time, and guessing 50%"
+        raise TuneforkError(problem, f"The labels were matched {how_matched}.", advice)
+
+
+def _inputs(examples: Sequence[Example]) -> list[Text]:
+    return [one.text.strip() if one.first is None else one.input for one in examples]
 
 
 def is_chance(score: float, chance: float, rows: int) -> bool:

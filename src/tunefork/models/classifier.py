@@ -1,27 +1,31 @@
-"""A frozen classifier: texts in, label probabilities out."""
+"""A frozen classifier: texts or pairs in, label probabilities or scores out."""
 
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tunefork.data.examples import Example
+from tunefork.data.examples import Example, Text
+from tunefork.data.label_sets import NO_SEPARATOR
 from tunefork.models.families.record import EncoderFamily, family_of
 from tunefork.models.fast.dense import NoFastPath, unpacked
 from tunefork.models.fast.encoder import Encoder
-from tunefork.models.loading import Loaded, load
-from tunefork.models.off_topic import OffTopicRule
-from tunefork.models.packing import Ids, as_index, pack
+from tunefork.models.loading import Loaded, load, load_config
+from tunefork.models.off_topic import CONFIG_KEY, OffTopicRule
+from tunefork.models.packing import Ids, Packed, as_index, pack
 from tunefork.models.plain import batches_for, map_batches, run_padded, without_wrapper
-from tunefork.models.special_tokens import Frame
+from tunefork.models.special_tokens import Frame, PairLayout
+from tunefork.models.tasks import PAIR_KEY, Labelling, OneLabel, Score, SeveralLabels, Task, task_of
 from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime.devices import Compute
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.user_code import blaming, describe, load_function, names_a_function
 
 USUAL_LENGTH = 512  # a sentence encoder's tokenizer may state less, for the length that it was last tuned on
@@ -31,44 +35,105 @@ class Classifier(Protocol):
     name: str
     labels: list[str]
 
-    def __call__(self, texts: Sequence[str]) -> np.ndarray:
-        """Probabilities [texts, labels]."""
+    @property
+    def task(self) -> Task: ...
+
+    def __call__(self, texts: Sequence[Text]) -> np.ndarray:
+        """Probabilities [texts, labels], or the scores if that is the task."""
 
 
-def load_classifier(source: Any, compute: Compute, examples: Sequence[str], *, packs: bool = False) -> Classifier:
-    """From a model, a (model, tokenizer) pair, a function or FILE.py:NAME. A function is tried on `examples`.
+class PairIds(list[int]):
+    """The ids of a pair, which fit the model, with their token types if it has any."""
 
-    Packed weights are faster and take more memory, which a judge shares with the model that it trains.
+    def __init__(self, ids: Ids = (), types: Ids | None = None) -> None:
+        super().__init__(ids)
+        self.types = types
+
+
+def load_classifier(
+    source: Any,
+    compute: Compute,
+    examples: Sequence[Text],
+    *,
+    packs: bool = False,
+    needs_labels: bool = False,
+    several: bool = False,
+) -> Classifier:
+    """From a model, a (model, tokenizer) pair, a function or FILE.py:NAME.
+
+    A function is tried on `examples`, and with `several` its probabilities need not add up to 1. Packed weights are
+    faster and take more memory, which a judge shares with the model that it trains.
     """
     if names_a_function(source):
-        return FunctionClassifier(load_function(source), source, examples)
+        return FunctionClassifier(load_function(source), source, examples, several=several)
     model, tokenizer = source if isinstance(source, tuple) else (source, None)
     if isinstance(model, str | os.PathLike) or (isinstance(model, torch.nn.Module) and hasattr(model, "config")):
-        classifier = ModelClassifier(load(model, "classifier", compute.device, tokenizer), compute, packs=packs)
+        loaded = load(model, "classifier", compute.device, tokenizer)
+        classifier = ModelClassifier(loaded, compute, packs=packs, needs_labels=needs_labels)
         if isinstance(model, str | os.PathLike):
             classifier.rule = OffTopicRule.load(os.fspath(model), classifier.model.config)
             if classifier.encoder is not None and compute.dtype == torch.bfloat16:
                 _shrink(classifier.model, classifier.encoder.family.layers, compute.dtype)
         return classifier
-    return FunctionClassifier(source, describe(source), examples)
+    return FunctionClassifier(source, describe(source), examples, several=several)
+
+
+def labelling(classifier: Classifier) -> Labelling:
+    """The task of a classifier that is known to give labels."""
+    assert not isinstance(classifier.task, Score)
+    return classifier.task
+
+
+def config_of(source: Any) -> Any:
+    """The config of what `load_classifier` would load, or None for a function and for what it would refuse."""
+    model = source[0] if isinstance(source, tuple) else source
+    if isinstance(model, str | os.PathLike) and not names_a_function(model):
+        with suppress(TuneforkError):
+            return load_config(model)
+    return getattr(model, "config", None) if isinstance(model, torch.nn.Module) else None
+
+
+def pair_columns(config: Any) -> list[str] | None:
+    """The two columns that a classifier of pairs was trained on. Empty for one of single texts, None if unknown."""
+    return getattr(config, PAIR_KEY, []) if getattr(config, CONFIG_KEY, False) else None
+
+
+def check_shape(classifier: Classifier, *, pairs: bool, sets: bool = False) -> None:
+    """Refuse rows that are `pairs`, or are not, or have `sets` of labels, if the classifier is made for others."""
+    if sets and not isinstance(classifier.task, SeveralLabels):
+        raise TuneforkError(
+            f"a row of the data may have several labels, and {classifier.name} gives exactly one",
+            f"Use a classifier of several labels or, if each cell is one label, --label-separator {NO_SEPARATOR}.",
+        )
+    columns = pair_columns(classifier.model.config) if isinstance(classifier, ModelClassifier) else None
+    if columns is None or bool(columns) == pairs:
+        return
+    if pairs:
+        raise TuneforkError(f"{classifier.name} was trained on single texts", "Leave out --pair, or use another.")
+    problem = f"{classifier.name} was trained on pairs of texts, in {listing(columns)}"
+    raise TuneforkError(problem, "Name the columns of the first and the second text with --text and --pair.")
 
 
 def check_reads(classifier: Classifier, examples: Iterable[Example], place: str, outcome: str = "") -> None:
     """As `UnknownText.check`. What a function can read cannot be told."""
     if isinstance(classifier, ModelClassifier):
-        classifier.unknown.check((example.ids or example.text for example in examples), place, outcome)
+        classifier.unknown.check((example.ids or example.whole for example in examples), place, outcome)
 
 
 class ModelClassifier:
-    """A row that is longer than the model holds is read in equal windows, whose outputs are averaged."""
+    """A text that is longer than the model holds is read in equal windows, whose outputs are averaged.
 
-    def __init__(self, loaded: Loaded, compute: Compute, *, packs: bool = True) -> None:
+    A pair is not: the longer of its texts is cut at the end.
+    """
+
+    def __init__(self, loaded: Loaded, compute: Compute, *, packs: bool = True, needs_labels: bool = False) -> None:
         self.name, self.tokenizer, self.limits, self.compute = loaded.name, loaded.tokenizer, loaded.limits, compute
         self.model = without_wrapper(loaded.model)
         config = self.model.config
         self.labels = [str(config.id2label[number]) for number in range(config.num_labels)]
-        if config.num_labels == 1:
-            self.labels = ["0", "1"]  # one logit: the probability of the second
+        self.task = task_of(config, self.name, needs_labels=needs_labels)
+        if config.num_labels == 1 and isinstance(self.task, OneLabel):
+            self.labels = ["0", "1"]
         self.longest: int = min(self.limits.length, max(self.tokenizer.model_max_length, USUAL_LENGTH))
         self.frame, self.packs, self.averages = Frame.of(self.tokenizer), packs, ends_in_averaging(self.model)
         self.unknown = UnknownText(self.tokenizer, self.name, "classifier")
@@ -78,7 +143,7 @@ class ModelClassifier:
             with suppress(NoFastPath):
                 self.encoder = Encoder(self.model, compute.dtype)
 
-    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+    def __call__(self, texts: Sequence[Text]) -> np.ndarray:
         return self.probabilities(self.encode(texts))
 
     @torch.no_grad()
@@ -86,21 +151,30 @@ class ModelClassifier:
         if not rows:
             return np.empty((0, len(self.labels)))
         with nullcontext() if self.packs else unpacked():
-            return _softmax(self.logits(rows))
+            return self.task.values(self.logits(rows).cpu().numpy())
 
     def answers(self, rows: Sequence[Ids]) -> np.ndarray:
         """The probabilities and, if the classifier has a rule, a last column that is 1 where a row is off topic."""
         if self.rule is None or not rows:
             return self.probabilities(rows)
         logits, means = self.logits_and_means(rows)
-        return np.column_stack([_softmax(logits), self.rule(means).numpy()])
+        return np.column_stack([self.task.values(logits.numpy()), self.rule(means).numpy()])
 
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        bare = self.tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"] if texts else []
-        rows = [self.framed(ids) for ids in bare]
+    def encode(self, texts: Sequence[Text]) -> list[list[int]]:
+        parts = [part for text in texts for part in ([text] if isinstance(text, str) else text)]
+        bare = iter(self.tokenizer(parts, add_special_tokens=False, verbose=False)["input_ids"] if parts else [])
+        rows = [
+            self.framed(next(bare)) if isinstance(text, str) else PairIds(*self._pairs.join(next(bare), next(bare)))
+            for text in texts
+        ]
         for text, row in zip(texts, rows, strict=True):
-            self.limits.check_ids(row, f"{self.name} reading {text[:40]!r}")
+            self.limits.check_ids(row, f"{self.name} reading {str(text)[:40]!r}")
         return rows
+
+    @cached_property
+    def _pairs(self) -> PairLayout:
+        layout = PairLayout.of(self.limits, "tokenizer", self.name)
+        return replace(layout, room=layout.room - (self.limits.length - self.longest))
 
     def framed(self, ids: Ids) -> list[int]:
         """A text's ids between the special tokens."""
@@ -139,14 +213,17 @@ class ModelClassifier:
         sums = found.new_zeros(len(rows), found.shape[1]).index_add(0, owners, found)
         return sums / torch.from_numpy(counts).float().to(found.device)[:, None]
 
+    def _packed(self, rows: Sequence[Ids]) -> Packed:
+        return pack(rows, self.compute.device, [getattr(row, "types", None) for row in rows])
+
     def _logits(self, rows: Sequence[Ids]) -> Tensor:
-        model, batch = self.model, pack(rows, self.compute.device)
+        model, batch = self.model, self._packed(rows)
         if self.encoder is None:
             return run_padded(model, batch, self.compute).logits.float()
         return self.encoder.family.classify(model, self.encoder.states(batch, at=batch.starts)[:, None]).float()
 
     def _logits_beside_means(self, rows: Sequence[Ids]) -> Tensor:
-        batch = pack(rows, self.compute.device)
+        batch = self._packed(rows)
         if self.encoder is None:
             output = run_padded(self.model, batch, self.compute, output_hidden_states=True)
             padded = (output.get("hidden_states") or output.encoder_hidden_states)[-1 - self.averages]
@@ -167,17 +244,15 @@ def ends_in_averaging(model: Any) -> bool:
     return not model.base_model.get_submodule(family.layers)[-1].get_submodule(family.qkv_proj[0]).weight.cpu().any()
 
 
-def _softmax(logits: Tensor) -> np.ndarray:
-    logits = logits.cpu().double()
-    if logits.shape[1] == 1:
-        logits = torch.cat([torch.zeros_like(logits), logits], dim=1)
-    return logits.softmax(-1).numpy()
-
-
 class FunctionClassifier:
-    """A user's function. For each text it gives a row of probabilities, a dict of them by label, or p(label 1)."""
+    """A user's function. For each text it gives a row of probabilities, a dict of them by label, or p(label 1).
 
-    def __init__(self, function: Callable[[list[str]], Any], name: str, examples: Sequence[str]) -> None:
+    A pair reaches it as a tuple of two texts.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], name: str, examples: Sequence[Text], *, several: bool = False
+    ) -> None:
         self.function, self.name = function, name
         answer = self._ask(examples)
         owner = getattr(function, "__self__", function)  # scikit-learn's predict_proba has its labels on its object
@@ -188,12 +263,13 @@ class FunctionClassifier:
             names = range(max(2, np.size(answer[0]) if answer else 0))
         self.keys = list(names)
         self.labels = [str(key) for key in self.keys]
+        self.task: Task = SeveralLabels.even(len(self.labels)) if several else OneLabel()
         self._probabilities(answer, len(examples))
 
-    def __call__(self, texts: Sequence[str]) -> np.ndarray:
+    def __call__(self, texts: Sequence[Text]) -> np.ndarray:
         return self._probabilities(self._ask(texts), len(texts)) if texts else np.empty((0, len(self.labels)))
 
-    def _ask(self, texts: Sequence[str]) -> list[Any]:
+    def _ask(self, texts: Sequence[Text]) -> list[Any]:
         with blaming(f"the classifier {self.name}"), torch.no_grad():
             answer = self.function(list(texts))
             return answer.tolist() if hasattr(answer, "tolist") else list(answer)
@@ -210,7 +286,8 @@ class FunctionClassifier:
         if values.shape != (count, len(self.labels)):
             shape = f"{len(values)} rows of {values.shape[1]} for {count} texts and {len(self.labels)} labels"
             raise TuneforkError(f"the classifier {self.name} returned {shape}", advice)
-        wrong = ~((values >= 0).all(axis=1) & (abs(values.sum(axis=1) - 1) < 0.02))
+        excess = abs(values.sum(axis=1) - 1) if isinstance(self.task, OneLabel) else values.max(axis=1) - 1
+        wrong = ~((values >= 0).all(axis=1) & (excess < 0.02))
         if wrong.any():
             problem = f"the classifier {self.name} returned {answer[wrong.argmax()]}, which are not probabilities"
             raise TuneforkError(problem, advice, "If they are logits, apply a softmax.")

@@ -7,6 +7,7 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -29,15 +30,17 @@ class OffTopicRule:
     def fit(cls, vectors: Tensor, targets: Tensor, label_count: int, unseen: Tensor | None = None) -> "OffTopicRule":
         """Find the labels' directions, and the cosine that all but `MARKED_SHARE` of their texts reach.
 
-        That is measured on `unseen` vectors if there are any, and else on each of `vectors`, left out of its label.
+        That is measured on `unseen` vectors if there are any, and else on each of `vectors`, left out of its labels.
+        `targets` are [rows] of numbers, or [rows, labels] of bool.
         """
-        unit = F.normalize(vectors)
-        sums = _sums(unit, targets, label_count)
+        has = targets if targets.ndim == 2 else targets[:, None] == torch.arange(label_count)
+        unit, (rows, labels) = F.normalize(vectors), has.nonzero().t()
+        sums = _sums(unit[rows], labels, label_count)
         rule = cls(F.normalize(sums), unit.new_zeros(label_count))
         if unseen is not None:
             return rule.marking_few_of(rule.nearest(unseen))
-        own = (F.normalize(sums[targets] - unit) * unit).sum(1, keepdim=True)
-        return rule.marking_few_of((unit @ rule.directions.t()).scatter_(1, targets[:, None], own).amax(1))
+        own = (F.normalize(sums[labels] - unit[rows]) * unit[rows]).sum(1)
+        return rule.marking_few_of((unit @ rule.directions.t()).index_put_((rows, labels), own).amax(1)[has.any(1)])
 
     def nearest(self, vectors: Tensor) -> Tensor:
         """[texts]: the cosine to the nearest label."""

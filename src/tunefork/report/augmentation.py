@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tunefork.augmentation.result import Augmented, Background
-from tunefork.augmentation.trial import ARMS, CLASSIFIERS
+from tunefork.augmentation.trial import ARMS, CLASSIFIERS, METRICS
 from tunefork.report.page import write_page
 
 WIDTH, HEIGHT = 360, 150  # of a curve
@@ -34,7 +34,14 @@ _REASONS = {
 
 def write_report(result: Augmented, background: Background) -> None:
     curves = [drawn for name, title in _CURVES.items() if (drawn := _curve(title, background.history, name))]
-    names = {"reasons": _REASONS, "arms": ARMS, "classifiers": CLASSIFIERS, "width": WIDTH, "height": HEIGHT}
+    names = {
+        "reasons": _REASONS,
+        "arms": ARMS,
+        "metrics": METRICS,
+        "classifiers": CLASSIFIERS,
+        "width": WIDTH,
+        "height": HEIGHT,
+    }
     values = {"curves": curves, "review_page": Path(result.review).name, **names, **vars(result), **vars(background)}
     write_page(Path(result.report), "augment.html", **values)
 

@@ -18,7 +18,8 @@ def write_review(review: Review) -> None:
     data = {
         "checksum": _sha256(json.dumps([labels, rows])),
         "download": f"{Path(review.out).stem}_reviewed.csv",
-        "columns": [review.text_column, review.label_column, "source_row", "confidence"],
+        "firsts": [row.first for row in review.rows if row.first is not None],
+        "columns": [*review.columns, "source_row", "confidence"],
         "labels": labels,
         "real": review.real,
         "rows": rows,

@@ -10,6 +10,7 @@ from typing import Any
 import safetensors
 
 from tunefork.data.checksums import checksum, file_checksum
+from tunefork.data.label_sets import NO_SEPARATOR
 from tunefork.models.loading.untrained import is_bare_config
 from tunefork.runs.files import CHECKPOINT_FILE, CONFIG_FILE, MODEL_FILES, RECORD_FILE, TRAINING_FILES, OwnedFiles
 from tunefork.runs.settings import FILES, IN_MEMORY, MODELS, remember, stored_path
@@ -62,6 +63,8 @@ def _from_1(record: Record, folder: Path) -> NewFiles:
     record["measures_on_any_row"] = (folder / CHECKPOINT_FILE).exists()
     if record["command"] == "tune reward" and "result" in record:
         record["result"] |= dict.fromkeys(["gain", "interval", "verdict", "held_out"])
+    if record["command"] in ("tune classifier", "augment"):
+        settings["label_separator"] = NO_SEPARATOR  # a list of labels was one label
     if record["command"] == "tune classifier":
         _classifier_of_1(record)
     return _work_folder_of_1(record, folder) if record["command"] == "augment" else {}

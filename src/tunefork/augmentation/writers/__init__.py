@@ -8,9 +8,14 @@ from tunefork.data.examples import Example
 
 class Request(NamedTuple):
     label: str
-    shown: tuple[Example, ...]  # the source row comes last. For a label without rows they are another label's.
+    shown: tuple[Example, ...]  # the source row comes last. Some may be of other labels, where this one has too few.
     drafts: int  # how many
     seed: tuple[int, ...]
+
+    @property
+    def first(self) -> str | None:
+        """Where rows are pairs, the source row's first text. The drafts are second texts for it."""
+        return self.shown[-1].first if self.shown else None
 
 
 class Draft(NamedTuple):

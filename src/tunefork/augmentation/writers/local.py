@@ -42,7 +42,8 @@ class LocalWriter:
         self._use(self.loaded, self.loaded.model, options)
         if not work.started:
             check_reads(self.fluency, self.loaded.name, rows.texts)
-            if not writer.template and self.loaded.model.num_parameters() < SMALL_MODEL:  # a larger one knows lists
+            is_plain = not (writer.template or rows.reader.pair or rows.reader.sets)
+            if is_plain and self.loaded.model.num_parameters() < SMALL_MODEL:  # a larger one knows lists
                 labelled = RowPrompts(self.loaded, rows, LABELLED_LINES, writer)
                 self.prompts = choose_prompts(self.sampler.model, self.prompts, labelled)
         size = f"{counted(len(rows.examples), 'row')}, new ones of up to {self.prompts.new_tokens} tokens"

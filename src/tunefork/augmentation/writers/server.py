@@ -123,9 +123,14 @@ class ServerWriter:
 
 
 def _prompt(request: Request, topic: Topic) -> str:
-    listed = "\n".join(f"- {one_line(example.text)}" for example in request.shown)
+    examples = [one for one in request.shown if one.label == request.label] or request.shown
+    listed = "\n".join(f"- {one_line(example.text)}" for example in examples)
     about = f" about {topic.phrase}" if topic.phrase else ""
-    if request.shown[-1].label == request.label:
+    if request.first is not None:
+        listed = "\n\n".join(f"First: {one_line(one.first or '')}\nSecond: {one_line(one.text)}" for one in examples)
+        shown = f"In each of these pairs the second text has the relation {topic.phrase or 'shown'} to the first:"
+        task = f"{request.drafts} other second texts that have that relation to the first text of the last pair"
+    elif request.shown[-1].label == request.label:
         shown, task = f"These texts are of one category{about}:", f"{request.drafts} new texts of that category"
     else:
         shown, task = "These texts are about something else:", f"{request.drafts} texts of the same kind{about}"

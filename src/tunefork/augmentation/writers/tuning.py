@@ -57,7 +57,8 @@ class RowReward:
         verdicts: list[Verdict] = []
         for _, group in groupby(completions, lambda completion: id(completion.prompt)):
             samples, source = zip(*((one.sample, one.prompt.example) for one in group), strict=True)
-            verdicts += self.sieve(source[0].label, [self.prompts.draft(sample, source[0]) for sample in samples])
+            drafts = [self.prompts.draft(sample, source[0]) for sample in samples]
+            verdicts += self.sieve(source[0].label, drafts, source[0].first)
         rewards = [reward(one, of.prompt.example.text) for one, of in zip(verdicts, completions, strict=True)]
         agrees = np.array([one.opinion.margin > 0 for one in verdicts])
         return Scores(np.array(rewards), agrees, {"kept": statistics.fmean(not one.fault for one in verdicts)})
@@ -136,7 +137,7 @@ def _judged(writer: Writer, sieve: Sieve, requests: Sequence[Request]) -> list[l
         for replies in writer.write(requests, lambda replies: None):
             drafts |= {request.seed: some for request, some in replies}
             advance(len(replies))
-    return processes.spread(lambda some: [sieve(one.label, drafts[one.seed]) for one in some], requests)
+    return processes.spread(lambda some: [sieve(one.label, drafts[one.seed], one.first) for one in some], requests)
 
 
 def _yields(requests: Sequence[Request], groups: Sequence[Sequence[Verdict]]) -> dict[str, float]:

@@ -21,15 +21,18 @@ def show_augment(result: Augmented, console: Console) -> None:
     if result.eval:
         _show_trial(result.eval, console)
     if result.preview:
-        rows = Table("label", "new row", box=None, pad_edge=False)
+        firsts = ["first"] * ("first" in result.preview[0])
+        rows = Table("label", *["first text"] * len(firsts), "new row", box=None, pad_edge=False)
         for row in result.preview[:: -(-len(result.preview) // SHOWN_ROWS)]:
-            rows.add_row(visible(row["label"]), visible(row["text"]))
+            rows.add_row(*(visible(row[key]) for key in ("label", *firsts, "text")))
         console.print(rows, "")
     if result.new:
         console.print(measures_table({"real rows": result.real, "new rows": result.new}, without="perplexity"), "")
     if result.judge and result.judge.accuracy is not None:
         doubt = "" if result.judge.trusted else ", which is too low to trust"
-        console.print(f"The judge's accuracy on real rows that it had not seen is {result.judge.accuracy:.1%}{doubt}.")
+        micro = result.judge.micro_f1
+        name, figure = ("accuracy", f"{result.judge.accuracy:.1%}") if micro is None else ("micro F1", f"{micro:.3f}")
+        console.print(f"The judge's {name} on real rows that it had not seen is {figure}{doubt}.")
     if result.steps and result.before and result.after and result.before.kept is not None:
         change = f"from {result.before.kept:.0%} to {result.after.kept:.0%}"
         console.print(f"Tuning took the share of samples that pass {change}.")
@@ -41,11 +44,11 @@ def show_augment(result: Augmented, console: Console) -> None:
 
 
 def _show_trial(trial: Trial, console: Console) -> None:
-    from tunefork.augmentation.trial import ARMS, CLASSIFIERS
+    from tunefork.augmentation.trial import ARMS, CLASSIFIERS, METRICS
 
     for place, (kind, verdict) in enumerate(trial.classifiers.items()):
         console.print(f"{CLASSIFIERS[kind]}: {verdict.in_words}.", style="" if place else "bold")
-    metric = "Accuracy" if trial.metric == "accuracy" else "Macro F1"
+    metric = METRICS[trial.metric]
     columns = (Column(CLASSIFIERS[kind], justify="right") for kind in trial.classifiers)
     table = Table(f"{metric} in % on {trial.rows:,} rows", *columns, box=None, pad_edge=False)
     for arm, title in ARMS.items():

@@ -28,10 +28,7 @@ def show_tune_classifier(result: TunedClassifier, console: Console) -> None:
         )
     else:
         rows = f"{result.measured_rows:,} {'rows' if result.cross_validated else 'held-out rows'}"
-        summary = with_interval(result.accuracy, result.interval, ".1%", of=rows)
-        how = ", by cross-validation" if result.cross_validated else ""
-        console.print(f"Accuracy {summary}{how}", style="bold", soft_wrap=True)
-        console.print(_further(result.macro_f1, result.calibration_error))
+        _show_figures(result, rows, ", by cross-validation" * result.cross_validated, console)
         if result.cross_validated and result.synthetic_rows:
             console.print("These figures are without the model-written rows. To measure what those add, give --eval.")
     show_tuned(result, console)
@@ -40,17 +37,18 @@ def show_tune_classifier(result: TunedClassifier, console: Console) -> None:
 def show_classify(result: Classified, console: Console) -> None:
     if result.output:
         text = Column("row", no_wrap=True, ratio=1)
-        table = Table("prediction", Column("confidence", justify="right"), text, box=None, pad_edge=False, expand=True)
+        predicted = Column("prediction", max_width=console.width // 3, overflow="fold")
+        table = Table(predicted, Column("confidence", justify="right"), text, box=None, pad_edge=False, expand=True)
         for row in result.output[:SHOWN_ROWS]:
             names = list(row)
             given = max((str(row[name] or "") for name in names[: names.index("prediction")]), key=len)
-            confidence = "" if row["confidence"] is None else f"{row['confidence']:.3f}"
+            confidence = "" if row.get("confidence") is None else f"{row['confidence']:.3f}"
             mark = " (off topic)" if row.get("off_topic") is True else ""
-            table.add_row(visible(row["prediction"] or "") + mark, confidence, visible(given))
+            table.add_row(_spelled(row["prediction"]) + mark, confidence, visible(given))
         console.print(table, "")
     counts = sorted(result.by_label.items(), key=lambda entry: -entry[1])
     listed = ", ".join(f"{count:,} {visible(label)}" for label, count in counts[:SHOWN_LABELS])
-    console.print(f"{result.rows:,} rows: {listed}{', ...' * (len(counts) > SHOWN_LABELS)}")
+    console.print(f"{result.rows:,} rows{': ' * bool(listed)}{listed}{', ...' * (len(counts) > SHOWN_LABELS)}")
     if result.off_topic:
         console.print(f"Off topic, and so like none of the labels: {result.off_topic:,}")
     if result.out:
@@ -62,23 +60,38 @@ def show_classify(result: Classified, console: Console) -> None:
 def show_evaluate_classifier(result: Scores, console: Console) -> None:
     matrix = _confusion(result) if len(result.labels) <= MOST_COLUMNS else None
     unlimited = console.options.update_width(10_000)
-    if matrix and console.measure(matrix, options=unlimited).maximum <= console.width:
+    if not result.confusion:
+        few = len(result.labels) <= 2 * SHOWN_LABELS
+        weakest = sorted(result.labels, key=lambda score: score.f1)[:SHOWN_LABELS]
+        console.print(_by_label(result.labels, "label") if few else _by_label(weakest, "weakest labels"))
+    elif matrix and console.measure(matrix, options=unlimited).maximum <= console.width:
         console.print(_by_label(result.labels, "label"), matrix)
     else:
         weakest = sorted(result.labels, key=lambda score: score.f1)[:SHOWN_LABELS]
         console.print(_by_label(weakest, "weakest labels"), _commonest_mistakes(result))
-    summary = with_interval(result.accuracy, result.interval, ".1%", of=counted(result.rows, "row"))
-    console.print(f"Accuracy {summary}", style="bold", soft_wrap=True)
-    console.print(_further(result.macro_f1, result.calibration_error))
+    _show_figures(result, counted(result.rows, "row"), "", console)
     if result.wrongly_marked is not None:
         caught = f", and {result.none_caught:.1%} of the {result.none_rows:,} of no label" if result.none_rows else ""
         console.print(f"Marked as off topic: {result.wrongly_marked:.1%} of these rows{caught}")
 
 
-def _further(macro_f1: float | None, calibration_error: float | None) -> str:
-    return f"Macro F1 {macro_f1:.3f}" + (
-        "" if calibration_error is None else f", calibration error {calibration_error:.3f}"
-    )
+def _show_figures(result: TunedClassifier | Scores, rows: str, how: str, console: Console) -> None:
+    share = with_interval(result.accuracy or 0.0, result.interval, ".1%", of=rows)
+    if result.micro_f1 is None:
+        calibration = "" if result.calibration_error is None else f", calibration error {result.calibration_error:.3f}"
+        first, second = f"Accuracy {share}{how}", f"Macro F1 {result.macro_f1:.3f}{calibration}"
+    else:
+        first = f"Micro F1 {result.micro_f1:.3f}, macro F1 {result.macro_f1:.3f}{how}"
+        second = f"All labels right and no other: {share}"
+    console.print(first, style="bold", soft_wrap=True)
+    console.print(second, soft_wrap=True)
+
+
+def _spelled(prediction: object) -> str:
+    """A label, a score, or a list of either."""
+    if isinstance(prediction, list):
+        return ", ".join(map(_spelled, prediction)) or "(none)"
+    return f"{prediction:.4g}" if isinstance(prediction, float) else visible(str(prediction or ""))
 
 
 def _by_label(scores: Sequence[LabelScore], title: str) -> Table:

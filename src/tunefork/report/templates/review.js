@@ -10,7 +10,8 @@ const written = data.rows.map(([text, label, source, confidence], id) => {
   return { id, text, label, source, confidence, verdict: "" }; // until it is "kept" or "dropped"
 });
 const doubtfulFirst = [...written].sort((a, b) => a.confidence - b.confidence).map((row) => row.id);
-const real = data.real.map(([number, text, label]) => ({ number, text, label }));
+const withFirst = (first, text) => (first ? `${first}  ⇒  ${text}` : text); // where rows are pairs
+const real = data.real.map(([number, text, label, first]) => ({ number, text: withFirst(first, text), label }));
 const views = [null, ...data.labels]; // null stands for all labels
 const viewItems = new Map(views.map((view) => [view, viewItem(view)]));
 
@@ -120,7 +121,7 @@ function drawRows() {
       isEdited(row) && "edited",
       isRelabelled(row) && `was ${written[row.id].label}`,
     ];
-    const item = listItem("row-item", row.text, notes.filter(Boolean).join(" · "), row === selected());
+    const item = listItem("row-item", withFirst(data.firsts[row.id], row.text), notes.filter(Boolean).join(" · "), row === selected());
     item.className = row.verdict;
     item.querySelector(".number").textContent = confidenceOf(row) ? Number(row.confidence).toFixed(2) : "–";
     if (row !== selected()) item.onclick = () => update({ place: start + offset });
@@ -213,7 +214,8 @@ function relabel() {
 
 function download() {
   const kept = rows.filter((row) => !isDropped(row));
-  const table = [data.columns, ...kept.map((row) => [row.text, row.label, String(row.source), confidenceOf(row)])];
+  const texts = (row) => [...data.firsts.slice(row.id, row.id + 1), row.text];
+  const table = [data.columns, ...kept.map((row) => [...texts(row), row.label, String(row.source), confidenceOf(row)])];
   const lines = table.map((cells) => `${cells.map(csvCell).join(",")}\r\n`);
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob(["\ufeff", lines.join("")], { type: "text/csv" }));
