@@ -46,7 +46,7 @@ class Tab:
         page.on("console", lambda message: self.problems.append(message.text))  # such as what the policy has blocked
 
     def open(self, name="review.html", **fields):
-        review = Review(self.folder / name, "new.csv", "text", "label", ["good", "not bad", "bad"], REAL, ROWS)
+        review = Review(self.folder / name, "new.csv", ["text", "label"], ["good", "not bad", "bad"], REAL, ROWS)
         write_review(replace(review, **fields))
         self.page.goto(review.path.as_uri())
 
@@ -89,6 +89,16 @@ def tab(browser, tmp_path):
         yield tab
         page.evaluate("window.localStorage?.clear()")
     assert not tab.problems
+
+
+def test_a_pair_is_shown_with_its_first_text_and_downloaded_with_it(tab):
+    rows = [OutputRow("It is cold", "good", 1, 0.5, "Ice, again"), OutputRow("It is hot", "good", 1, 0.9, "Fire")]
+    tab.open(columns=["premise", "hypothesis", "label"], rows=rows)
+    assert tab.texts() == ["Ice, again  ⇒  It is cold", "Fire  ⇒  It is hot"]
+    assert rows_in(tab.download()) == [
+        ("Ice, again", "It is cold", "good", "1", "0.5"),
+        ("Fire", "It is hot", "good", "1", "0.9"),
+    ]
 
 
 def test_new_rows_are_shown_by_label_beside_real_ones_and_the_doubtful_first(tab):
@@ -205,8 +215,7 @@ def test_markup_and_formulas_stay_text_on_the_page_and_in_the_file(tab):
     label = "=<img src=x onerror='window.ran = 1'></script>"
     tab.open(
         out="<img src=x>.csv",
-        text_column=columns[0],
-        label_column=columns[1],
+        columns=list(columns[:2]),
         labels=[label],
         real=[RealRow(number, text, label) for number, text in enumerate(ODD_TEXTS, 1)],
         rows=[OutputRow(text, label, 1, 0.5) for text in ODD_TEXTS],

@@ -69,7 +69,7 @@ class RowPrompts:
             loaded.limits.check_ids(ids, reader.place(example.number))
             lengths.append(len(ids) + 1)
         self.row_tokens, usual_row = statistics.fmean(lengths), usual_length(lengths)
-        firsts = [len(ids) + 2 for ids in self.codec.encode([one.first for one in rows.examples if one.first])] or [0]
+        firsts = [len(self.codec.encode([one.first])[0]) + 2 for one in rows.examples if one.first] or [0]
         default = Layout.for_rows_of(self.row_tokens + statistics.fmean(firsts), pairs=bool(reader.pair))
         self.layout, self.prompter = layout or default, None
         headers = self.layout.shown if reader.sets else 1

@@ -78,8 +78,10 @@ class Rows:
             real, written = written, []
         taught = labels.numbers_in(real) | (set() if reader.pair else {*labels.in_words, *labels.descriptions})
         if untaught := [name for number, name in enumerate(labels.names) if number not in taught]:
-            problem = f"{table.name} has no real rows of {listing(untaught)}, at most model-written ones"
-            raise TuneforkError(problem, f"Add some{'' if reader.pair else ', or describe each in --labels'}.")
+            problem = f"{table.name} has no rows or only model-written rows of {listing(untaught)}"
+            raise TuneforkError(
+                problem, f"Add real rows of each{'' if reader.pair else ', or describe it in --labels'}."
+            )
         known = {example.whole for example in examples}  # `augment --with-input` repeats the real rows
         synthetic = written + [example for example in synthetic if example.whole not in known]
         return cls(reader, labels, real, synthetic, unlabelled, held_out, digests)

@@ -61,7 +61,9 @@ class SetCells:
         for number, (cell,) in enumerate(cells_of(table, [column]), 1):
             cells.setdefault(spelled(unboxed(cell)), (number, cell))
         lists = [items for _, cell in cells.values() if (items := items_of(cell)) is not None]
-        if any(len(items) != 1 for items in lists) and not _are_ranges([cell for _, cell in cells.values()]):
+        if separator is None and _are_ranges(cell for _, cell in cells.values()):
+            return None
+        if any(len(items) != 1 for items in lists):
             return cls(separator, _are_marks(lists))
         texts = {text: number for number, cell in cells.values() if (text := text_of(cell).strip())}
         if separator and any(len(cls(separator)(text).names) > 1 for text in texts):

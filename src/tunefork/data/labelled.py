@@ -38,7 +38,10 @@ def labelled_reader(
     except TuneforkError:
         refuse_token_labels(table, table.columns if label is None else [find_column(table, "label", label)])
         raise
-    refuse_token_labels(table, [str(reader.label)])
+    column = str(reader.label)
+    # A list of tags may have been taken for token ids, and a list of words for labels.
+    is_swapped = reader.ids and first_contents(table, [column])[column].are_lists
+    refuse_token_labels(table, [column, *[str(reader.ids)] * bool(is_swapped)])
     return reader
 
 

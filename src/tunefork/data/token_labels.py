@@ -25,10 +25,12 @@ def refuse_token_labels(table: Table, columns: Iterable[str]) -> None:
 
 
 def _are_tags(cells: list[Any]) -> bool:
-    """Such as `O B-PER I-PER` in a cell, or one such tag a row."""
+    """Such as `O B-PER I-PER` in a cell, one such tag a row, or the -100 with which `transformers` skips a token."""
     tags = {tag for cell in cells for tag in _BETWEEN_TAGS.split(text_of(cell)) if tag}
     kinds = {tag[0] for tag in tags}
-    return all(map(_TAG.fullmatch, tags)) and "B" in kinds and bool(kinds & {"O", "I"})
+    return ("-100" in tags and isinstance(cells[0], list)) or (
+        all(map(_TAG.fullmatch, tags)) and "B" in kinds and bool(kinds & {"O", "I"})
+    )
 
 
 def _are_spans(cells: list[tuple[Any, dict[str, Any]]]) -> bool:
