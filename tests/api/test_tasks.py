@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 
 import numpy as np
 import onnxruntime
@@ -14,6 +15,7 @@ from sklearn.metrics import f1_score
 import tunefork
 from tests import tiny
 from tests.augmentation.rows import read
+from tests.augmentation.servers import chat_server, completion
 from tunefork.classification.objective import LabelObjective
 from tunefork.classification.several import with_thresholds
 from tunefork.exporting.job import LEAST_TORCH
@@ -32,6 +34,7 @@ PAIRS = [  # the label is in the second text alone
     {"asked": f"the {thing} was {word}", "said": f"i think this was {other}", "label": "ab"[other in tiny.BAD]}
     for thing, word, other in itertools.product(WORDS, ["good", "bad"], tiny.GOOD + tiny.BAD)
 ]
+NONSENSE = ["the", "i", "think", "this", "end", "fine", "dull", "weak", "great", "bad"]
 QUICK = {"warm_steps": 25, "steps": 1, "lr": 2e-3, "top_p": 1.0, "temperature": 1.0, "samples": 4, "batch_size": 8}
 
 
@@ -209,12 +212,20 @@ def by_words(texts):
     return [{name: 0.9 if word in text.split() else 0.1 for word, name in WORDS.items()} for text in texts]
 
 
-def test_a_new_row_has_all_the_labels_of_its_source_and_no_other(generator, encoder, tmp_path):
+def about_anything(body):
+    rng = random.Random(body["seed"])
+    rows = [[*rng.sample(NONSENSE, 3), *rng.sample(sorted(WORDS), rng.randrange(3)), "was good"] for _ in range(10)]
+    return completion("\n".join(f"- {' '.join(row)}" for row in rows))
+
+
+def test_a_new_row_has_all_the_labels_of_its_source_and_no_other(encoder, tmp_path):
     rows, others = SEVERAL[:42], SEVERAL[42:]
-    options = {"model": generator, "classifier": by_words, "judge_model": encoder, "eval": others, **QUICK}
-    result = tunefork.augment(rows, out=tmp_path / "new.csv", effort=8, **options)
+    with chat_server() as server:
+        server.answer = about_anything
+        options = {"endpoint": server.url, "model": "any", "classifier": by_words, "judge_model": encoder}
+        result = tunefork.augment(rows, out=tmp_path / "new.csv", eval=others, **options)
     new = [row for batch in tunefork.read_batches(result.out) for row in batch.to_pylist()]
-    assert len(new) == result.rows > 3 and result.rejected["label_in_doubt"]
+    assert len(new) == result.rows > 30 and result.rejected["label_in_doubt"]
     for row in new:
         labels = rows[int(row["source_row"]) - 1]["tags"]
         assert json.loads(row["tags"]) == labels

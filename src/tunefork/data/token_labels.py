@@ -28,7 +28,8 @@ def _are_tags(cells: list[Any]) -> bool:
     """Such as `O B-PER I-PER` in a cell, one such tag a row, or the -100 with which `transformers` skips a token."""
     tags = {tag for cell in cells for tag in _BETWEEN_TAGS.split(text_of(cell)) if tag}
     kinds = {tag[0] for tag in tags}
-    return ("-100" in tags and isinstance(cells[0], list)) or (
+    is_skipping = "-100" in tags and isinstance(cells[0], list)
+    return is_skipping or (all(map(_TAG.fullmatch, tags)) and "B" in kinds and bool(kinds & {"O", "I"}))
         all(map(_TAG.fullmatch, tags)) and "B" in kinds and bool(kinds & {"O", "I"})
     )
 
