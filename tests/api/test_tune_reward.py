@@ -216,9 +216,9 @@ def test_numpy_numbers_and_a_torch_device_are_arguments_like_any_other(tmp_path,
     assert {"lr = 0.5", "seed = 1", 'device = "cpu"'} <= set((tmp_path / "config.toml").read_text().splitlines())
 
 
-def test_chat_messages_are_refused_and_not_spelled_out_as_a_prompt(tmp_path, generator_folder):
+def test_messages_are_refused_and_not_spelled_out_for_a_model_without_a_template(tmp_path, generator_folder):
     rows = [{"prompt": [{"role": "user", "content": "the film"}]}]
-    with pytest.raises(tunefork.TuneforkError, match="chat messages"):
+    with pytest.raises(tunefork.TuneforkError, match="no chat template"):
         tunefork.tune_reward(rows, model=generator_folder, reward=length, out=tmp_path)
 
 

@@ -89,7 +89,7 @@ def test_a_tokenizer_that_exists_only_as_its_own_code_is_refused(folder):
         load(tiny.causal(), "causal", CPU, folder)
 
 
-def test_a_chat_template_is_never_rendered(folder):
+def test_a_chat_template_is_not_rendered_on_loading(folder):
     (folder / "chat_template.jinja").write_text("{{ raise_exception('rendered') }}", encoding="utf-8")
     assert "rendered" in load(folder, "causal", CPU).tokenizer.chat_template
     assert tunefork.generate(prompt="the", model=folder, max_new_tokens=2, device="cpu").rows == 1

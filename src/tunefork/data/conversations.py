@@ -4,7 +4,7 @@ if layout := find_layout(table, named_text):  # None for a table of plain texts
     conversation = layout.read(row, "rows.jsonl, row 3")  # None for an empty row
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -119,6 +119,11 @@ class Layout:
         is_pair = not (self.has_turns or history or tools) and len(answer) < 2
         return Conversation(tuple(turns), place, tools, self.separator if is_pair else None)
 
+    def conversations(self, table: Table, limit: int | None = None) -> Iterator[Conversation]:
+        """Those of all the rows that are not empty."""
+        numbered = enumerate(table.rows(limit), 1)
+        return filter(None, (self.read(row, f"{table.name}, row {number}") for number, row in numbered))
+
 
 def find_layout(table: Table, named: str | None = None, *, with_answers: bool = True) -> Layout | None:
     """How the table holds conversations, or None if it holds plain texts. One that is not understood is refused.
@@ -142,7 +147,8 @@ def find_layout(table: Table, named: str | None = None, *, with_answers: bool = 
     if whole:
         prompts, answers, history = whole, [], None
     has_turns = any(column in of_turns for column in prompts)
-    is_instruction = not with_answers and len(prompts) + bool(system) > 1 and not usual_column(table, "text")
+    is_asked = len(prompts) + bool(system) > 1 or bool(usual_column(table, "instruction 指令"))
+    is_instruction = is_asked and not with_answers and not usual_column(table, "text")
     if not has_turns and not (prompts and answers) and not is_instruction:
         if of_turns:
             raise TuneforkError(f"cannot tell what goes with the turns in {of_turns[0]!r} of {table.name}", *_WAYS_OUT)

@@ -5,17 +5,23 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice
+from typing import Any
 
 from tunefork.data.columns import find_column, optional_column
+from tunefork.data.conversations import Conversation, Layout, find_layout
 from tunefork.data.examples import Example, ExampleReader
 from tunefork.data.table import Table
 from tunefork.data.token_ids import BARE_IDS
+from tunefork.data.turns import ASSISTANT, USER, Turn
 from tunefork.data.wording import join_words
+from tunefork.generation.conversations import ConversationReader
 from tunefork.generation.sampler import Sample
-from tunefork.generation.template import Piece, Template
+from tunefork.generation.template import PLAIN, Piece, Template
+from tunefork.models.chat import Chat
 from tunefork.models.loading import Loaded
-from tunefork.models.special_tokens import Frame, end_token
+from tunefork.models.special_tokens import end_token
 from tunefork.models.unknown_text import UnknownText
+from tunefork.runs.prompting import Prompting
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
 
@@ -36,6 +42,19 @@ class Prompt:
     text: str
     ids: list[int]
     cut: bool = False
+    conversation: Conversation | None = None  # whole, as the row has it
+
+    @property
+    def has_turns(self) -> bool:
+        return self.conversation is not None and self.conversation.separator is None
+
+    @property
+    def for_rewards(self) -> str | list[dict[str, Any]]:
+        """As TRL gives it to a reward function: messages if the row has turns, and otherwise a text."""
+        if self.conversation is None:
+            return self.text
+        turns = self.conversation.turns
+        return [turn.message for turn in turns] if self.has_turns else turns[-1].content
 
 
 @dataclass(frozen=True)
@@ -44,24 +63,33 @@ class Completion:
     sample: Sample
     text: str
 
+    @property
+    def for_rewards(self) -> str | list[dict[str, Any]]:
+        return [Turn(ASSISTANT, self.text).message] if self.prompt.has_turns else self.text
+
 
 class Codec:
     """A generator's tokenizer, as prompts and continuations need it."""
 
-    def __init__(self, loaded: Loaded) -> None:
+    def __init__(self, loaded: Loaded, *, answers: bool = False) -> None:
+        """With `answers`, a continuation also stops at the marker that ends the assistant's turn."""
         self.tokenizer, self.limits = loaded.tokenizer, loaded.limits
         tokenizer, self.unknown = self.tokenizer, UnknownText(self.tokenizer, loaded.name, "causal")
         self.size = len(tokenizer)
-        ends = [end_token(tokenizer)]
+        self.chat = Chat(tokenizer, loaded.name)
+        ends = [end_token(tokenizer), self.chat.end if answers else None]
         if tokenizer.eos_token_id is not None:  # a chat model may have several; nothing else of this config is used
             stated = getattr(getattr(loaded.model, "generation_config", None), "eos_token_id", None)
             ends += stated if isinstance(stated, list) else [stated]
         self.ends = [end for end in dict.fromkeys(ends) if end is not None and end < self.limits.vocabulary]
         # What the tokenizer puts before a text belongs to a prompt. What it puts after would end one.
-        self.start = list(Frame.of(tokenizer).opening)
+        self.start = self.chat.start
         added = tokenizer.added_tokens_decoder.values()
         specials = sorted({*tokenizer.all_special_tokens, *(one.content for one in added if one.special)}, key=len)
         self.special = re.compile(f"({'|'.join(map(re.escape, reversed(specials))) or '(?!)'})")
+        # In a chat that is given as text: a marker, whether or not it is a token, with the name of a role after it
+        markers = rf"{self.chat.markers.pattern[1:-1]}|<\|\w+\|>|\[/?INST\]"
+        self.turn_marker = re.compile(rf"((?:{markers})(?:[a-z]{{0,16}}\n+)?)")
         self.spaces_characters = " " in tokenizer.decode(self.encode(["好好"])[0]).strip()
         self.spaces_marks = self.encode(["a.a"]) == self.encode(["a . a"])
 
@@ -108,6 +136,7 @@ class Prompter:
     codec: Codec
     template: Template
     reader: ExampleReader
+    prompting: Prompting | None = None  # of a model that was tuned on conversations. A text is then the user's turn.
 
     def prompts(
         self, examples: Iterable[Example], most_tokens: int | None = None, *, keep_end: bool = False
@@ -116,7 +145,10 @@ class Prompter:
         while block := list(islice(examples, 1024)):
             rows = self.codec.encode_prompts([self.template.pieces(example.row, example.text) for example in block])
             for example, ids in zip(block, rows, strict=True):
-                ids = self._opened(ids) if example.ids is None else self._given(example.ids)
+                if conversation := self._conversation(example):
+                    yield self._asked(example, conversation, most_tokens)
+                    continue
+                ids = self.codec.chat.opened(ids) if example.ids is None else self._given(example.ids)
                 self.codec.limits.check_ids(ids, self.reader.place(example.number))
                 prompt = Prompt(example, self.template(example.row, example.text), ids)
                 yield (
@@ -131,8 +163,22 @@ class Prompter:
     def can_read(self, example: Example) -> bool:
         return not self.codec.unknown.is_unreadable(example.ids or example.text)
 
-    def _opened(self, ids: list[int]) -> list[int]:
-        return self.codec.start + ids or self.codec.ends[:1] or [0]
+    def _conversation(self, example: Example) -> Conversation | None:
+        """None for a row that is continued as it stands, which one is that has been through the chat template."""
+        conversation = None
+        if isinstance(self.reader, ConversationReader):
+            conversation = self.reader.conversation(example)
+        elif self.prompting and example.ids is None:
+            asked = Turn(USER, self.template(example.row, example.text))
+            conversation = Conversation((asked,), self.reader.place(example.number), separator="")
+        is_text = conversation is not None and conversation.separator is not None
+        return None if conversation and is_text and self.codec.chat.is_rendered(conversation.text) else conversation
+
+    def _asked(self, example: Example, conversation: Conversation, most_tokens: int | None) -> Prompt:
+        shown = self.prompting.applied_to(conversation) if self.prompting else conversation
+        encoded = self.codec.chat.prompt(shown, most_tokens)
+        self.codec.limits.check_ids(encoded.ids, conversation.place)
+        return Prompt(example, conversation.text, encoded.ids, encoded.cut, conversation)
 
     def _given(self, ids: Sequence[int]) -> list[int]:
         return list(ids[:-1] if len(ids) > 1 and ids[-1] in self.codec.ends else ids)
@@ -146,11 +192,14 @@ class Prompter:
         example, ids = prompt.example, prompt.ids
         if example.ids is not None:
             return Prompt(example, self.codec.decode(ids := shortened(ids, most_tokens)), ids, cut=True)
-        pieces = self.template.pieces(example.row, example.text)
+        pieces, texts = self.template.pieces(example.row, example.text), [example.text]
+        if self.codec.chat.has_template and pieces == [Piece(example.text, is_data=False)]:
+            parts = self.codec.turn_marker.split(example.text)  # of which only the texts are shortened
+            pieces, texts = [Piece(part, is_data=False) for part in parts], parts[::2]
         fields = {
             place: own
             for place, own in enumerate(self.codec.encode([piece.text for piece in pieces]))
-            if pieces[place].text == example.text or (pieces[place].is_data and len(own) > SHORT_FIELD)
+            if pieces[place].text in texts or (pieces[place].is_data and len(own) > SHORT_FIELD)
         }
         while any(fields.values()) and len(ids) > most_tokens:
             *_, second, longest = 0, *sorted(map(len, fields.values()))
@@ -158,7 +207,7 @@ class Prompter:
             count = max(longest - (len(ids) - most_tokens), min(second, 3 * longest // 4))
             fields[place] = shortened(fields[place], count)
             pieces[place] = pieces[place]._replace(text=self.codec.decode(fields[place]).lstrip("\ufffd"))
-            ids = self._opened(self.codec.encode_prompts([pieces])[0])
+            ids = self.codec.chat.opened(self.codec.encode_prompts([pieces])[0])
         text = "".join(piece.text for piece in pieces)
         if len(ids) > most_tokens:  # the template itself is too long
             ids = ids[-most_tokens:]
@@ -205,11 +254,24 @@ class PromptColumns:
     ids: str | None
     label: str | None  # set only where every row must have one
     template: Template
+    layout: Layout | None = None  # where the rows are conversations
 
     @classmethod
     def find(
-        cls, table: Table, text: str | None, ids: str | None, label: str | None, template: str | None, needs_label: bool
+        cls,
+        table: Table,
+        text: str | None,
+        ids: str | None,
+        label: str | None,
+        template: str | None,
+        needs_label: bool,
+        *,
+        conversations: bool = True,
     ) -> "PromptColumns":
+        """A template says itself which columns make the prompt, so with one no conversation is looked for."""
+        if conversations and not (template or ids) and (layout := find_layout(table, text, with_answers=False)):
+            label = find_column(table, "label", label, besides=layout.columns) if needs_label else None
+            return cls(table, layout.prompts[0], None, label, Template(None, table.columns, None, None), layout)
         if template and text is None and ids is None:  # where the table does not tell, the template may
             fields = [column for column in table.columns if column != "label" and f"{{{column}}}" in template]
             text = optional_column(table, "text") or max(fields, key=template.rfind, default=None)
@@ -221,5 +283,17 @@ class PromptColumns:
         label = find_column(table, "label", label, besides=[text, ids]) if uses_label else None
         return cls(table, text, ids, label if needs_label else None, Template(template, table.columns, text, label))
 
-    def prompter(self, codec: Codec) -> Prompter:
-        return Prompter(codec, self.template, ExampleReader(self.table, self.text, self.label, self.ids, codec.decode))
+    def prompter(self, codec: Codec, prompting: Prompting | None = None) -> Prompter:
+        reader = ExampleReader(self.table, self.text, self.label, self.ids, codec.decode)
+        if self.layout:
+            reader = ConversationReader(self.table, self.text, self.label, layout=self.layout)
+        return Prompter(codec, self.template, reader, prompting)
+
+
+def tuned_prompting(model: Any, template: str | None) -> Prompting | None:
+    """How a model that was tuned on conversations is prompted, unless --template takes the prompts as they are."""
+    prompting = None if template == PLAIN else Prompting.of_model(model)
+    if prompting:
+        system = "" if prompting.system is None else ", with the system's turn that they all had"
+        note(f"{model} was tuned on conversations, and is prompted as it was then{system}")
+    return prompting

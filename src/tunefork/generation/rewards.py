@@ -74,8 +74,8 @@ class FunctionReward:
         rows = [completion.prompt.example.row for completion in completions]
         metrics: dict[str, float] = {}
         arguments: dict[str, Any] = {column: [row[column] for row in rows] for column in rows[0]} | {
-            "prompts": [completion.prompt.text for completion in completions],
-            "completions": [completion.text for completion in completions],
+            "prompts": [completion.prompt.for_rewards for completion in completions],
+            "completions": [completion.for_rewards for completion in completions],
             "completion_ids": [list(completion.sample.tokens) for completion in completions],
             "trainer_state": SimpleNamespace(global_step=max(0, step - 1), max_steps=self.steps),
             "log_metric": lambda name, value: metrics.update({f"reward/{name}": float(value)}),

@@ -6,10 +6,19 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from tunefork.data.checksums import checksum
 from tunefork.data.columns import optional_column
 from tunefork.data.table import Table
 from tunefork.generation.options import Sampling
-from tunefork.generation.prompts import Codec, Prompt, PromptColumns, fit_lengths, report_cuts, usual_length
+from tunefork.generation.prompts import (
+    Codec,
+    Prompt,
+    PromptColumns,
+    fit_lengths,
+    report_cuts,
+    tuned_prompting,
+    usual_length,
+)
 from tunefork.generation.sampler import Sampler, most_rows
 from tunefork.generation.template import PLAIN, is_filled_in, tuned_template
 from tunefork.models.causal import CausalModel
@@ -53,11 +62,16 @@ def run(options: GenerateOptions) -> Generated:
     if prompt is not None and not prompt.strip():
         raise TuneforkError("--prompt is empty", "Give a text to continue.")
     table = (options if prompt is None else replace(options, data=[{"prompt": prompt}])).open_data(out)
+    prompting = tuned_prompting(options.model, options.template)
     options, columns = _with_template(options, table)
 
     compute = options.compute()
     loaded = load(options.model, "causal", compute.device, options.tokenizer)
-    prompter = columns.prompter(codec := Codec(loaded))
+    codec = Codec(loaded, answers=bool(prompting or columns.layout))
+    prompter = columns.prompter(codec, prompting)
+    if prompting or columns.layout:  # so that --resume notices prompts of another form
+        form = ascii([options.template, prompting, columns.layout, loaded.tokenizer.chat_template])
+        options = replace(options, template=f"conversations of the form {checksum([form.encode()])}")
     prompter.check_reads(islice(prompter.reader, limit), "get no completion")
     lengths = Counter(len(found.ids) for found in prompter.prompts(islice(prompter.reader, limit)))
     prompter.reader.report(count := lengths.total())
@@ -108,7 +122,8 @@ def _with_template(options: GenerateOptions, table: Table) -> tuple[GenerateOpti
     """Without --template, take that of the model's tuning, unless the prompts are ids or have its form already."""
 
     def find(template: str | None) -> tuple[GenerateOptions, PromptColumns]:
-        columns = PromptColumns.find(table, options.text, options.ids, options.label, template, needs_label=False)
+        named = options.text, options.ids, options.label, template
+        columns = PromptColumns.find(table, *named, needs_label=False, conversations=options.template != PLAIN)
         return replace(options, template=template), columns
 
     tuned = None if options.template or options.ids else tuned_template(options.model)

@@ -12,12 +12,21 @@ from tunefork.data.overlap import text_key, unseen
 from tunefork.generation.measures import MOST_LEFT_OUT, MOST_PROMPTS, Fluency, Gain, Measures, measure
 from tunefork.generation.objective import RewardObjective
 from tunefork.generation.options import Sampling
-from tunefork.generation.prompts import Codec, Prompt, PromptColumns, fit_lengths, report_cuts, usual_length
+from tunefork.generation.prompts import (
+    Codec,
+    Prompt,
+    PromptColumns,
+    fit_lengths,
+    report_cuts,
+    tuned_prompting,
+    usual_length,
+)
 from tunefork.generation.rewards import ClassifierReward, FunctionReward, Reward, make_judge
 from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
 from tunefork.models.classifier import load_classifier
 from tunefork.models.loading import load
+from tunefork.runs.prompting import PROMPTING, Prompting, reads_conversations
 from tunefork.runs.run import open_run
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
@@ -72,11 +81,13 @@ def run(options: RewardOptions) -> RewardTuned:
         training = options.training.resolved(0, DEFAULT_LR)
         schedule, seed = Schedule.of(training, dropout=False), training.seed
         named = options.text, options.ids, options.label, options.template
-        columns = [PromptColumns.find(table, *named, needs_label=options.reward is None) for table in options.tables()]
+        is_read, labelled = reads_conversations(run), options.reward is None
+        columns = [PromptColumns.find(table, *named, labelled, conversations=is_read) for table in options.tables()]
+        prompting = tuned_prompting(options.model, options.template) if is_read else None
         compute = options.compute()
         loaded = load(options.model, "causal", compute.device, options.tokenizer, to_train=True)
-        codec = Codec(loaded)
-        prompters = [found.prompter(codec) for found in columns]
+        codec = Codec(loaded, answers=(answers := any([prompting, *(found.layout for found in columns)])))
+        prompters = [found.prompter(codec, prompting) for found in columns]
         examples = prompters[0].reader.sample(options.limit, seed)
         of_eval = [] if options.eval is None else prompters[1].reader.sample(8 * MOST_PROMPTS, seed)
         for prompter, some in () if run.started else zip(prompters, (examples, of_eval), strict=False):
@@ -99,6 +110,9 @@ def run(options: RewardOptions) -> RewardTuned:
             anchor = reference if kl else None
             objective = RewardObjective(prompts, sampler, codec, reward, anchor, kl, options.samples, seed)
             measured_on = list(prompters[bool(unshared)].prompts(held_out or rows[:MOST_PROMPTS], longest))
+            if not run.started:
+                run.record.pop(PROMPTING, None)
+                run.record |= {PROMPTING: _prompting(prompts, prompting)} if answers else {}
             run.begin(replace(options, training=training, max_prompt_tokens=longest, max_new_tokens=new))
             summary = tune(objective, measured_on, Fluency(reference, codec), schedule, run.path)
             run.save(lambda folder: save_model(loaded, folder))
@@ -114,6 +128,12 @@ def _reward(options: RewardOptions, examples: Sequence[Example], compute: Comput
         return FunctionReward(source if callable(source) else load_function(str(source)), describe(source), steps)
     classifier = load_classifier(options.classifier, compute, [example.text for example in examples[:2]])
     return ClassifierReward(make_judge(classifier, examples, options.label_map, started=started), options.log_reward)
+
+
+def _prompting(prompts: Sequence[Prompt], before: Prompting | None) -> dict[str, Any] | None:
+    """How the tuned model is to be prompted. `before` is how the model was that it started from."""
+    asked = [prompt.conversation for prompt in prompts if prompt.conversation]
+    return asdict(Prompting.of(map(before.applied_to, asked) if before else asked)) if asked else None
 
 
 def _key(prompt: Prompt) -> int:

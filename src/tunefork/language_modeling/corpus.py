@@ -7,8 +7,10 @@ from typing import Any
 
 from tunefork.data.chunks import Row, in_chunks
 from tunefork.data.columns import USUAL_NAMES, find_column, name_key, optional_column
+from tunefork.data.conversations import Layout, find_layout
 from tunefork.data.table import Table
 from tunefork.data.token_ids import are_ids, between_padding, id_row
+from tunefork.data.turns import holds_turns
 from tunefork.data.values import text_of
 from tunefork.language_modeling.passages import Passage, Passages
 from tunefork.models.special_tokens import special_ids
@@ -25,6 +27,7 @@ class Corpus:
     column: str
     holds_ids: bool = False
     limit: int | None = None
+    layout: Layout | None = None  # where the rows are conversations. `column` is then the first of theirs.
 
     @classmethod
     def of(cls, table: Table, text: str | None, ids: str | None, limit: int | None) -> "Corpus":
@@ -42,6 +45,12 @@ class Corpus:
         if column := optional_column(table, "ids"):
             return cls(table, column, True, limit)
         return cls(table, find_column(table, "text"), False, limit)
+
+    @classmethod
+    def with_conversations(cls, table: Table, text: str | None, ids: str | None, limit: int | None) -> "Corpus":
+        """The table's conversations if it has any, and otherwise as `of`."""
+        layout = find_layout(table, text) if ids is None else None
+        return cls(table, layout.columns[0], False, limit, layout) if layout else cls.of(table, text, ids, limit)
 
     def check(self, makers: Sequence[Passages]) -> int:
         """Refuse a row that does not fit before any work is done, and count the rows."""
@@ -66,8 +75,11 @@ class Corpus:
         padded, number, padding = 0, 0, tokenizer.pad_token_id
         for number, row in enumerate(self.table.rows(self.limit), 1):
             place = f"{self.table.name}, row {number}"
+            if self.layout is None and isinstance(cell := row[self.column], list) and holds_turns(cell):
+                problem = f"{self.column!r} holds the turns of a conversation, not a text ({place})"
+                raise TuneforkError(problem, "Name a column of text with --text. `tune causal` reads conversations.")
             if not self.holds_ids:
-                yield joined(row[self.column], place)
+                yield self.text(row, place)
                 continue
             found = id_row(row, self.column, place)
             ids = found.ids if found.had_mask else found.ids[between_padding(found.ids, padding)]
@@ -79,6 +91,12 @@ class Corpus:
                 f"To this tokenizer 0 is {tokenizer.convert_ids_to_tokens(0)!r}, so it would count as text.",
                 "Add an attention_mask column that is 1 for each token and 0 for padding, or cut the padding off.",
             )
+
+    def text(self, row: Row, place: str) -> str:
+        """A row's text, or all that is said in its conversation."""
+        if self.layout is None:
+            return joined(row[self.column], place)
+        return conversation.text if (conversation := self.layout.read(row, place)) else ""
 
     def chunks(self) -> Iterator[tuple[int, list[Row]]]:
         """Rows, and the number of the first of them. The journals of `compare` depend on where they are cut."""

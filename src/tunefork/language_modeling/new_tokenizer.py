@@ -13,7 +13,7 @@ import transformers
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from tunefork.data.values import well_formed
-from tunefork.language_modeling.corpus import Corpus, joined
+from tunefork.language_modeling.corpus import Corpus
 from tunefork.runtime.errors import TuneforkError
 
 START, PADDING, END, MASK = "<s>", "<pad>", "</s>", "<mask>"
@@ -82,4 +82,4 @@ def _spacing(characters: Counter[str]) -> Any:
 def _texts(corpus: Corpus) -> Iterator[list[str]]:
     for first, rows in corpus.chunks():
         places = (f"{corpus.table.name}, row {number}" for number in range(first, first + len(rows)))
-        yield [well_formed(joined(row[corpus.column], place)) for row, place in zip(rows, places, strict=True)]
+        yield [well_formed(corpus.text(row, place)) for row, place in zip(rows, places, strict=True)]

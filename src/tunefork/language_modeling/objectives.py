@@ -1,7 +1,8 @@
 """The objectives of language models: next-token and masked-token prediction."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from tunefork.language_modeling.training_rows import TokenRows
 from tunefork.models.causal import CausalModel
 from tunefork.models.head import pick_logprobs, summed_loss
 from tunefork.models.masked import MaskedModel, Query, pack_queries
-from tunefork.models.packing import Ids, Packed, batches_by_length, pack_continuations
+from tunefork.models.packing import Ids, Packed, batches_by_length, pack
 from tunefork.training.objective import Loss, Visit
 
 Predictions = tuple[Packed, Tensor, list[int]]  # a batch, the positions whose states predict, and their targets
@@ -20,23 +21,28 @@ Predictions = tuple[Packed, Tensor, list[int]]  # a batch, the positions whose s
 
 @dataclass(frozen=True)
 class CausalObjective:
-    """The cross-entropy of every token but the first, in rows of at least two ids."""
+    """The cross-entropy of the `counted` tokens, or of all but the first, in rows of at least two ids."""
 
     model: CausalModel
     rows: Sequence[Ids]
+    counted: Callable[[int], Sequence[int] | None] = lambda row: None  # positions, by the number of the row
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def loss(self, visits: Sequence[Visit], step: int) -> Loss:
-        rows = [self.rows[visit.row] for visit in visits]
-        groups = batches_by_length([len(row) - 1 for row in rows], self.model.batch_tokens())
+        rows = [(self.rows[visit.row], self.counted(visit.row)) for visit in visits]
+        groups = batches_by_length([len(ids) - 1 for ids, _ in rows], self.model.batch_tokens())
         return _cross_entropy(self.model, (self._predictions([rows[number] for number in group]) for group in groups))
 
-    def _predictions(self, rows: Sequence[Ids]) -> Predictions:
-        starts, rests = [row[:1] for row in rows], [[row[1:]] for row in rows]
-        batch, at = pack_continuations(starts, rests, self.model.compute.device)
-        return batch, at, [token for row in rows for token in row[1:]]
+    def _predictions(self, rows: Sequence[tuple[Ids, Sequence[int] | None]]) -> Predictions:
+        batch = pack([ids[:-1] for ids, _ in rows], self.model.compute.device)  # the last token predicts nothing
+        at, targets = [], []
+        for start, (ids, counted) in zip(accumulate(batch.lengths, initial=0), rows, strict=False):
+            positions = counted or range(1, len(ids))
+            at += [start + position - 1 for position in positions]
+            targets += [ids[position] for position in positions]
+        return batch, batch.index(at), targets
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,23 @@ import random
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 
 from tunefork.data.chunks import Row
+from tunefork.data.conversations import Layout
 from tunefork.data.overlap import text_key, unseen
 from tunefork.data.token_ids import parse_ids
 from tunefork.language_modeling.corpus import Corpus
 from tunefork.language_modeling.passages import Passage, Windows
 from tunefork.language_modeling.perplexity import MOST_UNKNOWN
 from tunefork.language_modeling.scorer import Scorer
+from tunefork.models.chat import Chat
 from tunefork.models.packing import Ids
 from tunefork.models.special_tokens import end_token
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, counted, listing
 from tunefork.runtime.progress import note, progress, warn
 
 HELD_OUT_SHARE, FEW_ROWS, MOST_ROWS, MOST_TOKENS = 0.05, 64, 1024, 65_536
@@ -29,6 +32,8 @@ _MASKED_COLUMNS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 
 
 class TokenRows(Sequence[list[int]]):
+    """A conversation's token types are 1 for the tokens that count, and 0 for the rest."""
+
     def __init__(self) -> None:
         self._ids, self._types = array("i"), array("H")  # types reach only as far as the last row that has any
         self._starts, self._stops, self._keys = array("q"), array("q"), array("Q")
@@ -54,6 +59,10 @@ class TokenRows(Sequence[list[int]]):
     def types(self, row: int) -> list[int] | None:
         types = self._types[self._starts[row] : self._stops[row]]
         return types.tolist() if any(types) else None
+
+    def counted(self, row: int) -> list[int] | None:
+        """The positions of a conversation's answers. None for a text, in which all tokens count but the first."""
+        return (types := self.types(row)) and np.flatnonzero(types).tolist()
 
     @property
     def lengths(self) -> np.ndarray:
@@ -108,7 +117,8 @@ def sample(rows: TokenRows, seed: int, most_rows: int = MOST_ROWS) -> TokenRows:
 class RowReader:
     """Frames and divides rows as `scorer` does, so that a model is trained on inputs like those it is measured on."""
 
-    def __init__(self, corpus: Corpus, scorer: Scorer) -> None:
+    def __init__(self, corpus: Corpus, scorer: Scorer, now: datetime | None = None) -> None:
+        self.chat = Chat(scorer.loaded.tokenizer, scorer.loaded.name, now)
         self.corpus, self.scorer, self.tokenizer = corpus, scorer, scorer.loaded.tokenizer
         size = scorer.windows.size
         self.windows = Windows(size, size, causal=True, cut_at=size)  # equal parts that do not overlap
@@ -116,6 +126,8 @@ class RowReader:
 
     def read(self, limit: int | None = None) -> TokenRows:
         """All rows, or a seeded sample of `limit`."""
+        if self.corpus.layout:
+            return self._conversations(self.corpus.layout, limit)
         rows, name = TokenRows(), self.corpus.table.name
         doubts: Counter[str] = Counter()
         read = divided = tokens = unknown = 0
@@ -150,10 +162,39 @@ class RowReader:
         self.skipped += self.corpus.table.skipped
         return rows
 
+    def _conversations(self, layout: Layout, limit: int | None) -> TokenRows:
+        """A row of tokens for each. One that is too long is cut, since its parts would have no question."""
+        rows, table, chosen, size, cut = TokenRows(), self.corpus.table, self._chosen(limit), self.windows.size, 0
+        with progress("Reading") as advance:
+            for number, row in enumerate(table.rows(), 1):
+                if chosen is not None and number not in chosen:
+                    continue
+                if conversation := layout.read(row, f"{table.name}, row {number}"):
+                    encoded = self.chat.encode(conversation, size)
+                    self.scorer.loaded.limits.check_ids(encoded.ids, conversation.place)
+                    types = np.isin(np.arange(len(encoded.ids)), encoded.counted).astype(int).tolist()
+                    if encoded.counted:
+                        rows.append(encoded.ids, types, text_key(conversation.text))
+                    cut += encoded.cut
+                self.skipped += not (conversation and encoded.counted)
+                advance(1)
+        if not rows:
+            raise TuneforkError(f"{table.name} has no usable rows", f"Every row is empty in {listing(layout.columns)}.")
+        if self.skipped:
+            note(f"{table.name}: skipped {counted(self.skipped, 'row')} with no token to predict")
+        if cut:
+            note(f"{table.name}: cut {cut:,} of {len(rows):,} conversations to {size:,} tokens (--window)")
+        self.skipped += table.skipped
+        return rows
+
+    def _chosen(self, limit: int | None) -> set[int] | None:
+        """The numbers of the rows to read, or None for all."""
+        if limit is not None and limit < (total := sum(len(rows) for _, rows in self.corpus.chunks())):
+            return set(random.Random(self.scorer.settings.seed).sample(range(1, total + 1), limit))
+        return None
+
     def _passages(self, limit: int | None) -> Iterator[list[Passage]]:
-        corpus, maker, chosen = self.corpus, self.scorer.passages, None
-        if limit is not None and limit < (total := sum(len(rows) for _, rows in corpus.chunks())):
-            chosen = set(random.Random(self.scorer.settings.seed).sample(range(1, total + 1), limit))
+        corpus, maker, chosen = self.corpus, self.scorer.passages, self._chosen(limit)
         for first, rows in corpus.chunks():
             if corpus.holds_ids:
                 rows = [self._unmasked(row, number) for number, row in enumerate(rows, first)]

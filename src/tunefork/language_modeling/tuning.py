@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -23,18 +24,20 @@ from tunefork.models.fast.dense import unpacked
 from tunefork.models.loading import Kind, Loaded, language_model_kind, load, load_tokenizer, untrained
 from tunefork.models.loading.hub import CONFIG_FILE
 from tunefork.models.loading.untrained import AddedTokens
+from tunefork.runs.prompting import PROMPTING, Prompting, reads_conversations
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.errors import TuneforkError, flag
-from tunefork.runtime.processes import spread
+from tunefork.runtime.processes import on_first, spread
 from tunefork.runtime.progress import note
 from tunefork.runtime.user_code import describe
 from tunefork.training.checkpoint import Validation
 from tunefork.training.job import TableTuningOptions, Tuned
 from tunefork.training.loop import Schedule, train
+from tunefork.training.objective import Objective
 from tunefork.training.weights import save_model
 
 COMMANDS = {"causal": "tune causal", "masked": "tune mlm"}
-ADDS_WHOLE_WORDS = "adds_whole_words"  # in the record of a run
+ADDS_WHOLE_WORDS, BEGAN = "adds_whole_words", "began"  # in the record of a run
 DEFAULT_LR, DEFAULT_EPOCHS, LONGEST_DEFAULT_WINDOW = 5e-5, 3.0, 1024
 LEAST_TARGETS, MOST_REPEATS = 256, 64  # a few rows to measure on are masked several times
 # From random weights the learning rate is this over the model's width, for widths from 256 on.
@@ -59,7 +62,8 @@ class MaskedOptions(CausalOptions):
 def run(options: CausalOptions) -> Tuned:
     with open_run(Path(options.out), COMMANDS[options.kind]) as run:
         options = run.reconcile(options, resume=options.resume)
-        corpora = [Corpus.of(table, options.text, options.ids, None) for table in options.tables()]
+        read = Corpus.with_conversations if options.kind == "causal" and reads_conversations(run) else Corpus.of
+        corpora = [read(table, options.text, options.ids, None) for table in options.tables()]
         if options.training.train_embeddings is None:
             options = options.with_values({"train_embeddings": options.training.lora is None})
         compute = options.compute()
@@ -77,42 +81,64 @@ def run(options: CausalOptions) -> Tuned:
         for corpus in () if run.started else corpora:
             corpus.check_reads(scorer.unknown, "are left out of the perplexity")
 
-        reader, training = RowReader(corpora[0], scorer), options.training
+        now = _note_conversations(run, corpora)
+        reader, training = RowReader(corpora[0], scorer, now), options.training
         rows = reader.read(options.limit)
         if options.eval is None:  # the steps of a run that counts in epochs follow from the rows that are left
             planned = replace(training, steps=None) if training.epochs else training
             visits = (planned.resolved_for(len(rows), DEFAULT_EPOCHS, default_lr).steps or 0) * training.batch_size
             rows, measured = hold_out(rows, visits, training.seed)
         else:
-            measured = sample(RowReader(corpora[1], scorer).read(), training.seed)
+            measured = sample(RowReader(corpora[1], scorer, now).read(), training.seed)
         run.check(data=rows.digest(), eval="" if options.eval is None else measured.digest())
         if run.result is None:
             if options.eval is not None and not run.measures_on_any_row:
                 measured = measured.besides(rows)
-            _tune(run, options, scorer, rows, measured, default_lr, corpora[0].column)
+            _tune(run, options, scorer, rows, measured, default_lr, corpora[0])
         return Tuned(**run.record["result"], rows=len(rows), skipped=reader.skipped, out=str(options.out))
 
 
+def _note_conversations(run: Run, corpora: Sequence[Corpus]) -> datetime | None:
+    """Record how the model is to be prompted. Return the date for its template, which a resumed run must not change."""
+    if not run.started:
+        run.record.pop(PROMPTING, None)
+        if any(corpus.layout for corpus in corpora):
+            layout, table = corpora[0].layout, corpora[0].table
+            prompting = layout and asdict(Prompting.of(layout.conversations(table)))
+            run.record |= {PROMPTING: prompting, BEGAN: on_first(lambda: date.today().isoformat())()}
+    return datetime.fromisoformat(run.record[BEGAN]) if PROMPTING in run.record else None
+
+
 def _tune(
-    run: Run, options: CausalOptions, scorer: Scorer, rows: TokenRows, measured: TokenRows, lr: float, column: str
+    run: Run, options: CausalOptions, scorer: Scorer, rows: TokenRows, measured: TokenRows, lr: float, corpus: Corpus
 ) -> None:
     training, loaded, model = options.training.resolved_for(len(rows), DEFAULT_EPOCHS, lr), scorer.loaded, scorer.model
     # By default, measuring takes about a sixth of the time at most.
     every = options.training.eval_every or max(training.eval_every or 1, 2 * len(measured) // training.batch_size)
-    note(
-        f"{loaded.name} on {model.compute}: {training.steps:,} steps on {len(rows):,} rows of {column!r} "
-        f"({rows.lengths.sum():,} tokens), measured on {len(measured):,}"
+    what = f"rows of {corpus.column!r} ({rows.lengths.sum():,} tokens)"
+    if corpus.layout:
+        answers = sum(len(rows.counted(row) or ()) for row in range(len(rows)))
+        what = f"conversations ({rows.lengths.sum():,} tokens, {answers:,} of them in answers)"
+    work = f"{training.steps:,} steps on {len(rows):,} {what}, measured on {len(measured):,}"
+    note(f"{loaded.name} on {model.compute}: {work}")
+    objective: Objective = (
+        CausalObjective(model, rows, rows.counted)
+        if isinstance(model, CausalModel)
+        else MaskedObjective(model, rows, scorer)
     )
-    objective = CausalObjective(model, rows) if isinstance(model, CausalModel) else MaskedObjective(model, rows, scorer)
     of_training = options.eval is None and np.isin(measured.keys, rows.keys).any()
-    validation = _validation(scorer, measured, every, " of training rows" * bool(of_training)) if measured else None
+    validation = None
+    if measured:
+        measure = (_of_answers if scorer.causal and measured.counted(0) else _of_texts)(scorer, measured)
+        name = f"{scorer.settings.method} perplexity{' of training rows' * bool(of_training)}"
+        validation = Validation(name, measure, every, lower_is_better=True)
     run.begin(replace(options, training=replace(training, eval_every=every)))
     trained = train(objective, loaded.model, Schedule.of(training, dropout=True), run.path, "Tuning", validation)
     run.save(lambda folder: save_model(loaded, folder))
     run.finish(trained.summary())
 
 
-def _validation(scorer: Scorer, rows: TokenRows, every: int, of: str) -> Validation:
+def _of_texts(scorer: Scorer, rows: TokenRows) -> Callable[[], float]:
     """Measure the perplexity that `score` would give for these rows. Their masks are the same every time."""
     given = (IdRow(rows[row], rows.types(row), had_mask=True) for row in range(len(rows)))
     passages = [scorer.passages.from_ids(row, "the rows to measure on") for row in given]
@@ -129,7 +155,23 @@ def _validation(scorer: Scorer, rows: TokenRows, every: int, of: str) -> Validat
             )
         return float(perplexity(np.array([-sum(row.logprob for row in scored), tokens])))
 
-    return Validation(f"{scorer.settings.method} perplexity{of}", measure, every, lower_is_better=True)
+    return measure
+
+
+def _of_answers(scorer: Scorer, rows: TokenRows) -> Callable[[], float]:
+    """Measure the perplexity of the tokens that count in these conversations."""
+    model = CausalModel(scorer.loaded.model, scorer.model.compute.fp32)
+    answered = [(rows[row], np.array(rows.counted(row))) for row in range(len(rows))]
+
+    def nats(some: Sequence[tuple[list[int], np.ndarray]]) -> list[float]:
+        found = model.logprobs([ids[: at[0]] for ids, at in some], [ids[at[0] :] for ids, at in some])
+        return [-float(values[at - at[0]].sum()) for values, (_, at) in zip(found, some, strict=True)]
+
+    def measure() -> float:
+        with unpacked():
+            return float(perplexity(np.array([sum(spread(nats, answered)), sum(len(at) for _, at in answered)])))
+
+    return measure
 
 
 def _check_has_weights(options: CausalOptions) -> None:

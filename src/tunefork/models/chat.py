@@ -12,6 +12,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +23,7 @@ from tunefork.models.special_tokens import Frame, encode, end_token
 from tunefork.runtime.errors import TuneforkError
 
 STAND_IN = "\ue000"  # a private character, in place of a turn's content
+_TRIAL = "a trial with one question"
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ class Encoded:
 
 
 class Chat:
-    def __init__(self, tokenizer: Any, name: str) -> None:
+    def __init__(self, tokenizer: Any, name: str, now: datetime | None = None) -> None:
+        """Some templates write the date. `now` is the one that they get."""
+        self.now = now or datetime.now()
         self.tokenizer, self.name, self.has_template = tokenizer, name, bool(tokenizer.chat_template)
         self.start = list(Frame.of(tokenizer).opening)
         self._written: set[str] = set()  # what the template is known not to leave out
@@ -62,11 +66,7 @@ class Chat:
 
     def is_rendered(self, text: str) -> bool:
         """Whether a text has been through the template already."""
-        if not self.has_template:
-            return False
-        asked = self._render(Conversation((Turn(USER, STAND_IN),), "a trial"), add_generation_prompt=True)
-        cue = asked.rpartition(STAND_IN)[2].strip()
-        return bool(cue) and text.rstrip().endswith(cue)
+        return self.has_template and bool(self._cue) and text.rstrip().endswith(self._cue)
 
     def opened(self, ids: list[int]) -> list[int]:
         """The ids of a text after the tokenizer's start token, which the text may have spelled out itself."""
@@ -86,7 +86,8 @@ class Chat:
         def shorter(step: int) -> Encoded:
             if step < len(exchanges):
                 return tokens(replace(whole, turns=system + turns[exchanges[step] :]))
-            return tokens(replace(whole, turns=tuple(_within(turn, lengths[step - len(exchanges)]) for turn in last)))
+            length = lengths[step - len(exchanges)]
+            return tokens(replace(whole, turns=tuple(self._within(turn, length) for turn in last)))
 
         def fits(step: int) -> bool:
             return len(shorter(step).ids) <= most
@@ -100,9 +101,21 @@ class Chat:
             )
         return replace(shorter(step), cut=True)
 
+    def _within(self, turn: Turn, length: int) -> Turn:
+        """An answer loses its end. Any other turn loses its middle, since what it asks may stand at either end."""
+        text = turn.content
+        if len(text) <= length or self.is_rendered(text):
+            return turn
+        kept = text[:length] if turn.role == ASSISTANT else f"{text[: length // 2]} {text[len(text) - length // 2 :]}"
+        return replace(turn, content=kept)
+
+    def _joined(self, asked: Conversation) -> str:
+        separator = "" if self.has_template else asked.separator or ""
+        return asked.text.removesuffix(separator) + separator
+
     def _asked(self, conversation: Conversation) -> Encoded:
         if self._is_joined(conversation):
-            return Encoded(self.opened(encode(self.tokenizer, _joined(conversation))), [], conversation)
+            return Encoded(self.opened(encode(self.tokenizer, self._joined(conversation))), [], conversation)
         goes_on = conversation.turns[-1].role == ASSISTANT
         text = self._checked(conversation, add_generation_prompt=not goes_on, continue_final_message=goes_on)
         return Encoded(encode(self.tokenizer, text), [], conversation)
@@ -110,7 +123,7 @@ class Chat:
     def _answered(self, conversation: Conversation) -> Encoded:
         if self._is_joined(conversation):
             asked, answer = replace(conversation, turns=conversation.turns[:-1]), conversation.turns[-1].content
-            prompt, ids = self._asked(asked).ids, self.opened(encode(self.tokenizer, _joined(asked) + answer))
+            prompt, ids = self._asked(asked).ids, self.opened(encode(self.tokenizer, self._joined(asked) + answer))
             if ids[: len(prompt)] != prompt:  # a token would span both, which it cannot when the model is prompted
                 ids = prompt + encode(self.tokenizer, answer)
             counted = list(range(len(prompt), len(ids)))
@@ -146,9 +159,15 @@ class Chat:
         return start, stop + len(self._closing) * text.startswith(self._closing, stop)
 
     @cached_property
+    def _cue(self) -> str:
+        """What the template writes between a question and its answer."""
+        asked = self._render(Conversation((Turn(USER, STAND_IN),), _TRIAL), add_generation_prompt=True)
+        return asked.rpartition(STAND_IN)[2].strip()
+
+    @cached_property
     def _closing(self) -> str:
         """What the template writes after an answer, up to its first marker."""
-        trial = Conversation((Turn(USER, "Hi"), Turn(ASSISTANT, STAND_IN)), "a trial")
+        trial = Conversation((Turn(USER, "Hi"), Turn(ASSISTANT, STAND_IN)), _TRIAL)
         after = self._render(trial).partition(STAND_IN)[2]
         return after[: marker.end()] if (marker := self.markers.search(after)) else after.rstrip()
 
@@ -190,7 +209,9 @@ class Chat:
     def _render(self, conversation: Conversation, **options: bool) -> str:
         messages, tools = [turn.message for turn in conversation.turns], list(conversation.tools) or None
         try:
-            return self.tokenizer.apply_chat_template(messages, tools=tools, tokenize=False, **options)
+            return self.tokenizer.apply_chat_template(
+                messages, tools=tools, tokenize=False, strftime_now=self.now.strftime, **options
+            )
         except Exception as error:  # a template is a program, and may fail in any way
             raise TuneforkError(
                 f"the chat template of {self.name} fails on a conversation ({conversation.place})",
@@ -207,16 +228,3 @@ def _shared(one: Sequence[Any], other: Sequence[Any]) -> int:
 
 def _changed(conversation: Conversation, number: int, turn: Turn) -> Conversation:
     return replace(conversation, turns=(*conversation.turns[:number], turn, *conversation.turns[number + 1 :]))
-
-
-def _joined(conversation: Conversation) -> str:
-    return conversation.text + (conversation.separator or "")
-
-
-def _within(turn: Turn, length: int) -> Turn:
-    """An answer loses its end. Any other turn loses its middle, since what it asks may stand at either end."""
-    text = turn.content
-    if len(text) <= length:
-        return turn
-    kept = text[:length] if turn.role == ASSISTANT else f"{text[: length // 2]} {text[len(text) - length // 2 :]}"
-    return replace(turn, content=kept)
