@@ -77,7 +77,7 @@ class Codec:
         tokenizer, self.unknown = self.tokenizer, UnknownText(self.tokenizer, loaded.name, "causal")
         self.size = len(tokenizer)
         self.chat = Chat(tokenizer, loaded.name)
-        ends = [end_token(tokenizer), self.chat.end if answers else None]
+        ends = [end_token(tokenizer), *(self.chat.ends if answers else ())]
         if tokenizer.eos_token_id is not None:  # a chat model may have several; nothing else of this config is used
             stated = getattr(getattr(loaded.model, "generation_config", None), "eos_token_id", None)
             ends += stated if isinstance(stated, list) else [stated]

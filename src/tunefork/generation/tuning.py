@@ -26,7 +26,7 @@ from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
 from tunefork.models.classifier import load_classifier
 from tunefork.models.loading import load
-from tunefork.runs.prompting import PROMPTING, Prompting, reads_conversations
+from tunefork.runs.prompting import note_prompting, reads_conversations
 from tunefork.runs.run import open_run
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
@@ -111,8 +111,8 @@ def run(options: RewardOptions) -> RewardTuned:
             objective = RewardObjective(prompts, sampler, codec, reward, anchor, kl, options.samples, seed)
             measured_on = list(prompters[bool(unshared)].prompts(held_out or rows[:MOST_PROMPTS], longest))
             if not run.started:
-                run.record.pop(PROMPTING, None)
-                run.record |= {PROMPTING: _prompting(prompts, prompting)} if answers else {}
+                asked = [prompt.conversation for prompt in prompts if prompt.conversation]
+                note_prompting(run, map(prompting.applied_to, asked) if prompting else asked, reads_any=answers)
             run.begin(replace(options, training=training, max_prompt_tokens=longest, max_new_tokens=new))
             summary = tune(objective, measured_on, Fluency(reference, codec), schedule, run.path)
             run.save(lambda folder: save_model(loaded, folder))
@@ -128,12 +128,6 @@ def _reward(options: RewardOptions, examples: Sequence[Example], compute: Comput
         return FunctionReward(source if callable(source) else load_function(str(source)), describe(source), steps)
     classifier = load_classifier(options.classifier, compute, [example.text for example in examples[:2]])
     return ClassifierReward(make_judge(classifier, examples, options.label_map, started=started), options.log_reward)
-
-
-def _prompting(prompts: Sequence[Prompt], before: Prompting | None) -> dict[str, Any] | None:
-    """How the tuned model is to be prompted. `before` is how the model was that it started from."""
-    asked = [prompt.conversation for prompt in prompts if prompt.conversation]
-    return asdict(Prompting.of(map(before.applied_to, asked) if before else asked)) if asked else None
 
 
 def _key(prompt: Prompt) -> int:

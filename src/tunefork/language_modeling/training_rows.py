@@ -7,7 +7,6 @@ import random
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -16,11 +15,12 @@ from tunefork.data.chunks import Row
 from tunefork.data.conversations import Layout
 from tunefork.data.overlap import text_key, unseen
 from tunefork.data.token_ids import parse_ids
+from tunefork.data.values import as_json
 from tunefork.language_modeling.corpus import Corpus
 from tunefork.language_modeling.passages import Passage, Windows
 from tunefork.language_modeling.perplexity import MOST_UNKNOWN
 from tunefork.language_modeling.scorer import Scorer
-from tunefork.models.chat import Chat
+from tunefork.models.chat import Chat, Encoded
 from tunefork.models.packing import Ids
 from tunefork.models.special_tokens import end_token
 from tunefork.runtime.errors import TuneforkError, counted, listing
@@ -32,12 +32,11 @@ _MASKED_COLUMNS = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights")
 
 
 class TokenRows(Sequence[list[int]]):
-    """A conversation's token types are 1 for the tokens that count, and 0 for the rest."""
-
     def __init__(self) -> None:
         self._ids, self._types = array("i"), array("H")  # types reach only as far as the last row that has any
         self._starts, self._stops, self._keys = array("q"), array("q"), array("Q")
         self._texts = array("Q")  # the `text_key` of the text that a row is a part of; its own key if it came as ids
+        self._counted = array("B")  # for each token of a conversation, whether it counts
 
     def append(self, ids: Ids, types: Ids | None = None, text: int | None = None) -> None:
         start, row = len(self._ids), array("i", ids)
@@ -47,8 +46,16 @@ class TokenRows(Sequence[list[int]]):
             self._types.extend(types)
         self._starts.append(start)
         self._stops.append(len(self._ids))
-        self._keys.append(int.from_bytes(hashlib.blake2b(row, digest_size=8).digest(), "little"))
+        self._keys.append(_key(row.tobytes()))
         self._texts.append(self._keys[-1] if text is None else text)
+
+    def append_conversation(self, encoded: Encoded) -> None:
+        """Its key is that of the turns, since a template may write the date, and a run may go on another day."""
+        conversation = encoded.conversation
+        self.append(encoded.ids, text=text_key(conversation.text))
+        self._counted.frombytes(np.isin(range(len(encoded.ids)), encoded.counted).tobytes())
+        turns = [(turn.message, turn.counts) for turn in conversation.turns]
+        self._keys[-1] = _key(as_json([turns, conversation.tools, conversation.separator]).encode(errors="replace"))
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -62,7 +69,7 @@ class TokenRows(Sequence[list[int]]):
 
     def counted(self, row: int) -> list[int] | None:
         """The positions of a conversation's answers. None for a text, in which all tokens count but the first."""
-        return (types := self.types(row)) and np.flatnonzero(types).tolist()
+        return np.flatnonzero(self._counted[self._starts[row] : self._stops[row]]).tolist() or None
 
     @property
     def lengths(self) -> np.ndarray:
@@ -94,6 +101,10 @@ class TokenRows(Sequence[list[int]]):
         return summary.hexdigest()[:16]
 
 
+def _key(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), "little")
+
+
 def hold_out(rows: TokenRows, visits: int, seed: int) -> tuple[TokenRows, TokenRows]:
     """Return the rows to train on and those to measure on. No copy of a held-out row is trained on.
 
@@ -117,8 +128,8 @@ def sample(rows: TokenRows, seed: int, most_rows: int = MOST_ROWS) -> TokenRows:
 class RowReader:
     """Frames and divides rows as `scorer` does, so that a model is trained on inputs like those it is measured on."""
 
-    def __init__(self, corpus: Corpus, scorer: Scorer, now: datetime | None = None) -> None:
-        self.chat = Chat(scorer.loaded.tokenizer, scorer.loaded.name, now)
+    def __init__(self, corpus: Corpus, scorer: Scorer) -> None:
+        self.chat = Chat(scorer.loaded.tokenizer, scorer.loaded.name)
         self.corpus, self.scorer, self.tokenizer = corpus, scorer, scorer.loaded.tokenizer
         size = scorer.windows.size
         self.windows = Windows(size, size, causal=True, cut_at=size)  # equal parts that do not overlap
@@ -172,9 +183,8 @@ class RowReader:
                 if conversation := layout.read(row, f"{table.name}, row {number}"):
                     encoded = self.chat.encode(conversation, size)
                     self.scorer.loaded.limits.check_ids(encoded.ids, conversation.place)
-                    types = np.isin(np.arange(len(encoded.ids)), encoded.counted).astype(int).tolist()
                     if encoded.counted:
-                        rows.append(encoded.ids, types, text_key(conversation.text))
+                        rows.append_conversation(encoded)
                     cut += encoded.cut
                 self.skipped += not (conversation and encoded.counted)
                 advance(1)

@@ -3,8 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
-from datetime import date, datetime
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -24,10 +23,10 @@ from tunefork.models.fast.dense import unpacked
 from tunefork.models.loading import Kind, Loaded, language_model_kind, load, load_tokenizer, untrained
 from tunefork.models.loading.hub import CONFIG_FILE
 from tunefork.models.loading.untrained import AddedTokens
-from tunefork.runs.prompting import PROMPTING, Prompting, reads_conversations
+from tunefork.runs.prompting import note_prompting, reads_conversations
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.errors import TuneforkError, flag
-from tunefork.runtime.processes import on_first, spread
+from tunefork.runtime.processes import spread
 from tunefork.runtime.progress import note
 from tunefork.runtime.user_code import describe
 from tunefork.training.checkpoint import Validation
@@ -37,7 +36,7 @@ from tunefork.training.objective import Objective
 from tunefork.training.weights import save_model
 
 COMMANDS = {"causal": "tune causal", "masked": "tune mlm"}
-ADDS_WHOLE_WORDS, BEGAN = "adds_whole_words", "began"  # in the record of a run
+ADDS_WHOLE_WORDS = "adds_whole_words"  # in the record of a run
 DEFAULT_LR, DEFAULT_EPOCHS, LONGEST_DEFAULT_WINDOW = 5e-5, 3.0, 1024
 LEAST_TARGETS, MOST_REPEATS = 256, 64  # a few rows to measure on are masked several times
 # From random weights the learning rate is this over the model's width, for widths from 256 on.
@@ -81,32 +80,24 @@ def run(options: CausalOptions) -> Tuned:
         for corpus in () if run.started else corpora:
             corpus.check_reads(scorer.unknown, "are left out of the perplexity")
 
-        now = _note_conversations(run, corpora)
-        reader, training = RowReader(corpora[0], scorer, now), options.training
+        if not run.started:
+            layout = corpora[0].layout
+            conversations = layout.conversations(corpora[0].table) if layout else ()
+            note_prompting(run, conversations, reads_any=any(corpus.layout for corpus in corpora))
+        reader, training = RowReader(corpora[0], scorer), options.training
         rows = reader.read(options.limit)
         if options.eval is None:  # the steps of a run that counts in epochs follow from the rows that are left
             planned = replace(training, steps=None) if training.epochs else training
             visits = (planned.resolved_for(len(rows), DEFAULT_EPOCHS, default_lr).steps or 0) * training.batch_size
             rows, measured = hold_out(rows, visits, training.seed)
         else:
-            measured = sample(RowReader(corpora[1], scorer, now).read(), training.seed)
+            measured = sample(RowReader(corpora[1], scorer).read(), training.seed)
         run.check(data=rows.digest(), eval="" if options.eval is None else measured.digest())
         if run.result is None:
             if options.eval is not None and not run.measures_on_any_row:
                 measured = measured.besides(rows)
             _tune(run, options, scorer, rows, measured, default_lr, corpora[0])
         return Tuned(**run.record["result"], rows=len(rows), skipped=reader.skipped, out=str(options.out))
-
-
-def _note_conversations(run: Run, corpora: Sequence[Corpus]) -> datetime | None:
-    """Record how the model is to be prompted. Return the date for its template, which a resumed run must not change."""
-    if not run.started:
-        run.record.pop(PROMPTING, None)
-        if any(corpus.layout for corpus in corpora):
-            layout, table = corpora[0].layout, corpora[0].table
-            prompting = layout and asdict(Prompting.of(layout.conversations(table)))
-            run.record |= {PROMPTING: prompting, BEGAN: on_first(lambda: date.today().isoformat())()}
-    return datetime.fromisoformat(run.record[BEGAN]) if PROMPTING in run.record else None
 
 
 def _tune(

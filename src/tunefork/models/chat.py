@@ -12,7 +12,6 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -23,7 +22,7 @@ from tunefork.models.special_tokens import Frame, encode, end_token
 from tunefork.runtime.errors import TuneforkError
 
 STAND_IN = "\ue000"  # a private character, in place of a turn's content
-_TRIAL = "a trial with one question"
+_TRIAL = "a trial with the user's and the assistant's turns alone"
 
 
 @dataclass(frozen=True)
@@ -37,9 +36,7 @@ class Encoded:
 
 
 class Chat:
-    def __init__(self, tokenizer: Any, name: str, now: datetime | None = None) -> None:
-        """Some templates write the date. `now` is the one that they get."""
-        self.now = now or datetime.now()
+    def __init__(self, tokenizer: Any, name: str) -> None:
         self.tokenizer, self.name, self.has_template = tokenizer, name, bool(tokenizer.chat_template)
         self.start = list(Frame.of(tokenizer).opening)
         self._written: set[str] = set()  # what the template is known not to leave out
@@ -59,10 +56,11 @@ class Chat:
         return self._fitted(conversation, most_tokens, self._asked)
 
     @cached_property
-    def end(self) -> int | None:
-        """The token with which the model ends an answer."""
-        marker = self.markers.search(self._closing) if self.has_template else None
-        return self.tokenizer.convert_tokens_to_ids(marker[0]) if marker else end_token(self.tokenizer)
+    def ends(self) -> list[int]:
+        """The tokens with which the model may end an answer. The first is that of a conversation's last."""
+        found = [self.markers.search(closing) for closing in self._closings] if self.has_template else [None]
+        ends = [self.tokenizer.convert_tokens_to_ids(one[0]) if one else end_token(self.tokenizer) for one in found]
+        return [end for end in dict.fromkeys([*ends, end_token(self.tokenizer)]) if end is not None]
 
     def is_rendered(self, text: str) -> bool:
         """Whether a text has been through the template already."""
@@ -130,11 +128,13 @@ class Chat:
         else:
             text = self._checked(conversation)
             spans = [self._span(conversation, n, text) for n, turn in enumerate(conversation.turns) if turn.counts]
+            if "".join(conversation.turns[-1].content.split()) not in "".join(text.split()):
+                problem = f"the chat template of {self.name} leaves out a part of the answer ({conversation.place})"
+                raise TuneforkError(problem, "Some drop what is inside <think>. Take that out, or use another model.")
             ids, counted = self._tokens(text[: spans[-1][1]], spans)
-        ends = {self.end, end_token(self.tokenizer)}
         is_call = "tool_calls" in conversation.turns[-1].extras  # which may have an end marker of its own
-        if self.end is not None and not is_call and (not counted or ids[-1] not in ends):
-            ids, counted = [*ids, self.end], [*counted, len(ids)]
+        if self.ends and not is_call and (not counted or ids[-1] not in self.ends):
+            ids, counted = [*ids, self.ends[0]], [*counted, len(ids)]
         return Encoded(ids, counted, conversation)
 
     def _is_joined(self, conversation: Conversation) -> bool:
@@ -156,7 +156,11 @@ class Chat:
         # A template may write more before the content than its prompt has, such as an empty thought.
         prompt = self._render(replace(conversation, turns=turns[:number]), add_generation_prompt=True)
         start = min(start, len(prompt)) if text.startswith(prompt) else start
-        return start, stop + len(self._closing) * text.startswith(self._closing, stop)
+        stop += next((len(closing) for closing in self._closings if closing and text.startswith(closing, stop)), 0)
+        if "tool_calls" in turns[number].extras:  # and it may write what a tool returns as a part of this turn
+            called = self._render(replace(conversation, turns=turns[: number + 1]))
+            stop = min(stop, len(called)) if text.startswith(called) else stop
+        return start, stop
 
     @cached_property
     def _cue(self) -> str:
@@ -165,11 +169,13 @@ class Chat:
         return asked.rpartition(STAND_IN)[2].strip()
 
     @cached_property
-    def _closing(self) -> str:
-        """What the template writes after an answer, up to its first marker."""
-        trial = Conversation((Turn(USER, "Hi"), Turn(ASSISTANT, STAND_IN)), _TRIAL)
-        after = self._render(trial).partition(STAND_IN)[2]
-        return after[: marker.end()] if (marker := self.markers.search(after)) else after.rstrip()
+    def _closings(self) -> list[str]:
+        """What the template writes after the last answer, up to its first marker, and after an earlier one."""
+        exchange = Turn(USER, "Hi"), Turn(ASSISTANT, STAND_IN)
+        *_, earlier, last = f"{STAND_IN}{self._render(Conversation(2 * exchange, _TRIAL))}".split(STAND_IN)
+        closing = last[: marker.end()] if (marker := self.markers.search(last)) else last.rstrip()
+        marker = self.markers.match(earlier, len(earlier) - len(earlier.lstrip()))
+        return [closing, earlier[: marker.end()]] if marker else [closing]
 
     def _tokens(self, text: str, spans: Sequence[tuple[int, int]]) -> tuple[list[int], list[int]]:
         """The ids of the text, and the positions of those that reach into a span."""
@@ -209,9 +215,7 @@ class Chat:
     def _render(self, conversation: Conversation, **options: bool) -> str:
         messages, tools = [turn.message for turn in conversation.turns], list(conversation.tools) or None
         try:
-            return self.tokenizer.apply_chat_template(
-                messages, tools=tools, tokenize=False, strftime_now=self.now.strftime, **options
-            )
+            return self.tokenizer.apply_chat_template(messages, tools=tools, tokenize=False, **options)
         except Exception as error:  # a template is a program, and may fail in any way
             raise TuneforkError(
                 f"the chat template of {self.name} fails on a conversation ({conversation.place})",

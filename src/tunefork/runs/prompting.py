@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +23,15 @@ class Prompting:
     system: str | None = None  # the system's turn, if all the conversations had the same
 
     @classmethod
-    def of(cls, conversations: Iterable[Conversation]) -> "Prompting":
+    def of(cls, conversations: Iterable[Conversation]) -> "Prompting | None":
+        """None if there are none."""
         systems, separator = set[str | None](), ""
         for conversation in conversations:
             first, separator = conversation.turns[0], conversation.separator or ""
             systems.add(first.content if first.role == SYSTEM else None)
             if len(systems) > 1 or None in systems:
                 return cls(separator)
-        return cls(separator, next(iter(systems), None))
+        return cls(separator, systems.pop()) if systems else None
 
     @classmethod
     def of_model(cls, model: Any) -> "Prompting | None":
@@ -49,6 +50,14 @@ class Prompting:
         if self.system is not None and turns[0].role != SYSTEM:
             turns = (Turn(SYSTEM, self.system), *turns)
         return replace(conversation, turns=turns, separator=None if conversation.separator is None else self.separator)
+
+
+def note_prompting(run: RunFolder, trained_on: Iterable[Conversation], *, reads_any: bool) -> None:
+    """Put it into the record of a run that begins, if any of its rows, or those of --eval, are conversations."""
+    run.record.pop(PROMPTING, None)
+    if reads_any:
+        prompting = Prompting.of(trained_on)
+        run.record[PROMPTING] = prompting and asdict(prompting)
 
 
 def reads_conversations(run: RunFolder) -> bool:
