@@ -10,6 +10,7 @@ DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 DISTILGPT2, GPT2 = "distilbert/distilgpt2", "openai-community/gpt2"
 DISTILBERT, ROBERTA = "distilbert/distilbert-base-uncased", "FacebookAI/roberta-base"
 MINILM, JUDGE = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+SMOLLM2_CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TREC_LABELS = {
     "ABBR": "abbreviation",
     "DESC": "description",
@@ -62,6 +63,15 @@ def paragraphs(count: int) -> list[str]:
     """Of about 100 tokens, drawn at random from WikiText-2."""
     lines = [line.strip() for line in wikitext("valid").splitlines() if 400 <= len(line) <= 560]
     return random.Random(0).sample(lines, count)
+
+
+def chats(count: int) -> list[dict]:
+    """A question about Python and the function that answers it, drawn at random from CoSQA."""
+    rows = json.loads((DATA / "cosqa/cosqa-dev.json").read_text(encoding="utf-8"))
+    return [
+        {"messages": [{"role": "user", "content": row["doc"]}, {"role": "assistant", "content": row["code"]}]}
+        for row in random.Random(0).sample([row for row in rows if row["label"] == 1], count)
+    ]
 
 
 def intents_file(name: str) -> Rows:

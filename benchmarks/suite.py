@@ -12,6 +12,7 @@ from benchmarks.results import Result
 
 BENCHMARKS = {  # a function from (precision, tiny) to rows, and the peer's package
     "reward": ("training:reward", "trl"),
+    "chat": ("training:chat", "trl"),
     "contrastive": ("training:contrastive", "sentence-transformers"),
     "mlm": ("training:mlm", "transformers"),
     "sampling": ("inference:sampling", "transformers"),

@@ -19,7 +19,7 @@ from benchmarks.suite import in_own_process
 from benchmarks.timing import Timed, row, timed_steps
 from tunefork.training.loop import Schedule
 
-LR, REWARD_LR, KL, BLOCK = 5e-5, 1e-5, 0.02, 128
+LR, REWARD_LR, KL, BLOCK, RANK = 5e-5, 1e-5, 0.02, 128, 8
 
 
 def reward(precision: str, tiny: bool) -> list[Row]:
@@ -36,6 +36,21 @@ def reward(precision: str, tiny: bool) -> list[Row]:
     )
     target = {"fp32": 5, "bf16": 8}[precision]
     return [row("A reward step", "TRL", peer, ours, precision=precision, remark=remark, target=target, headline=True)]
+
+
+def chat(precision: str, tiny: bool) -> list[Row]:
+    """Each side has a process of its own, and learns only the answers. The peer pads a batch to its longest row."""
+    schedule = Schedule(2, LR, 1) if tiny else Schedule(3, LR, 8)
+    rows = parts.chats(schedule.steps * schedule.batch_size)
+    (peer, peer_bytes), (ours, our_bytes) = (
+        in_own_process(_steps_and_memory, side, rows, schedule, precision) for side in (_chat_by_trl, _chat_by_tunefork)
+    )
+    remark = (
+        f"{peer_bytes / 1e9:.2f} and {our_bytes / 1e9:.2f} GB at the peak; "
+        f"a first loss of {peer.result:.2f} and {ours.result:.2f}"
+    )
+    others = {"precision": precision, "remark": remark, "target": 2, "headline": True}
+    return [row("A LoRA step on conversations", "TRL", peer, ours, **others)]
 
 
 def contrastive(precision: str, tiny: bool) -> list[Row]:
@@ -136,6 +151,37 @@ def _reward_by_tunefork(rows: list[dict], schedule: Schedule, precision: str, to
     )
     log = (Path(folder) / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
     return statistics.fmean(json.loads(line)["tokens"] for line in log)
+
+
+def _chat_by_trl(rows: list[dict], schedule: Schedule, precision: str, folder: str) -> float:
+    from datasets import Dataset
+    from peft import LoraConfig
+    from trl import SFTConfig, SFTTrainer
+
+    config = SFTConfig(
+        **_trainer_options(schedule, precision, folder) | {"logging_strategy": "steps", "logging_steps": 1},
+        per_device_train_batch_size=schedule.batch_size,
+        assistant_only_loss=True,
+        gradient_checkpointing=False,
+        train_sampling_strategy="sequential",
+    )
+    trainer = SFTTrainer(
+        loaded(transformers.AutoModelForCausalLM, parts.SMOLLM2_CHAT),
+        config,
+        train_dataset=Dataset.from_list([one for batch in _batches(rows, schedule) for one in batch]),
+        processing_class=transformers.AutoTokenizer.from_pretrained(parts.SMOLLM2_CHAT),
+        peft_config=LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear", task_type="CAUSAL_LM"),
+    )
+    trainer.remove_callback(transformers.PrinterCallback)
+    trainer.train()
+    return trainer.state.log_history[0]["loss"]
+
+
+def _chat_by_tunefork(rows: list[dict], schedule: Schedule, precision: str, folder: str) -> float:
+    measured, options = [{"prompt": "Hi", "completion": "Hello"}], _options(schedule, precision, folder)
+    tunefork.tune_causal(rows, model=parts.SMOLLM2_CHAT, lora=RANK, eval=measured, eval_every=schedule.steps, **options)
+    log = map(json.loads, (Path(folder) / "metrics.jsonl").read_text(encoding="utf-8").splitlines())
+    return next(line["loss"] for line in log if "loss" in line)
 
 
 def _mlm_by_trainer(rows: list[list[int]], schedule: Schedule, precision: str, folder: str) -> None:
