@@ -18,9 +18,9 @@ def tokenizer(template=CHATML):
     return made
 
 
-def pair(family="llama", template=CHATML):
+def pair(family="llama", template=CHATML, max_position_embeddings=128):
     made = tokenizer(template)
-    return {"model": tiny.causal(family, len(made), max_position_embeddings=128), "tokenizer": made}
+    return {"model": tiny.causal(family, len(made), max_position_embeddings=max_position_embeddings), "tokenizer": made}
 
 
 def messages(*texts, system=None):

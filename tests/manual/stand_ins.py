@@ -13,7 +13,7 @@ import torch
 import transformers
 
 import tunefork
-from tests import tiny
+from tests import chats, tiny
 from tests.language_modeling.models import roberta_tokenizer
 from tests.manual.pages import text_of
 from tunefork.exporting.job import LEAST_TORCH
@@ -39,6 +39,7 @@ def save_models(folder):
         "distilbert/distilgpt2": (generator, bytes_),
         "openai-community/gpt2": (generator, bytes_),
         "HuggingFaceTB/SmolLM2-360M-Instruct": (generator, bytes_),
+        "HuggingFaceTB/SmolLM2-135M-Instruct": chats.pair(max_position_embeddings=512).values(),
         "Qwen/Qwen2.5-0.5B": (generator, bytes_),
         "distilbert/distilbert-base-uncased": (masked("distilbert", len(words)), words),
         "distilbert/distilbert-base-uncased-finetuned-sst-2-english": (judge, words),

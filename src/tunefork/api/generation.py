@@ -73,7 +73,7 @@ def tune_reward(
     """Tune a causal model by policy gradient, against a classifier or a reward function.
 
     Args:
-        data: Rows to prompt with; with a classifier, also their labels.
+        data: Texts or conversations to prompt with; with a classifier, also their labels.
         out: The folder for the tuned model, its metrics and its checkpoints. Required.
         model: The causal model to tune: a Hub name, such as distilbert/distilgpt2, or a local folder. Required.
         reward: FILE.py:NAME, a reward function with TRL's signature, instead of a classifier.
@@ -126,10 +126,10 @@ def generate(
     """Continue each row, or one prompt, with a causal model.
 
     Args:
-        data: Rows to continue.
+        data: Texts to continue, or conversations to answer.
         model: A causal model: a Hub name, such as distilbert/distilgpt2, or a local folder. Required.
         out: The file to write: each input row plus `completion`, once for each sample. Without it they are printed.
-        prompt: One text to continue, instead of DATA.
+        prompt: One text to continue, instead of DATA. A model that was tuned on conversations answers it.
         template: The prompt, with columns in braces. By default the one that the model was tuned with, or the text.
         max_prompt_tokens: A longer prompt loses the end of its text. By default one is cut only at the model's limit.
         max_new_tokens: The longest completion. By default 256 tokens, or as many as the model still holds.

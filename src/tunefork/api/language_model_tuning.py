@@ -53,7 +53,8 @@ def tune_causal(
     """Train a causal language model to predict the next token.
 
     Args:
-        data: Texts, or rows of token ids.
+        data: Texts, rows of token ids, or conversations, such as `messages`, or `prompt` with `completion`. Of a
+            conversation only the answers are learned.
         model: A causal model to go on from, such as distilbert/distilgpt2, or a config.json to start from random
             weights. Required.
         out: The folder for the model, its metrics and its checkpoints. Required.
@@ -61,7 +62,7 @@ def tune_causal(
         new_tokenizer: From scratch: learn a tokenizer of at most this many tokens from DATA.
         add_tokens: Tokens to add to the tokenizer and the embedding, such as speaker tags.
         window: Longer rows are cut into equal parts of at most this many tokens. By default, what the model holds, up
-            to 1,024.
+            to 1,024. A longer conversation loses its earliest turns.
         epochs: Passes over the rows, instead of --steps. 3 by default.
         lr: Peak learning rate. By default 5e-5, 5e-4 with --lora, and from scratch 1e-3 or less, by the model's width.
         batch_size: Rows in a step.
