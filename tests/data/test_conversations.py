@@ -39,6 +39,8 @@ def said(conversation):
         ({"conversation": [{"system": "S", "input": "Q", "output": "A"}, {"input": "R", "output": "B"}]}, TWO),
         ({"messages": messages([{"type": "text", "text": "Q"}], "A")}, ONE),
         ({"messages": str(TWO)}, TWO),
+        ({"prompt": "Q", "completion": json.dumps(ONE)}, messages("Q", json.dumps(ONE))),
+        ({"prompt": "Q", "completion": "A", "tests": [{"input": "1", "output": "2"}]}, ONE),
     ],
 )
 def test_the_usual_layouts_give_the_same_turns(row, expected):
@@ -56,6 +58,11 @@ def test_tool_turns_come_back_from_a_file_as_transformers_takes_them(ending, tmp
     tunefork.write_rows(path := tmp_path / f"rows.{ending}", rows)
     called = {"role": "assistant", "content": "", "tool_calls": [CALL]}
     assert list(map(said, read(path))) == [[ONE[0], called, {"role": "tool", "content": "2"}, ONE[1]], TWO]
+
+
+def test_rows_that_are_bare_lists_of_turns_are_conversations(tmp_path):
+    (path := tmp_path / "rows.jsonl").write_text(f"{json.dumps(ONE)}\n{json.dumps(TWO)}\n", encoding="utf-8")
+    assert list(map(said, read(path))) == list(map(said, read([ONE, TWO]))) == [ONE, TWO]
 
 
 def test_sharegpts_function_call_is_a_tool_call_of_the_assistant():
@@ -101,6 +108,7 @@ def test_plain_texts_and_a_named_column_are_no_conversation(row, named):
         ([{"question": "Q", "answer": "A", "solution": "B"}], "several columns of answers"),
         ([{"text": "T", "question": "Q", "answer": "A"}], "both 'text' and a prompt"),
         ([{"one": ONE, "other": ONE}], "several columns for the turns"),
+        ([{"prompt": "Q", "completion": "A", "log": ONE}], "several columns for the turns"),
         (ONE, "one turn a row"),
     ],
 )
@@ -121,7 +129,7 @@ def test_a_file_of_turns_that_is_not_understood_is_refused(rows, words):
         (messages("Q", " "), "an answer is empty"),
         (messages("Q", None), "an answer is empty"),
         (ONE[:1], "has no answer"),
-        (ONE[1:], "nothing comes before"),
+        (ONE[1:], "has no answer"),
     ],
 )
 def test_a_faulty_conversation_is_refused_with_its_row(cell, words):

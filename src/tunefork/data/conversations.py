@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tunefork.data.columns import name_key, named_column, usual_column
+from tunefork.data.columns import name_key, named_column, unnamed, usual_column
 from tunefork.data.table import Table
 from tunefork.data.turns import (
     ASSISTANT,
@@ -63,12 +63,12 @@ class Conversation:
 class Layout:
     """The columns that a conversation is read from."""
 
-    prompts: tuple[str, ...]  # one column of turns, or columns of text that make the user's turn together
+    prompts: tuple[str, ...]  # columns of turns, or columns of text that make the user's turn together
     answer: str | None = None  # None where the answers are among the turns, or are not read
     system: str | None = None
     history: str | None = None
     tools: str | None = None
-    has_turns: bool = False  # whether `prompts` is a column of turns
+    has_turns: bool = False  # whether `prompts` hold turns
     with_answers: bool = True
 
     @property
@@ -83,37 +83,35 @@ class Layout:
     def read(self, row: Mapping[str, Any], place: str) -> Conversation | None:
         """The row's conversation, or None if the row is empty. A faulty one is refused."""
 
-        def turns_in(column: str | None, role: str | None = None) -> list[Turn]:
-            """With a `role`, the cell may be the text of one turn."""
-            if column is None or role is None or holds_turns(row[column]):
-                return read_turns(row[column], f"{place}, {column!r}") if column else []
+        def turns_in(column: str | None) -> list[Turn]:
+            return read_turns(row[column], f"{place}, {column!r}") if column else []
+
+        def said(column: str, role: str) -> list[Turn]:
+            """Beside a prompt that is text, JSON text is what is said, whatever it looks like."""
+            if holds_turns(row[column]) and (self.has_turns or not isinstance(row[column], str)):
+                return turns_in(column)
             text = _text(row[column], column, place)
             return [Turn(role, text, counts=role == ASSISTANT)] * bool(text.strip())
 
-        system, history, answer = (
-            turns_in(self.system, SYSTEM),
-            turns_in(self.history),
-            turns_in(self.answer, ASSISTANT),
-        )
+        system, history = said(self.system, SYSTEM) if self.system else [], turns_in(self.history)
+        answer = said(self.answer, ASSISTANT) if self.answer else []
         if self.has_turns:
-            asked = turns_in(self.prompts[0])
+            asked = [turn for column in self.prompts for turn in turns_in(column)]
         else:
             parts = [_text(row[column], column, place) for column in self.prompts]
             asked = [Turn(USER, "\n".join(filter(str.strip, parts)))]
         if not answer and not any(turn.content or turn.extras for turn in asked):
             return None
         if self.answer:  # answers within the prompt are only context
-            asked, answer = (
-                [replace(turn, counts=False) for turn in asked],
-                answer or [Turn(ASSISTANT, "", counts=True)],
-            )
+            asked = [replace(turn, counts=False) for turn in asked]
+            answer = answer or [Turn(ASSISTANT, "", counts=True)]
         turns = [*system * (not asked or asked[0].role != SYSTEM), *history, *asked, *answer]
         if self.with_answers:
-            turns = _up_to_last_answer(turns, place)
+            turns = _up_to_last_answer([replace(turns[0], counts=False), *turns[1:]], place)  # it answers nothing
         elif name_key(self.prompts[0]) != "prompt":  # there, a last turn of the assistant is an answer to go on with
             while turns and turns[-1].role == ASSISTANT:
                 turns.pop()
-        if not turns or (self.with_answers and turns[0].counts):
+        if not turns:
             raise TuneforkError(f"nothing comes before the answer ({place})", "Begin with a turn of the user.")
         tools = read_tools(row[self.tools], f"{place}, {self.tools!r}") if self.tools else []
         is_pair = not (self.has_turns or history or tools) and len(answer) < 2
@@ -141,8 +139,10 @@ def find_layout(table: Table, named: str | None = None, *, with_answers: bool = 
     answers = _called(table, "completion") or _called(table, _ANSWERS)
     prompts = _prompt_columns(table, answers)
     whole = [column for column in of_turns if column not in (*prompts, *answers, system, history)]
-    if len(whole) > 1 and (usual := usual_column(table, _TURNS)) in whole:
+    if (usual := usual_column(table, _TURNS)) in whole:
         whole = [usual]
+    elif whole and prompts and answers:
+        whole += prompts
     _refuse_what_is_not_understood(table, bool(of_turns or (prompts and answers)))
     if whole:
         prompts, answers, history = whole, [], None
@@ -153,7 +153,8 @@ def find_layout(table: Table, named: str | None = None, *, with_answers: bool = 
         if of_turns:
             raise TuneforkError(f"cannot tell what goes with the turns in {of_turns[0]!r} of {table.name}", *_WAYS_OUT)
         return None
-    if has_turns and len(prompts) > 1:
+    is_bare_list = table.columns == list(map(unnamed, range(len(prompts))))  # each row is a list of turns
+    if has_turns and len(prompts) > 1 and not is_bare_list:
         raise TuneforkError(f"{table.name} has several columns for the turns: {listing(prompts)}", *_WAYS_OUT)
     if with_answers and len(answers) > 1:
         raise TuneforkError(f"{table.name} has several columns of answers: {listing(answers)}", *_WAYS_OUT)

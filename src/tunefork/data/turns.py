@@ -53,14 +53,11 @@ def parsed(cell: Any) -> Any:
 
 
 def holds_turns(cell: Any) -> bool:
-    """Whether a cell is meant as turns, well formed or not."""
+    """Whether a cell is meant as turns with roles, well formed or not."""
     if isinstance(cell := parsed(cell), str):
         return bool(_WRITTEN_LIST.match(cell) and _ROLE_KEY.search(cell))
     items = cell if isinstance(cell, list | tuple) else [cell]
-    return any(
-        isinstance(item, dict) and (_exchange(item) or (_key(item, ROLE_KEYS) and _key(item, CONTENT_KEYS)))
-        for item in items
-    )
+    return any(isinstance(item, dict) and _key(item, ROLE_KEYS) and _key(item, CONTENT_KEYS) for item in items)
 
 
 def read_turns(cell: Any, place: str) -> list[Turn]:
