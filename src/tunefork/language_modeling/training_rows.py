@@ -12,15 +12,18 @@ from typing import Any
 import numpy as np
 
 from tunefork.data.chunks import Row
+from tunefork.data.conversations import Layout
 from tunefork.data.overlap import text_key, unseen
 from tunefork.data.token_ids import parse_ids
+from tunefork.data.values import as_json
 from tunefork.language_modeling.corpus import Corpus
 from tunefork.language_modeling.passages import Passage, Windows
 from tunefork.language_modeling.perplexity import MOST_UNKNOWN
 from tunefork.language_modeling.scorer import Scorer
+from tunefork.models.chat import Chat, Encoded
 from tunefork.models.packing import Ids
 from tunefork.models.special_tokens import end_token
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, counted, listing
 from tunefork.runtime.progress import note, progress, warn
 
 HELD_OUT_SHARE, FEW_ROWS, MOST_ROWS, MOST_TOKENS = 0.05, 64, 1024, 65_536
@@ -33,6 +36,7 @@ class TokenRows(Sequence[list[int]]):
         self._ids, self._types = array("i"), array("H")  # types reach only as far as the last row that has any
         self._starts, self._stops, self._keys = array("q"), array("q"), array("Q")
         self._texts = array("Q")  # the `text_key` of the text that a row is a part of; its own key if it came as ids
+        self._counted = array("B")  # for each token of a conversation, whether it counts
 
     def append(self, ids: Ids, types: Ids | None = None, text: int | None = None) -> None:
         start, row = len(self._ids), array("i", ids)
@@ -42,8 +46,16 @@ class TokenRows(Sequence[list[int]]):
             self._types.extend(types)
         self._starts.append(start)
         self._stops.append(len(self._ids))
-        self._keys.append(int.from_bytes(hashlib.blake2b(row, digest_size=8).digest(), "little"))
+        self._keys.append(_key(row.tobytes()))
         self._texts.append(self._keys[-1] if text is None else text)
+
+    def append_conversation(self, encoded: Encoded) -> None:
+        """Its key is that of the turns, since a template may write the date, and a run may go on another day."""
+        conversation = encoded.conversation
+        self.append(encoded.ids, text=text_key(conversation.text))
+        self._counted.frombytes(np.isin(range(len(encoded.ids)), encoded.counted).tobytes())
+        turns = [(turn.message, turn.counts) for turn in conversation.turns]
+        self._keys[-1] = _key(as_json([turns, conversation.tools, conversation.separator]).encode(errors="replace"))
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -54,6 +66,10 @@ class TokenRows(Sequence[list[int]]):
     def types(self, row: int) -> list[int] | None:
         types = self._types[self._starts[row] : self._stops[row]]
         return types.tolist() if any(types) else None
+
+    def counted(self, row: int) -> list[int] | None:
+        """The positions of a conversation's answers. None for a text, in which all tokens count but the first."""
+        return np.flatnonzero(self._counted[self._starts[row] : self._stops[row]]).tolist() or None
 
     @property
     def lengths(self) -> np.ndarray:
@@ -85,6 +101,10 @@ class TokenRows(Sequence[list[int]]):
         return summary.hexdigest()[:16]
 
 
+def _key(content: bytes) -> int:
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), "little")
+
+
 def hold_out(rows: TokenRows, visits: int, seed: int) -> tuple[TokenRows, TokenRows]:
     """Return the rows to train on and those to measure on. No copy of a held-out row is trained on.
 
@@ -109,6 +129,7 @@ class RowReader:
     """Frames and divides rows as `scorer` does, so that a model is trained on inputs like those it is measured on."""
 
     def __init__(self, corpus: Corpus, scorer: Scorer) -> None:
+        self.chat = Chat(scorer.loaded.tokenizer, scorer.loaded.name)
         self.corpus, self.scorer, self.tokenizer = corpus, scorer, scorer.loaded.tokenizer
         size = scorer.windows.size
         self.windows = Windows(size, size, causal=True, cut_at=size)  # equal parts that do not overlap
@@ -116,6 +137,8 @@ class RowReader:
 
     def read(self, limit: int | None = None) -> TokenRows:
         """All rows, or a seeded sample of `limit`."""
+        if self.corpus.layout:
+            return self._conversations(self.corpus.layout, limit)
         rows, name = TokenRows(), self.corpus.table.name
         doubts: Counter[str] = Counter()
         read = divided = tokens = unknown = 0
@@ -150,10 +173,38 @@ class RowReader:
         self.skipped += self.corpus.table.skipped
         return rows
 
+    def _conversations(self, layout: Layout, limit: int | None) -> TokenRows:
+        """A row of tokens for each. One that is too long is cut, since its parts would have no question."""
+        rows, table, chosen, size, cut = TokenRows(), self.corpus.table, self._chosen(limit), self.windows.size, 0
+        with progress("Reading") as advance:
+            for number, row in enumerate(table.rows(), 1):
+                if chosen is not None and number not in chosen:
+                    continue
+                if conversation := layout.read(row, f"{table.name}, row {number}"):
+                    encoded = self.chat.encode(conversation, size)
+                    self.scorer.loaded.limits.check_ids(encoded.ids, conversation.place)
+                    if encoded.counted:
+                        rows.append_conversation(encoded)
+                    cut += encoded.cut
+                self.skipped += not (conversation and encoded.counted)
+                advance(1)
+        if not rows:
+            raise TuneforkError(f"{table.name} has no usable rows", f"Every row is empty in {listing(layout.columns)}.")
+        if self.skipped:
+            note(f"{table.name}: skipped {counted(self.skipped, 'row')} with no token to predict")
+        if cut:
+            note(f"{table.name}: cut {cut:,} of {len(rows):,} conversations to {size:,} tokens (--window)")
+        self.skipped += table.skipped
+        return rows
+
+    def _chosen(self, limit: int | None) -> set[int] | None:
+        """The numbers of the rows to read, or None for all."""
+        if limit is not None and limit < (total := sum(len(rows) for _, rows in self.corpus.chunks())):
+            return set(random.Random(self.scorer.settings.seed).sample(range(1, total + 1), limit))
+        return None
+
     def _passages(self, limit: int | None) -> Iterator[list[Passage]]:
-        corpus, maker, chosen = self.corpus, self.scorer.passages, None
-        if limit is not None and limit < (total := sum(len(rows) for _, rows in corpus.chunks())):
-            chosen = set(random.Random(self.scorer.settings.seed).sample(range(1, total + 1), limit))
+        corpus, maker, chosen = self.corpus, self.scorer.passages, self._chosen(limit)
         for first, rows in corpus.chunks():
             if corpus.holds_ids:
                 rows = [self._unmasked(row, number) for number, row in enumerate(rows, first)]
