@@ -18,8 +18,12 @@ from tests.augmentation.rows import read
 from tests.augmentation.servers import chat_server, completion
 from tunefork.classification.objective import LabelObjective
 from tunefork.classification.several import with_thresholds
+from tunefork.data.conversations import Conversation
+from tunefork.data.examples import Example
+from tunefork.data.turns import Turn
 from tunefork.exporting.job import LEAST_TORCH
-from tunefork.generation.rewards import Judge
+from tunefork.generation.prompts import Completion, Prompt
+from tunefork.generation.rewards import Judge, ScoreReward
 from tunefork.models.classifier import load_classifier
 
 WORDS = {"film": "picture", "plot": "story", "cast": "actors"}
@@ -250,3 +254,30 @@ def test_a_new_pair_keeps_its_first_text_and_is_judged_with_it(generator, encode
             row["label"],
             pytest.approx(row["confidence"], abs=1e-3),
         )
+
+
+@pytest.mark.parametrize("template", [None, "{% for m in messages %}{{ m.content }} : {% endfor %}"])
+def test_a_reward_model_scores_the_prompt_with_its_completion(template):
+    model, tokenizer = tiny.classifier("bert", ["score"]), tiny.word_tokenizer()
+    tokenizer.chat_template = template
+    asked, example = Conversation((Turn("user", "the film"),), "row 1"), Example(1, {}, "the film", "")
+    completions = [Completion(Prompt(example, "the film", [], False, one), None, " was good") for one in (None, asked)]
+    answered = (
+        tokenizer("the film : was good :", add_special_tokens=False) if template else tokenizer("the film", "was good")
+    )
+    expected = [
+        model(**{name: torch.tensor([ids]) for name, ids in inputs.items()}).logits.item()
+        for inputs in (tokenizer("the film was good"), answered)
+    ]
+    found = ScoreReward(load_classifier((model, tokenizer), tiny.CPU, []))(completions, 0).rewards
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_tune_reward_pays_by_a_score_and_needs_no_labels_for_it(generator, tmp_path):
+    options = {"model": generator, "classifier": with_bias(tmp_path / "score", [3.5], None), "steps": 1}
+    options |= {"max_new_tokens": 4, "samples": 2, "batch_size": 2}
+    result = tunefork.tune_reward(column(SEVERAL[:8], "text"), out=tmp_path / "scored", **options)
+    assert (result.before.reward, result.before.agreement) == (pytest.approx(3.5), None)
+    rows = [{"text": row["text"], "label": 1} for row in SEVERAL[:8]]
+    result = tunefork.tune_reward(rows, label="label", out=tmp_path / "labelled", **options)
+    assert result.before.reward == pytest.approx(expit(3.5))

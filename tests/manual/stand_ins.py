@@ -25,7 +25,7 @@ SIZES = {"max_position_embeddings": 512, "num_hidden_layers": 1}
 
 
 def save_models(folder):
-    texts = [text_of(f"examples/{name}.csv") for name in ("reviews", "more-reviews", "reviews-zh")]
+    texts = [text_of(f"examples/{name}.csv") for name in ("reviews", "more-reviews", "reviews-zh", "complaints")]
     texts.append(text_of("examples/embed/code.jsonl"))
     bytes_, words, roberta = (
         tokenizer.train_new_from_iterator(texts, VOCABULARY, show_progress=False)

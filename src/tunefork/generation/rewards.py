@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,13 +15,18 @@ import numpy as np
 from tunefork.data.declared import declared_numbers
 from tunefork.data.examples import Example, Text
 from tunefork.data.label_sets import LabelSet, members
+from tunefork.data.turns import ASSISTANT, Turn
 from tunefork.generation.prompts import Completion
 from tunefork.models.agreement import check_agreement
-from tunefork.models.classifier import Classifier, check_reads, labelling
+from tunefork.models.chat import Chat
+from tunefork.models.classifier import Classifier, ModelClassifier, check_reads, check_shape, config_of, labelling
 from tunefork.models.label_matching import describe_match, match_labels
+from tunefork.models.packing import Ids
+from tunefork.models.special_tokens import encode
+from tunefork.models.tasks import Score, task_of
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
-from tunefork.runtime.user_code import blaming
+from tunefork.runtime.user_code import blaming, describe
 
 LEAST_PROBABILITY = 1e-9
 
@@ -75,6 +81,48 @@ class ClassifierReward:
     def __call__(self, completions: Sequence[Completion], step: int) -> Scores:
         confidence, agrees = self.judge([c.text for c in completions], [c.prompt.example.label for c in completions])
         return Scores(np.log(np.maximum(confidence, LEAST_PROBABILITY)) if self.log else confidence, agrees)
+
+
+@dataclass(frozen=True)
+class ScoreReward:
+    """A reward model's one output, for the prompt with its completion, as TRL gives them to such a model."""
+
+    model: ModelClassifier
+
+    def __call__(self, completions: Sequence[Completion], step: int) -> Scores:
+        return Scores(self.model.probabilities([self._ids(completion) for completion in completions])[:, 0])
+
+    def _ids(self, completion: Completion) -> Ids:
+        """An answer goes through the reward model's own chat template or, without one, makes a pair with its prompt."""
+        prompt, text = completion.prompt, completion.text
+        if prompt.conversation is None:
+            return self.model.encode([prompt.text + text])[0]
+        if not self._chat.has_template:
+            return self.model.encode([(prompt.text, text.strip())])[0]
+        turns = (*prompt.conversation.turns, Turn(ASSISTANT, text))
+        return encode(self.model.tokenizer, self._chat.render(replace(prompt.conversation, turns=turns)))
+
+    @cached_property
+    def _chat(self) -> Chat:
+        return Chat(self.model.tokenizer, self.model.name)
+
+
+def pays_by_score(classifier: Any, *, names_labels: bool) -> bool:
+    """Whether --classifier is a reward model. Where the user `names_labels`, a single output is read as a logit."""
+    config = config_of(classifier)
+    return config is not None and isinstance(task_of(config, describe(classifier), needs_labels=names_labels), Score)
+
+
+def score_reward(classifier: Classifier, examples: Sequence[Example], *, log: bool) -> ScoreReward:
+    assert isinstance(classifier, ModelClassifier)
+    if len(classifier.labels) > 1:
+        problem = f"{classifier.name} gives {len(classifier.labels)} scores, and a reward is one number"
+        raise TuneforkError(problem, "Combine them in a function, and name it with --reward.")
+    if log:
+        raise TuneforkError(f"--log-reward is for probabilities, and {classifier.name} gives a score", "Leave it out.")
+    check_reads(classifier, (replace(example, ids=None) for example in examples), "the prompts")
+    note(f"{classifier.name} has one output, so the reward is that score")
+    return ScoreReward(classifier)
 
 
 @dataclass(frozen=True)
@@ -136,6 +184,7 @@ def make_judge(
     A prompt's label may only be the one that its continuation is to have. So chance itself is no fault here, and
     nothing is checked after a `label_map`, which says what is wanted.
     """
+    check_shape(classifier, pairs=False)
     labels, numbers = sorted({example.label for example in examples}), declared_numbers(examples)
     outputs, how = match_labels(labels, classifier, label_map, numbers, trusts_order=started)
     note(describe_match(outputs, classifier, how))

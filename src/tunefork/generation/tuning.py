@@ -21,13 +21,20 @@ from tunefork.generation.prompts import (
     tuned_prompting,
     usual_length,
 )
-from tunefork.generation.rewards import ClassifierReward, FunctionReward, Reward, make_judge
+from tunefork.generation.rewards import (
+    ClassifierReward,
+    FunctionReward,
+    Reward,
+    make_judge,
+    pays_by_score,
+    score_reward,
+)
 from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
 from tunefork.models.classifier import load_classifier
 from tunefork.models.loading import load
 from tunefork.runs.prompting import note_prompting, reads_conversations
-from tunefork.runs.run import open_run
+from tunefork.runs.run import Run, open_run
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, warn
@@ -81,7 +88,7 @@ def run(options: RewardOptions) -> RewardTuned:
         training = options.training.resolved(0, DEFAULT_LR)
         schedule, seed = Schedule.of(training, dropout=False), training.seed
         named = options.text, options.ids, options.label, options.template
-        is_read, labelled = reads_conversations(run), options.reward is None
+        is_read, labelled = reads_conversations(run), options.reward is None and not _is_scored(options, run)
         columns = [PromptColumns.find(table, *named, labelled, conversations=is_read) for table in options.tables()]
         prompting = tuned_prompting(options.model, options.template) if is_read else None
         compute = options.compute()
@@ -100,7 +107,7 @@ def run(options: RewardOptions) -> RewardTuned:
             rows, held_out = (examples, [one.example for one in unshared]) if unshared else _split(examples, seed)
             usual = usual_length(len(prompt.ids) for prompt in prompters[0].prompts(examples))
             longest, new = fit_lengths(loaded, (usual, usual), (options.max_prompt_tokens, options.max_new_tokens))
-            reward = _reward(options, [*rows, *held_out], compute, schedule.steps, run.started)
+            reward = _reward(options, [*rows, *held_out], compute, schedule.steps, run)
             note(f"{loaded.name} on {compute}: prompts of up to {longest} tokens, continuations of up to {new}")
             loaded = options.trainable(loaded)
             reference = CausalModel(frozen_twin(loaded.model, compute.dtype), compute)
@@ -123,11 +130,21 @@ def run(options: RewardOptions) -> RewardTuned:
     return RewardTuned(steps=schedule.steps, skipped=prompters[0].reader.skipped, out=str(options.out), **result)
 
 
-def _reward(options: RewardOptions, examples: Sequence[Example], compute: Compute, steps: int, started: bool) -> Reward:
+def _reward(options: RewardOptions, examples: Sequence[Example], compute: Compute, steps: int, run: Run) -> Reward:
     if (source := options.reward) is not None:
         return FunctionReward(source if callable(source) else load_function(str(source)), describe(source), steps)
-    classifier = load_classifier(options.classifier, compute, [example.text for example in examples[:2]])
+    tried_on, is_scored, started = [example.text for example in examples[:2]], _is_scored(options, run), run.started
+    classifier = load_classifier(options.classifier, compute, tried_on, needs_labels=not is_scored)
+    if is_scored:
+        return score_reward(classifier, [] if started else examples, log=options.log_reward)
     return ClassifierReward(make_judge(classifier, examples, options.label_map, started=started), options.log_reward)
+
+
+def _is_scored(options: RewardOptions, run: Run) -> bool:
+    """Settled when the run begins, since --label may be left out when it goes on."""
+    if not run.started:
+        run.record["scored"] = pays_by_score(options.classifier, names_labels=bool(options.label or options.label_map))
+    return bool(run.record.get("scored"))
 
 
 def _key(prompt: Prompt) -> int:

@@ -150,29 +150,29 @@ class Chat:
     def _span(self, conversation: Conversation, number: int, text: str) -> tuple[int, int]:
         """Where in `text` the model writes this turn, with its end marker."""
         turns = conversation.turns
-        other = self._render(_changed(conversation, number, Turn(ASSISTANT, STAND_IN)))
+        other = self.render(_changed(conversation, number, Turn(ASSISTANT, STAND_IN)))
         start = _shared(text, other)
         stop = len(text) - _shared(text[start:][::-1], other[start + 1 :][::-1])
         # A template may write more before the content than its prompt has, such as an empty thought.
-        prompt = self._render(replace(conversation, turns=turns[:number]), add_generation_prompt=True)
+        prompt = self.render(replace(conversation, turns=turns[:number]), add_generation_prompt=True)
         start = min(start, len(prompt)) if text.startswith(prompt) else start
         stop += next((len(closing) for closing in self._closings if closing and text.startswith(closing, stop)), 0)
         if "tool_calls" in turns[number].extras:  # and it may write what a tool returns as a part of this turn
-            called = self._render(replace(conversation, turns=turns[: number + 1]))
+            called = self.render(replace(conversation, turns=turns[: number + 1]))
             stop = min(stop, len(called)) if text.startswith(called) else stop
         return start, stop
 
     @cached_property
     def _cue(self) -> str:
         """What the template writes between a question and its answer."""
-        asked = self._render(Conversation((Turn(USER, STAND_IN),), _TRIAL), add_generation_prompt=True)
+        asked = self.render(Conversation((Turn(USER, STAND_IN),), _TRIAL), add_generation_prompt=True)
         return asked.rpartition(STAND_IN)[2].strip()
 
     @cached_property
     def _closings(self) -> list[str]:
         """What the template writes after the last answer, up to its first marker, and after an earlier one."""
         exchange = Turn(USER, "Hi"), Turn(ASSISTANT, STAND_IN)
-        *_, earlier, last = f"{STAND_IN}{self._render(Conversation(2 * exchange, _TRIAL))}".split(STAND_IN)
+        *_, earlier, last = f"{STAND_IN}{self.render(Conversation(2 * exchange, _TRIAL))}".split(STAND_IN)
         closing = last[: marker.end()] if (marker := self.markers.search(last)) else last.rstrip()
         marker = self.markers.match(earlier, len(earlier) - len(earlier.lstrip()))
         return [closing, earlier[: marker.end()]] if marker else [closing]
@@ -194,9 +194,9 @@ class Chat:
 
     def _checked(self, conversation: Conversation, **options: bool) -> str:
         """Render, and refuse a template that leaves out a kind of turn, the tools or their calls in silence."""
-        text = self._render(conversation, **options)
+        text = self.render(conversation, **options)
         for kind, without in self._unchecked(conversation):
-            if self._render(without, **options) == text:
+            if self.render(without, **options) == text:
                 problem = f"the chat template of {self.name} leaves out {kind} ({conversation.place})"
                 raise TuneforkError(problem, "Use a model whose template writes them, or take them out of the rows.")
             self._written.add(kind)
@@ -212,7 +212,7 @@ class Chat:
                 other = replace(turn, extras={}) if calls else replace(turn, content=STAND_IN)
                 yield kind, _changed(conversation, number, other)
 
-    def _render(self, conversation: Conversation, **options: bool) -> str:
+    def render(self, conversation: Conversation, **options: bool) -> str:
         messages, tools = [turn.message for turn in conversation.turns], list(conversation.tools) or None
         try:
             return self.tokenizer.apply_chat_template(messages, tools=tools, tokenize=False, **options)
