@@ -30,8 +30,6 @@ def _are_tags(cells: list[Any]) -> bool:
     kinds = {tag[0] for tag in tags}
     is_skipping = "-100" in tags and isinstance(cells[0], list)
     return is_skipping or (all(map(_TAG.fullmatch, tags)) and "B" in kinds and bool(kinds & {"O", "I"}))
-        all(map(_TAG.fullmatch, tags)) and "B" in kinds and bool(kinds & {"O", "I"})
-    )
 
 
 def _are_spans(cells: list[tuple[Any, dict[str, Any]]]) -> bool:
