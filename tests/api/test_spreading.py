@@ -35,6 +35,7 @@ CASES = {
     **{method: scoring(method) for method in ("causal", "pll", "pll-word", "masked", "cover")},
     "one long text": ("score", LONG, lambda: models.causal() | {"per_token": True, "report": "page.html"}),
     "one short text": ("score", ["weak"], models.causal),
+    "words after a prefix": ("score", ROWS, lambda: models.causal() | {"prefix": "id", "per_word": True}),
     "compare": ("compare", ROWS, lambda: models.causal() | {"against": models.causal("llama")["model"]}),
     "embed": ("embed", ROWS, encoder),
     "embed one row": ("embed", ["weak"], encoder),

@@ -48,6 +48,11 @@ def test_a_stored_journal_gives_the_rows_without_the_model(sample, command, tmp_
         assert np.ravel(column).tolist() == pytest.approx(np.ravel(expected_column).tolist(), abs=1e-4)
 
 
+def test_a_journal_from_before_an_option_existed_does_not_resume_with_it(tmp_path):
+    with pytest.raises(tunefork.TuneforkError, match="--per-word was False and is now True"):
+        call("score", shutil.copytree(SAMPLES / "2/stopped", tmp_path / "stored"), resume=True, per_word=True)
+
+
 def test_the_rest_of_a_stored_generate_gets_the_lengths_of_its_first_rows(tmp_path, capsys):
     (path,) = shutil.copytree(SAMPLES / "1/stopped", tmp_path / "stored").glob(".generate.*.journal")
     os.truncate(path, Journal.open(path).end)

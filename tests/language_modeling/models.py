@@ -63,3 +63,22 @@ def causal_logprobs(pair, ids):
 
 def column(result, name="logprob"):
     return [row[name] for row in result.output]
+
+
+PEER_MODELS = [
+    ("distilbert/distilgpt2", "causal"),
+    ("HuggingFaceTB/SmolLM2-135M-Instruct", "causal"),
+    ("distilbert/distilbert-base-uncased", "pll"),
+    ("FacebookAI/roberta-base", "pll"),
+    ("FacebookAI/roberta-base", "pll-word"),
+]
+
+
+def minicons(name, method):
+    """Its scorer, and the options with which it measures as `method` does."""
+    from minicons.scorer import IncrementalLMScorer, MaskedLMScorer
+
+    peer = (IncrementalLMScorer if method == "causal" else MaskedLMScorer)(name, "cpu", dtype=torch.float32)
+    peer.tokenizer.batch_encode_plus = peer.tokenizer.__call__  # transformers 5 has dropped it
+    metrics = {"pll": "original", "pll-word": "within_word_l2r"}
+    return peer, {"bos_token": True} if method == "causal" else {"PLL_metric": metrics[method]}

@@ -259,12 +259,9 @@ def test_weights_that_are_not_numbers_are_refused():
 
 @pytest.mark.peer
 @pytest.mark.hub
-@pytest.mark.parametrize(("method", "metric"), [("pll", "original"), ("pll-word", "within_word_l2r")])
-def test_roberta_agrees_with_minicons(method, metric):
-    from minicons.scorer import MaskedLMScorer
-
+@pytest.mark.parametrize("method", ["pll", "pll-word"])
+def test_roberta_agrees_with_minicons(method):
     texts = ["The traveler lost the souvenir.", "Katherine can't help herself.", "Hooliganism, naïvely defined"]
-    peer = MaskedLMScorer("FacebookAI/roberta-base", "cpu")
-    peer.tokenizer.batch_encode_plus = peer.tokenizer.__call__
-    expected = peer.sequence_score(texts, reduction=lambda values: values.sum().item(), PLL_metric=metric)
+    peer, options = models.minicons("FacebookAI/roberta-base", method)
+    expected = peer.sequence_score(texts, reduction=lambda values: values.sum().item(), **options)
     assert column(tunefork.score(texts, model="FacebookAI/roberta-base", method=method)) == close(expected)

@@ -24,7 +24,9 @@ def score(
     tokenizer: Tokenizer | None = None,
     method: Method = "auto",
     out: Location | None = None,
+    prefix: str | None = None,
     per_token: bool = False,
+    per_word: bool = False,
     report: Location | None = None,
     window: int | None = None,
     stride: int | None = None,
@@ -56,7 +58,9 @@ def score(
         data: Texts, or rows of token ids.
         method: auto is causal for a causal model and pll for a masked one. cover is a cheap stand-in for pll.
         out: A file to write: each input row plus `logprob` (summed, in nats) and `tokens`.
+        prefix: A column of text that the model reads before each text, and that is not scored.
         per_token: Add each scored token and its log-probability to the rows.
+        per_word: Give one row a word instead: `row`, `word`, `start`, `end`, `logprob`, and `surprisal` in bits.
         report: An HTML page to write, with each token coloured by surprise, and the worst rows.
         window: The most tokens of a row that the model sees at once. By default, all that it holds.
         stride: How far each window of a long text is from the last. By default, half the window.
@@ -76,7 +80,7 @@ def score(
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
     scoring = Scoring(method, protect, passes, repeats, mask_rate, random_rate, keep_rate, window, stride, seed)
     shared = data, model, tokenizer, limit, reading, Hardware(device, precision), out, resume, work_dir
-    return run(ScoreOptions(*shared, scoring, text, ids, per_token, report), write_surprise_page)
+    return run(ScoreOptions(*shared, scoring, text, ids, prefix, per_token, per_word, report), write_surprise_page)
 
 
 @command

@@ -68,7 +68,7 @@ PATH_TYPES = {
     "Reward": "FILE.py:NAME",
 }
 VALUE_NAMES = {
-    **dict.fromkeys(["text", "label", "ids", "pair", "good", "bad", "group"], "COLUMN"),
+    **dict.fromkeys(["text", "label", "ids", "pair", "prefix", "good", "bad", "group"], "COLUMN"),
     **dict.fromkeys(["device", "format", "to", "encoding", "sheet"], "NAME"),
     **dict.fromkeys(["prompt", "pair_prompt", "template", "description"], "TEXT"),
     **dict.fromkeys(["label_map", "tag_weights"], "PAIRS"),

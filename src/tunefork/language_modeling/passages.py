@@ -18,6 +18,16 @@ from tunefork.runtime.errors import TuneforkError
 _LONGEST_CHARACTER = 4  # in tokens of one byte each
 
 
+class Focus(NamedTuple):
+    """The part of a row that is scored, where the rest is only given."""
+
+    text: str
+    offsets: list[tuple[int, int]] | None  # of each token of the row in `text`, if the tokenizer knows them
+    given: tuple[str, ...]
+    size: int  # the UTF-8 bytes that the scored tokens stand for
+    straddles: bool = False  # the first scored token begins in what is given
+
+
 @dataclass(frozen=True)
 class Passage:
     """A row's own tokens. Its start and end tokens are kept apart, since each window needs them anew."""
@@ -29,10 +39,14 @@ class Passage:
     text: str | None = None
     encoding: Any = None  # from a fast tokenizer: it knows the words and offsets
     spelled: tuple[int, ...] = ()  # special tokens that the text spells out
+    focus: Focus | None = None
 
     @property
-    def content(self) -> str | list[int]:
-        return self.ids if self.text is None else self.text
+    def contents(self) -> Sequence[str | list[int]]:
+        """What the model must be able to read."""
+        if self.focus is not None:
+            return self.focus.text, *self.focus.given
+        return (self.ids if self.text is None else self.text,)
 
     @property
     def key(self) -> int:
@@ -110,12 +124,18 @@ class Passages:
 
     def size(self, passage: Passage) -> int | None:
         """The UTF-8 bytes that the scorable tokens stand for, where the text is known."""
+        if passage.focus is not None:
+            return passage.focus.size
         if passage.text is None:
             return None
         if len(passage.scorable) == len(passage.ids):
             return len(passage.text.encode())
-        unscored = (decode(self.tokenizer, [token]) for token in passage.ids if token in self.unscored)
-        return max(0, len(passage.text.encode()) - len("".join(unscored).encode()))
+        return self.scored_bytes(passage.text, passage.ids)
+
+    def scored_bytes(self, text: str, ids: Sequence[int]) -> int:
+        """The UTF-8 bytes of a text, less those of the special and protected tokens among its ids."""
+        unscored = (decode(self.tokenizer, [token]) for token in ids if token in self.unscored)
+        return max(0, len(text.encode()) - len("".join(unscored).encode()))
 
     def _scorable(self, ids: Sequence[int]) -> list[int]:
         return [position for position, token in enumerate(ids) if token not in self.unscored]

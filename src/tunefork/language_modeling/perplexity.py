@@ -66,7 +66,7 @@ class Tally:
 
     def __init__(self, scorer: Scorer) -> None:
         self.scorer, self.totals = scorer, Totals(COLUMNS)
-        self.texts = self.empty = self.unknown = self.unreadable = 0
+        self.texts = self.empty = self.unknown = self.unreadable = self.straddling = 0
         self.spelled, self.markers = Counter[int](), Counter[int]()
         self._marker_ids = marker_ids(scorer.loaded.tokenizer) - scorer.passages.unscored
         self._unknown_id = scorer.loaded.tokenizer.unk_token_id  # each look-up takes as long as the rest of `add`
@@ -77,6 +77,8 @@ class Tally:
         self.texts += 1
         self.unreadable += scored.unreadable
         self.empty += not (passage.scorable or scored.unreadable)
+        if passage.focus is not None:
+            self.straddling += passage.focus.straddles
         if passage.spelled:
             self.spelled.update(passage.spelled)
         if self._marker_ids and not self._marker_ids.isdisjoint(passage.ids):
@@ -115,6 +117,11 @@ class Tally:
             )
         if self.empty:
             note(f"{self.empty:,} of {self.texts:,} rows have nothing to score, and count for nothing")
+        if self.straddling:
+            note(
+                f"in {self.straddling:,} of {self.texts:,} rows one token holds both the end of the prefix and the "
+                "start of the text. It is scored with the text."
+            )
         if self.spelled:
             spelled = f"the texts spell out {counted(self.spelled.total(), 'special token')} of {name}"
             note(f"{spelled}, which it takes as such and which are not scored: {self._each_of(self.spelled)}")

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -112,6 +112,8 @@ class Scorer:
         windows = self.divide(passage, self.windows)
         self.divided += len(windows) > 1
         if self.causal:
+            if passage.focus is not None:  # other rows keep the passes that journals hold
+                windows = list(_narrowed(windows, passage.scorable))
             yield from (self.causal_pass(row, passage, window) for window in windows)
             return
         starts = [window.scored.start for window in windows]
@@ -120,9 +122,11 @@ class Scorer:
                 yield self.masked_pass(row, passage, windows[number].seen, list(positions), changes)
 
     def _scored(self, passage: Passage, pairs: list[tuple[int, float]]) -> Scored:
-        if (not passage.ids or self.unknown.id in passage.ids) and self.unknown.is_unreadable(passage.content):
+        suspect = not passage.scorable or self.unknown.id in passage.ids
+        if suspect and any(map(self.unknown.is_unreadable, passage.contents)):
             return Scored(passage, [], [], unreadable=True)
-        pairs = sorted(pair for pair in pairs if passage.ids[pair[0]] not in self.passages.unscored)
+        scorable = set(passage.scorable)
+        pairs = sorted(pair for pair in pairs if pair[0] in scorable)
         scored = Scored(passage, [position for position, _ in pairs], [value for _, value in pairs])
         if np.isnan(scored.logprob):
             raise TuneforkError(
@@ -221,3 +225,11 @@ class Scorer:
         stride = min(settings.stride or max(1, size // 2), size)
         cuts = settings.cut and settings.stride is None
         return Windows(size, stride, self.causal, (settings.window or holds) if cuts else None)
+
+
+def _narrowed(windows: Iterable[Window], scorable: Sequence[int]) -> Iterator[Window]:
+    """The windows that have something to score, each from the first such token to the last."""
+    for window in windows:
+        first, stop = bisect_left(scorable, window.scored.start), bisect_left(scorable, window.scored.stop)
+        if first < stop:
+            yield window._replace(scored=range(scorable[first], scorable[stop - 1] + 1))

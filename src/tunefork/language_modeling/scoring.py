@@ -1,4 +1,4 @@
-"""The job of `score`: the perplexity of a table, and the log-probability of each row."""
+"""The job of `score`: the perplexity of a table, and the log-probability of each row or word."""
 
 import heapq
 from collections.abc import Callable, Sequence
@@ -9,23 +9,24 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.data.table import Table
 from tunefork.data.writing import Location, check_replaceable
 from tunefork.language_modeling.corpus import Corpus
 from tunefork.language_modeling.methods import Scoring, open_scorer
 from tunefork.language_modeling.passages import Passages
 from tunefork.language_modeling.perplexity import Tally, perplexity
-from tunefork.language_modeling.scorer import Scored
+from tunefork.language_modeling.prefixes import PrefixedCorpus
+from tunefork.language_modeling.score_output import by_row, by_word
+from tunefork.language_modeling.scorer import Scored, Scorer
 from tunefork.runs.resuming import StreamOptions, resumable
-from tunefork.runs.rows import row_output
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note, progress
 
 ROWS_SHOWN = 20
 TOKENS_SHOWN = 400
+GIVEN_TOKENS_SHOWN = 100  # of those, before the first that is scored
 MOST_NATS = 16  # the last bar of the histogram takes everything above
-ROW_COLUMNS = ("logprob", "tokens")
-TOKEN_COLUMNS = ("token_positions", "token_strings", "token_logprobs")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class ShownRow:
     tokens: int
     surprise: float  # nats a scored token
     pieces: list[tuple[str, list[float]]]  # text, and the surprise of each scored token in it
+    skipped: int  # tokens before those shown
     hidden: int  # tokens beyond those shown
 
 
@@ -64,20 +66,24 @@ class Highlights:
             repeats.setdefault(position, []).append(-logprob)
         pieces: list[tuple[str, list[float]]] = []
         waiting: list[float] = []  # tokens that begin a character
-        for position, piece in enumerate(self._passages.pieces(scored.passage, TOKENS_SHOWN)):
+        skipped = max(0, scored.passage.scorable[0] - GIVEN_TOKENS_SHOWN)
+        shown = self._passages.pieces(scored.passage, skipped + TOKENS_SHOWN)[skipped:]
+        for position, piece in enumerate(shown, skipped):
             waiting += [float(np.mean(repeats[position]))] if position in repeats else []
             if piece:
                 pieces.append((piece, waiting))
                 waiting = []
-        hidden = max(0, len(scored.passage.ids) - TOKENS_SHOWN)
-        return ShownRow(number, len(scored.logprobs), -scored.logprob / len(scored.logprobs), pieces, hidden)
+        hidden = max(0, len(scored.passage.ids) - skipped - TOKENS_SHOWN)
+        return ShownRow(number, len(scored.logprobs), -scored.logprob / len(scored.logprobs), pieces, skipped, hidden)
 
 
 class ScoreOptions(StreamOptions):
     scoring: Scoring
     text: str | None
     ids: str | None
+    prefix: str | None
     per_token: bool
+    per_word: bool
     report: Location | None
 
 
@@ -94,6 +100,7 @@ class ScoreResult:
     output: Sequence[dict[str, Any]] | None = field(repr=False)  # what `out` would hold, where none was named
     special_tokens: int = 0  # that the texts spell out, and that are not scored
     unreadable: int = 0  # rows of mostly unknown tokens, which get no score
+    per_word: bool = field(default=False, repr=False)  # whether a row of `output` is a word
 
 
 def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highlights, str, str], None]) -> ScoreResult:
@@ -102,25 +109,27 @@ def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highli
         check_replaceable(Path(report), inputs=table.paths)
         if Path(report).suffix.lower() not in (".html", ".htm"):
             raise TuneforkError(f"--report is {report}", "It is an HTML page, so end its name with .html.")
-    corpus, scorer = Corpus.of(table, options.text, options.ids, options.limit), open_scorer(options, options.scoring)
+    corpus, scorer = _corpus(table, options), open_scorer(options, options.scoring)
+    if options.per_word:
+        _check_finds_words(scorer)
     loaded, settings, total = scorer.loaded, scorer.settings, corpus.check([scorer.passages])
     corpus.check_reads(scorer.unknown)
     note(f"{loaded.name} on {scorer.model.compute}: scoring {corpus.column!r} by {settings.method}")
 
     tally, highlights = Tally(scorer), Highlights(scorer.passages)
-    columns = ROW_COLUMNS + TOKEN_COLUMNS * options.per_token
+    output = (by_word if options.per_word else by_row)(table, options.out, loaded.tokenizer, options.per_token)
     used = options.with_values(vars(settings) | vars(settings.masking))
     with resumable("score", used, table, {"model": loaded.model, "tokenizer": loaded.tokenizer}) as stream:
         if stream.finished:
             return ScoreResult(**stream.finished)
-        with row_output(table, options.out, columns) as (write, kept), progress("Scoring", total) as advance:
+        with output as (write, kept), progress("Scoring", total) as advance:
             for first, rows in corpus.chunks():
                 results = scorer.score(corpus.passages(scorer.passages, first, rows), advance, stream.dispatch)
                 for scored in results:
                     tally.add(scored)
                     if report is not None:
                         highlights.add(scored)
-                write(rows, [_values(scored, loaded.tokenizer, options.per_token) for scored in results])
+                write(first, rows, results)
             tally.finish(table.name)
         result = ScoreResult(
             method=settings.method,
@@ -134,14 +143,31 @@ def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highli
             output=kept,
             special_tokens=tally.spelled.total(),
             unreadable=tally.unreadable,
+            per_word=options.per_word,
         )
         if report is not None:
             on_first(write_report)(Path(report), result, highlights, loaded.name, table.name)
         return stream.finish(result)
 
 
-def _values(scored: Scored, tokenizer: Any, per_token: bool) -> tuple[Any, ...]:
-    if not per_token:
-        return scored.written
-    strings = tokenizer.convert_ids_to_tokens([scored.passage.ids[position] for position in scored.positions])
-    return *scored.written, scored.positions, [token or "" for token in strings], scored.logprobs
+def _corpus(table: Table, options: ScoreOptions) -> Corpus:
+    if options.prefix is None and not options.per_word:
+        return Corpus.of(table, options.text, options.ids, options.limit)
+    if options.ids is not None:
+        needs = "--per-word" if options.per_word else "--prefix"
+        raise TuneforkError(f"{needs} needs text, but --ids is given", "Name a column of text with --text instead.")
+    return PrefixedCorpus.named(table, options.text, options.prefix, options.limit)
+
+
+def _check_finds_words(scorer: Scorer) -> None:
+    if scorer.settings.method == "masked":
+        raise TuneforkError(
+            "--per-word needs the score of every token, but --method masked scores a random sample",
+            "Use --method pll or pll-word, or cover, which is cheaper.",
+        )
+    if not scorer.loaded.tokenizer.is_fast:
+        raise TuneforkError(
+            f"--per-word cannot find the words of {scorer.loaded.name}",
+            f"Its {type(scorer.loaded.tokenizer).__name__} does not say which characters each token stands for.",
+            "Use --per-token, or a model that has a tokenizer.json.",
+        )

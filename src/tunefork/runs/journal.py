@@ -150,6 +150,8 @@ def _migrate(journal: Journal) -> None:
             settings["template"] = None if settings["template"] == "{text}" else settings["template"]
         if header["command"] == "classify" and "result" in header:
             header["result"]["off_topic"] = None
+    if header["command"] == "score":
+        header["settings"] = {"prefix": None, "per_word": False} | header["settings"]
 
 
 def _write_record(file: BinaryIO, content: bytes) -> None:

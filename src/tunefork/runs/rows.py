@@ -94,11 +94,18 @@ def row_output(
             rows = [{names[name]: value for name, value in row.items()} for row in rows]
         return [dict(row, **dict(zip(added, new, strict=True))) for row, new in zip(rows, values, strict=True)]
 
+    with new_rows(table, out) as (write, kept):
+        yield lambda rows, values: write(joined(rows, values)), kept
+
+
+@contextmanager
+def new_rows(table: Table, out: Location | None) -> Iterator[tuple[Callable[[list[Row]], None], KeptRows | None]]:
+    """Yield a function that takes whole rows of the output, and the rows that are kept."""
     if not is_first():
-        yield lambda rows, values: None, None
+        yield lambda rows: None, None
     elif out is None:
         kept = KeptRows()
-        yield lambda rows, values: kept.extend(joined(rows, values)), kept
+        yield kept.extend, kept
     else:
         with open_writer(out, inputs=table.paths) as writer:
-            yield lambda rows, values: writer.write(joined(rows, values)), None
+            yield writer.write, None

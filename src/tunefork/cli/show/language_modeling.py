@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -24,11 +25,23 @@ ROWS_SHOWN = 50
 
 
 def show_score(result: ScoreResult, console: Console) -> None:
+    if result.per_word and result.output:
+        _show_words(result.output, console)
     perplexity = with_interval(result.perplexity, result.interval, ",.3f")
     console.print(f"Perplexity by {result.method}: {perplexity}", style="bold", soft_wrap=True)
     if result.bits_per_byte is not None:
         console.print(f"Bits per byte: {result.bits_per_byte:.4f}")
     console.print(f"Scored {result.tokens:,} tokens in {counted(result.texts, 'row')}")
+
+
+def _show_words(words: Sequence[Mapping[str, Any]], console: Console) -> None:
+    table = Table(Column("row", justify="right"), "word", Column("surprisal", justify="right"), box=box.SIMPLE_HEAD)
+    for word in words[:ROWS_SHOWN]:
+        bits = "" if word["surprisal"] is None else f"{word['surprisal']:.2f}"
+        table.add_row(f"{word['row']:,}", visible(word["word"]), bits)
+    console.print(table)
+    if len(words) > ROWS_SHOWN:
+        console.print(f"These are the first {ROWS_SHOWN} of {len(words):,} words. --out writes them all.")
 
 
 def show_compare(result: CompareResult, console: Console) -> None:

@@ -1,0 +1,88 @@
+"""Texts that are scored given a prefix, and whose tokens are traced back to their characters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from os.path import commonprefix
+from typing import Any
+
+import regex
+
+from tunefork.data.chunks import Row
+from tunefork.data.columns import find_column, named_column
+from tunefork.data.table import Table
+from tunefork.data.token_ids import BARE_IDS
+from tunefork.data.values import well_formed
+from tunefork.data.wording import UNSPACED
+from tunefork.language_modeling.corpus import Corpus, joined
+from tunefork.language_modeling.passages import Focus, Passage, Passages
+from tunefork.models.special_tokens import encode, find
+from tunefork.models.unknown_text import UnknownText
+from tunefork.runtime.errors import TuneforkError
+
+_OPEN_END = regex.compile(rf"[\s\p{{Ps}}{UNSPACED}]")
+_CLOSE_START = regex.compile(rf"[\s{UNSPACED}]|[.,;:!?…\p{{Pe}}]++(?!\w)")
+
+
+@dataclass(frozen=True)
+class PrefixedCorpus(Corpus):
+    """Each passage has a `focus`. Without a `prefix`, every text has an empty one."""
+
+    prefix: str | None = None
+
+    @classmethod
+    def named(cls, table: Table, text: str | None, prefix: str | None, limit: int | None) -> "PrefixedCorpus":
+        prefix = None if prefix is None else named_column(table, "prefix", str(prefix))
+        column = find_column(table, "text", text, besides=[prefix])
+        if column == prefix:
+            raise TuneforkError(f"--text and --prefix are both the column {column!r}", "Name two columns.")
+        return cls(table, column, limit=limit, prefix=prefix)
+
+    def check_reads(self, unknown: UnknownText, outcome: str = "get no score, and count for nothing") -> None:
+        super().check_reads(unknown, outcome)
+        if self.prefix is not None:
+            prefixes = (joined(row[self.prefix], self.table.name) for row in self.table.rows(self.limit))
+            unknown.check(prefixes, f"the prefixes of {self.table.name}", outcome)
+
+    def passages(self, maker: Passages, first: int, rows: Sequence[Row]) -> list[Passage]:
+        places = [f"{self.table.name}, row {number}" for number in range(first, first + len(rows))]
+        pairs = [
+            ("" if self.prefix is None else joined(row[self.prefix], place), joined(row[self.column], place))
+            for row, place in zip(rows, places, strict=True)
+        ]
+        return given_prefixes(maker, pairs, places)
+
+
+def given_prefixes(maker: Passages, pairs: Sequence[tuple[str, str]], places: Sequence[str]) -> list[Passage]:
+    """Tokenize each prefix and text as one, and leave only the tokens of the text to be scored."""
+    wholes = [well_formed(join(prefix, text)) if text.strip() else "" for prefix, text in pairs]
+    # A passage has lost the start and end tokens that its text spells out, and its offsets with them.
+    encoded = maker.tokenizer(wholes, **BARE_IDS)
+    encodings = encoded.encodings or [None] * len(wholes)
+    each = zip(maker.from_texts(wholes, places), wholes, pairs, encoded["input_ids"], encodings, strict=True)
+    return [_focused(maker, one, whole, len(text), ids, encoding) for one, whole, (_, text), ids, encoding in each]
+
+
+def join(prefix: str, text: str) -> str:
+    """Put a space between the two, unless they have white space there or are written without it."""
+    if not prefix or _OPEN_END.match(prefix[-1]) or _CLOSE_START.match(text):
+        return prefix + text
+    return f"{prefix} {text}"
+
+
+def _focused(maker: Passages, passage: Passage, whole: str, length: int, ids: list[int], encoding: Any) -> Passage:
+    """Focus on the last `length` characters of `whole`, and on the one space before them."""
+    start = max(0, len(whole) - length)
+    prefix, text = whole[:start], whole[start:]
+    cut = len(prefix if text.startswith(" ") else prefix.removesuffix(" "))
+    skipped, offsets, straddles = find(passage.ids, ids), None, False
+    if encoding is None:
+        given = len(commonprefix([encode(maker.tokenizer, whole[:cut]), ids]))
+    else:
+        spans = encoding.offsets
+        given = next((number for number, (_, end) in enumerate(spans) if end > cut or not cut), len(ids))
+        offsets = [(first - start, end - start) for first, end in spans[skipped:]]
+        if given < len(ids) and spans[given][0] < cut:
+            cut, straddles = spans[given][0], bool(whole[spans[given][0] : cut].strip())
+    scorable = [position for position in passage.scorable if position + skipped >= given]
+    focus = Focus(text, offsets, (prefix,), maker.scored_bytes(whole[cut:], ids[given:]), straddles)
+    return replace(passage, scorable=scorable, focus=focus)
