@@ -10,7 +10,8 @@ import numpy as np
 
 from tunefork.data.chunks import Row
 from tunefork.data.values import well_formed
-from tunefork.language_modeling.corpus import Corpus, joined
+from tunefork.language_modeling.answers import read_by, what_is_scored
+from tunefork.language_modeling.corpus import Corpus
 from tunefork.language_modeling.methods import Scoring, choose_method, kind_of
 from tunefork.language_modeling.perplexity import COLUMNS, Tally, Totals, bits_per_byte, perplexity
 from tunefork.language_modeling.scorer import Scored, Scorer
@@ -61,7 +62,7 @@ def run(options: CompareOptions) -> CompareResult:
     if against is None and options.against_tokenizer is not None:
         raise TuneforkError("--against-tokenizer needs --against", "One model has one tokenizer.")
     table = options.open_data(options.out)
-    corpus = Corpus.of(table, options.text, options.ids, options.limit)
+    corpus = Corpus.with_conversations(table, options.text, options.ids, options.limit)
     settings, compute = options.scoring.settings_for(options.model), options.compute(against)
     first = second = load(options.model, kind_of(settings.method), compute.device, options.tokenizer)
     models = {"model": first.model, "tokenizer": first.tokenizer}
@@ -74,12 +75,14 @@ def run(options: CompareOptions) -> CompareResult:
         Scorer(first, compute, replace(settings, any_length=shorter)),
         Scorer(second, compute, replace(settings, any_length=not shorter, window=options.against_window)),
     )
+    corpus, chat = read_by(corpus, scorers)
+    models |= chat
     total = 2 * corpus.check([scorer.passages for scorer in scorers])
     for scorer in scorers[: 1 if first.tokenizer is second.tokenizer else 2]:
         corpus.check_reads(scorer.unknown, "get no score on either side")
     if first.tokenizer is not second.tokenizer:
         _check_keeps_text(scorers, corpus)
-    note(f"{first.name} against {second.name} on {compute}: scoring {corpus.column!r} by {settings.method}")
+    note(f"{first.name} against {second.name} on {compute}: scoring {what_is_scored(corpus)} by {settings.method}")
 
     ours, theirs, paired = Tally(scorers[0]), Tally(scorers[1]), Totals(2 * COLUMNS)
     with resumable("compare", options.with_values(vars(settings) | vars(settings.masking)), table, models) as stream:
@@ -185,8 +188,8 @@ def _check_other_tokenizer(first: Loaded, second: Loaded, method: str, corpus: C
 
 def _check_keeps_text(scorers: Sequence[Scorer], corpus: Corpus) -> None:
     """Refuse a tokenizer that drops text, such as letter case or unknown characters, which costs its model no bits."""
-    texts = [well_formed(joined(row[corpus.column], corpus.table.name)[:2000]) for row in corpus.table.head]
-    texts = [text for text in texts[: corpus.limit] if not any(one.unknown.is_unreadable(text) for one in scorers)]
+    texts = [well_formed(corpus.text(row, corpus.table.name)[:2000]) for row in corpus.table.head[: corpus.limit]]
+    texts = [text for text in texts if not any(one.unknown.is_unreadable(text) for one in scorers)]
     given = Counter("".join("".join(texts).split()))
     for loaded in (scorer.loaded for scorer in scorers):
         lost = given - Counter("".join(decode(loaded.tokenizer, encode(loaded.tokenizer, text)) for text in texts))

@@ -18,14 +18,23 @@ from tunefork.runtime.errors import TuneforkError
 _LONGEST_CHARACTER = 4  # in tokens of one byte each
 
 
-class Focus(NamedTuple):
-    """The part of a row that is scored, where the rest is only given."""
+class Part(NamedTuple):
+    """A text of the user's that is scored."""
 
     text: str
-    offsets: list[tuple[int, int]] | None  # of each token of the row in `text`, if the tokenizer knows them
-    given: tuple[str, ...]
+    offsets: dict[int, tuple[int, int] | None]  # the characters of each token, by position. A template's have none.
+    turn: int | None = None  # from 1, in a conversation
+
+
+class Focus(NamedTuple):
+    """What is known of a row that is scored only in part: a text after its prefix, or a conversation's answers."""
+
+    contents: tuple[str, ...]  # each of which the model must be able to read
     size: int  # the UTF-8 bytes that the scored tokens stand for
-    straddles: bool = False  # the first scored token begins in what is given
+    parts: Sequence[Part] = ()  # if the words are wanted
+    stretches: Sequence[range] = ()  # of positions that see nothing of each other, each after its own first token
+    straddles: bool = False  # the first scored token begins in the prefix
+    shortened: bool = False  # some answer is given less than the whole conversation before it
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,7 @@ class Passage:
     def contents(self) -> Sequence[str | list[int]]:
         """What the model must be able to read."""
         if self.focus is not None:
-            return self.focus.text, *self.focus.given
+            return self.focus.contents
         return (self.ids if self.text is None else self.text,)
 
     @property
@@ -60,9 +69,9 @@ class Passages:
 
     def __init__(self, limits: Limits, *, causal: bool, protect: Sequence[str] = (), any_length: bool = False) -> None:
         self.limits, self.tokenizer, self.causal, self.any_length = limits, limits.tokenizer, causal, any_length
-        protected = {number for token in protect for number in _ids_of(self.tokenizer, token)}
-        self.special = special_ids(self.tokenizer) - protected
-        self.unscored = self.special | protected
+        self.protected = {number for token in protect for number in _ids_of(self.tokenizer, token)}
+        self.special = special_ids(self.tokenizer) - self.protected
+        self.unscored = self.special | self.protected
         self.frame = Frame.of(self.tokenizer)
         self.adds_start = bool(self.frame.opening)
         if causal:
@@ -240,6 +249,10 @@ class Windows:
         edges = [-(-length * part // parts) for part in range(parts + 1)] if parts else []
         slide = self._looking_back if self.causal else self._centred
         return [window for start, stop in pairwise(edges) for window in slide(start, stop)]
+
+    def within(self, stretches: Sequence[range]) -> list[Window]:
+        """Those of a causal model over each stretch, which is never cut."""
+        return [window for stretch in stretches for window in self._looking_back(stretch.start, stretch.stop)]
 
     def _starts(self, start: int, stop: int) -> range:
         return range(start, max(start, stop - self.size) + self.stride, self.stride)

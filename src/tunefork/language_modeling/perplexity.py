@@ -66,7 +66,7 @@ class Tally:
 
     def __init__(self, scorer: Scorer) -> None:
         self.scorer, self.totals = scorer, Totals(COLUMNS)
-        self.texts = self.empty = self.unknown = self.unreadable = self.straddling = 0
+        self.texts = self.empty = self.unknown = self.unreadable = self.straddling = self.shortened = 0
         self.spelled, self.markers = Counter[int](), Counter[int]()
         self._marker_ids = marker_ids(scorer.loaded.tokenizer) - scorer.passages.unscored
         self._unknown_id = scorer.loaded.tokenizer.unk_token_id  # each look-up takes as long as the rest of `add`
@@ -79,6 +79,7 @@ class Tally:
         self.empty += not (passage.scorable or scored.unreadable)
         if passage.focus is not None:
             self.straddling += passage.focus.straddles
+            self.shortened += passage.focus.shortened
         if passage.spelled:
             self.spelled.update(passage.spelled)
         if self._marker_ids and not self._marker_ids.isdisjoint(passage.ids):
@@ -121,6 +122,11 @@ class Tally:
             note(
                 f"in {self.straddling:,} of {self.texts:,} rows one token holds both the end of the prefix and the "
                 "start of the text. It is scored with the text."
+            )
+        if self.shortened:
+            note(
+                f"{name}: {self.shortened:,} of {self.texts:,} conversations are longer than {windows.size:,} tokens, "
+                "so each of their answers was given only as much of the turns before it as fits"
             )
         if self.spelled:
             spelled = f"the texts spell out {counted(self.spelled.total(), 'special token')} of {name}"

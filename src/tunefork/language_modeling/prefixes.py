@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from os.path import commonprefix
 from typing import Any
 
 import regex
 
 from tunefork.data.chunks import Row
 from tunefork.data.columns import find_column, named_column
+from tunefork.data.conversations import find_layout
 from tunefork.data.table import Table
 from tunefork.data.token_ids import BARE_IDS
 from tunefork.data.values import well_formed
 from tunefork.data.wording import UNSPACED
 from tunefork.language_modeling.corpus import Corpus, joined
-from tunefork.language_modeling.passages import Focus, Passage, Passages
+from tunefork.language_modeling.passages import Focus, Part, Passage, Passages
 from tunefork.models.special_tokens import encode, find
 from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime.errors import TuneforkError
@@ -31,8 +31,8 @@ class PrefixedCorpus(Corpus):
 
     @classmethod
     def named(cls, table: Table, text: str | None, prefix: str | None, limit: int | None) -> "PrefixedCorpus":
-        prefix = None if prefix is None else named_column(table, "prefix", str(prefix))
-        column = find_column(table, "text", text, besides=[prefix])
+        prefix = None if prefix is None else _of_text(table, named_column(table, "prefix", str(prefix)))
+        column = _of_text(table, find_column(table, "text", text, besides=[prefix]))
         if column == prefix:
             raise TuneforkError(f"--text and --prefix are both the column {column!r}", "Name two columns.")
         return cls(table, column, limit=limit, prefix=prefix)
@@ -74,15 +74,26 @@ def _focused(maker: Passages, passage: Passage, whole: str, length: int, ids: li
     start = max(0, len(whole) - length)
     prefix, text = whole[:start], whole[start:]
     cut = len(prefix if text.startswith(" ") else prefix.removesuffix(" "))
-    skipped, offsets, straddles = find(passage.ids, ids), None, False
+    skipped, straddles, parts = find(passage.ids, ids), False, []
     if encoding is None:
-        given = len(commonprefix([encode(maker.tokenizer, whole[:cut]), ids]))
+        alone = encode(maker.tokenizer, whole[:cut])
+        given = next((number for number, token in enumerate(ids) if alone[number : number + 1] != [token]), len(ids))
     else:
         spans = encoding.offsets
         given = next((number for number, (_, end) in enumerate(spans) if end > cut or not cut), len(ids))
-        offsets = [(first - start, end - start) for first, end in spans[skipped:]]
+        own = enumerate(spans[given:], given - skipped)
+        parts = [Part(text, {position: (first - start, end - start) for position, (first, end) in own})]
         if given < len(ids) and spans[given][0] < cut:
             cut, straddles = spans[given][0], bool(whole[spans[given][0] : cut].strip())
     scorable = [position for position in passage.scorable if position + skipped >= given]
-    focus = Focus(text, offsets, (prefix,), maker.scored_bytes(whole[cut:], ids[given:]), straddles)
+    focus = Focus((prefix, text), maker.scored_bytes(whole[cut:], ids[given:]), parts, straddles=straddles)
     return replace(passage, scorable=scorable, focus=focus)
+
+
+def _of_text(table: Table, column: str) -> str:
+    if find_layout(table, column):
+        raise TuneforkError(
+            f"--prefix joins two texts, but {column!r} of {table.name} holds the turns of a conversation",
+            "Leave out --prefix. Each answer is then scored given the turns before it.",
+        )
+    return column

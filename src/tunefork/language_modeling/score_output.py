@@ -32,10 +32,10 @@ def by_row(table: Table, out: Location | None, tokenizer: Any, per_token: bool) 
 def by_word(table: Table, out: Location | None, tokenizer: Any, per_token: bool) -> Iterator[Output]:
     def rows_of(first: int, results: Sequence[Scored]) -> Iterator[Row]:
         for number, scored in enumerate(results, first):
-            for where, part in _words(scored):
-                logprob = part.written[0]
+            for where, share in _words(scored):
+                logprob = share.written[0]
                 bits = None if logprob is None else -logprob / math.log(2)
-                tokens = dict(zip(TOKEN_COLUMNS, _token_values(part, tokenizer), strict=True)) if per_token else {}
+                tokens = dict(zip(TOKEN_COLUMNS, _token_values(share, tokenizer), strict=True)) if per_token else {}
                 yield {"row": number, **where, "logprob": logprob, "surprisal": bits, **tokens}
 
     with new_rows(table, out) as (write, kept):
@@ -44,16 +44,16 @@ def by_word(table: Table, out: Location | None, tokenizer: Any, per_token: bool)
 
 def _words(scored: Scored) -> Iterator[tuple[Row, Scored]]:
     """Where each word is, and its share of the scores."""
-    focus = scored.passage.focus
-    assert focus is not None and focus.offsets is not None
-    if scored.unreadable:
-        words = [Word(start, end, []) for start, end in word_spans(focus.text)]
-    else:
-        words = words_of(focus.text, [focus.offsets[position] for position in scored.positions])
-    for start, end, tokens in words:
-        positions, logprobs = [scored.positions[n] for n in tokens], [scored.logprobs[n] for n in tokens]
-        where = {"word": focus.text[start:end], "start": start, "end": end}
-        yield where, Scored(scored.passage, positions, logprobs, scored.unreadable)
+    assert scored.passage.focus is not None
+    logprobs = dict(zip(scored.positions, scored.logprobs, strict=True))
+    for text, offsets, turn in scored.passage.focus.parts:
+        if scored.unreadable:
+            words = [Word(start, end, []) for start, end in word_spans(text)]
+        else:
+            words = words_of(text, {position: span for position, span in offsets.items() if position in logprobs})
+        for start, end, positions in words:
+            where = ({} if turn is None else {"turn": turn}) | {"word": text[start:end], "start": start, "end": end}
+            yield where, Scored(scored.passage, positions, [logprobs[at] for at in positions], scored.unreadable)
 
 
 def _token_values(scored: Scored, tokenizer: Any) -> tuple[Any, ...]:

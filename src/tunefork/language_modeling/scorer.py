@@ -109,8 +109,12 @@ class Scorer:
         return windows.over(length)
 
     def passes(self, row: int, passage: Passage) -> Iterator[Pass]:
-        windows = self.divide(passage, self.windows)
-        self.divided += len(windows) > 1
+        if passage.focus is not None and passage.focus.stretches:
+            windows = self.windows.within(passage.focus.stretches)
+            self.divided += len(windows) > len(passage.focus.stretches)
+        else:
+            windows = self.divide(passage, self.windows)
+            self.divided += len(windows) > 1
         if self.causal:
             if passage.focus is not None:  # other rows keep the passes that journals hold
                 windows = list(_narrowed(windows, passage.scorable))
@@ -138,8 +142,9 @@ class Scorer:
 
     def causal_pass(self, row: int, passage: Passage, window: Window) -> Pass:
         # A model whose tokenizer opens every text with the start token has never seen an input without it.
-        opens = window.fresh or self.passages.adds_start
-        first = passage.frame.opening[0] if opens else passage.ids[window.seen.start - 1]
+        later = self.passages.frame.opening if self.passages.adds_start else ()
+        opening = passage.frame.opening if window.fresh else later  # a conversation has none but its template's
+        first = opening[0] if opening else passage.ids[window.seen.start - 1]
         context = (first, *passage.ids[window.seen.start : window.scored.start])
         targets = tuple(passage.ids[window.scored.start : window.scored.stop])
         return Pass(row, list(window.scored), Query(context, ()), targets)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tunefork.data.table import Table
 from tunefork.data.writing import Location, check_replaceable
+from tunefork.language_modeling.answers import read_by, what_is_scored
 from tunefork.language_modeling.corpus import Corpus
 from tunefork.language_modeling.methods import Scoring, open_scorer
 from tunefork.language_modeling.passages import Passages
@@ -112,14 +113,15 @@ def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highli
     corpus, scorer = _corpus(table, options), open_scorer(options, options.scoring)
     if options.per_word:
         _check_finds_words(scorer)
+    corpus, chat = read_by(corpus, [scorer], per_word=options.per_word)
     loaded, settings, total = scorer.loaded, scorer.settings, corpus.check([scorer.passages])
     corpus.check_reads(scorer.unknown)
-    note(f"{loaded.name} on {scorer.model.compute}: scoring {corpus.column!r} by {settings.method}")
+    note(f"{loaded.name} on {scorer.model.compute}: scoring {what_is_scored(corpus)} by {settings.method}")
 
     tally, highlights = Tally(scorer), Highlights(scorer.passages)
     output = (by_word if options.per_word else by_row)(table, options.out, loaded.tokenizer, options.per_token)
     used = options.with_values(vars(settings) | vars(settings.masking))
-    with resumable("score", used, table, {"model": loaded.model, "tokenizer": loaded.tokenizer}) as stream:
+    with resumable("score", used, table, {"model": loaded.model, "tokenizer": loaded.tokenizer} | chat) as stream:
         if stream.finished:
             return ScoreResult(**stream.finished)
         with output as (write, kept), progress("Scoring", total) as advance:
@@ -151,11 +153,13 @@ def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highli
 
 
 def _corpus(table: Table, options: ScoreOptions) -> Corpus:
-    if options.prefix is None and not options.per_word:
-        return Corpus.of(table, options.text, options.ids, options.limit)
-    if options.ids is not None:
+    if options.ids is not None and (options.prefix is not None or options.per_word):
         needs = "--per-word" if options.per_word else "--prefix"
         raise TuneforkError(f"{needs} needs text, but --ids is given", "Name a column of text with --text instead.")
+    if options.prefix is None:
+        corpus = Corpus.with_conversations(table, options.text, options.ids, options.limit)
+        if corpus.layout or not options.per_word:
+            return corpus
     return PrefixedCorpus.named(table, options.text, options.prefix, options.limit)
 
 

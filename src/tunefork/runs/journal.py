@@ -40,6 +40,7 @@ _CHANGED = {
     "against": "The weights of --against have changed.",
     "tokenizer": "The tokens of --tokenizer have changed.",
     "against_tokenizer": "The tokens of --against-tokenizer have changed.",
+    "chat": "The chat template has changed, or the rows were not read as conversations.",
     "labels": "The labels of --model have changed.",
     "function": "The code of --model has changed.",
     "answers": "The answers of --model to the first rows have changed.",
