@@ -97,6 +97,17 @@ def test_windows_that_hold_only_the_prefix_are_not_run(monkeypatch):
     assert list(map(len, asked)) == [1]
 
 
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_a_prefix_that_several_texts_share_is_computed_once(family, monkeypatch):
+    read, states, pair = [], CausalModel.states, models.causal(family)
+    monkeypatch.setattr(CausalModel, "states", lambda *given: read.append(len(given[1].ids)) or states(*given))
+    prefix = "i think this plot was dull and the end"
+    pairs = [(prefix, "was good"), ("the", "film"), (prefix, "bad"), (prefix, "was the film")]
+    found = column(given(pairs, **pair), "token_logprobs")
+    assert found == [close(after(pair, prefix, f" {text}")) for prefix, text in pairs]
+    assert sum(read) < 2 * len(pair["tokenizer"].tokenize(prefix))
+
+
 def test_a_tokenizer_without_offsets_takes_a_prefix_but_cannot_give_words():
     pair = models.causal(tokenizer=transformers.ByT5Tokenizer(bos_token="<s>"))
     assert column(given([("the", "end")], **pair)) == close([sum(after(pair, "the", " end"))])

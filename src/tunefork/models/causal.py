@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from tunefork.runtime.devices import Compute
 from tunefork.runtime.placement import supports
 
 LEAST_SHARED_TOKENS = 200  # that copies of a prompt would hold. Below it, one fused attention call is faster.
+LEAST_SHARED_CONTEXT, MOST_SHARING = 8, 32  # tokens that are worth computing once in scoring, and rows that do so
 
 
 class CausalModel:
@@ -89,18 +91,30 @@ class CausalModel:
         Every context and every row of targets must have at least one token.
         """
 
-        def score(rows: list[int]) -> Tensor:
-            device = self.compute.device
-            batch, at = pack_continuations([contexts[row] for row in rows], [[targets[row]] for row in rows], device)
+        def score(groups: list[list[int]]) -> dict[int, Tensor]:
+            stems, branches = [contexts[rows[0]] for rows in groups], [[targets[n] for n in rows] for rows in groups]
+            batch, at = pack_continuations(stems, branches, self.compute.device)
+            rows = list(chain.from_iterable(groups))
             wanted = batch.index([token for row in rows for token in targets[row]])
-            return target_logprobs(self.head, self.states(batch, at), wanted).cpu()
+            values = target_logprobs(self.head, self.states(batch, at), wanted).cpu()
+            return dict(zip(rows, values.split([len(targets[row]) for row in rows]), strict=True))
 
         found: dict[int, Tensor] = {}
-        lengths = [len(context) + len(row) - 1 for context, row in zip(contexts, targets, strict=True)]
-        batches = list(batches_by_length(lengths, self.batch_tokens()))
-        for rows, values in zip(batches, map_batches(score, batches, self.decoder, self.compute), strict=True):
-            found.update(zip(rows, values.split([len(targets[row]) for row in rows]), strict=True))
+        groups = self._by_context(contexts, targets)
+        lengths = [len(contexts[rows[0]]) + sum(len(targets[row]) - 1 for row in rows) for rows in groups]
+        batches = [[groups[number] for number in some] for some in batches_by_length(lengths, self.batch_tokens())]
+        for values in map_batches(score, batches, self.decoder, self.compute):
+            found |= values
         return [found[row] for row in range(len(targets))]
+
+    def _by_context(self, contexts: Sequence[Ids], targets: Sequence[Ids]) -> list[list[int]]:
+        """The rows in groups whose context is computed once. An accelerator's padded attention would copy it again."""
+        shares = self.decoder is not None and self.compute.on_cpu
+        groups: dict[object, list[int]] = {}
+        for row, context in enumerate(contexts):
+            is_worth_it = shares and len(context) >= max(LEAST_SHARED_CONTEXT, len(targets[row]))
+            groups.setdefault(tuple(context) if is_worth_it else row, []).append(row)
+        return [rows[at : at + MOST_SHARING] for rows in groups.values() for at in range(0, len(rows), MOST_SHARING)]
 
 
 def _attention_in(batch: Packed) -> Attention:
