@@ -4,34 +4,28 @@ import math
 import pytest
 
 import tunefork
-from tests import tiny
+from tests import chats
 from tests.language_modeling import models
 from tests.language_modeling.models import column
 from tests.language_modeling.test_scorer import LONG, close
 from tunefork import TuneforkError
 
-TEMPLATE = (
-    "{% for turn in messages %}<turn>{{ turn.role }}\n{{ turn.content | trim }}<over>\n{% endfor %}"
-    "{% if add_generation_prompt %}<turn>assistant\n{% endif %}"
-)
+TEMPLATE = chats.CHATML.replace("m.content", "m.content | trim")
 
 
 def chat_model(family="llama", template=TEMPLATE, **overrides):
-    tokenizer = tiny.byte_tokenizer()
-    tokenizer.add_special_tokens({"extra_special_tokens": ["<turn>", "<over>"]})
-    tokenizer.chat_template = template
-    return models.causal(family, tokenizer, **{"max_position_embeddings": 128} | overrides)
+    return models.causal(family, chats.tokenizer(template), **{"max_position_embeddings": 128} | overrides)
 
 
 def row_of(*texts):
-    roles = ["user", "assistant"] * len(texts)
-    return {"messages": [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]}
+    return {"messages": chats.messages(*texts)}
 
 
 def last_answer(pair, *texts):
     """The log-probabilities of the last text and its end marker, with the template written out by hand."""
-    turns = [f"<turn>{turn['role']}\n{turn['content']}<over>\n" for turn in row_of(*texts[:-1])["messages"]]
-    prompt, answer = pair["tokenizer"](["".join(turns) + "<turn>assistant\n", f"{texts[-1]}<over>"])["input_ids"]
+    turns = "".join(f"<|turn|>{turn['role']}\n{turn['content']}<|stop|>\n" for turn in chats.messages(*texts[:-1]))
+    prompt, answer = pair["tokenizer"]([f"{turns}<|turn|>assistant\n", f"{texts[-1]}<|stop|>"])["input_ids"]
+    answer = answer[1:]  # the tokenizer opens each with the start token
     return models.causal_logprobs(pair, prompt + answer)[-len(answer) :]
 
 
@@ -66,7 +60,7 @@ def test_text_names_one_column_to_be_scored_alone():
 
 def test_a_protected_end_marker_is_not_scored():
     pair = chat_model()
-    result = tunefork.score([row_of("the film", "good")], protect="<over>", **pair)
+    result = tunefork.score([row_of("the film", "good")], protect="<|stop|>", **pair)
     expected = sum(last_answer(pair, "the film", "good")[:-1])
     assert (column(result), result.bits_per_byte) == (close([expected]), close(-expected / math.log(2) / 4))
 
@@ -100,7 +94,7 @@ def test_each_answer_of_a_long_conversation_is_given_the_latest_whole_turns_that
 def test_an_answer_longer_than_the_model_is_scored_whole():
     pair = chat_model(max_position_embeddings=32)
     (row,) = tunefork.score([row_of("the film", LONG)], per_token=True, **pair).output
-    assert row["token_strings"] == pair["tokenizer"].tokenize(f"{LONG}<over>")
+    assert row["token_strings"] == pair["tokenizer"].tokenize(f"{LONG}<|stop|>")
     assert row["token_logprobs"][:2] == close(last_answer(pair, "the film", "the film")[:2])
 
 
@@ -116,8 +110,9 @@ def test_the_words_of_an_answer_slice_its_turn_and_the_end_marker_is_an_empty_wo
 
 
 def test_words_are_refused_where_the_template_changes_an_answer():
+    pair = chat_model(template=TEMPLATE.replace("trim", "replace('  ', ' ')"))
     with pytest.raises(TuneforkError, match=r"cannot find the words of an answer .*row 1, turn 2"):
-        tunefork.score([row_of("the", "end")], per_word=True, **chat_model(template=TEMPLATE.replace("trim", "upper")))
+        tunefork.score([row_of("the", "the  end")], per_word=True, **pair)
 
 
 def test_turns_take_no_prefix():

@@ -55,7 +55,7 @@ def score(
     """Measure perplexity, with a causal or a masked model.
 
     Args:
-        data: Texts, or rows of token ids.
+        data: Texts, rows of token ids, or conversations, of which the answers are scored.
         method: auto is causal for a causal model and pll for a masked one. cover is a cheap stand-in for pll.
         out: A file to write: each input row plus `logprob` (summed, in nats) and `tokens`.
         prefix: A column of text that the model reads before each text, and that is not scored.
@@ -121,7 +121,7 @@ def compare(
     """Compare two models, or one at two window sizes, on the same targets.
 
     Args:
-        data: Texts, or rows of token ids.
+        data: Texts, rows of token ids, or conversations, of which the answers are scored.
         against: The other model. By default, the same one.
         against_tokenizer: Its tokenizer. By default the one beside it, or else the first model's.
         method: auto is causal for causal models and pll for masked ones. cover is a cheap stand-in for pll.

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from itertools import accumulate, groupby, pairwise
 
 from tokenizers.decoders import DecodeStream
@@ -18,8 +17,6 @@ from tunefork.language_modeling.scorer import Scorer
 from tunefork.models.chat import Chat, Encoded
 from tunefork.models.special_tokens import Frame, decode
 from tunefork.runtime.errors import TuneforkError
-
-DATE = datetime(2025, 1, 1)  # for templates that write one, so that a score is the same on any day
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,7 @@ class Answers:
 
     def __init__(self, scorer: Scorer, per_word: bool) -> None:
         self.maker, self.name, self.per_word = scorer.passages, scorer.loaded.name, per_word
-        self.chat = Chat(scorer.loaded.tokenizer, self.name, DATE)
+        self.chat = Chat(scorer.loaded.tokenizer, self.name)
         self.most_tokens = scorer.windows.size + 1  # the last token is never read
 
     def passage(self, conversation: Conversation | None) -> Passage:
@@ -110,7 +107,7 @@ class Answers:
         maker = self.maker
         if any(turn.extras for turn in answers):  # only the template knows how it writes a call or a thought
             return maker.scored_bytes(decode(maker.tokenizer, tokens), tokens)
-        protected = [token for token in tokens if token in maker.protected and token != self.chat.end]
+        protected = [token for token in tokens if token in maker.protected and token not in self.chat.ends]
         return maker.scored_bytes("".join(turn.content for turn in answers), protected)
 
     def _parts(self, answers: dict[int, Turn], ids: list[int], counted: list[int], place: str) -> Iterator[Part]:
@@ -119,7 +116,7 @@ class Answers:
         for (number, turn), run in zip(answers.items(), runs, strict=False):
             stream = DecodeStream(skip_special_tokens=False)
             pieces = [stream.step(self.maker.tokenizer.backend_tokenizer, ids[at]) or "" for at in run]
-            written, text = "".join(pieces[: -1 if ids[run[-1]] == self.chat.end else None]), turn.content.strip()
+            written, text = "".join(pieces[: -1 if ids[run[-1]] in self.chat.ends else None]), turn.content.strip()
             if len(runs) != len(answers) or text not in written:
                 raise TuneforkError(
                     f"--per-word cannot find the words of an answer in its tokens ({place}, turn {number})",

@@ -86,7 +86,8 @@ def _focused(maker: Passages, passage: Passage, whole: str, length: int, ids: li
         if given < len(ids) and spans[given][0] < cut:
             cut, straddles = spans[given][0], bool(whole[spans[given][0] : cut].strip())
     scorable = [position for position in passage.scorable if position + skipped >= given]
-    focus = Focus((prefix, text), maker.scored_bytes(whole[cut:], ids[given:]), parts, straddles=straddles)
+    contents = (prefix, text) if prefix else (passage.text or "",)
+    focus = Focus(contents, maker.scored_bytes(whole[cut:], ids[given:]), parts, straddles=straddles)
     return replace(passage, scorable=scorable, focus=focus)
 
 

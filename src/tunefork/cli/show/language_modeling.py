@@ -38,7 +38,7 @@ def _show_words(words: Sequence[Mapping[str, Any]], console: Console) -> None:
     table = Table(Column("row", justify="right"), "word", Column("surprisal", justify="right"), box=box.SIMPLE_HEAD)
     for word in words[:ROWS_SHOWN]:
         bits = "" if word["surprisal"] is None else f"{word['surprisal']:.2f}"
-        table.add_row(f"{word['row']:,}", visible(word["word"]), bits)
+        table.add_row(f"{word['row']:,}", visible(word["word"]) or "(end of turn)", bits)
     console.print(table)
     if len(words) > ROWS_SHOWN:
         console.print(f"These are the first {ROWS_SHOWN} of {len(words):,} words. --out writes them all.")
