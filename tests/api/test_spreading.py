@@ -11,7 +11,7 @@ import pytest
 import transformers
 
 import tunefork
-from tests import tiny
+from tests import chats, tiny
 from tests.language_modeling import models
 from tests.processes import together
 from tunefork.embedding import streaming
@@ -20,6 +20,7 @@ from tunefork.runtime import processes
 
 ROWS = [{"id": number, "text": text} for number, text in enumerate([*models.TEXTS, "", "good " * 70, "weak"])]
 LONG = [" ".join(row["content"] for row in tiny.ROWS)]
+CHATS = [{"messages": chats.messages(*models.TEXTS[:turns])} for turns in (2, 4)]
 
 
 def encoder():
@@ -36,6 +37,7 @@ CASES = {
     "one long text": ("score", LONG, lambda: models.causal() | {"per_token": True, "report": "page.html"}),
     "one short text": ("score", ["weak"], models.causal),
     "words after a prefix": ("score", ROWS, lambda: models.causal() | {"prefix": "id", "per_word": True}),
+    "answers": ("score", CHATS, lambda: chats.pair() | {"window": 40}),
     "compare": ("compare", ROWS, lambda: models.causal() | {"against": models.causal("llama")["model"]}),
     "embed": ("embed", ROWS, encoder),
     "embed one row": ("embed", ["weak"], encoder),

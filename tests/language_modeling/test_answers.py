@@ -115,9 +115,10 @@ def test_words_are_refused_where_the_template_changes_an_answer():
         tunefork.score([row_of("the", "the  end")], per_word=True, **pair)
 
 
-def test_turns_take_no_prefix():
+@pytest.mark.parametrize("columns", [{"prefix": "note"}, {"prefix": "messages", "text": "note"}])
+def test_turns_take_no_prefix(columns):
     with pytest.raises(TuneforkError, match="'messages' of the data holds the turns"):
-        tunefork.score([row_of("the", "end") | {"text": "good"}], prefix="messages", **chat_model())
+        tunefork.score([row_of("the", "end") | {"note": "good"}], **columns, **chat_model())
 
 
 def test_compare_scores_the_same_answers_on_both_sides():

@@ -8,9 +8,9 @@ import regex
 
 from tunefork.data.chunks import Row
 from tunefork.data.columns import find_column, named_column
-from tunefork.data.conversations import find_layout
 from tunefork.data.table import Table
 from tunefork.data.token_ids import BARE_IDS
+from tunefork.data.turns import holds_turns
 from tunefork.data.values import well_formed
 from tunefork.data.wording import UNSPACED
 from tunefork.language_modeling.corpus import Corpus, joined
@@ -31,8 +31,10 @@ class PrefixedCorpus(Corpus):
 
     @classmethod
     def named(cls, table: Table, text: str | None, prefix: str | None, limit: int | None) -> "PrefixedCorpus":
-        prefix = None if prefix is None else _of_text(table, named_column(table, "prefix", str(prefix)))
-        column = _of_text(table, find_column(table, "text", text, besides=[prefix]))
+        prefix = None if prefix is None else named_column(table, "prefix", str(prefix))
+        if prefix is not None:
+            _refuse_turns(table, table.columns if text is None else [prefix, named_column(table, "text", str(text))])
+        column = find_column(table, "text", text, besides=[prefix])
         if column == prefix:
             raise TuneforkError(f"--text and --prefix are both the column {column!r}", "Name two columns.")
         return cls(table, column, limit=limit, prefix=prefix)
@@ -91,10 +93,10 @@ def _focused(maker: Passages, passage: Passage, whole: str, length: int, ids: li
     return replace(passage, scorable=scorable, focus=focus)
 
 
-def _of_text(table: Table, column: str) -> str:
-    if find_layout(table, column):
-        raise TuneforkError(
-            f"--prefix joins two texts, but {column!r} of {table.name} holds the turns of a conversation",
-            "Leave out --prefix. Each answer is then scored given the turns before it.",
-        )
-    return column
+def _refuse_turns(table: Table, columns: Sequence[str]) -> None:
+    for column in columns:
+        if 2 * sum(holds_turns(row[column]) for row in table.head) > len(table.head):
+            raise TuneforkError(
+                f"--prefix joins two texts, but {column!r} of {table.name} holds the turns of a conversation",
+                "Leave out --prefix, to score each answer given the turns before it. Or name two columns of text.",
+            )

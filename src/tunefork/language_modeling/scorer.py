@@ -129,8 +129,10 @@ class Scorer:
         suspect = not passage.scorable or self.unknown.id in passage.ids
         if suspect and any(map(self.unknown.is_unreadable, passage.contents)):
             return Scored(passage, [], [], unreadable=True)
-        scorable = set(passage.scorable)
-        pairs = sorted(pair for pair in pairs if pair[0] in scorable)
+        if len(passage.scorable) < len(passage.ids):
+            scorable = set(passage.scorable)
+            pairs = [pair for pair in pairs if pair[0] in scorable]
+        pairs.sort()
         scored = Scored(passage, [position for position, _ in pairs], [value for _, value in pairs])
         if np.isnan(scored.logprob):
             raise TuneforkError(

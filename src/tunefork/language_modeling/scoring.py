@@ -9,7 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from tunefork.data.columns import IDS
+from tunefork.data.conversations import find_layout
 from tunefork.data.table import Table
+from tunefork.data.token_ids import COMPANIONS
 from tunefork.data.writing import Location, check_replaceable
 from tunefork.language_modeling.answers import read_by, what_is_scored
 from tunefork.language_modeling.corpus import Corpus
@@ -153,14 +156,20 @@ def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highli
 
 
 def _corpus(table: Table, options: ScoreOptions) -> Corpus:
-    if options.ids is not None and (options.prefix is not None or options.per_word):
-        needs = "--per-word" if options.per_word else "--prefix"
-        raise TuneforkError(f"{needs} needs text, but --ids is given", "Name a column of text with --text instead.")
-    if options.prefix is None:
-        corpus = Corpus.with_conversations(table, options.text, options.ids, options.limit)
-        if corpus.layout or not options.per_word:
-            return corpus
+    if options.prefix is None and not options.per_word:
+        return Corpus.with_conversations(table, options.text, options.ids, options.limit)
+    if options.ids is not None or (options.text is None and _has_only_ids(table)):
+        raise TuneforkError(
+            f"{'--per-word' if options.per_word else '--prefix'} needs text, but the rows are token ids",
+            "Give the rows as text, and leave out --ids. --per-token gives the score of each id.",
+        )
+    if options.prefix is None and (layout := find_layout(table, options.text)):
+        return Corpus(table, layout.columns[0], limit=options.limit, layout=layout)
     return PrefixedCorpus.named(table, options.text, options.prefix, options.limit)
+
+
+def _has_only_ids(table: Table) -> bool:
+    return IDS in table.columns and set(table.columns) <= {IDS, *COMPANIONS}
 
 
 def _check_finds_words(scorer: Scorer) -> None:

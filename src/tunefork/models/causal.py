@@ -109,10 +109,11 @@ class CausalModel:
 
     def _by_context(self, contexts: Sequence[Ids], targets: Sequence[Ids]) -> list[list[int]]:
         """The rows in groups whose context is computed once. An accelerator's padded attention would copy it again."""
-        shares = self.decoder is not None and self.compute.on_cpu
+        if self.decoder is None or not self.compute.on_cpu or max(map(len, contexts), default=0) < LEAST_SHARED_CONTEXT:
+            return [[row] for row in range(len(contexts))]
         groups: dict[object, list[int]] = {}
         for row, context in enumerate(contexts):
-            is_worth_it = shares and len(context) >= max(LEAST_SHARED_CONTEXT, len(targets[row]))
+            is_worth_it = len(context) >= max(LEAST_SHARED_CONTEXT, len(targets[row]))
             groups.setdefault(tuple(context) if is_worth_it else row, []).append(row)
         return [rows[at : at + MOST_SHARING] for rows in groups.values() for at in range(0, len(rows), MOST_SHARING)]
 
