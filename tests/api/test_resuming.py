@@ -32,10 +32,14 @@ def encoder():
     return {"model": tiny.build(transformers.AutoModel, "bert", len(tokenizer)), "tokenizer": tokenizer}
 
 
+def speller():
+    return models.masked(tokenizer=tiny.spelling_tokenizer())
+
+
 CALLS = {
     "score": ("score", "out.csv", lambda: models.masked() | {"per_token": True}),
     "score masked": ("score", "out.tfrecord", lambda: models.masked() | {"method": "masked", "repeats": 9}),
-    "score words": ("score", "out.csv", lambda: models.causal() | {"prefix": "id", "per_word": True}),
+    "score words": ("score", "out.csv", lambda: speller() | {"prefix": "id", "per_word": True}),
     "compare": ("compare", "out.jsonl", lambda: models.masked() | {"against_window": 4}),
     "embed": ("embed", "out.npy", lambda: encoder() | {"max_length": 20, "normalize": True}),
     "embed tokens": ("embed", "out.parquet", lambda: encoder() | {"pooling": "tokens"}),
