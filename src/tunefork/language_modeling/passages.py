@@ -18,6 +18,25 @@ from tunefork.runtime.errors import TuneforkError
 _LONGEST_CHARACTER = 4  # in tokens of one byte each
 
 
+class Part(NamedTuple):
+    """A text of the user's that is scored."""
+
+    text: str
+    offsets: dict[int, tuple[int, int] | None]  # the characters of each token, by position. A template's have none.
+    turn: int | None = None  # from 1, in a conversation
+
+
+class Focus(NamedTuple):
+    """What is known of a row that is scored only in part: a text after its prefix, or a conversation's answers."""
+
+    contents: tuple[str, ...]  # each of which the model must be able to read
+    size: int  # the UTF-8 bytes that the scored tokens stand for
+    parts: Sequence[Part] = ()  # if the words are wanted
+    stretches: Sequence[range] = ()  # of positions that see nothing of each other, each after its own first token
+    straddles: bool = False  # the first scored token begins in the prefix
+    shortened: bool = False  # some answer is given less than the whole conversation before it
+
+
 @dataclass(frozen=True)
 class Passage:
     """A row's own tokens. Its start and end tokens are kept apart, since each window needs them anew."""
@@ -29,10 +48,14 @@ class Passage:
     text: str | None = None
     encoding: Any = None  # from a fast tokenizer: it knows the words and offsets
     spelled: tuple[int, ...] = ()  # special tokens that the text spells out
+    focus: Focus | None = None
 
     @property
-    def content(self) -> str | list[int]:
-        return self.ids if self.text is None else self.text
+    def contents(self) -> Sequence[str | list[int]]:
+        """What the model must be able to read."""
+        if self.focus is not None:
+            return self.focus.contents
+        return (self.ids if self.text is None else self.text,)
 
     @property
     def key(self) -> int:
@@ -46,9 +69,9 @@ class Passages:
 
     def __init__(self, limits: Limits, *, causal: bool, protect: Sequence[str] = (), any_length: bool = False) -> None:
         self.limits, self.tokenizer, self.causal, self.any_length = limits, limits.tokenizer, causal, any_length
-        protected = {number for token in protect for number in _ids_of(self.tokenizer, token)}
-        self.special = special_ids(self.tokenizer) - protected
-        self.unscored = self.special | protected
+        self.protected = {number for token in protect for number in _ids_of(self.tokenizer, token)}
+        self.special = special_ids(self.tokenizer) - self.protected
+        self.unscored = self.special | self.protected
         self.frame = Frame.of(self.tokenizer)
         self.adds_start = bool(self.frame.opening)
         if causal:
@@ -110,12 +133,18 @@ class Passages:
 
     def size(self, passage: Passage) -> int | None:
         """The UTF-8 bytes that the scorable tokens stand for, where the text is known."""
+        if passage.focus is not None:
+            return passage.focus.size
         if passage.text is None:
             return None
         if len(passage.scorable) == len(passage.ids):
             return len(passage.text.encode())
-        unscored = (decode(self.tokenizer, [token]) for token in passage.ids if token in self.unscored)
-        return max(0, len(passage.text.encode()) - len("".join(unscored).encode()))
+        return self.scored_bytes(passage.text, passage.ids)
+
+    def scored_bytes(self, text: str, ids: Sequence[int]) -> int:
+        """The UTF-8 bytes of a text, less those of the special and protected tokens among its ids."""
+        unscored = (decode(self.tokenizer, [token]) for token in ids if token in self.unscored)
+        return max(0, len(text.encode()) - len("".join(unscored).encode()))
 
     def _scorable(self, ids: Sequence[int]) -> list[int]:
         return [position for position, token in enumerate(ids) if token not in self.unscored]
@@ -220,6 +249,10 @@ class Windows:
         edges = [-(-length * part // parts) for part in range(parts + 1)] if parts else []
         slide = self._looking_back if self.causal else self._centred
         return [window for start, stop in pairwise(edges) for window in slide(start, stop)]
+
+    def within(self, stretches: Sequence[range]) -> list[Window]:
+        """Those of a causal model over each stretch, which is never cut."""
+        return [window for stretch in stretches for window in self._looking_back(stretch.start, stretch.stop)]
 
     def _starts(self, start: int, stop: int) -> range:
         return range(start, max(start, stop - self.size) + self.stride, self.stride)

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -109,9 +109,15 @@ class Scorer:
         return windows.over(length)
 
     def passes(self, row: int, passage: Passage) -> Iterator[Pass]:
-        windows = self.divide(passage, self.windows)
-        self.divided += len(windows) > 1
+        if passage.focus is not None and passage.focus.stretches:
+            windows = self.windows.within(passage.focus.stretches)
+            self.divided += len(windows) > len(passage.focus.stretches)
+        else:
+            windows = self.divide(passage, self.windows)
+            self.divided += len(windows) > 1
         if self.causal:
+            if passage.focus is not None:  # other rows keep the passes that journals hold
+                windows = list(_narrowed(windows, passage.scorable))
             yield from (self.causal_pass(row, passage, window) for window in windows)
             return
         starts = [window.scored.start for window in windows]
@@ -120,9 +126,13 @@ class Scorer:
                 yield self.masked_pass(row, passage, windows[number].seen, list(positions), changes)
 
     def _scored(self, passage: Passage, pairs: list[tuple[int, float]]) -> Scored:
-        if (not passage.ids or self.unknown.id in passage.ids) and self.unknown.is_unreadable(passage.content):
+        suspect = not passage.scorable or self.unknown.id in passage.ids
+        if suspect and any(map(self.unknown.is_unreadable, passage.contents)):
             return Scored(passage, [], [], unreadable=True)
-        pairs = sorted(pair for pair in pairs if passage.ids[pair[0]] not in self.passages.unscored)
+        if len(passage.scorable) < len(passage.ids):
+            scorable = set(passage.scorable)
+            pairs = [pair for pair in pairs if pair[0] in scorable]
+        pairs.sort()
         scored = Scored(passage, [position for position, _ in pairs], [value for _, value in pairs])
         if np.isnan(scored.logprob):
             raise TuneforkError(
@@ -134,8 +144,9 @@ class Scorer:
 
     def causal_pass(self, row: int, passage: Passage, window: Window) -> Pass:
         # A model whose tokenizer opens every text with the start token has never seen an input without it.
-        opens = window.fresh or self.passages.adds_start
-        first = passage.frame.opening[0] if opens else passage.ids[window.seen.start - 1]
+        later = self.passages.frame.opening if self.passages.adds_start else ()
+        opening = passage.frame.opening if window.fresh else later  # a conversation has none but its template's
+        first = opening[0] if opening else passage.ids[window.seen.start - 1]
         context = (first, *passage.ids[window.seen.start : window.scored.start])
         targets = tuple(passage.ids[window.scored.start : window.scored.stop])
         return Pass(row, list(window.scored), Query(context, ()), targets)
@@ -221,3 +232,11 @@ class Scorer:
         stride = min(settings.stride or max(1, size // 2), size)
         cuts = settings.cut and settings.stride is None
         return Windows(size, stride, self.causal, (settings.window or holds) if cuts else None)
+
+
+def _narrowed(windows: Iterable[Window], scorable: Sequence[int]) -> Iterator[Window]:
+    """The windows that have something to score, each from the first such token to the last."""
+    for window in windows:
+        first, stop = bisect_left(scorable, window.scored.start), bisect_left(scorable, window.scored.stop)
+        if first < stop:
+            yield window._replace(scored=range(scorable[first], scorable[stop - 1] + 1))

@@ -40,6 +40,7 @@ _CHANGED = {
     "against": "The weights of --against have changed.",
     "tokenizer": "The tokens of --tokenizer have changed.",
     "against_tokenizer": "The tokens of --against-tokenizer have changed.",
+    "chat": "The chat template has changed, or the rows were not read as conversations.",
     "labels": "The labels of --model have changed.",
     "function": "The code of --model has changed.",
     "answers": "The answers of --model to the first rows have changed.",
@@ -150,6 +151,8 @@ def _migrate(journal: Journal) -> None:
             settings["template"] = None if settings["template"] == "{text}" else settings["template"]
         if header["command"] == "classify" and "result" in header:
             header["result"]["off_topic"] = None
+    if header["command"] == "score":
+        header["settings"] = {"prefix": None, "per_word": False} | header["settings"]
 
 
 def _write_record(file: BinaryIO, content: bytes) -> None:
