@@ -249,7 +249,7 @@ def test_a_new_pair_keeps_its_first_text_and_is_judged_with_it(generator, encode
     ):
         source = PAIRS[row["source_row"] - 1]
         assert (row["asked"], row["label"]) == (source["asked"], source["label"])
-        assert row["said"] not in column(PAIRS, "said")
+        assert row["said"] not in (source["asked"], source["said"])
         assert (judged["prediction"], judged["confidence"]) == (
             row["label"],
             pytest.approx(row["confidence"], abs=1e-3),

@@ -47,3 +47,12 @@ def test_texts_of_one_template_are_compared_with_few_others_however_many_there_a
 
     index = KnownTexts(ticket() for _ in range(5000))
     assert not any(index.has_near_copy_of(ticket()) for _ in range(100)) and len(compared) < 100 * 25
+
+
+def test_second_texts_are_compared_by_what_they_change_in_their_first_text():
+    first = "a man in a red coat is playing the piano"
+    known = KnownTexts([(first, "a man in a red coat is not playing the piano")])
+    assert known.has_near_copy_of((first, "A man in a red coat is not playing the piano!"))
+    assert known.has_near_copy_of((first, first))
+    assert not known.has_near_copy_of((first, "a man in a red coat is playing the flute"))
+    assert not known.has_near_copy_of(("a girl is playing", "a girl is not playing"))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tunefork.augmentation.options import AugmentOptions
 from tunefork.augmentation.writers import Draft, Reply, Request
 from tunefork.data.checksums import file_checksum
+from tunefork.data.examples import Text
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 from tunefork.runs.journal import Journal
@@ -78,7 +79,7 @@ class Draw:
     def result(self) -> dict[str, Any]:
         return self.draws[self.number]["result"]
 
-    def earlier_texts(self) -> Iterator[str]:
+    def earlier_texts(self) -> Iterator[Text]:
         for number in range(self.number):
             yield from self._texts(number)
 
@@ -96,7 +97,7 @@ class Draw:
             with self._lock, full_disk_explained(self._journal.path):
                 self._journal.append([json.dumps([self._key(request), drafts]) for request, drafts in replies])
 
-    def record(self, output: Path, texts: Sequence[str], result: Mapping[str, Any]) -> None:
+    def record(self, output: Path, texts: Sequence[Text], result: Mapping[str, Any]) -> None:
         """Record the draw, whose complete `output` is about to take its name."""
         self._refuse_other_file()
         listed = json.dumps(texts, ensure_ascii=False, indent=0)
@@ -121,8 +122,9 @@ class Draw:
         settings = [self.settings.get("model"), self.options.sampling.values()]
         return hashlib.sha256(json.dumps([asked, settings]).encode()).hexdigest()[:16]
 
-    def _texts(self, number: int) -> list[str]:
-        return json.loads((self.work.path / Files.of(number).texts).read_bytes())
+    def _texts(self, number: int) -> list[Text]:
+        stored = json.loads((self.work.path / Files.of(number).texts).read_bytes())
+        return [text if isinstance(text, str) else (text[0], text[1]) for text in stored]
 
     def _edited_draw(self) -> int | None:
         """The draw that has the most texts in the file --out, if any has."""
@@ -130,7 +132,8 @@ class Draw:
             return None
         rows = open_table(self.options.out, ReadOptions()).rows()
         cells = {cell for row in rows for cell in row.values() if isinstance(cell, str)}
-        shared, number = max((len(cells.intersection(self._texts(n))), n) for n in range(len(self.draws)))
+        written = ({one if isinstance(one, str) else one[1] for one in self._texts(n)} for n in range(len(self.draws)))
+        shared, number = max((len(cells & texts), number) for number, texts in enumerate(written))
         return number if shared else None
 
     def _refuse_other_file(self) -> None:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 
+from tunefork.data.examples import Text
 from tunefork.data.wording import bare_words, words
 
 NEAR = 0.7
@@ -15,6 +16,14 @@ Pair = tuple[str, str]
 def word_pairs(text: str) -> frozenset[Pair]:
     """Neighbouring words, with the two ends of the text as words, whatever the letter case and punctuation."""
     return frozenset(pairwise(["", *bare_words(text), ""]))
+
+
+def _own_pairs(text: Text) -> frozenset[Pair]:
+    """Two second texts are alike only if they have the same first text, and in what they do not share with it."""
+    if isinstance(text, str):
+        return word_pairs(text)
+    first, second = text
+    return frozenset((first, " ".join(pair)) for pair in word_pairs(second) - word_pairs(first))
 
 
 def is_near(first: frozenset[Pair], second: frozenset[Pair]) -> bool:
@@ -35,23 +44,24 @@ class KnownTexts:
     up the rarest, and to compare the texts that turn up twice. That is done both ways, since either may be the shorter.
     """
 
-    def __init__(self, texts: Iterable[str] = ()) -> None:
+    def __init__(self, texts: Iterable[Text] = ()) -> None:
         self._texts: list[frozenset[Pair]] = []
         self._holding: dict[Pair, list[int]] = defaultdict(list)
         self._marked_by: dict[Pair, dict[int, list[int]]] = defaultdict(dict)  # and by the number of the text's pairs
         for text in texts:
             self.add(text)
 
-    def add(self, text: str) -> None:
-        pairs = word_pairs(text)
+    def add(self, text: Text) -> None:
+        pairs = _own_pairs(text)
         for pair in self._rarest(pairs):
             self._marked_by[pair].setdefault(len(pairs), []).append(len(self._texts))
         for pair in pairs:
             self._holding[pair].append(len(self._texts))
         self._texts.append(pairs)
 
-    def has_near_copy_of(self, text: str) -> bool:
-        pairs = word_pairs(text)
+    def has_near_copy_of(self, text: Text) -> bool:
+        if not (pairs := _own_pairs(text)):  # it repeats its first text
+            return True
         holding = [self._holding[pair] for pair in self._rarest(pairs) if pair in self._holding]
         by_size = (self._marked_by[pair].items() for pair in pairs if pair in self._marked_by)
         marked = [numbers for size, numbers in chain.from_iterable(by_size) if size < len(pairs)]

@@ -14,7 +14,7 @@ from tunefork.augmentation.writers import Writer
 from tunefork.classification.rows import is_synthetic
 from tunefork.data.chunks import in_chunks, text_schema
 from tunefork.data.declared import declared_numbers
-from tunefork.data.examples import Example, ExampleReader, evenly_spaced, make_room
+from tunefork.data.examples import Example, ExampleReader, evenly_spaced, make_room, paired
 from tunefork.data.label_sets import members
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
@@ -96,7 +96,9 @@ def _write(new_rows: Sequence[NewRow], rows: RealRows, draw: Draw, summary: dict
     with open_writer(
         draw.options.out,
         schema=None if new_rows or real else text_schema(columns),  # there is no row to take the columns from
-        before_rename=lambda output: draw.record(output, [row.text for row in new_rows], summary),
+        before_rename=lambda output: draw.record(
+            output, [paired(row.source.first, row.text) for row in new_rows], summary
+        ),
     ) as writer:
         for block in in_chunks(_output_rows(new_rows, rows, real)):
             writer.write(block)

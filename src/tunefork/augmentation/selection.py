@@ -11,7 +11,7 @@ from tunefork.augmentation.lots import Lot
 from tunefork.augmentation.novelty import KnownTexts, length_gap, word_pairs
 from tunefork.augmentation.sieve import Sieve, Verdict
 from tunefork.augmentation.writers import Reply, Request, Writer
-from tunefork.data.examples import Example
+from tunefork.data.examples import Example, Text, paired
 from tunefork.runtime import processes
 from tunefork.runtime.progress import note, progress
 
@@ -79,10 +79,11 @@ def select(writer: Writer, sieve: Sieve, lots: Sequence[Lot], draw: Draw) -> Sel
                     advance(more, status=f"{sampled:,} sampled")
             for place, request in asked:  # in a fixed order, whatever that of the replies
                 for verdict in verdicts[request.seed]:
-                    if fault := verdict.fault or _fault_in_draw(verdict, wanted.min_confidence, known):
+                    row = paired(request.first, verdict.text)
+                    if fault := verdict.fault or _fault_in_draw(verdict, row, wanted.min_confidence, known):
                         rejected[fault] += 1
                     else:
-                        known.add(verdict.text)
+                        known.add(row)
                         pools[place].passed.append(verdict)
     rows, shortfall = [], Counter[str]()
     for pool in pools:
@@ -116,10 +117,10 @@ def _replies(writer: Writer, requests: Sequence[Request], draw: Draw) -> Iterato
     yield from writer.write([request for request in requests if request.seed not in answered], draw.keep)
 
 
-def _fault_in_draw(verdict: Verdict, min_confidence: float, known: KnownTexts) -> str | None:
+def _fault_in_draw(verdict: Verdict, row: Text, min_confidence: float, known: KnownTexts) -> str | None:
     if verdict.opinion.confidence < min_confidence:
         return "label_in_doubt"
-    return "near_copy" if known.has_near_copy_of(verdict.text) else None
+    return "near_copy" if known.has_near_copy_of(row) else None
 
 
 def _choose(pool: _Pool) -> list[NewRow]:

@@ -16,8 +16,7 @@ from tunefork.augmentation.novelty import KnownTexts
 from tunefork.augmentation.real_rows import RealRows
 from tunefork.augmentation.topics import Topic
 from tunefork.augmentation.writers import Draft
-from tunefork.data.examples import Example, Text, by_label, evenly_spaced
-from tunefork.data.wording import bare_words
+from tunefork.data.examples import Example, Text, by_label, evenly_spaced, paired
 from tunefork.generation.rewards import Judge
 from tunefork.models.classifier import ModelClassifier
 from tunefork.models.fast.dense import unpacked
@@ -47,7 +46,7 @@ class Sieve:
         self.rows, self.judge, self.median_cosine = rows, judge, 1.0
         self.form = Form([example.text for example in evenly_spaced(rows.examples, FORM_ROWS)], rows.names.values())
         prompted = (text for topic in topics for text in (topic.words, topic.description) if text)
-        self.known = KnownTexts(chain((one.text for one in chain(rows.reader, rows.unlabelled)), prompted))
+        self.known = KnownTexts(chain((one.input for one in chain(rows.reader, rows.unlabelled)), prompted))
         some = evenly_spaced(rows.examples, MEASURED_ROWS, lambda example: example.label)
         probabilities, cosines = self._answers([one.input for one in some])
         margins = np.array([judge.opinions(probabilities[[n]], one.label)[1] for n, one in enumerate(some)])
@@ -65,19 +64,17 @@ class Sieve:
         """
         siblings, verdicts = KnownTexts(), []
         for draft, opinion in zip(drafts, self.opinions([one.text for one in drafts], label, first), strict=True):
-            fault = draft.fault or self.form.fault(draft.text)
-            if not fault and (self.known.has_near_copy_of(draft.text) or siblings.has_near_copy_of(draft.text)):
+            fault, row = draft.fault or self.form.fault(draft.text), paired(first, draft.text)
+            if not fault and (self.known.has_near_copy_of(row) or siblings.has_near_copy_of(row)):
                 fault = "near_copy"
-            if not fault and first is not None and bare_words(first) == bare_words(draft.text):
-                fault = "echo"
             if not (fault := fault or self._doubt(opinion)):
-                siblings.add(draft.text)
+                siblings.add(row)
             verdicts.append(Verdict(draft.text, fault, opinion))
         return verdicts
 
     def opinions(self, texts: Sequence[str], label: str, first: str | None = None) -> list[Opinion]:
         """An empty text is not shown to the judge."""
-        filled = [text if first is None else (first, text) for text in texts if text]
+        filled = [paired(first, text) for text in texts if text]
         found = iter(self._opinions(*self._answers(filled), label) if filled else ())
         return [next(found) if text else Opinion(0.0, -1.0, 0.0) for text in texts]
 

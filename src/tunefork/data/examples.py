@@ -21,6 +21,10 @@ Text: TypeAlias = str | tuple[str, str]  # one text, or a pair
 _MOST_LABELS_SHOWN = 12
 
 
+def paired(first: str | None, text: str) -> Text:
+    return text if first is None else (first, text)
+
+
 @dataclass(frozen=True)
 class Example:
     number: int  # among the table's rows, from 1
@@ -34,7 +38,7 @@ class Example:
     @property
     def input(self) -> Text:
         """What a classifier is given."""
-        return self.text if self.first is None else (self.first, self.text)
+        return paired(self.first, self.text)
 
     @property
     def whole(self) -> str:
