@@ -22,7 +22,7 @@ from tunefork.runtime.errors import TuneforkError, listing
 _LINE_BREAKS = ("\n", "Ċ", "<0x0A>")  # as word, byte-level and SentencePiece vocabularies spell one
 SHOWN_TOKENS, LEAST_SHOWN, MOST_SHOWN = 320, 2, 6
 HEADER_TOKENS = 64  # that a prompt may take besides its rows
-PAIR_LIST = "Pairs of texts with the relation {topic}:", "- {first} => {text}"
+PAIR_LIST = "Examples of {topic}:", "First: {first}\nSecond: {text}"
 
 
 @dataclass(frozen=True)
