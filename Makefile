@@ -91,6 +91,7 @@ quality: install
 	$(BIN)/python -m benchmarks.augment
 	$(BIN)/python -m benchmarks.helped --part test
 	$(BIN)/python -m benchmarks.classifier intents others unlabelled off_topic intervals --part test
+	$(BIN)/python -m benchmarks.tasks several several_with_new_rows pairs --part test
 	$(BIN)/python -m benchmarks.scores blimp
 	$(BIN)/python -m benchmarks.scores wikitext
 	$(BIN)/python -m benchmarks.scores cover

@@ -93,12 +93,11 @@ def _number(example: Example, column: str) -> float:
 def _write(new_rows: Sequence[NewRow], rows: RealRows, draw: Draw, summary: dict[str, Any]) -> None:
     real = rows.examples if draw.options.wanted.with_input else []
     columns = dict.fromkeys([*_taken(rows), *ADDED_COLUMNS])
+    texts = [paired(row.source.first, row.text) for row in new_rows]
     with open_writer(
         draw.options.out,
         schema=None if new_rows or real else text_schema(columns),  # there is no row to take the columns from
-        before_rename=lambda output: draw.record(
-            output, [paired(row.source.first, row.text) for row in new_rows], summary
-        ),
+        before_rename=lambda output: draw.record(output, texts, summary),
     ) as writer:
         for block in in_chunks(_output_rows(new_rows, rows, real)):
             writer.write(block)
