@@ -20,6 +20,7 @@ from tunefork.models.tasks import SeveralLabels
 PENALTY = 0.15  # on the summed squares, for features of mean squared norm 1
 RARE_ROWS, RARE_POWER = 30, 0.2  # the penalty shrinks the scores of a rare label most, so it aims higher
 USUAL_CUT, USUAL_SCALE = 0.4, 10.0  # the score at which a label is as likely as not, and the logit's slope there
+WRITTEN_WEIGHT = 0.25  # a model-written row lacks each label that its judge missed
 LEAST_THRESHOLD, MOST_THRESHOLD = 0.02, 0.98
 LEAST_FOR_OWN_THRESHOLD = 10  # rows of a label
 
@@ -99,11 +100,11 @@ class SetHead(Head):
     def trusted(
         self, synthetic: Weighted, known: Weighted, without: Linear, accuracy: float
     ) -> tuple[Weighted, Weighted]:
-        """Together they count at most as much as the `known` rows, and each less the more the head doubts it."""
+        """Together they count for a share of the `known` rows at most, and each less the more the head doubts it."""
         logits = without(self.features[synthetic.rows]) + self.prior
         behind = np.where(synthetic.targets, -logits, logits).clip(0).sum(1)
         soundness = min(1.0, (behind == 0).mean() / max(accuracy, 0.05))
-        room = min(1.0, known.weights.sum() / len(synthetic))
+        room = WRITTEN_WEIGHT * min(1.0, known.weights.sum() / len(synthetic))
         return replace(synthetic, weights=soundness * room * np.exp(-behind / 2)), NO_ROWS
 
     def _guessed(self, known: Weighted) -> Weighted:
