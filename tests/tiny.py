@@ -56,10 +56,12 @@ def spelling_tokenizer():
 def config(family, vocabulary, **overrides):
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
     sizes |= {"max_position_embeddings": 64, "initializer_range": 0.2}
-    if family in ("llama", "mistral", "qwen2", "gemma2"):
+    if family in ("llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text"):
         sizes |= {"num_key_value_heads": 2, "head_dim": 8, "pad_token_id": None}
     if family == "mistral":
         sizes["sliding_window"] = None
+    if family == "gemma3_text":
+        sizes |= {"layer_types": ["sliding_attention", "full_attention"], "query_pre_attn_scalar": 12}
     if family == "distilbert":
         sizes["hidden_dim"] = 48
     sizes |= {"bos_token_id": None, "eos_token_id": None}

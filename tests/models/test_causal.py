@@ -12,16 +12,16 @@ from tunefork.models.families import record
 from tunefork.models.fast import onednn
 from tunefork.models.packing import pack, pack_continuations
 
-FAST = ["gpt2", "llama", "mistral", "qwen2"]
+FAST = ["gpt2", "llama", "mistral", "qwen2", "qwen3", "gemma3_text"]
 PLAIN = ["gpt_neox", "gemma2", "bloom", "opt", "openai-gpt"]
 PROMPTS = [[0, 7, 3], [9], [4, 4, 0, 12, 30]]
 CONTINUATIONS = [[[5, 0, 8], [1]], [[2, 2], [6, 7, 8, 9]], [[0], [3, 11]]]
 
 
-def plain_logprobs(model):
+def plain_logprobs(model, continuations=CONTINUATIONS):
     """One row at a time through `transformers`, with no padding or sharing."""
     values = []
-    for prompt, group in zip(PROMPTS, CONTINUATIONS, strict=True):
+    for prompt, group in zip(PROMPTS, continuations, strict=True):
         for row in group:
             logits = model(torch.tensor([prompt + row])).logits[0, len(prompt) - 1 : -1]
             values.append(logits.log_softmax(-1)[range(len(row)), row])
@@ -100,7 +100,7 @@ def test_the_fast_path_gives_the_same_without_onednn(monkeypatch):
     assert_same_loss_and_gradients(model, CausalModel(model, tiny.CPU))
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama"])
+@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3", "gemma3_text"])
 def test_bf16_gradients_point_the_same_way_as_fp32_ones(family):
     model = tiny.causal(family)
     expected = torch.cat([g.flatten() for g in tiny.gradients(model, plain_logprobs(model).sum()).values()])

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tunefork.models.decoding import CachedDecoding, Decoding, PaddedDecoding, UncachedDecoding
+from tunefork.models.decoding import CachedDecoding, Decoding
 from tunefork.models.fast.attention import attend
 from tunefork.models.fast.decoder import Attention, Decoder, Trunk
 from tunefork.models.fast.dense import NoFastPath, input_dtype
 from tunefork.models.head import DEVICE_CHUNK_LOGITS, GivenLogits, Head, LinearHead, target_logprobs
-from tunefork.models.limits import first_position
 from tunefork.models.packing import Ids, Packed, batches_by_length, pack, pack_continuations
 from tunefork.models.plain import ends_in_output_layer, logits_at, map_batches, output_layer_inputs, without_wrapper
+from tunefork.models.plain_decoding import UncachedDecoding, has_cache, start_with_cache
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.placement import supports
 
@@ -63,14 +63,16 @@ class CausalModel:
         if self.decoder is not None:
             batch, shares = pack(prompts, self.compute.device), self._shares(max(map(len, prompts)), copies)
             return CachedDecoding(self.decoder, self.head, batch, copies, new_tokens, shares=shares)
-        if PaddedDecoding.suits(self.inner) and supports(self.compute.device, "empty_tensors"):
-            return PaddedDecoding(self.inner, self.compute, prompts, copies, first_position(self.inner))
+        if has_cache(self.inner) and supports(self.compute.device, "empty_tensors"):
+            return start_with_cache(self.inner, self.compute, prompts, copies)
         return UncachedDecoding(lambda batch, at: self.head(self.states(batch, at)), self.compute, prompts, copies)
 
     def cache_bytes(self, prompt_tokens: int, copies: int, new_tokens: int) -> int:
         """The size of the keys and values that decoding `copies` rows for one prompt needs."""
-        config, heads = self.inner.config.get_text_config(), getattr(self.inner.config, "num_attention_heads", 1)
-        width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
+        config = self.inner.config.get_text_config()
+        heads = getattr(config, "num_attention_heads", 1)
+        head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+        width = head_size * (getattr(config, "num_key_value_heads", None) or heads)
         tokens = prompt_tokens * (1 if self._shares(prompt_tokens, copies) else copies) + copies * new_tokens
         return (
             2 * config.num_hidden_layers * width * tokens * (4 if self.compute.on_cpu else self.compute.dtype.itemsize)
@@ -119,4 +121,7 @@ class CausalModel:
 
 
 def _attention_in(batch: Packed) -> Attention:
-    return lambda number, query, key, value, dropout: attend(batch, query, key, value, causal=True, dropout=dropout)
+    def attention(number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None) -> Tensor:
+        return attend(batch, query, key, value, causal=True, dropout=dropout, window=window)
+
+    return attention

@@ -1,19 +1,15 @@
 """Feeding a causal model one token at a time."""
 
-import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tunefork.models.families.record import family_of
 from tunefork.models.fast.attention import attend, attention_dtype
 from tunefork.models.fast.decoder import Decoder
 from tunefork.models.head import Head
-from tunefork.models.packing import Ids, Packed, as_index, batches_by_length, pack
-from tunefork.runtime.devices import Compute
+from tunefork.models.packing import Packed
 
 
 class Decoding(Protocol):
@@ -46,7 +42,9 @@ class CachedDecoding:
         self.cache: list[list[Tensor]] = []  # for each layer, keys and values [rows, heads, columns, size]
         self.shared = SharedPrompts(prompts, copies) if shares else None
 
-        def remember(number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
+        def remember(
+            number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None
+        ) -> Tensor:
             parts = [part[prompts.grid].transpose(1, 2).to(attention_dtype(part)) for part in (key, value)]
             stores = [part.new_empty(len(lengths), copies, part.shape[1], columns, part.shape[3]) for part in parts]
             if self.shared:
@@ -55,15 +53,17 @@ class CachedDecoding:
                 for store, part in zip(stores, parts, strict=True):
                     store[:, :, :, : self.filled] = part[:, None]
             self.cache.append([store.flatten(0, 1) for store in stores])
-            return attend(prompts, query, key, value, causal=True)
+            return attend(prompts, query, key, value, causal=True, window=window)
 
         states = decoder(prompts.ids, prompts.positions, remember, at=prompts.starts + lengths - 1)
         self.logits = head(states).repeat_interleave(copies, dim=0)
         visible = F.pad(prompts.real, (0, new_tokens), value=True).repeat_interleave(copies, dim=0)
         self.mask = self.cache[0][0].new_zeros(visible.shape).masked_fill(~visible, -torch.inf)[:, None, None]
+        self.longest, self.steps = max(prompts.lengths), 0
+        self.window_masks: dict[int, Tensor] = {}  # of this step
 
     def advance(self, tokens: Tensor) -> None:
-        self.filled += 1
+        self.filled, self.steps, self.window_masks = self.filled + 1, self.steps + 1, {}
         self.logits = self.head(self.decoder(tokens, self.positions, self._attend))
         self.positions = self.positions + 1
 
@@ -78,14 +78,26 @@ class CachedDecoding:
         if self.shared:
             self.shared.keep(rows)
 
-    def _attend(self, number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
+    def _attend(
+        self, number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None
+    ) -> Tensor:
         keys, values = (store[:, :, : self.filled] for store in self.cache[number])
         keys[:, :, -1], values[:, :, -1] = key, value
         # Heads that share a key head pose as its positions.
         queries = query.unflatten(1, (key.shape[1], -1)).to(keys.dtype)
+        mask = self._mask_in(window) if window and window < self.longest + self.steps else self.mask
         if self.shared:
-            return self.shared.attend(number, queries, keys, values, self.mask).flatten(1)
-        return F.scaled_dot_product_attention(queries, keys, values, self.mask[..., : self.filled]).flatten(1)
+            first = max(0, self.steps - window) if window else 0  # all rows have equally many tokens of their own
+            return self.shared.attend(number, queries, keys[:, :, first:], values[:, :, first:], mask).flatten(1)
+        return F.scaled_dot_product_attention(queries, keys, values, mask[..., : self.filled]).flatten(1)
+
+    def _mask_in(self, window: int) -> Tensor:
+        """`mask`, also hiding the columns that are `window` or more positions behind each row's newest token."""
+        if window not in self.window_masks:
+            columns = torch.arange(self.mask.shape[-1], device=self.mask.device)
+            newest = torch.where(columns < self.longest, self.positions[:, None], self.longest + self.steps - 1)
+            self.window_masks[window] = self.mask.masked_fill((newest - columns >= window)[:, None, None], -torch.inf)
+        return self.window_masks[window]
 
 
 class SharedPrompts:
@@ -120,71 +132,3 @@ class SharedPrompts:
         seats, seated = owners * width + ranks, owners.new_zeros(self.count * width)
         seated[seats] = torch.arange(len(owners))
         self.owners, self.seats, self.seated = owners, seats.to(self.device), seated.to(self.device)
-
-
-class PaddedDecoding:
-    """Any `transformers` model that takes position ids and a cache, with prompts padded on the left."""
-
-    logits: Tensor
-
-    def __init__(self, model: Any, compute: Compute, prompts: Sequence[Ids], copies: int, first_position: int) -> None:
-        self.model, self.compute, self.first_position = model, compute, first_position
-        self.accepted = inspect.signature(model.forward).parameters
-        longest = max(map(len, prompts))
-        ids = torch.tensor([[row[0]] * (longest - len(row)) + list(row) for row in prompts], device=compute.device)
-        gaps = as_index([longest - len(row) for row in prompts], compute.device)
-        self.mask = (torch.arange(longest, device=compute.device) >= gaps[:, None]).long()
-        self.cache: Any = None
-        self._feed(ids)
-        self.keep(torch.arange(len(prompts), device=compute.device).repeat_interleave(copies))
-        self.logits = self.logits.repeat_interleave(copies, dim=0)
-
-    @staticmethod
-    def suits(model: Any) -> bool:
-        accepted = inspect.signature(model.forward).parameters
-        knows_positions = "position_ids" in accepted or family_of(model.config).positions_from_mask
-        return "past_key_values" in accepted and knows_positions
-
-    def advance(self, tokens: Tensor) -> None:
-        self.mask = F.pad(self.mask, (0, 1), value=1)
-        self._feed(tokens[:, None])
-
-    def keep(self, rows: Tensor) -> None:
-        self.cache.reorder_cache(rows)
-        self.mask = self.mask[rows]
-
-    def _feed(self, ids: Tensor) -> None:
-        positions = (self.mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :] + self.first_position
-        options = {"position_ids": positions, "logits_to_keep": 1}
-        options = {name: value for name, value in options.items() if name in self.accepted}
-        with self.compute.autocast():
-            output = self.model(ids, attention_mask=self.mask, past_key_values=self.cache, use_cache=True, **options)
-        self.cache = output.past_key_values
-        self.logits = output.logits[:, -1].float()
-
-
-class UncachedDecoding:
-    """Any causal model at all: every token computes the whole row again."""
-
-    def __init__(
-        self, logits_at: Callable[[Packed, Tensor], Tensor], compute: Compute, prompts: Sequence[Ids], copies: int
-    ) -> None:
-        self.logits_at, self.compute = logits_at, compute
-        self.rows = [list(prompt) for prompt in prompts for _ in range(copies)]
-        self._feed()
-
-    def advance(self, tokens: Tensor) -> None:
-        for row, token in zip(self.rows, tokens.tolist(), strict=True):
-            row.append(token)
-        self._feed()
-
-    def keep(self, rows: Tensor) -> None:
-        self.rows = [self.rows[row] for row in rows.tolist()]
-
-    def _feed(self) -> None:
-        parts, order = [], []
-        for numbers in batches_by_length([len(row) for row in self.rows], self.compute.batch_tokens):
-            batch = pack([self.rows[number] for number in numbers], self.compute.device)
-            parts.append(self.logits_at(batch, batch.starts + batch.index(batch.lengths) - 1).float())
-            order += numbers
-        self.logits: Tensor = torch.cat(parts)[as_index(order, self.compute.device).argsort()]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 Ids = Sequence[int]
 BRANCH_TOKENS = 192  # in one call of attention, whose work grows with their square
+MOST_PADDED = 4  # times the real tokens; one long row among many short ones must not fill the memory
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,22 @@ class Packed:
     @cached_property
     def cells(self) -> Tensor:
         """[tokens]: a place of each token in the flattened `grid`. Indexing with it packs padded rows again."""
-        first_uses = np.unique(self.grid[self.real].cpu().numpy(), return_index=True)[1]
-        return self.real.flatten().nonzero().squeeze(1)[self.index(first_uses)]
+        return self._cells(self.grid, self.real)
+
+    @cached_property
+    def tight_grids(self) -> tuple[list[tuple[Tensor, Tensor]], Tensor]:
+        """`grid` and `real` in as few parts as `MOST_PADDED` allows, and `cells` for those parts joined."""
+        lengths = np.array(self.lengths)
+        if len(lengths) * lengths.max() <= MOST_PADDED * lengths.sum():
+            return [(self.grid, self.real)], self.cells
+        waiting, parts = np.argsort(-lengths, kind="stable"), []
+        while len(waiting):
+            longest = int(lengths[waiting[0]])
+            count = np.count_nonzero(np.cumsum(MOST_PADDED * lengths[waiting] - longest) >= 0)
+            rows, waiting = self.index(waiting[:count]), waiting[count:]
+            parts.append((self.grid[rows, :longest], self.real[rows, :longest]))
+        grid, real = (torch.cat([one.flatten() for one in some]) for some in zip(*parts, strict=True))
+        return parts, self._cells(grid, real)
 
     @cached_property
     def segments(self) -> list[tuple[int, Tensor | None]]:
@@ -72,6 +87,10 @@ class Packed:
 
     def index(self, values: Sequence[int] | np.ndarray) -> Tensor:
         return as_index(values, self.ids.device)
+
+    def _cells(self, grid: Tensor, real: Tensor) -> Tensor:
+        first_uses = np.unique(grid[real].cpu().numpy(), return_index=True)[1]
+        return real.flatten().nonzero().squeeze(1)[self.index(first_uses)]
 
 
 def as_index(values: Sequence[int] | np.ndarray, device: torch.device) -> Tensor:

@@ -18,12 +18,21 @@ A = TypeVar("A")
 R = TypeVar("R")
 
 
+def looks_ahead(config: Any) -> bool:
+    """Whether the config of a causal architecture lets each token see those after it."""
+    config = config.get_text_config()
+    both_ways = getattr(config, "use_bidirectional_attention", None) in (True, "all")  # "vision" is for images alone
+    return both_ways or not getattr(config, "is_causal", True)
+
+
 def batches_for(model: Any, lengths: Sequence[int], most_tokens: int, *, pads: bool) -> Iterator[list[int]]:
     """Row numbers, longest rows first, in batches in which no row's result depends on its neighbours."""
+    # An encoder heeds `is_causal` only in a batch without padding.
+    ignores_padding = family_of(model.config).ignores_padding and not getattr(model.config, "is_causal", False)
     for rows in batches_by_length(lengths, most_tokens):
         if not pads:
             yield rows
-        elif family_of(model.config).ignores_padding:  # at most half of a batch is padding
+        elif ignores_padding:  # at most half of a batch is padding
             yield from (list(alike) for _, alike in groupby(rows, lambda row: lengths[row].bit_length()))
         else:
             yield from (list(alike) for _, alike in groupby(rows, lengths.__getitem__))

@@ -20,6 +20,7 @@ Feature = Literal[
     "float64",
     "generator",  # random state of its own, and a torch.Generator that lives on the device
     "fused_attention",  # without it, every head's whole matrix of scores is held in memory
+    "attention_dropout",  # in `scaled_dot_product_attention`, with gradients and without
     "fused_recurrent",  # the kernels behind nn.LSTM, nn.GRU and their cells
     "fused_optimizer",  # AdamW(fused=True)
     "empty_tensors",  # as parts to join, which is how the caches of `transformers` start
@@ -30,9 +31,10 @@ Feature = Literal[
 
 ONLY_ON_CPU: frozenset[Feature] = frozenset({"int8", "histogram", "search"})
 GAPS: dict[str, frozenset[Feature]] = {
-    "mps": frozenset({"float64", "fused_attention", "fused_optimizer"}),  # the last two depend on the version
+    # Whether MPS has the two fused kernels depends on the version.
+    "mps": frozenset({"float64", "attention_dropout", "fused_attention", "fused_optimizer"}),
     "xpu": frozenset({"float64", "fused_optimizer"}),  # most Arc cards and integrated GPUs lack float64
-    DIRECTML: frozenset(get_args(Feature)),
+    DIRECTML: frozenset(get_args(Feature)) - {"attention_dropout"},
 }
 M = TypeVar("M", bound=nn.Module)
 

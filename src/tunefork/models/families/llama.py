@@ -1,9 +1,10 @@
-"""Llama, and Mistral and Qwen2 where they use no sliding window."""
+"""Llama, and the families that add only a sliding window or norms on queries and keys."""
+
+from dataclasses import replace
 
 from tunefork.models.families.record import DecoderFamily, register
 
 LLAMA = DecoderFamily(
-    needs={"sliding_window": None},
     embed_tokens="embed_tokens",
     rotary_emb="rotary_emb",
     layers="layers",
@@ -19,4 +20,9 @@ LLAMA = DecoderFamily(
     final_norm="norm",
     first_token_in_floats=True,
 )
-register(LLAMA, "llama", "mistral", "qwen2")
+QWEN2 = replace(LLAMA, window="self_attn.sliding_window")
+QWEN3 = replace(QWEN2, qk_norm=("self_attn.q_norm", "self_attn.k_norm"))
+register(LLAMA, "llama")
+register(replace(LLAMA, window="self_attn.config.sliding_window"), "mistral")
+register(QWEN2, "qwen2")
+register(QWEN3, "qwen3")

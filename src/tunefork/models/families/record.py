@@ -21,17 +21,24 @@ class FastFamily(Family):
     ignores_padding: bool = True
     needs: Mapping[str, object] = field(default_factory=dict)  # a config with other values takes the plain path
     activation: str = "hidden_act"  # in the config
-    layers: str  # in the body, which is the model's `base_model`
+    rotary_emb: str | None = None  # in the body, which is the model's `base_model`
+    layers: str  # in the body
     qkv_proj: tuple[str, ...]  # three layers, or one that is fused
     head_size: str
+    qk_norm: tuple[str, str] | None = None  # on each head's query and key, before their rotation
+    layer_type: str | None = None  # what `rotary_emb` is told, where its angles differ between layers
+    attention_scale: str | None = None  # of the scores, where it may differ from 1 / sqrt(head_size)
+    window: str | None = None  # None, or the distance from which a token no longer sees another
     attention_dropout: str  # a module or a number
     o_proj: str
     o_dropout: str | None = None
+    o_norm: str | None = None  # on the output of attention, before it joins the residual
     attention_norm: str
     gate_proj: str | None = None
     up_proj: str
     down_proj: str
     down_dropout: str | None = None
+    down_norm: str | None = None  # the same for the MLP
     mlp_norm: str
 
 
@@ -42,7 +49,6 @@ class DecoderFamily(FastFamily):
     embed_tokens: str
     embed_positions: str | None = None
     embed_dropout: str | None = None
-    rotary_emb: str | None = None
     final_norm: str
     first_token_in_floats: bool = False  # its MLP's features are thousands of times the others, too large for int8
 

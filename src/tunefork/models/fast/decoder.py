@@ -13,11 +13,12 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from tunefork.models.families.record import DecoderFamily
 from tunefork.models.fast import tape
-from tunefork.models.fast.dense import NoFastPath, input_dtype, unpacked
+from tunefork.models.fast.dense import input_dtype, unpacked
 from tunefork.models.fast.layer import fast_family, layers_of, part
+from tunefork.models.fast.rotary import Rotary
 
-Attention = Callable[[int, Tensor, Tensor, Tensor, float], Tensor]
-"""(layer number, query, key, value, dropout): [tokens, heads, size] each, to [tokens, heads * size]."""
+Attention = Callable[[int, Tensor, Tensor, Tensor, float, int | None], Tensor]
+"""(layer number, query, key, value, dropout, window): [tokens, heads, size] each, to [tokens, heads * size]."""
 
 
 class Trunk(NamedTuple):
@@ -31,10 +32,8 @@ class Decoder:
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         family, body = fast_family(model, DecoderFamily, MODEL_FOR_CAUSAL_LM_MAPPING_NAMES), model.base_model
         self.body, self.family, self.dtype = body, family, input_dtype(dtype)
-        self.rotary_emb: Any = part(body, family.rotary_emb) if family.rotary_emb else None
-        if self.rotary_emb and self.rotary_emb.rope_type in ("dynamic", "longrope"):
-            raise NoFastPath("positions that depend on the length of the batch")
         self.layers = layers_of(body, family, dtype)
+        self.rotary = Rotary(part(body, family.rotary_emb), self.layers, self.dtype) if family.rotary_emb else None
         spares_firsts = dtype == torch.int8 and family.first_token_in_floats
         self.float_layers = layers_of(body, family, self.dtype) if spares_firsts else []
 
@@ -63,24 +62,23 @@ class Decoder:
     def _run(
         self, x: Tensor, numbers: range, positions: Tensor, attention: Attention, at: Tensor | None = None
     ) -> Tensor:
-        rotate = self._rotation(x, positions) if self.rotary_emb else None
+        rotations = self.rotary(x, positions) if self.rotary else {}
         firsts = (positions == 0).nonzero().squeeze(1) if self.float_layers else None
         for number in numbers:
             layer = self.layers[number]
             query, key, value = layer.qkv(layer.attention_norm(x).to(self.dtype))
-            if rotate:
-                query, key = rotate(query), rotate(key)
-            mixed = attention(number, query, key, value, layer.attention_dropout)
+            query, key = layer.prepare(query, key, rotations.get(layer.layer_type))
+            mixed = attention(number, query, key, value, layer.attention_dropout, layer.window)
             if at is not None and layer is self.layers[-1]:  # after the last attention, no other token is needed
                 tape.keep_only(at)
                 x, mixed, firsts = x.index_select(0, at), mixed.index_select(0, at), None
-            x = x + layer.o_dropout(layer.o_proj(mixed))
+            x = x + layer.o_dropout(layer.o_norm(layer.o_proj(mixed)))
             normed = layer.mlp_norm(x).to(self.dtype)
             change = layer.mlp(normed)
             if firsts is not None and len(firsts):
                 with unpacked():
                     change[firsts] = self.float_layers[number].mlp(normed[firsts])
-            x = x + change
+            x = x + layer.down_norm(change)
         return x
 
     def _embed(self, ids: Tensor, positions: Tensor) -> Tensor:
@@ -88,10 +86,3 @@ class Decoder:
         if self.family.embed_positions:
             x = x + part(self.body, self.family.embed_positions)(positions)
         return part(self.body, self.family.embed_dropout)(x)
-
-    def _rotation(self, x: Tensor, positions: Tensor) -> Callable[[Tensor], Tensor]:
-        """The function that gives queries or keys [tokens, heads, size] their rotary positions."""
-        cos, sin = (angles[0, :, None].to(self.dtype) for angles in self.rotary_emb(x, positions[None]))
-        half = sin.shape[-1] // 2
-        signed_sin = torch.cat([-sin[..., :half], sin[..., half:]], dim=-1)
-        return lambda heads: torch.addcmul(heads * cos, heads.roll(half, -1), signed_sin)

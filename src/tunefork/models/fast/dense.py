@@ -46,7 +46,7 @@ class NoFastPath(Exception):
 
 def activation_named(name: object) -> str:
     if name not in ACTIVATION_NAMES:
-        raise NoFastPath(f"activation {name}")
+        raise NoFastPath(f"its activation is {name}")
     return ACTIVATION_NAMES[str(name)]
 
 
@@ -73,6 +73,13 @@ def derived(parameter: Tensor, purpose: object, make: Callable[[], T]) -> T:
             with torch.inference_mode(False), torch.no_grad():
                 copies[purpose] = (stamp, make())
         return copies[purpose][1]
+
+
+def cast(parameter: Tensor, dtype: torch.dtype) -> Tensor:
+    """`parameter.to(dtype)`. Without gradients the copy is kept, or sampling would make it again for each token."""
+    if parameter.dtype == dtype or torch.is_grad_enabled():
+        return parameter.to(dtype)
+    return derived(parameter, dtype, lambda: parameter.to(dtype))
 
 
 def forget_copies(parameters: Iterable[Tensor]) -> None:
@@ -109,7 +116,7 @@ class Dense:
         self.adapters = _adapters(module)
         self.base = getattr(module, "base_layer", module)
         if not is_linear(self.base):
-            raise NoFastPath(type(self.base).__name__)
+            raise NoFastPath(f"it has a {type(self.base).__name__} in place of a linear layer")
         self.dtype, self.activation = dtype, activation
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -119,14 +126,14 @@ class Dense:
             return self._product(x, self.activation)
         y = self._product(x, None)
         for dropout, down, up, scale in self.adapters:
-            y = y + F.linear(F.linear(dropout(x), down.weight.to(x.dtype)) * scale, up.weight.to(x.dtype))
+            y = y + F.linear(F.linear(dropout(x), cast(down.weight, x.dtype)) * scale, cast(up.weight, x.dtype))
         return _activate(y, self.activation)
 
     def _product(self, x: Tensor, activation: str | None) -> Tensor:
         parameter, bias = self.base.weight, self.base.bias
         weight = parameter if isinstance(self.base, nn.Linear) else parameter.t()  # [out, in]
         if bias is not None:
-            bias = bias.to(x.dtype)
+            bias = cast(bias, x.dtype)
         if self.dtype == torch.int8:
             levels = derived(parameter, (type(self), self.dtype), lambda: int8.quantize(self._cast(weight)))
             return _activate(int8.linear(x, levels, bias), activation)
@@ -144,7 +151,7 @@ class Dense:
 
     def _for_training(self, weight: Tensor) -> Tensor:
         # Casting a layer that trains anew in each pass costs little, and holds no memory.
-        casts_anew = self.base.weight.requires_grad and not self.runs_in_chunks
+        casts_anew = self.base.weight.requires_grad and not self.runs_in_chunks and torch.is_grad_enabled()
         return weight.detach() if casts_anew else self._copy(weight, packed=False)
 
     def _copy(self, weight: Tensor, *, packed: bool) -> Tensor:
@@ -196,7 +203,7 @@ def _adapters(module: Any) -> list[tuple[nn.Module, nn.Linear, nn.Linear, float]
     if not hasattr(module, "base_layer"):
         return []
     if not hasattr(module, "lora_A") or module.lora_variant or any(module.lora_bias.values()):
-        raise NoFastPath("an adapter other than plain LoRA")
+        raise NoFastPath("it has an adapter other than plain LoRA")
     if module.merged or module.disable_adapters:
         return []
     names = [name for name in module.active_adapters if name in module.lora_A]

@@ -1,13 +1,13 @@
 """One transformer layer of a loaded model, found through its family's record."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from tunefork.models.families.record import FastFamily, family_of
+from tunefork.models.families.record import EncoderFamily, FastFamily, family_of
 from tunefork.models.fast.dense import Dense, NoFastPath, activation_named
 
 F = TypeVar("F", bound=FastFamily)
@@ -19,11 +19,15 @@ def fast_family(model: Any, kind: type[F], classes: dict[str, Any] | None = None
     Raises `NoFastPath` also for a subclass, which may have changed the forward pass.
     """
     config, family, own = model.config, family_of(model.config), type(model)
+    if not isinstance(family, kind):
+        role = "an encoder" if kind is EncoderFamily else "a causal model"
+        raise NoFastPath(f"there is none for {config.model_type} as {role}")
     is_expected = classes is None or classes.get(config.model_type) == own.__name__
-    if not (isinstance(family, kind) and is_expected and own.__module__.startswith("transformers.")):
-        raise NoFastPath(own.__name__)
-    if any(getattr(config, name, value) != value for name, value in family.needs.items()):
-        raise NoFastPath(f"a variant of {config.model_type}")
+    if not (is_expected and own.__module__.startswith("transformers.")):
+        raise NoFastPath(f"its class {own.__name__} may have a forward pass of its own")
+    for name, value in {"is_causal": kind is not EncoderFamily, **family.needs}.items():
+        if ((found := getattr(config, name, value)) or None) != (value or None):  # configs write None for False
+            raise NoFastPath(f"its config has {name} = {found!r}")
     return family
 
 
@@ -48,6 +52,12 @@ class Layer:
         self.attention_norm, self.mlp_norm = part(module, family.attention_norm), part(module, family.mlp_norm)
         self.o_dropout, self.down_dropout = part(module, family.o_dropout), part(module, family.down_dropout)
         self._attention_dropout = part(module, family.attention_dropout)
+        self.o_norm, self.down_norm = _in_fp32(module, family.o_norm), _in_fp32(module, family.down_norm)
+        self.qk_norm = [_in_fp32(module, path) for path in family.qk_norm or ()]
+        self.window: int | None = part(module, family.window) if family.window else None
+        self.layer_type: str | None = part(module, family.layer_type) if family.layer_type else None
+        scale = part(module, family.attention_scale) if family.attention_scale else self.head_size**-0.5
+        self.query_scale: float = scale / self.head_size**-0.5  # beyond the usual one, which attention applies
 
     @property
     def attention_dropout(self) -> float:
@@ -59,9 +69,23 @@ class Layer:
             return self.qkv_proj[0](x).unflatten(1, (3, -1, self.head_size)).unbind(1)
         return [proj(x).unflatten(1, (-1, self.head_size)) for proj in self.qkv_proj]
 
+    def prepare(self, query: Tensor, key: Tensor, rotate: Callable[[Tensor], Tensor] | None) -> tuple[Tensor, Tensor]:
+        """The queries and keys of `qkv` as attention takes them: normalised, scaled and rotated."""
+        if self.qk_norm:
+            query, key = self.qk_norm[0](query).to(query.dtype), self.qk_norm[1](key).to(key.dtype)
+        if self.query_scale != 1:
+            query = query * self.query_scale
+        return (rotate(query), rotate(key)) if rotate else (query, key)
+
     def mlp(self, x: Tensor) -> Tensor:
         hidden = self.gate_proj(x) * self.up_proj(x) if self.gate_proj else self.up_proj(x)
         return self.down_dropout(self.down_proj(hidden))
+
+
+def _in_fp32(module: Any, path: str | None) -> Callable[[Tensor], Tensor]:
+    """The norm at `path`, for the output of a product that may be in bf16."""
+    norm = part(module, path)
+    return (lambda x: norm(x.float())) if path else norm
 
 
 def layers_of(body: Any, family: FastFamily, dtype: torch.dtype) -> list[Layer]:
