@@ -26,7 +26,7 @@ def test_rows_of_any_size_are_each_right_to_about_a_percent(width, monkeypatch):
 
 
 def test_the_largest_products_do_not_saturate():
-    first = (torch.arange(64) % int8.ROTATED_TOGETHER == 0).float()  # rotated, all its values are the largest
+    first = (torch.arange(64) < 64 // int8.ROTATED_TOGETHER).float()  # rotated, all its values are the largest
     assert error(torch.stack([first, -first]), torch.stack([first, -first])).max() < 0.01
 
 

@@ -1,6 +1,7 @@
 """Several continuations for each of many prompts, and the distribution that their tokens are drawn from."""
 
 import functools
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.placement import supports
 
 CPU_ROWS, CPU_CACHE_BYTES = 128, 2**29
+WAITING_BATCHES, WAITING_TOKENS = 3, 4096  # of rows that take the places of ended ones, and of all their prompts
 MOST_TAPED_LOGITS = 2**27
 CPU_BLOCK_ROWS = 32  # whose probabilities stay in the cache together
 DEVICE_ROWS, DEVICE_CACHE_BYTES = 1024, 2**31
@@ -68,7 +70,7 @@ class Sampler:
         do not depend on its neighbours or on the device."""
         samples: list[list[Sample]] = [[] for _ in prompts]
         randoms = [np.random.default_rng(seed) for seed in seeds]
-        for numbers, count in self._batches(prompts, copies):
+        for numbers, count in self._batches(prompts, copies, refills=self.model.refills and tape is None):
             uniforms = np.vstack([randoms[n].random((count, self.max_new_tokens), np.float32) for n in numbers])
             section = tape.section(numbers, len(samples[numbers[0]]), count) if tape else None
             with packed():
@@ -77,7 +79,7 @@ class Sampler:
                 samples[number] += drawn[place * count : (place + 1) * count]
         return samples
 
-    def _batches(self, prompts: Sequence[Ids], copies: int) -> Iterator[tuple[list[int], int]]:
+    def _batches(self, prompts: Sequence[Ids], copies: int, *, refills: bool) -> Iterator[tuple[list[int], int]]:
         """(prompts of similar length, copies of each) that fit the cache together."""
         most_bytes = CPU_CACHE_BYTES if self.model.compute.on_cpu else DEVICE_CACHE_BYTES
         most, waiting = most_rows(self.model.compute), sorted(range(len(prompts)), key=lambda n: -len(prompts[n]))
@@ -85,6 +87,9 @@ class Sampler:
             size = functools.partial(self.model.cache_bytes, len(prompts[waiting[0]]), new_tokens=self.max_new_tokens)
             rows = next((n for n in range(min(copies, most), 0, -1) if size(n) <= most_bytes), 1)
             count = max(1, min(most // copies, most_bytes // size(copies)))
+            if refills and count == most // copies:  # a row that waits needs only its prompt in the cache
+                room = min(WAITING_TOKENS // len(prompts[waiting[0]]), most_bytes // size(0))
+                count = max(count, min(room, (1 + WAITING_BATCHES) * count))
             numbers, waiting = waiting[:count], waiting[count:]
             for done in range(0, copies, rows):
                 yield numbers, min(rows, copies - done)
@@ -102,33 +107,40 @@ class Sampler:
             compute.device
         )
         stems = padded(prompts, compute.device).repeat_interleave(copies, dim=0)
-        live = torch.arange(len(uniforms), device=compute.device)
-        finished = torch.zeros_like(live, dtype=torch.bool)
+        rows = torch.arange(len(uniforms), device=compute.device)
+        finished, steps = torch.zeros_like(rows, dtype=torch.bool), torch.zeros_like(rows)
         penalises = self.sampling.repetition_penalty != 1
-        block_rows = CPU_BLOCK_ROWS if compute.on_cpu else len(live)
+        block_rows = CPU_BLOCK_ROWS if compute.on_cpu else len(rows)
 
         with section.prompts() if section else nullcontext():
-            decoding = self.model.start(prompts, copies, self.max_new_tokens)
-        for step in range(self.max_new_tokens):
+            decoding = self.model.start(prompts, copies, self.max_new_tokens, most_rows(compute))
+        live = rows[: (started := len(decoding.logits))]
+        for turn in itertools.count(1):
             for block, logits in zip(live.split(block_rows), decoding.logits.split(block_rows), strict=True):
-                history = torch.cat([stems[block], tokens[block]], 1)[:, : stems.shape[1] + step] if penalises else None
+                history, at = None, (block, steps[block])
+                if penalises:  # a place that is still empty repeats the prompt's first token
+                    is_drawn = torch.arange(self.max_new_tokens, device=compute.device) < at[1][:, None]
+                    history = torch.cat([stems[block], tokens[block].where(is_drawn, stems[block, :1])], 1)
                 weights = token_weights(self.sampling, logits, history)
-                tokens[block, step], logprobs[block, step] = draw(weights, uniforms[block, step])
+                tokens[at], logprobs[at] = draw(weights, uniforms[at])
                 if kept is not None:
-                    kept[block, step] = pack_kept(weights)
-            finished[live] |= is_stop[tokens[live, step]]
-            if (compute.on_cpu or step % DEVICE_TOKENS_BETWEEN_CHECKS == 0) and finished[live].any():
+                    kept[at] = pack_kept(weights)
+            finished[live] |= is_stop[tokens[live, steps[live]]] | (steps[live] + 1 == self.max_new_tokens)
+            checks = compute.on_cpu or turn % DEVICE_TOKENS_BETWEEN_CHECKS == 1 or turn == self.max_new_tokens
+            if checks and finished[live].any():
                 order = _rows_going_on(finished[live].cpu()).to(compute.device)
-                if not len(order):
+                if not len(order) and started == len(rows):
                     break
                 decoding.keep(order)
                 live = live[order]
-            if step + 1 < self.max_new_tokens:
-                with section.step(live, step) if section else nullcontext():
-                    decoding.advance(tokens[live, step])
+            with section.step(live, turn - 1) if section else nullcontext():
+                decoding.advance(tokens[live, steps[live]])
+            steps[live] += 1
+            if joined := len(decoding.logits) - len(live):
+                live, started = torch.cat([live, rows[started : started + joined]]), started + joined
 
-        rows = zip(tokens.tolist(), logprobs.tolist(), strict=True)
-        return [self._cut(*row, None if kept is None else kept[number]) for number, row in enumerate(rows)]
+        found = zip(tokens.tolist(), logprobs.tolist(), strict=True)
+        return [self._cut(*row, None if kept is None else kept[number]) for number, row in enumerate(found)]
 
     def _cut(self, tokens: list[int], logprobs: list[float], kept: Tensor | None) -> Sample:
         """The first stop token is part of the sample, and what follows is not."""

@@ -26,20 +26,25 @@ LEAST_SHARED_CONTEXT, MOST_SHARING = 8, 32  # tokens that are worth computing on
 class CausalModel:
     """`head(states(batch, at))` gives the logits of the tokens that follow the positions `at`."""
 
-    def __init__(self, model: Any, compute: Compute, *, trains: bool = False) -> None:
+    def __init__(self, model: Any, compute: Compute, *, trains: bool = False, int8_trunk: bool = False) -> None:
         self.module, self.compute = model, compute
         self.inner = without_wrapper(model)
         self.decoder: Decoder | None = None
         self.head: Head = GivenLogits(self.inner.config.get_text_config().vocab_size)
         decoder = None
         with suppress(NoFastPath):
-            decoder = Decoder(self.inner, compute.dtype)
+            decoder = Decoder(self.inner, compute.dtype, int8_trunk=int8_trunk)
         with suppress(NoFastPath):
             dtype = compute.dtype if decoder else input_dtype(compute.dtype)
             # A backward pass needs the head unpacked, and it is too large to hold twice.
             head = LinearHead(self.inner.get_output_embeddings(), dtype, packs_weights=not trains)
             if decoder or ends_in_output_layer(self.inner, compute, use_cache=False):
                 self.decoder, self.head = decoder, head  # a decoder's states are of no use without this head
+
+    @property
+    def refills(self) -> bool:
+        """Whether decoding can start new rows in the places of those that have ended."""
+        return self.decoder is not None and self.compute.on_cpu
 
     @property
     def frozen_layers(self) -> int:
@@ -58,8 +63,16 @@ class CausalModel:
             return run(self.inner, batch, at, self.compute, use_cache=False)
         return self.decoder(batch.ids, batch.positions, _attention_in(batch), at, trunk)
 
-    def start(self, prompts: Sequence[Ids], copies: int, new_tokens: int) -> Decoding:
-        """Begin to decode `copies` rows for each prompt. Call it, and the result, without gradients."""
+    def start(self, prompts: Sequence[Ids], copies: int, new_tokens: int, most_rows: int | None = None) -> Decoding:
+        """Begin to decode `copies` rows for each prompt. Call it, and the result, without gradients.
+
+        A model that `refills` grows at most `most_rows` of them at once.
+        """
+        if self.decoder is not None and self.refills:
+            from tunefork.models.cpu_decoding import CpuDecoding  # numba takes a while to load
+
+            batch, rows = pack(prompts, self.compute.device), most_rows or len(prompts) * copies
+            return CpuDecoding(self.decoder, self.head, batch, copies, new_tokens, rows)
         if self.decoder is not None:
             batch, shares = pack(prompts, self.compute.device), self._shares(max(map(len, prompts)), copies)
             return CachedDecoding(self.decoder, self.head, batch, copies, new_tokens, shares=shares)
@@ -79,7 +92,7 @@ class CausalModel:
         )
 
     def _shares(self, prompt_tokens: int, copies: int) -> bool:
-        return self.decoder is not None and prompt_tokens * (copies - 1) >= LEAST_SHARED_TOKENS
+        return self.refills or (self.decoder is not None and prompt_tokens * (copies - 1) >= LEAST_SHARED_TOKENS)
 
     def batch_tokens(self) -> int:
         """A model that makes its own logits makes those of a whole batch at once."""

@@ -18,14 +18,14 @@ class Decoding(Protocol):
     logits: Tensor  # [rows, vocabulary] in fp32, for each row's next token
 
     def advance(self, tokens: Tensor) -> None:
-        """Append one token to each row."""
+        """Append one token to each row. Rows that have waited for a place may then follow the others."""
 
     def keep(self, rows: Tensor) -> None:
         """Go on with only these rows, in this order."""
 
 
 class CachedDecoding:
-    """The fast path: each prompt is computed once, into a key-value cache that is allocated once.
+    """The fast path on an accelerator: each prompt is computed once, into a key-value cache that is allocated once.
 
     With `shares`, a prompt's keys and values are also stored once, and each row holds only those of its own tokens.
     """

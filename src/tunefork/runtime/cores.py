@@ -4,6 +4,8 @@ Between two matrix products a small model does little, and PyTorch's threads the
 """
 
 import contextvars
+import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -15,6 +17,25 @@ R = TypeVar("R")
 
 LEAST_PIECES_A_WORKER = 2  # with fewer, the others would idle for much of the time while the last one finishes
 MOST_WORKERS = 4  # each holds a batch's activations
+
+
+def in_parts(work: Callable[[slice], None], count: int, most: int) -> None:
+    """Call `work` on up to `most` parts of `range(count)` at once, each on a core. It must release the GIL."""
+    parts = max(1, min(most, count, torch.get_num_threads()))
+    *others, own = (slice(count * part // parts, count * (part + 1) // parts) for part in range(parts))
+    running = [_helpers().submit(work, part) for part in others]
+    work(own)
+    for one in running:
+        one.result()
+
+
+@functools.cache
+def _helpers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_name_prefix="tunefork")
+
+
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=_helpers.cache_clear)
 
 
 def on_all_cores(work: Callable[[A], R], pieces: Sequence[A]) -> Iterator[R]:

@@ -11,10 +11,13 @@ import functools
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-ROTATED_TOGETHER = 32  # features; 64 costs twice as much, and takes another tenth off the error
+from tunefork.runtime.cores import in_parts
+
+ROTATED_TOGETHER = 32  # features; 64 would take another tenth off the error, but runs of under 16 are slow
 MOST, ZERO = 127, 128  # inputs are unsigned bytes
 VALUES_AT_ONCE = 2**18  # which stay in the cache from one pass over them to the next
 _TINY = 1e-20
@@ -32,7 +35,7 @@ def quantize(weight: Tensor) -> Weights:
     """From fp32 [out, in]."""
     parts = weight.split(_rows_at_once(weight))
     balance = torch.stack([(part * part).sum(0) for part in parts]).sum(0).pow(0.25).clamp(min=_TINY)
-    divisor = balance * len(_rotation(len(balance)))  # rotating both sides multiplies the product by the latter
+    divisor = balance * _together(len(balance))  # rotating both sides multiplies the product by the latter
     levels, scales, sums = zip(*(_levels(_rotated(part / divisor)) for part in parts), strict=True)
     scale = torch.cat(scales)
     packed = torch.ops.onednn.qlinear_prepack(torch.cat(levels), None)
@@ -41,12 +44,16 @@ def quantize(weight: Tensor) -> Weights:
 
 def linear(x: Tensor, weights: Weights, bias: Tensor | None) -> Tensor:
     """About `x @ weight.T + bias`, from and to fp32, outside autograd."""
-    levels, scales, rows = torch.empty(x.shape, dtype=torch.int8), x.new_empty(len(x), 1), _rows_at_once(x)
-    for part, part_levels, scale in zip(x.split(rows), levels.split(rows), scales.split(rows), strict=True):
-        rotated = _rotated(part * weights.balance)
-        torch.div(_largest(rotated)[:, None], MOST, out=scale)
-        part_levels.copy_(rotated.mul_(scale.reciprocal()).round_())
-    y = _product(levels.view(torch.uint8).bitwise_xor_(ZERO), weights)  # which adds ZERO
+    from tunefork.runtime.int8_inputs import to_levels  # numba takes a while to load
+
+    rows, balance = x.detach().contiguous().numpy(), weights.balance.numpy()
+    levels, row_scales = np.empty(rows.shape, np.uint8), np.empty(len(rows), np.float32)
+
+    def work(part: slice) -> None:
+        to_levels(rows[part], balance, _together(len(balance)), np.empty_like(balance), levels[part], row_scales[part])
+
+    in_parts(work, len(rows), most=rows.size // VALUES_AT_ONCE)
+    y, scales = _product(torch.from_numpy(levels), weights), torch.from_numpy(row_scales)[:, None]
     return y.mul_(scales) if bias is None else torch.addcmul(bias, y, scales, out=y)
 
 
@@ -87,15 +94,16 @@ def _largest(values: Tensor) -> Tensor:
 
 
 def _rotated(values: Tensor) -> Tensor:
-    rotation = _rotation(values.shape[1])
-    return (values.reshape(-1, len(rotation)) @ rotation).view(values.shape)
+    from tunefork.runtime.int8_inputs import rotate
+
+    values = values.contiguous()
+    rotate(values.numpy(), _together(values.shape[1]))
+    return values
 
 
-@functools.cache
-def _rotation(width: int) -> Tensor:
-    """The largest Hadamard matrix, up to the usual size, whose blocks tile `width`."""
-    size = math.gcd(width, ROTATED_TOGETHER)
-    return torch.tensor([[(-1.0) ** (row & column).bit_count() for column in range(size)] for row in range(size)])
+def _together(width: int) -> int:
+    """The size of the largest Hadamard matrix, up to the usual one, that tiles `width`."""
+    return math.gcd(width, ROTATED_TOGETHER)
 
 
 def _rows_at_once(matrix: Tensor) -> int:

@@ -8,8 +8,9 @@ import llvmlite.ir
 import numba.extending
 import numpy as np
 
-from tunefork.data.tfrecord.compiled import Bytes, Ints, OutBytes, OutInts, kernel, signed, step, unsigned
+from tunefork.data.tfrecord.compiled import Bytes, Ints, OutBytes, OutInts, signed, unsigned
 from tunefork.data.tfrecord.compression import HEADER_BYTES
+from tunefork.runtime.kernels import kernel, step
 
 FRAME_BYTES = HEADER_BYTES + 4
 MAX_RECORD_BYTES = 2**28

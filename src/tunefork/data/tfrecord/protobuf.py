@@ -6,8 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tunefork.data.tfrecord.compiled import Bytes, Ints, OutBytes, OutInts, kernel, signed, step, unsigned
+from tunefork.data.tfrecord.compiled import Bytes, Ints, OutBytes, OutInts, signed, unsigned
 from tunefork.data.tfrecord.spans import from_strings, offsets_of, to_strings
+from tunefork.runtime.kernels import kernel, step
 
 _MAX_VARINT_BYTES = 10
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from tunefork.data.tfrecord.compiled import Bytes, Ints, OutBytes, kernel, unsigned
+from tunefork.data.tfrecord.compiled import Bytes, Ints, OutBytes, unsigned
+from tunefork.runtime.kernels import kernel
 
 
 def offsets_of(lengths: Ints) -> Ints:

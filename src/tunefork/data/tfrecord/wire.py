@@ -11,7 +11,8 @@ one Feature and points to its runs, and a *run* is a span of the input that hold
 
 import numpy as np
 
-from tunefork.data.tfrecord.compiled import Bytes, Ints, OutBytes, OutInts, OutTable, kernel, signed, step, unsigned
+from tunefork.data.tfrecord.compiled import Bytes, Ints, OutBytes, OutInts, OutTable, signed, unsigned
+from tunefork.runtime.kernels import kernel, step
 
 NO_KIND, BYTES_LIST, FLOAT_LIST, INT64_LIST = range(4)
 

@@ -29,13 +29,16 @@ class Trunk(NamedTuple):
 class Decoder:
     """Runs the body of the causal language model `model`. Dropout follows the model's mode. Raises `NoFastPath`."""
 
-    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+    def __init__(self, model: Any, dtype: torch.dtype, *, int8_trunk: bool = False) -> None:
+        """With `int8_trunk`, the frozen layers run in int8, since no gradient passes through them."""
         family, body = fast_family(model, DecoderFamily, MODEL_FOR_CAUSAL_LM_MAPPING_NAMES), model.base_model
         self.body, self.family, self.dtype = body, family, input_dtype(dtype)
         self.layers = layers_of(body, family, dtype)
         self.rotary = Rotary(part(body, family.rotary_emb), self.layers, self.dtype) if family.rotary_emb else None
         spares_firsts = dtype == torch.int8 and family.first_token_in_floats
         self.float_layers = layers_of(body, family, self.dtype) if spares_firsts else []
+        self.int8_depth = self.frozen_layers if int8_trunk else 0
+        self.lower = Decoder(model, torch.int8) if self.int8_depth else None
 
     @property
     def frozen_layers(self) -> int:
@@ -46,6 +49,8 @@ class Decoder:
         return max(0, len(frozen) - len(tables))
 
     def trunk(self, ids: Tensor, positions: Tensor, attention: Attention, depth: int) -> Trunk:
+        if self.lower:
+            return self.lower.trunk(ids, positions, attention, depth)
         return Trunk(depth, self._run(self._embed(ids, positions), range(depth), positions, attention))
 
     def __call__(
@@ -55,6 +60,8 @@ class Decoder:
         if (running := tape.current()) and running.depth:
             trunk = self.trunk(ids, positions, attention, running.depth)
             running.write(tape.TRUNK, trunk.states)
+        elif self.lower and trunk is None:
+            trunk = self.trunk(ids, positions, attention, self.int8_depth)
         depth, x = trunk or (0, self._embed(ids, positions))
         x = self._run(x, range(depth, len(self.layers)), positions, attention, at)
         return part(self.body, self.family.final_norm)(x)

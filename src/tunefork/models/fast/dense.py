@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -59,14 +59,16 @@ def input_dtype(dtype: torch.dtype) -> torch.dtype:
     return dtype if dtype.is_floating_point else torch.float32
 
 
-def derived(parameter: Tensor, purpose: object, make: Callable[[], T]) -> T:
-    """A cast or packed copy of `parameter`, made again once the parameter has changed in place or moved.
+def derived(parameter: Tensor, purpose: object, make: Callable[[], T], others: Sequence[Tensor] = ()) -> T:
+    """A cast or packed copy of `parameter`, made again once it, or one of the `others`, has changed or moved.
 
     Models that share a parameter share its copies, which live as long as it does.
     """
     copies = _COPIES.setdefault(parameter, {})
-    address = parameter.data_ptr() if supports(parameter.device, "raw_memory") else None
-    stamp = (0 if parameter.is_inference() else parameter._version, address)
+    has_address = supports(parameter.device, "raw_memory")
+    stamp = [
+        (0 if one.is_inference() else one._version, has_address and one.data_ptr()) for one in (parameter, *others)
+    ]
     with _COPYING:
         if purpose not in copies or copies[purpose][0] != stamp:
             copies.pop(purpose, None)  # free the stale copy first
@@ -119,19 +121,27 @@ class Dense:
             raise NoFastPath(f"it has a {type(self.base).__name__} in place of a linear layer")
         self.dtype, self.activation = dtype, activation
 
+    @property
+    def weight(self) -> Tensor:
+        """[out, in]."""
+        return self.base.weight if isinstance(self.base, nn.Linear) else self.base.weight.t()
+
     def __call__(self, x: Tensor) -> Tensor:
         """[tokens, in] to [tokens, out]."""
         x = x.to(input_dtype(self.dtype))
         if not self.adapters and _taping() is None:
             return self._product(x, self.activation)
-        y = self._product(x, None)
+        return self.finished(x, self._product(x, None))
+
+    def finished(self, x: Tensor, y: Tensor) -> Tensor:
+        """The output, from the product `y` of the base layer."""
         for dropout, down, up, scale in self.adapters:
             y = y + F.linear(F.linear(dropout(x), cast(down.weight, x.dtype)) * scale, cast(up.weight, x.dtype))
         return _activate(y, self.activation)
 
     def _product(self, x: Tensor, activation: str | None) -> Tensor:
         parameter, bias = self.base.weight, self.base.bias
-        weight = parameter if isinstance(self.base, nn.Linear) else parameter.t()  # [out, in]
+        weight = self.weight
         if bias is not None:
             bias = cast(bias, x.dtype)
         if self.dtype == torch.int8:
@@ -160,6 +170,35 @@ class Dense:
 
     def _cast(self, weight: Tensor) -> Tensor:
         return weight.detach().to(input_dtype(self.dtype))
+
+
+class Fused:
+    """Linear layers that take the same input. Where a copy of their weights is made anyway, they are one product."""
+
+    def __init__(self, layers: Sequence[Dense]) -> None:
+        self.layers, self.dtype, self.widths = layers, layers[0].dtype, [len(layer.weight) for layer in layers]
+        self.can_fuse = len(layers) > 1 and len({layer.base.bias is None for layer in layers}) == 1
+
+    def __call__(self, x: Tensor) -> list[Tensor]:
+        x = x.to(input_dtype(self.dtype))
+        if not (self.can_fuse and (self.dtype == torch.int8 or self._packs(x))):
+            return [layer(x) for layer in self.layers]
+        first, *others = (
+            one for layer in self.layers for one in (layer.base.weight, layer.base.bias) if one is not None
+        )
+        weight, bias = derived(first, (Fused, self.dtype), self._joined, others)
+        y = int8.linear(x, weight, bias) if self.dtype == torch.int8 else onednn.linear(x, weight, bias)
+        return [layer.finished(x, part) for layer, part in zip(self.layers, y.split(self.widths, 1), strict=True)]
+
+    def _packs(self, x: Tensor) -> bool:
+        is_plain = _PACKS.get() and not torch.is_grad_enabled() and _taping() is None
+        return is_plain and onednn.pays_in_inference(x, self.layers[0].weight, packed=True)
+
+    def _joined(self) -> tuple[Any, Tensor | None]:
+        dtype, biases = input_dtype(self.dtype), [layer.base.bias for layer in self.layers]
+        weight = torch.cat([layer.weight.to(dtype) for layer in self.layers])
+        prepare = int8.quantize if self.dtype == torch.int8 else onednn.pack
+        return prepare(weight), None if biases[0] is None else torch.cat(biases).to(dtype)
 
 
 class _Product(torch.autograd.Function):

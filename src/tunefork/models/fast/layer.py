@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tunefork.models.families.record import EncoderFamily, FastFamily, family_of
-from tunefork.models.fast.dense import Dense, NoFastPath, activation_named
+from tunefork.models.fast.dense import Dense, Fused, NoFastPath, activation_named
 
 F = TypeVar("F", bound=FastFamily)
 
@@ -49,6 +49,7 @@ class Layer:
         self.gate_proj = dense(family.gate_proj, activation) if family.gate_proj else None
         self.up_proj = dense(family.up_proj, None if family.gate_proj else activation)
         self.down_proj = dense(family.down_proj)
+        self._qkv, self._gate_up = Fused(self.qkv_proj), self.gate_proj and Fused([self.gate_proj, self.up_proj])
         self.attention_norm, self.mlp_norm = part(module, family.attention_norm), part(module, family.mlp_norm)
         self.o_dropout, self.down_dropout = part(module, family.o_dropout), part(module, family.down_dropout)
         self._attention_dropout = part(module, family.attention_dropout)
@@ -67,7 +68,7 @@ class Layer:
         """Queries, keys and values: [tokens, heads, size] each."""
         if len(self.qkv_proj) == 1:
             return self.qkv_proj[0](x).unflatten(1, (3, -1, self.head_size)).unbind(1)
-        return [proj(x).unflatten(1, (-1, self.head_size)) for proj in self.qkv_proj]
+        return [heads.unflatten(1, (-1, self.head_size)) for heads in self._qkv(x)]
 
     def prepare(self, query: Tensor, key: Tensor, rotate: Callable[[Tensor], Tensor] | None) -> tuple[Tensor, Tensor]:
         """The queries and keys of `qkv` as attention takes them: normalised, scaled and rotated."""
@@ -78,7 +79,7 @@ class Layer:
         return (rotate(query), rotate(key)) if rotate else (query, key)
 
     def mlp(self, x: Tensor) -> Tensor:
-        hidden = self.gate_proj(x) * self.up_proj(x) if self.gate_proj else self.up_proj(x)
+        hidden = torch.mul(*self._gate_up(x)) if self._gate_up else self.up_proj(x)
         return self.down_dropout(self.down_proj(hidden))
 
 
