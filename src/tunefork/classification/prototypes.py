@@ -25,6 +25,7 @@ from tunefork.models.classifier import ModelClassifier
 from tunefork.models.families.record import FastFamily, family_of
 from tunefork.models.loading import Loaded
 from tunefork.models.off_topic import OffTopicRule, label_directions
+from tunefork.models.plain import without_wrapper
 from tunefork.runtime.devices import Compute
 from tunefork.training.loop import Schedule, Trained, train
 from tunefork.training.options import Training
@@ -98,7 +99,7 @@ def _train(
 
     features, targets = torch.from_numpy(head.features[real.rows]), torch.from_numpy(real.targets)
     prototypes = Prototypes(label_directions(features, targets, head.regression.label_count).to(compute.device))
-    _freeze_lower_layers(model)
+    freeze_lower_layers(model, tuned=TUNED_LAYERS + 1)
     starts = {one: one.detach().clone() for one in model.base_model.parameters() if one.requires_grad}
     with in_place_of_last_layer(model, prototypes):
         name = next(name for name, module in model.named_modules() if module is prototypes)
@@ -112,11 +113,12 @@ def _train(
     return trained
 
 
-def _freeze_lower_layers(model: Any) -> None:
-    """That saves their backward pass. Those that stay include the layer that averages, which is frozen already."""
+def freeze_lower_layers(model: Any, tuned: int) -> None:
+    """That saves their backward pass. The `tuned` ones include the layer that averages, which is frozen already."""
+    model = without_wrapper(model)
     if isinstance(family := family_of(model.config), FastFamily):
         layers = model.base_model.get_submodule(family.layers)
-        upper = {parameter for layer in layers[-TUNED_LAYERS - 1 :] for parameter in layer.parameters()}
+        upper = {parameter for layer in layers[-tuned:] for parameter in layer.parameters()}
         for parameter in set(model.base_model.parameters()) - upper:
             parameter.requires_grad_(False)
 

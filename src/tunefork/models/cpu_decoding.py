@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from tunefork.models.fast.attention import attend
@@ -10,8 +11,9 @@ from tunefork.models.fast.token_attention import attend_token
 from tunefork.models.head import Head
 from tunefork.models.packing import Packed
 from tunefork.runtime.cores import in_parts
+from tunefork.runtime.small_products import COLUMNS, ROWS
 
-PAIRS_A_THREAD = 20_000  # of a query and a key. For fewer, waking a thread takes as long as the work.
+PAIRS_A_THREAD = 400_000  # of a query and a key. For fewer, PyTorch's threads still hold the other cores, waiting.
 
 
 class CpuDecoding:
@@ -25,15 +27,17 @@ class CpuDecoding:
         self.prompt_spans = np.column_stack([lengths.cumsum() - lengths, lengths.cumsum()])
         # A row's own tokens follow all the prompts, in one of these slots.
         self.slots = lengths.sum() + new_tokens * np.arange(min(most_rows, len(self.owners)))
-        self.spans = np.empty((0, 4), np.int64)  # as `attend_token` takes them
-        self.cache: list[np.ndarray] = []  # for each layer, [keys and values, heads, places, size]
+        self.spans = np.empty((0, 4), np.int64)  # the places of each row's prompt, and of its own tokens
+        self.cache: list[tuple[np.ndarray, ...]] = []  # for each layer, as `attend_token` takes it
+        self.seen: dict[int | None, tuple[np.ndarray, int, int]] = {}  # in this step, by window
 
         def remember(
             number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None
         ) -> Tensor:
-            self.cache.append(np.empty((2, key.shape[1], self.slots[-1] + new_tokens, key.shape[2]), np.float32))
-            for store, part in zip(torch.from_numpy(self.cache[-1]), (key, value), strict=True):
-                store[:, : len(part)] = part.transpose(0, 1)
+            keys, values = torch.empty(2, key.shape[1], self.slots[-1] + new_tokens + COLUMNS, key.shape[2])
+            values[:, : len(value)] = value.transpose(0, 1)
+            prompt_keys = F.pad(key.float().permute(1, 2, 0), (0, COLUMNS)).contiguous()
+            self.cache.append((prompt_keys.numpy(), keys.numpy(), values.numpy()))
             return attend(prompts, query, key, value, causal=True, window=window)
 
         self.prompt_states = decoder(prompts.ids, prompts.positions, remember, at=prompts.index(lengths.cumsum() - 1))
@@ -43,7 +47,7 @@ class CpuDecoding:
         states = self.prompt_states[:0]
         if len(tokens):
             positions = self.spans[:, 1] - self.spans[:, 0] + self.spans[:, 3] - self.spans[:, 2]
-            self.spans[:, 3] += 1
+            self.spans[:, 3], self.seen = self.spans[:, 3] + 1, {}
             states = self.decoder(tokens, torch.from_numpy(positions), self._attend)
         self.logits = self.head(torch.cat([states, self.prompt_states[self._start_rows()]]))
 
@@ -60,20 +64,23 @@ class CpuDecoding:
     def _attend(
         self, number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None
     ) -> Tensor:
-        spans = _within(window, self.spans) if window else self.spans
+        spans, most, total = self.seen.get(window) or self.seen.setdefault(window, _seen(self.spans, window))
         new = [part.float().contiguous().numpy() for part in (query, key, value)]
-        mixed, seen = np.empty_like(new[0]), spans[:, 1] - spans[:, 0] + spans[:, 3] - spans[:, 2]
+        mixed = np.empty_like(new[0])
 
-        def work(rows: slice) -> None:
-            scores = np.empty(seen.max() + 3, np.float32)
-            attend_token(*(part[rows] for part in new), *self.cache[number], spans[rows], scores, mixed[rows])
+        def work(some: slice) -> None:
+            spare = np.zeros((2, ROWS, max(most, query.shape[2]) + COLUMNS), np.float32)
+            attend_token(*new, *self.cache[number], spans[some], spare, mixed)
 
-        in_parts(work, len(spans), most=int(seen.sum()) * query.shape[1] // PAIRS_A_THREAD)
+        in_parts(work, len(spans), most=total * query.shape[1] // PAIRS_A_THREAD)
         return torch.from_numpy(mixed).flatten(1)
 
 
-def _within(window: int, spans: np.ndarray) -> np.ndarray:
-    """The spans of each row's last `window` tokens."""
+def _seen(spans: np.ndarray, window: int | None) -> tuple[np.ndarray, int, int]:
+    """The spans as `attend_token` takes them, the most tokens that a row sees, and those that all do."""
     start, stop, own_start, own_stop = spans.T
-    left = (window - (own_stop - own_start)).clip(0)
-    return np.column_stack([np.maximum(start, stop - left), stop, np.maximum(own_start, own_stop - window), own_stop])
+    if window:
+        own_start = np.maximum(own_start, own_stop - window)
+        start = np.maximum(start, stop - window + own_stop - own_start)
+    counts, rows = stop - start + own_stop - own_start, np.arange(len(spans))
+    return np.column_stack([start, stop, own_start, own_stop, rows])[start.argsort()], counts.max(), counts.sum()

@@ -20,6 +20,7 @@ from tunefork.runtime.cores import in_parts
 ROTATED_TOGETHER = 32  # features; 64 would take another tenth off the error, but runs of under 16 are slow
 MOST, ZERO = 127, 128  # inputs are unsigned bytes
 VALUES_AT_ONCE = 2**18  # which stay in the cache from one pass over them to the next
+VALUES_A_THREAD = 2**21
 _TINY = 1e-20
 
 
@@ -52,7 +53,7 @@ def linear(x: Tensor, weights: Weights, bias: Tensor | None) -> Tensor:
     def work(part: slice) -> None:
         to_levels(rows[part], balance, _together(len(balance)), np.empty_like(balance), levels[part], row_scales[part])
 
-    in_parts(work, len(rows), most=rows.size // VALUES_AT_ONCE)
+    in_parts(work, len(rows), most=rows.size // VALUES_A_THREAD)
     y, scales = _product(torch.from_numpy(levels), weights), torch.from_numpy(row_scales)[:, None]
     return y.mul_(scales) if bias is None else torch.addcmul(bias, y, scales, out=y)
 

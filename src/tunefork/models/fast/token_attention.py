@@ -3,6 +3,7 @@
 import numpy as np
 
 from tunefork.runtime.kernels import FloatBlocks, FloatRows, Floats, IntRows, kernel, step
+from tunefork.runtime.small_products import ROWS, product
 
 _ZERO, _ONE, _LEAST_SCORE = np.float32(0), np.float32(1), np.float32(-32)
 _SERIES = tuple(np.float32(1 / (32 * power)) for power in range(8, 0, -1))
@@ -50,41 +51,75 @@ def _add(weights: Floats, values: FloatRows, mixed: Floats) -> None:
             mixed[place] += a * first[place]
 
 
+@step
+def _largest(scores: Floats, own: np.float32) -> np.float32:
+    a = b = c = d = own
+    for n in range(0, len(scores) - 3, 4):
+        a, b, c, d = max(a, scores[n]), max(b, scores[n + 1]), max(c, scores[n + 2]), max(d, scores[n + 3])
+    for n in range(len(scores) - len(scores) % 4, len(scores)):
+        a = max(a, scores[n])
+    return max(a, b, c, d)
+
+
+@step
+def _softmax(scores: Floats, largest: np.float32, scale: np.float32) -> None:
+    total = _ZERO
+    for n in range(len(scores)):
+        behind = (scores[n] - largest) * scale
+        scores[n] = _exp(_LEAST_SCORE if behind < _LEAST_SCORE else behind)  # noqa: FURB136 - `max` would drop a NaN
+        total += scores[n]
+    share = _ONE / total
+    for n in range(len(scores)):
+        scores[n] *= share
+
+
+@step
+def _copy(source: Floats, target: Floats) -> None:
+    for place in range(min(len(source), len(target))):
+        target[place] = source[place]
+
+
 @kernel
 def attend_token(
     query: FloatBlocks,
     key: FloatBlocks,
     value: FloatBlocks,
+    prompt_keys: FloatBlocks,
     keys: FloatBlocks,
     values: FloatBlocks,
     spans: IntRows,
-    scores: Floats,
+    spare: FloatBlocks,
     mixed: FloatBlocks,
 ) -> None:
-    """Store each row's `key` and `value`, and write its attention to `mixed`. These four are [rows, heads, size].
+    """Store some rows' `key` and `value`, and write their attention to `mixed`. These four are [rows, heads, size].
 
-    `keys` and `values` are [heads, places, size]. A row of `spans` has the start and the stop of the places that it
-    sees of its prompt, and then of its own, whose last is the new one. `scores` has room for three more than those.
+    `keys` and `values` are [heads, places, size], and `prompt_keys` is [heads, size, places]. A row of `spans` has
+    the start and the stop of the places that a row sees of its prompt, those of its own places, whose last is the new
+    one, and its number. Rows of one prompt should be neighbours there. `spare` is [2, ROWS, the most places or size].
+    All but the first four need room for `COLUMNS` more places.
     """
-    group, scale = query.shape[1] // key.shape[1], np.float32(query.shape[2] ** -0.5)
+    group, size = query.shape[1] // key.shape[1], query.shape[2]
+    tile, scores, scale = spare[0], spare[1], np.float32(size**-0.5)
     for shared in range(key.shape[1]):  # a prompt's keys and values stay in the cache from one row to the next
-        for row in range(len(query)):
-            start, stop, own_start, own_stop = spans[row, 0], spans[row, 1], spans[row, 2], spans[row, 3]
-            for place in range(key.shape[2]):
-                keys[shared, own_stop - 1, place] = key[row, shared, place]
-                values[shared, own_stop - 1, place] = value[row, shared, place]
-            own_scores, weights = scores[stop - start :], scores[: stop - start + own_stop - own_start]
-            for head in range(shared * group, (shared + 1) * group):
-                largest = _score(query[row, head], keys[shared, start:stop], scores)
-                largest = max(largest, _score(query[row, head], keys[shared, own_start:own_stop], own_scores))
-                total, output = _ZERO, mixed[row, head]
-                for n in range(len(weights)):
-                    behind = (weights[n] - largest) * scale
-                    weights[n] = _exp(_LEAST_SCORE if behind < _LEAST_SCORE else behind)
-                    total += weights[n]
-                for place in range(len(output)):
-                    output[place] = _ZERO
-                _add(weights, values[shared, start:stop], output)
-                _add(own_scores, values[shared, own_start:own_stop], output)
-                for place in range(len(output)):
-                    output[place] *= _ONE / total
+        for span in spans:
+            _copy(key[span[4], shared], keys[shared, span[3] - 1])
+            _copy(value[span[4], shared], values[shared, span[3] - 1])
+        first = 0  # of the queries that share this head, counted by row and then by head
+        while first < len(spans) * group:
+            start, stop, count = spans[first // group, 0], spans[first // group, 1], 0
+            for n in range(first, min(first + ROWS, len(spans) * group)):
+                if spans[n // group, 0] != start or spans[n // group, 1] != stop:
+                    break
+                _copy(query[spans[n // group, 4], shared * group + n % group], tile[count])
+                count += 1
+            product(tile, prompt_keys[shared], start, stop - start, scores)
+            for n in range(count):
+                span, seen = spans[(first + n) // group], stop - start
+                own = _score(tile[n, :size], keys[shared, span[2] : span[3]], scores[n, seen:])
+                _softmax(scores[n, : seen + span[3] - span[2]], _largest(scores[n, :seen], own), scale)
+            product(scores, values[shared, start:stop], 0, size, tile)
+            for n in range(count):
+                span = spans[(first + n) // group]
+                _add(scores[n, stop - start :], values[shared, span[2] : span[3]], tile[n, :size])
+                _copy(tile[n], mixed[span[4], shared * group + (first + n) % group])
+            first += count
