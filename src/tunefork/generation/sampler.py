@@ -49,6 +49,11 @@ class Sampler:
     stops: Collection[int]
     max_new_tokens: int
 
+    @property
+    def most_together(self) -> int:
+        """How many samples a call should ask for, so that those that end early have others to take their places."""
+        return most_rows(self.model.compute) * (1 + WAITING_BATCHES * self.model.refills)
+
     def tape_for(self, prompts: Sequence[Ids], copies: int) -> Tape | None:
         """A tape where it pays and fits. In bf16 a whole tape's rounding would show as a divergence."""
         compute, logits = self.model.compute, len(prompts) * copies * self.max_new_tokens * self.model.head.vocabulary

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
+import torch
+
 from tunefork.augmentation.brief import Brief
 from tunefork.augmentation.estimate import announce_local
 from tunefork.augmentation.options import AugmentOptions
@@ -11,15 +13,15 @@ from tunefork.augmentation.prompt import LABELLED_LINES, Layout, RowPrompts
 from tunefork.augmentation.real_rows import RealRows
 from tunefork.augmentation.writers import Reply, Request
 from tunefork.augmentation.writers.choice import check_reads, choose_prompts
-from tunefork.augmentation.writers.recipe import ADAPTED_LAYERS, SMALL_MODEL, resolved
+from tunefork.augmentation.writers.recipe import ADAPTED_LAYERS, SMALL_MODEL, resolved, samples_in_int8
 from tunefork.augmentation.writers.tuning import tune_generator
 from tunefork.data.examples import evenly_spaced
 from tunefork.generation.measures import Fluency
-from tunefork.generation.sampler import Sampler, most_rows
+from tunefork.generation.sampler import Sampler
 from tunefork.models.causal import CausalModel
 from tunefork.models.loading import Loaded, load
 from tunefork.runs.run import Run
-from tunefork.runtime import processes
+from tunefork.runtime import int8, processes
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import counted
 from tunefork.runtime.memory import Halving
@@ -39,6 +41,9 @@ class LocalWriter:
         self.work, self.compute, writer = work, compute, options.writer
         self.loaded = load(writer.model, "causal", compute.device, writer.tokenizer, to_train=work.result is None)
         self.prompts = RowPrompts(self.loaded, rows, Layout(**work.record["layout"]) if work.started else None, writer)
+        if not work.started:
+            work.record["int8"] = samples_in_int8(self.loaded.model, compute, options.hardware.precision)
+        self.is_int8 = bool(work.record.get("int8")) and compute.on_cpu and int8.usable()
         self._use(self.loaded, self.loaded.model, options)
         if not work.started:
             check_reads(self.fluency, self.loaded.name, rows.texts)
@@ -47,7 +52,7 @@ class LocalWriter:
                 labelled = RowPrompts(self.loaded, rows, LABELLED_LINES, writer)
                 self.prompts = choose_prompts(self.sampler.model, self.prompts, labelled)
         size = f"{counted(len(rows.examples), 'row')}, new ones of up to {self.prompts.new_tokens} tokens"
-        note(f"{self.loaded.name} on {compute}: {size}")
+        note(f"{self.loaded.name} on {compute}{', sampling in int8' * self.is_int8}: {size}")
         announce_local(work, options, rows, self.prompts, self.sampler.model)
 
     @property
@@ -72,7 +77,11 @@ class LocalWriter:
             last_layers=work.record.get("adapted_layers", 0),  # or else all of them
         )
         self._use(trainable, weights.frozen_twin(trainable.model, self.compute.dtype), options)
-        summary = tune_generator(self, self.sampler, self.prompts, brief, options, work)
+        # A policy is scored under the distribution that it samples from, so here the layers that train stay in floats.
+        policy = CausalModel(trainable.model, self.compute, trains=True, int8_trunk=self.is_int8)
+        summary = tune_generator(
+            self, dataclasses.replace(self.sampler, model=policy), self.prompts, brief, options, work
+        )
         work.save(lambda folder: weights.save_model(trainable, folder))
         work.finish(summary)
 
@@ -80,7 +89,7 @@ class LocalWriter:
         """In blocks that are the same for any number of processes, and after a stop."""
         blocks = []
         for count, same in groupby(sorted(requests, key=_size), lambda request: request.drafts):
-            waiting, size = list(same), max(1, most_rows(self.sampler.model.compute) // count)
+            waiting, size = list(same), max(1, self.sampler.most_together // count)
             blocks += [waiting[first : first + size] for first in range(0, len(waiting), size)]
         sample = Halving(self._sample)
         for first in range(0, len(blocks), processes.count()):
@@ -92,9 +101,10 @@ class LocalWriter:
         return self.fluency.perplexity(evenly_spaced(texts, PERPLEXITY_TEXTS))
 
     def _use(self, tuned: Loaded, untuned: object, options: AugmentOptions) -> None:
-        policy = CausalModel(tuned.model, self.compute, trains=True)  # also once tuned, for the very same samples
+        compute = dataclasses.replace(self.compute, dtype=torch.int8) if self.is_int8 else self.compute
+        policy = CausalModel(tuned.model, compute, trains=True)  # also once tuned, for the very same samples
         self.sampler = Sampler(policy, options.sampling, self.prompts.stops, self.prompts.new_tokens)
-        self.fluency = Fluency(CausalModel(untuned, self.compute), self.prompts.codec)
+        self.fluency = Fluency(CausalModel(untuned, compute), self.prompts.codec)
 
     def _sample(self, requests: Sequence[Request]) -> list[Reply]:
         prompts = [self.prompts.of(request) for request in requests]

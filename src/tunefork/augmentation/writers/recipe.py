@@ -3,9 +3,14 @@
 import math
 from typing import Any
 
+import torch
+
 from tunefork.augmentation.options import AugmentOptions
 from tunefork.augmentation.prompt import RowPrompts
+from tunefork.models.causal import CausalModel
 from tunefork.models.fast.dense import is_linear
+from tunefork.runtime import int8
+from tunefork.runtime.devices import Compute
 
 SMALL_MODEL = 100_000_000  # parameters. A smaller one needs a warm-up to continue a list, and is tuned whole.
 RANK, ADAPTED_LAYERS = 8, 7  # the layers below those run once for the policy and its reference, with no gradient
@@ -33,6 +38,13 @@ def resolved(options: AugmentOptions, model: Any, prompts: RowPrompts, *, is_new
         "max_new_tokens": prompts.new_tokens,
     }
     return options.with_values(values)
+
+
+def samples_in_int8(model: Any, compute: Compute, precision: str) -> bool:
+    """Under `auto`, on the processors for which PyTorch has fast int8 products. A small model would gain little."""
+    is_fast = compute.on_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX") and int8.usable()
+    is_large = model.num_parameters() >= SMALL_MODEL
+    return precision == "auto" and is_large and is_fast and CausalModel(model, compute).decoder is not None
 
 
 def warm_steps(options: AugmentOptions, model: Any, prompts: RowPrompts) -> int:
