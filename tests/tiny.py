@@ -62,6 +62,8 @@ def config(family, vocabulary, **overrides):
         sizes["sliding_window"] = None
     if family == "gemma3_text":
         sizes |= {"layer_types": ["sliding_attention", "full_attention"], "query_pre_attn_scalar": 12}
+    if family == "modernbert":
+        sizes["local_attention"] = 2  # a token to each side, in the second layer
     if family == "distilbert":
         sizes["hidden_dim"] = 48
     sizes |= {"bos_token_id": None, "eos_token_id": None}

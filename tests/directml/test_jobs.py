@@ -13,6 +13,8 @@ from tests import tiny
 from tests.directml.stand_in import DEVICE
 from tunefork.cli.parser import COMMANDS
 from tunefork.events.policy import LowerPolicy, Tagger
+from tunefork.models.causal import CausalModel
+from tunefork.runtime.devices import Compute
 from tunefork.runtime.placement import move
 from tunefork.training.step import Stepper, read_metrics
 
@@ -24,12 +26,15 @@ STEPS = {"steps": 2, "batch_size": 4, "lr": 1e-3}
 FAMILIES = {
     "gpt2": transformers.AutoModelForCausalLM,
     "llama": transformers.AutoModelForCausalLM,
+    "gemma3_text": transformers.AutoModelForCausalLM,
     "gpt_neox": transformers.AutoModelForCausalLM,  # on the plain path, as is electra
     "bert": transformers.AutoModelForMaskedLM,
     "roberta": transformers.AutoModelForMaskedLM,
     "mpnet": transformers.AutoModelForMaskedLM,
     "electra": transformers.AutoModelForMaskedLM,
+    "modernbert": transformers.AutoModelForMaskedLM,
 }
+WINDOWS = {"gemma3_text": {"sliding_window": 3}, "modernbert": {}}
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +43,8 @@ def folders(tmp_path_factory):
     found = {}
     for family, auto_class in FAMILIES.items():
         tokenizer = tiny.spelling_tokenizer() if family == "mpnet" else tiny.word_tokenizer()
-        model = tiny.build(auto_class, family, len(tokenizer), num_hidden_layers=1, pad_token_id=0)
+        options = WINDOWS.get(family, {"num_hidden_layers": 1})
+        model = tiny.build(auto_class, family, len(tokenizer), pad_token_id=0, **options)
         model.config.update({key: 0.0 for key in model.config.to_dict() if key.endswith(("pdrop", "dropout_prob"))})
         found[family] = tiny.save(tmp_path_factory.mktemp(family), model, tokenizer)
     return found
@@ -105,12 +111,26 @@ def test_fill(on_both, folders, candidates):
 
 @pytest.mark.parametrize(
     ("family", "options"),
-    [("gpt2", {}), ("llama", {"top_k": 9, "repetition_penalty": 1.3, "temperature": 1.5}), ("gpt_neox", {"top_p": 1})],
+    [
+        ("gpt2", {}),
+        ("llama", {"top_k": 9, "repetition_penalty": 1.3, "temperature": 1.5}),
+        ("gpt_neox", {"top_p": 1}),
+        ("gemma3_text", {}),
+    ],
 )
 def test_generate_draws_the_same_samples_from_the_same_seed(on_both, folders, family, options):
     options |= {"model": folders[family], "samples": 3, "max_new_tokens": 11, "precision": "fp32"}
     found, expected = on_both(lambda device, _: tunefork.generate(TEXTS, **options, device=device))
     assert found.output == expected.output
+
+
+def test_a_model_on_the_plain_path_samples_with_its_cache(card, folders):
+    model, fed = move(transformers.AutoModelForCausalLM.from_pretrained(folders["gpt_neox"]), DEVICE), []
+    with torch.no_grad():
+        decoding = CausalModel(model, Compute(DEVICE)).start([[5, 6, 7]], 2, 1)
+        model.get_input_embeddings().register_forward_hook(lambda _, ids, states: fed.append(ids[0].numel()))
+        decoding.advance(torch.tensor([8, 9], device=DEVICE))
+    assert fed == [2]
 
 
 @pytest.mark.parametrize(
@@ -135,14 +155,16 @@ def test_augment(on_both, folders, classifier_folder, monkeypatch):
     assert found == expected
 
 
-@pytest.mark.parametrize(("family", "options"), [("gpt2", {"add_tokens": ["<new>"]}), ("llama", {"lora": 2})])
+@pytest.mark.parametrize(
+    ("family", "options"), [("gpt2", {"add_tokens": ["<new>"]}), ("llama", {"lora": 2}), ("gemma3_text", {})]
+)
 def test_tune_causal(on_both, folders, tmp_path, family, options):
     options |= STEPS | {"model": folders[family], "precision": "fp32"}
     on_both(lambda device, out: tunefork.tune_causal(TEXTS, **options, out=out, device=device))
     assert_same_training(tmp_path)
 
 
-@pytest.mark.parametrize("family", ["roberta", "electra"])
+@pytest.mark.parametrize("family", ["roberta", "electra", "modernbert"])
 def test_tune_mlm(on_both, folders, tmp_path, family):
     options = STEPS | {"model": folders[family], "mask_rate": 0.5, "precision": "fp32"}
     on_both(lambda device, out: tunefork.tune_mlm(TEXTS, **options, out=out, device=device))

@@ -14,7 +14,7 @@ IDS = {"pad_token_id": 0, "cls_token_id": 2, "sep_token_id": 3}
 def test_each_row_gets_the_states_and_gradients_that_it_has_alone_in_transformers(family):
     model = tiny.build(transformers.AutoModel, family, 20, **IDS, embedding_size=32)
     body = Body(model, tiny.CPU)
-    assert (body.encoder is not None) == (family in ("bert", "mpnet", "electra"))
+    assert (body.encoder is not None) == (family in ("bert", "modernbert", "mpnet", "electra"))
     batches = list(body.batches([len(row) for row in ROWS]))
     found = torch.cat([body.states(pack([ROWS[row] for row in rows], tiny.CPU.device)) for rows in batches])
     expected = torch.cat([model(torch.tensor([ROWS[row]]))[0][0] for rows in batches for row in rows])
@@ -24,7 +24,7 @@ def test_each_row_gets_the_states_and_gradients_that_it_has_alone_in_transformer
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("family", ["distilbert", "modernbert"])
+@pytest.mark.parametrize("family", ["distilbert", "modernbert", "ernie"])
 def test_a_head_is_left_out_and_positions_can_be_picked(family):
     model = tiny.build(transformers.AutoModelForMaskedLM, family, 20, **IDS)
     batch = pack(ROWS, tiny.CPU.device)

@@ -23,6 +23,18 @@ def test_probabilities_equal_those_of_transformers_and_a_long_text_gets_the_mean
     np.testing.assert_allclose(judge(TEXTS), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("pooling", ["cls", "mean"])
+def test_modernbert_pools_as_its_config_says_in_logits_and_gradients(pooling):
+    model = tiny.classifier("modernbert", labels="abc", classifier_pooling=pooling, pad_token_id=0)
+    judge = load_classifier((model, tiny.word_tokenizer()), tiny.CPU, TEXTS)
+    rows, weights = judge.encode([text[:100] for text in TEXTS]), torch.randn(len(TEXTS), 3)
+    expected = torch.cat([model(torch.tensor([row])).logits for row in rows])
+    assert judge.encoder is not None
+    torch.testing.assert_close(judge.logits_and_means(rows)[0], expected.detach(), rtol=1e-4, atol=1e-4)
+    found, wanted = (tiny.gradients(model, (logits * weights).sum()) for logits in (judge.logits(rows), expected))
+    torch.testing.assert_close(found, wanted, rtol=1e-3, atol=1e-4)
+
+
 def test_a_row_does_not_depend_on_its_neighbours_in_a_model_that_padding_leaks_into():
     model, tokenizer = tiny.classifier("convbert", embedding_size=32), tiny.word_tokenizer()
     judge = load_classifier((model, tokenizer), tiny.CPU, TEXTS)

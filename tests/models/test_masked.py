@@ -7,8 +7,8 @@ from tests.language_modeling.models import distributions
 from tunefork.models.masked import MaskedModel, Query
 from tunefork.models.packing import pack
 
-FAST = ["bert", "roberta", "camembert", "xlm-roberta", "distilbert"]
-PLAIN = ["modernbert", "albert", "electra", "deberta-v2", "mobilebert", "convbert"]
+FAST = ["bert", "roberta", "camembert", "xlm-roberta", "distilbert", "modernbert"]
+PLAIN = ["albert", "electra", "deberta-v2", "mobilebert", "convbert"]
 QUERIES = [Query((2, 9, 4, 3), (2,)), Query((2, 4, 12, 13, 4, 3), (1, 4)), Query((2, 9, 4, 3), (2,))]
 TARGETS = [[8], [11, 14], [7]]
 
@@ -34,18 +34,19 @@ def test_log_probabilities_equal_those_of_transformers_on_each_row_alone(family)
     assert found_by(masked) == pytest.approx(expected_of(model), rel=1e-4, abs=1e-4)
 
 
-@pytest.mark.parametrize("family", ["roberta", "modernbert"])
+@pytest.mark.parametrize("family", ["roberta", "modernbert", "albert"])
 def test_bf16_stays_close(family):
     model = build(family)
     assert found_by(MaskedModel(model, tiny.BF16)) == pytest.approx(expected_of(model), abs=0.1)
 
 
-def test_adapters_count():
-    model = tiny.with_lora(build("bert"))
+@pytest.mark.parametrize("family", ["bert", "modernbert"])
+def test_adapters_count(family):
+    model = tiny.with_lora(build(family))
     assert found_by(MaskedModel(model, tiny.CPU)) == pytest.approx(expected_of(model), abs=1e-4)
 
 
-@pytest.mark.parametrize("family", ["bert", "camembert", "distilbert", "modernbert"])
+@pytest.mark.parametrize("family", ["bert", "camembert", "distilbert", "modernbert", "albert"])
 def test_gradients_equal_those_of_transformers(family):
     model, ids, weights = build(family), [2, 4, 12, 13, 4, 3], torch.randn(2, 20)
     masked = MaskedModel(model, tiny.CPU)
@@ -55,7 +56,7 @@ def test_gradients_equal_those_of_transformers(family):
 
 
 def test_the_plain_path_makes_logits_only_where_they_are_asked_for():
-    model, shapes = build("modernbert"), []
+    model, shapes = build("albert"), []
     model.get_output_embeddings().register_forward_hook(lambda _, inputs, logits: shapes.append(logits.shape))
     MaskedModel(model, tiny.CPU).logprobs(QUERIES[1:2], TARGETS[1:2])
     assert shapes == [(1, 2, 20)]

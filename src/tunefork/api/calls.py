@@ -17,6 +17,7 @@ from tunefork.api.arguments import AS_TYPED, Words
 from tunefork.runs.settings import located
 from tunefork.runtime.device_errors import device_errors_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
+from tunefork.runtime.slow_paths import slow_paths_recorded
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -79,7 +80,7 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
                     given[name] = _words(name, given[name])
         outer = _given_names.set(frozenset(given))
         try:
-            with _modes_kept(given.values()), device_errors_explained():
+            with _modes_kept(given.values()), device_errors_explained(), slow_paths_recorded():
                 return typing.cast(Callable[..., T], function)(**given)
         finally:
             _given_names.reset(outer)

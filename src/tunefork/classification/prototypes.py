@@ -26,6 +26,7 @@ from tunefork.models.families.record import FastFamily, family_of
 from tunefork.models.loading import Loaded
 from tunefork.models.off_topic import OffTopicRule, label_directions
 from tunefork.runtime.devices import Compute
+from tunefork.training.checkpoint import stored_names
 from tunefork.training.loop import Schedule, Trained, train
 from tunefork.training.options import Training
 
@@ -98,7 +99,7 @@ def _train(
 
     features, targets = torch.from_numpy(head.features[real.rows]), torch.from_numpy(real.targets)
     prototypes = Prototypes(label_directions(features, targets, head.regression.label_count).to(compute.device))
-    _freeze_lower_layers(model)
+    _freeze_lower_layers(model, stored_names(folder))
     starts = {one: one.detach().clone() for one in model.base_model.parameters() if one.requires_grad}
     with in_place_of_last_layer(model, prototypes):
         name = next(name for name, module in model.named_modules() if module is prototypes)
@@ -112,11 +113,15 @@ def _train(
     return trained
 
 
-def _freeze_lower_layers(model: Any) -> None:
-    """That saves their backward pass. Those that stay include the layer that averages, which is frozen already."""
+def _freeze_lower_layers(model: Any, in_checkpoint: set[str]) -> None:
+    """That saves their backward pass. Those that stay include the layer that averages, which is frozen already.
+
+    A run that began before its family had a record goes on with the parameters that it has trained.
+    """
     if isinstance(family := family_of(model.config), FastFamily):
         layers = model.base_model.get_submodule(family.layers)
         upper = {parameter for layer in layers[-TUNED_LAYERS - 1 :] for parameter in layer.parameters()}
+        upper |= {parameter for name, parameter in model.named_parameters() if name in in_checkpoint}
         for parameter in set(model.base_model.parameters()) - upper:
             parameter.requires_grad_(False)
 

@@ -21,6 +21,7 @@ from tunefork.runtime import processes
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.interrupts import terminations_as_interrupts
 from tunefork.runtime.progress import note
+from tunefork.runtime.slow_paths import slow_paths_recorded
 from tunefork.runtime.user_code import imported_files
 
 DONE, CHECK_FAILED, WRONG_INPUT, INTERRUPTED = 0, 1, 2, 130
@@ -80,13 +81,13 @@ def _run_here(passed_on: list[str], name: str, arguments: dict[str, Any]) -> int
         arguments["args"] = passed_on
     # A user's reward function may print. A traced script keeps its own output, unless that would spoil the JSON.
     script_output = _script_output_to_stderr() if as_json else contextlib.nullcontext()
-    with script_output if name == "trace" else contextlib.redirect_stdout(sys.stderr):
+    with script_output if name == "trace" else contextlib.redirect_stdout(sys.stderr), slow_paths_recorded() as slow:
         result = getattr(tunefork, name)(**arguments)
     if not processes.is_first():
         return DONE
     from tunefork.cli.show import show
 
-    show(name, result, as_json)
+    show(name, result, as_json, slow)
     return CHECK_FAILED if getattr(result, "failed", False) else DONE
 
 

@@ -78,6 +78,8 @@ class Scorer:
             loaded.limits, causal=self.causal, protect=settings.protect, any_length=settings.any_length
         )
         self.model = CausalModel(loaded.model, compute) if self.causal else MaskedModel(loaded.model, compute)
+        if isinstance(self.model, CausalModel):
+            self.model.require_causal()
         self.unknown = UnknownText(loaded.tokenizer, loaded.name, "causal" if self.causal else "masked")
         self.mask: int = loaded.tokenizer.mask_token_id
         self.windows = self._windows()

@@ -1,7 +1,6 @@
 """Any model's token states behind one interface, and the pooling and further layers that make one vector of them."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -10,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tunefork.models.fast.dense import NoFastPath
 from tunefork.models.fast.encoder import Encoder
+from tunefork.models.fast.layer import or_plain_path
 from tunefork.models.packing import Packed
 from tunefork.models.plain import batches_for, run_padded, without_wrapper
 from tunefork.runtime.devices import Compute
@@ -28,7 +27,7 @@ class Body:
         self.module, self.compute = model, compute
         self.inner = without_wrapper(model).base_model
         self.encoder: Encoder | None = None
-        with suppress(NoFastPath):
+        with or_plain_path(self.inner):
             self.encoder = Encoder(self.inner, compute.dtype)
 
     def states(self, batch: Packed, at: Tensor | None = None) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -12,12 +13,20 @@ from tunefork.models.decoding import CachedDecoding, Decoding
 from tunefork.models.fast.attention import attend
 from tunefork.models.fast.decoder import Attention, Decoder, Trunk
 from tunefork.models.fast.dense import NoFastPath, input_dtype
+from tunefork.models.fast.layer import or_plain_path
 from tunefork.models.head import DEVICE_CHUNK_LOGITS, GivenLogits, Head, LinearHead, target_logprobs
 from tunefork.models.packing import Ids, Packed, batches_by_length, pack, pack_continuations
-from tunefork.models.plain import ends_in_output_layer, logits_at, map_batches, output_layer_inputs, without_wrapper
-from tunefork.models.plain_decoding import UncachedDecoding, has_cache, start_with_cache
+from tunefork.models.plain import (
+    ends_in_output_layer,
+    logits_at,
+    lookahead_setting,
+    map_batches,
+    output_layer_inputs,
+    without_wrapper,
+)
+from tunefork.models.plain_decoding import UncachedDecoding, start_with_cache
 from tunefork.runtime.devices import Compute
-from tunefork.runtime.placement import supports
+from tunefork.runtime.errors import TuneforkError
 
 LEAST_SHARED_TOKENS = 200  # that copies of a prompt would hold. Below it, one fused attention call is faster.
 LEAST_SHARED_CONTEXT, MOST_SHARING = 8, 32  # tokens that are worth computing once in scoring, and rows that do so
@@ -31,15 +40,26 @@ class CausalModel:
         self.inner = without_wrapper(model)
         self.decoder: Decoder | None = None
         self.head: Head = GivenLogits(self.inner.config.get_text_config().vocab_size)
-        decoder = None
-        with suppress(NoFastPath):
-            decoder = Decoder(self.inner, compute.dtype)
-        with suppress(NoFastPath):
-            dtype = compute.dtype if decoder else input_dtype(compute.dtype)
-            # A backward pass needs the head unpacked, and it is too large to hold twice.
-            head = LinearHead(self.inner.get_output_embeddings(), dtype, packs_weights=not trains)
-            if decoder or ends_in_output_layer(self.inner, compute, use_cache=False):
-                self.decoder, self.head = decoder, head  # a decoder's states are of no use without this head
+        if trains:
+            self.require_causal()
+        # A backward pass needs the head unpacked, and it is too large to hold twice.
+        head = partial(LinearHead, self.inner.get_output_embeddings(), packs_weights=not trains)
+        with or_plain_path(self.inner):  # a decoder's states are of no use without its head
+            self.decoder, self.head = Decoder(self.inner, compute.dtype), head(compute.dtype)
+        if self.decoder is None:
+            with suppress(NoFastPath):
+                bare = head(input_dtype(compute.dtype))
+                if ends_in_output_layer(self.inner, compute, use_cache=False):
+                    self.head = bare
+
+    def require_causal(self) -> None:
+        """Refuse a model that can sample, but whose scores of given tokens would mean nothing."""
+        if setting := lookahead_setting(self.inner.config):
+            raise TuneforkError(
+                f"{self.inner.config.name_or_path or 'the model'} attends in both directions: its config has {setting}",
+                "Each position sees the token that it should predict, so the model cannot be scored or tuned.",
+                "Use it with `embed`, or take that setting out if the weights are those of a causal model.",
+            )
 
     @property
     def frozen_layers(self) -> int:
@@ -63,7 +83,7 @@ class CausalModel:
         if self.decoder is not None:
             batch, shares = pack(prompts, self.compute.device), self._shares(max(map(len, prompts)), copies)
             return CachedDecoding(self.decoder, self.head, batch, copies, new_tokens, shares=shares)
-        if has_cache(self.inner) and supports(self.compute.device, "empty_tensors"):
+        with or_plain_path(self.inner):
             return start_with_cache(self.inner, self.compute, prompts, copies)
         return UncachedDecoding(lambda batch, at: self.head(self.states(batch, at)), self.compute, prompts, copies)
 

@@ -15,8 +15,9 @@ from torch import Tensor
 from tunefork.data.examples import Example, Text
 from tunefork.data.label_sets import NO_SEPARATOR
 from tunefork.models.families.record import EncoderFamily, family_of
-from tunefork.models.fast.dense import NoFastPath, unpacked
+from tunefork.models.fast.dense import unpacked
 from tunefork.models.fast.encoder import Encoder
+from tunefork.models.fast.layer import fast_family, or_plain_path
 from tunefork.models.loading import Loaded, load, load_config
 from tunefork.models.off_topic import CONFIG_KEY, OffTopicRule
 from tunefork.models.packing import Ids, Packed, as_index, pack
@@ -139,9 +140,9 @@ class ModelClassifier:
         self.unknown = UnknownText(self.tokenizer, self.name, "classifier")
         self.rule: OffTopicRule | None = None
         self.encoder: Encoder | None = None
-        if type(self.model).__module__.startswith("transformers."):
-            with suppress(NoFastPath):
-                self.encoder = Encoder(self.model, compute.dtype)
+        with or_plain_path(self.model):
+            fast_family(self.model, EncoderFamily)  # the encoder asks only about the body
+            self.encoder = Encoder(self.model, compute.dtype)
 
     def __call__(self, texts: Sequence[Text]) -> np.ndarray:
         return self.probabilities(self.encode(texts))
@@ -220,7 +221,11 @@ class ModelClassifier:
         model, batch = self.model, self._packed(rows)
         if self.encoder is None:
             return run_padded(model, batch, self.compute).logits.float()
-        return self.encoder.family.classify(model, self.encoder.states(batch, at=batch.starts)[:, None]).float()
+        if self.encoder.family.classifies_mean(model.config):
+            pooled = _means(self.encoder.states(batch), batch)
+        else:
+            pooled = self.encoder.states(batch, at=batch.starts)
+        return self.encoder.family.classify(model, pooled[:, None]).float()
 
     def _logits_beside_means(self, rows: Sequence[Ids]) -> Tensor:
         batch = self._packed(rows)
@@ -230,10 +235,20 @@ class ModelClassifier:
             logits, states = output.logits, [row[:length] for row, length in zip(padded, batch.lengths, strict=True)]
         else:
             below, last = deque(self.encoder.layer_states(batch, batch.starts if self.averages else None), maxlen=2)
-            firsts = last if self.averages else last.index_select(0, batch.starts)
-            logits = self.encoder.family.classify(self.model, firsts[:, None])
+            if self.encoder.family.classifies_mean(self.model.config):
+                pooled = _means(last, batch)
+            else:
+                pooled = last if self.averages else last.index_select(0, batch.starts)
+            logits = self.encoder.family.classify(self.model, pooled[:, None])
             states = list((below if self.averages else last).split(batch.lengths))
         return torch.cat([logits.float(), torch.stack([row.float().mean(0) for row in states])], 1)
+
+
+def _means(states: Tensor, batch: Packed) -> Tensor:
+    """[tokens, width] to each row's mean."""
+    rows = batch.index(np.repeat(np.arange(len(batch.lengths)), batch.lengths))
+    sums = states.new_zeros(len(batch.lengths), states.shape[1]).index_add(0, rows, states)
+    return sums / batch.index(batch.lengths).float()[:, None]
 
 
 def ends_in_averaging(model: Any) -> bool:

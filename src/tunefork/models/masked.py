@@ -1,7 +1,6 @@
 """A masked language model behind one interface, on the fast path where there is one."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from itertools import accumulate, islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,7 +11,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 from tunefork.models.families.record import EncoderFamily
 from tunefork.models.fast.dense import Dense, NoFastPath, activation_named
 from tunefork.models.fast.encoder import Encoder
-from tunefork.models.fast.layer import fast_family, part
+from tunefork.models.fast.layer import fast_family, or_plain_path, part
 from tunefork.models.head import GivenLogits, Head, LinearHead, chunks, target_logprobs
 from tunefork.models.packing import Ids, Packed, as_index, pack
 from tunefork.models.plain import batches_for, logits_at, map_batches, without_wrapper
@@ -45,14 +44,16 @@ class MaskedModel:
         self.inner = without_wrapper(model)
         self.encoder: Encoder | None = None
         self.head: Head = GivenLogits(self.inner.config.get_text_config().vocab_size)
-        with suppress(NoFastPath):
+        with or_plain_path(self.inner):
             family = fast_family(self.inner, EncoderFamily, MODEL_FOR_MASKED_LM_MAPPING_NAMES)
-            if family.mlm_head:
-                linear, self._norm = (part(self.inner, path) for path in family.mlm_head)
-                activation = activation_named(family.mlm_activation or part(self.inner.config, family.activation))
-                self._dense = Dense(linear, compute.dtype, activation)
-                head = LinearHead(self.inner.get_output_embeddings(), compute.dtype)
-                self.head, self.encoder = head, Encoder(self.inner, compute.dtype)
+            config = self.inner.config
+            if not family.mlm_head:
+                raise NoFastPath(f"tunefork has none for {config.model_type} as a masked model")
+            linear, self._norm = (part(self.inner, path) for path in family.mlm_head)
+            activation = family.mlm_activation(config) if family.mlm_activation else part(config, family.activation)
+            self._dense = Dense(linear, compute.dtype, activation_named(activation))
+            head = LinearHead(self.inner.get_output_embeddings(), compute.dtype)
+            self.head, self.encoder = head, Encoder(self.inner, compute.dtype)
 
     def states(self, batch: Packed, at: Tensor) -> Tensor:
         if self.encoder is None:

@@ -8,21 +8,24 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from tunefork.models.device_gaps import AroundGaps
 from tunefork.models.families.record import family_of
 from tunefork.models.packing import Packed, batches_by_length, pack
 from tunefork.runtime.cores import on_all_cores
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.placement import supports
 
 A = TypeVar("A")
 R = TypeVar("R")
 
 
-def looks_ahead(config: Any) -> bool:
-    """Whether the config of a causal architecture lets each token see those after it."""
+def lookahead_setting(config: Any) -> str | None:
+    """What in the config of a causal architecture lets each token see those after it, if anything does."""
     config = config.get_text_config()
-    both_ways = getattr(config, "use_bidirectional_attention", None) in (True, "all")  # "vision" is for images alone
-    return both_ways or not getattr(config, "is_causal", True)
+    if getattr(config, "use_bidirectional_attention", None) in (True, "all"):  # "vision" is for images alone
+        return "use_bidirectional_attention"
+    return None if getattr(config, "is_causal", True) else f"is_causal = {config.is_causal}"
 
 
 def batches_for(model: Any, lengths: Sequence[int], most_tokens: int, *, pads: bool) -> Iterator[list[int]]:
@@ -51,7 +54,8 @@ def run_padded(model: Any, batch: Packed, compute: Compute, **options: Any) -> A
         ids = ids.masked_fill(~batch.real, padding)  # some classifiers find a row's end by this id, not by the mask
     if batch.types is not None:
         options["token_type_ids"] = batch.types[batch.grid]
-    with compute.autocast():
+    lacks_dropout = model.training and not supports(compute.device, "attention_dropout")
+    with compute.autocast(), AroundGaps() if lacks_dropout else nullcontext():
         return model(input_ids=ids, attention_mask=batch.real.long(), **options)
 
 

@@ -20,7 +20,7 @@ Feature = Literal[
     "float64",
     "generator",  # random state of its own, and a torch.Generator that lives on the device
     "fused_attention",  # without it, every head's whole matrix of scores is held in memory
-    "attention_dropout",  # in `scaled_dot_product_attention`, with gradients and without
+    "attention_dropout",  # in the kernel behind `scaled_dot_product_attention`
     "fused_recurrent",  # the kernels behind nn.LSTM, nn.GRU and their cells
     "fused_optimizer",  # AdamW(fused=True)
     "empty_tensors",  # as parts to join, which is how the caches of `transformers` start
@@ -34,7 +34,7 @@ GAPS: dict[str, frozenset[Feature]] = {
     # Whether MPS has the two fused kernels depends on the version.
     "mps": frozenset({"float64", "attention_dropout", "fused_attention", "fused_optimizer"}),
     "xpu": frozenset({"float64", "fused_optimizer"}),  # most Arc cards and integrated GPUs lack float64
-    DIRECTML: frozenset(get_args(Feature)) - {"attention_dropout"},
+    DIRECTML: frozenset(get_args(Feature)),
 }
 M = TypeVar("M", bound=nn.Module)
 

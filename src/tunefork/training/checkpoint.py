@@ -48,6 +48,15 @@ class Checkpoint:
         return step
 
 
+def stored_names(folder: Path) -> set[str]:
+    """The names of the parameters in the checkpoint of `folder`, if it has one."""
+    if not (path := folder / CHECKPOINT_FILE).exists():
+        return set()
+    checked_metadata(path)
+    with safetensors.safe_open(path, "pt") as file:
+        return {key.partition("/")[2] for key in file.keys()}  # noqa: SIM118 - it is no dict
+
+
 def take_weights_of_first(parameters: Parameters) -> None:
     """Copy the first process's weights to all the others."""
     processes.copy_from_first(list(parameters.values()))

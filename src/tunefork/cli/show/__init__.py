@@ -7,18 +7,21 @@ import dataclasses
 import json
 import math
 import pkgutil
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 from rich.console import Console
 
 from tunefork.runtime.errors import visible
+from tunefork.runtime.slow_paths import SlowPath
 
 
-def show(name: str, result: Any, as_json: bool) -> None:
+def show(name: str, result: Any, as_json: bool, slow_paths: Sequence[SlowPath] = ()) -> None:
     """Print what the function `tunefork.NAME` returned."""
     if as_json:
-        print(json.dumps(_plain(result), allow_nan=False), flush=True)
+        remarks = {"off_fast_path": _plain(slow_paths)} if slow_paths else {}
+        print(json.dumps(_plain(result) | remarks, allow_nan=False), flush=True)
         return
     jobs = (import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
     view = next((getattr(job, f"show_{name}") for job in jobs if hasattr(job, f"show_{name}")), _show_fields)

@@ -27,7 +27,7 @@ BERT = replace(
 ROBERTA = replace(
     _LAYERS,
     mlm_head=("lm_head.dense", "lm_head.layer_norm"),
-    mlm_activation="gelu",
+    mlm_activation=lambda config: "gelu",
     classifier_dense="classifier.dense",
 )
 MPNET = replace(

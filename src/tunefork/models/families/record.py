@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,6 +11,9 @@ class Family:
 
     ignores_padding: bool = False  # it leaks into some models, through convolutions or Fourier transforms
     positions_from_mask: bool = False  # it takes no position ids, and can still decode prompts padded on the left
+    masks_cache: bool = True  # its attention mask covers the cached tokens too, and not only the new ones
+    # Its cache holds rows that can be copied and dropped, rows that cannot, or one row. None where it is of no use.
+    cache: Literal["rows", "fixed rows", "one row"] | None = "rows"
     pretraining_predicts_tokens: bool = True
 
 
@@ -36,6 +39,7 @@ class FastFamily(Family):
     attention_norm: str
     gate_proj: str | None = None
     up_proj: str
+    fused_gate: tuple[str, str] | None = None  # where `up_proj` first gives the gate: its activation, and a dropout
     down_proj: str
     down_dropout: str | None = None
     down_norm: str | None = None  # the same for the MLP
@@ -55,13 +59,15 @@ class DecoderFamily(FastFamily):
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderFamily(FastFamily):
-    """BERT's embeddings and attention to the whole row, with a norm after each half of a layer."""
+    """Attention in both directions. Without `rotary_emb`, the embeddings are BERT's."""
 
+    final_norm: str | None = None  # in the body. With it, a norm comes before each half of a layer, and not after.
     embed_proj: str | None = None  # in the body, which may lack it
     position_bias: str | None = None  # in the body: a function that gives what is added to the attention scores
     mlm_head: tuple[str, str] | None = None  # in a masked model: the linear layer and the norm before the output layer
-    mlm_activation: str | None = None  # between those two, where it is not the config's
+    mlm_activation: Callable[[Any], str] | None = None  # from the config: between those two, if not `activation`
     classify: Callable[[Any, Any], Any] = lambda model, first: model.classifier(first)  # [rows, 1, width] to logits
+    classifies_mean: Callable[[Any], bool] = lambda config: False  # `classify` takes the mean state, not the first
     classifier_dense: str | None = None  # in a classifier: its head's first linear layer, if mean pooling can be added
     classifier_shift: float = 0.0  # the input near which the activation after that layer is linear
 

@@ -1,11 +1,10 @@
 """Attention within each row of a packed batch."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from tunefork.models.device_gaps import scaled_dot_product_attention
 from tunefork.models.packing import Packed
-from tunefork.runtime.placement import supports
 
 # In bf16 on a CPU, two plain products beat the fused kernel on many short rows; each new shape has to be compiled.
 SHORT_ROW, MANY_TOKENS = 128, 256
@@ -131,21 +130,7 @@ def _rows(parts: list[Tensor], mask: Tensor | None, causal: bool, dropout: float
     is_plain = mask is None and not causal and not dropout and not query.requires_grad
     if is_plain and query.dtype != attention_dtype(query) and length <= SHORT_ROW and rows * length >= MANY_TOKENS:
         mixed = (query @ key.transpose(2, 3)).mul_(size**-0.5).softmax(-1) @ value
-    elif dropout and not supports(query.device, "attention_dropout"):
-        mixed = _written_out(query, key, value, mask, causal, dropout)
     else:
         query, key, value = (part.to(attention_dtype(part)) for part in (query, key, value))
-        mixed = F.scaled_dot_product_attention(query, key, value, attn_mask=mask, dropout_p=dropout, is_causal=causal)
+        mixed = scaled_dot_product_attention(query, key, value, mask, dropout, causal)
     return mixed.transpose(1, 2).to(parts[0].dtype).flatten(2)
-
-
-def _written_out(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, causal: bool, dropout: float
-) -> Tensor:
-    """`scaled_dot_product_attention`, for a device on which that has no dropout."""
-    scores = (query @ key.mT).float() * query.shape[-1] ** -0.5
-    if causal:
-        mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device=scores.device).tril()
-    if mask is not None:
-        scores = scores + mask if mask.is_floating_point() else scores.masked_fill(~mask, -torch.inf)
-    return F.dropout(scores.softmax(-1), dropout).to(value.dtype) @ value

@@ -1,6 +1,7 @@
 """One transformer layer of a loaded model, found through its family's record."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from tunefork.models.families.record import EncoderFamily, FastFamily, family_of
 from tunefork.models.fast.dense import Dense, NoFastPath, activation_named
+from tunefork.runtime.slow_paths import report_slow_path
 
 F = TypeVar("F", bound=FastFamily)
 
@@ -21,7 +23,7 @@ def fast_family(model: Any, kind: type[F], classes: dict[str, Any] | None = None
     config, family, own = model.config, family_of(model.config), type(model)
     if not isinstance(family, kind):
         role = "an encoder" if kind is EncoderFamily else "a causal model"
-        raise NoFastPath(f"there is none for {config.model_type} as {role}")
+        raise NoFastPath(f"tunefork has none for {config.model_type} as {role}")
     is_expected = classes is None or classes.get(config.model_type) == own.__name__
     if not (is_expected and own.__module__.startswith("transformers.")):
         raise NoFastPath(f"its class {own.__name__} may have a forward pass of its own")
@@ -29,6 +31,15 @@ def fast_family(model: Any, kind: type[F], classes: dict[str, Any] | None = None
         if ((found := getattr(config, name, value)) or None) != (value or None):  # configs write None for False
             raise NoFastPath(f"its config has {name} = {found!r}")
     return family
+
+
+@contextmanager
+def or_plain_path(model: Any) -> Iterator[None]:
+    """Around the setting up of a fast path: `NoFastPath` ends the block, and the user is told its reason."""
+    try:
+        yield
+    except NoFastPath as reason:
+        report_slow_path(model.config, str(reason))
 
 
 def part(owner: Any, path: str | None) -> Any:
@@ -47,11 +58,12 @@ class Layer:
         self.module, self.head_size = module, part(module, family.head_size)
         self.qkv_proj, self.o_proj = [dense(path) for path in family.qkv_proj], dense(family.o_proj)
         self.gate_proj = dense(family.gate_proj, activation) if family.gate_proj else None
-        self.up_proj = dense(family.up_proj, None if family.gate_proj else activation)
+        self.up_proj = dense(family.up_proj, None if family.gate_proj or family.fused_gate else activation)
+        self.fused_gate = [part(module, path) for path in family.fused_gate or ()]
         self.down_proj = dense(family.down_proj)
         self.attention_norm, self.mlp_norm = part(module, family.attention_norm), part(module, family.mlp_norm)
         self.o_dropout, self.down_dropout = part(module, family.o_dropout), part(module, family.down_dropout)
-        self._attention_dropout = part(module, family.attention_dropout)
+        self._attention_dropout = attrgetter(family.attention_dropout)  # a job may set the rate later
         self.o_norm, self.down_norm = _in_fp32(module, family.o_norm), _in_fp32(module, family.down_norm)
         self.qk_norm = [_in_fp32(module, path) for path in family.qk_norm or ()]
         self.window: int | None = part(module, family.window) if family.window else None
@@ -61,7 +73,8 @@ class Layer:
 
     @property
     def attention_dropout(self) -> float:
-        return getattr(self._attention_dropout, "p", self._attention_dropout) if self.module.training else 0.0
+        rate = self._attention_dropout(self.module) if self.module.training else 0.0
+        return getattr(rate, "p", rate)
 
     def qkv(self, x: Tensor) -> Sequence[Tensor]:
         """Queries, keys and values: [tokens, heads, size] each."""
@@ -79,6 +92,9 @@ class Layer:
 
     def mlp(self, x: Tensor) -> Tensor:
         hidden = self.gate_proj(x) * self.up_proj(x) if self.gate_proj else self.up_proj(x)
+        if self.fused_gate:
+            (activate, dropout), (gate, up) = self.fused_gate, hidden.chunk(2, dim=1)
+            hidden = dropout(activate(gate) * up)
         return self.down_dropout(self.down_proj(hidden))
 
 

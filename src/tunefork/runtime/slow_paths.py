@@ -1,0 +1,37 @@
+"""The models that ran without a fast path in a command, and why. Each is noted once, and `--json` lists them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from tunefork.runtime.progress import note
+
+
+@dataclass(frozen=True)
+class SlowPath:
+    model: str = field(compare=False)  # a job's copies of one model may have other names
+    model_type: str
+    reason: str
+
+
+_FOUND = ContextVar[list[SlowPath] | None]("slow_paths", default=None)
+
+
+@contextmanager
+def slow_paths_recorded() -> Iterator[list[SlowPath]]:
+    """Yield the list that grows while the block runs. A block inside another shares its list."""
+    outer = _FOUND.get()
+    token = _FOUND.set(found := [] if outer is None else outer)
+    try:
+        yield found
+    finally:
+        _FOUND.reset(token)
+
+
+def report_slow_path(config: Any, reason: str) -> None:
+    found, path = _FOUND.get(), SlowPath(config.name_or_path or "the model", config.model_type, reason)
+    if found is not None and path not in found:
+        found.append(path)
+        note(f"{path.model} is off the fast path, and so slower: {reason}")
