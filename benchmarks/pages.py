@@ -83,7 +83,7 @@ def _machines(found: dict[str, Result]) -> str:
         versions = dict.fromkeys(" ".join(pair) for result in own.values() for pair in result.versions.items())
         which = f" ({', '.join(f'`{name}`' for name in own)})" if len(machines) > 1 else ""
         sentence = f"Measured{which} on {machine}, with {', '.join(versions)}."
-        for precision in ("fp32", "bf16"):
+        for precision in ("fp32", "bf16", "int8"):
             rows = [row for result in own.values() for row in result.rows if row.precision == precision]
             if rates := [row.peak_rate / 1e9 for row in rows if row.operations]:
                 sentence += f" The peak rate in {precision} was {min(rates):.0f} to {max(rates):.0f} GFLOP/s."

@@ -10,7 +10,7 @@ DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 DISTILGPT2, GPT2 = "distilbert/distilgpt2", "openai-community/gpt2"
 DISTILBERT, ROBERTA = "distilbert/distilbert-base-uncased", "FacebookAI/roberta-base"
 MINILM, JUDGE = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-SMOLLM2_CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM2_CHAT, WRITER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
 TREC_LABELS = {
     "ABBR": "abbreviation",
     "DESC": "description",

@@ -28,7 +28,7 @@ class Row:
 
     @property
     def title(self) -> str:
-        return f"{self.work}, in bf16" if self.precision == "bf16" else self.work
+        return self.work if self.precision == "fp32" else f"{self.work}, in {self.precision}"
 
     @property
     def gain(self) -> float:

@@ -12,10 +12,16 @@ from benchmarks.results import Result
 
 BENCHMARKS = {  # a function from (precision, tiny) to rows, and the peer's package
     "reward": ("training:reward", "trl"),
+    "adapters": ("training:reward_with_adapters", "trl"),
     "chat": ("training:chat", "trl"),
     "contrastive": ("training:contrastive", "sentence-transformers"),
     "mlm": ("training:mlm", "transformers"),
     "sampling": ("inference:sampling", "transformers"),
+    "qwen3": ("families:qwen3", "transformers"),
+    "gemma3": ("families:gemma3", "transformers"),
+    "pythia": ("families:pythia", "transformers"),
+    "ctranslate2": ("engines:sampling", "ctranslate2"),
+    "onnxruntime": ("engines:embed", "onnxruntime"),
     "pll": ("inference:pll", "minicons"),
     "causal": ("inference:causal", "minicons"),
     "embed": ("inference:embed", "sentence-transformers"),
@@ -23,7 +29,8 @@ BENCHMARKS = {  # a function from (precision, tiny) to rows, and the peer's pack
     "events": ("event_loss:losses", "torch"),
     "tfrecord": ("tfrecord:reading_and_writing", "tensorflow-cpu"),
 }
-ONLY_IN_FP32 = ("events", "tfrecord")
+ENGINES = ("ctranslate2", "onnxruntime")  # which have no bf16 on a CPU, and are timed in int8
+ONLY_IN_FP32 = ("adapters", "events", "tfrecord")
 
 
 def run(name: str, tiny: bool) -> Result:
@@ -37,7 +44,8 @@ def run(name: str, tiny: bool) -> Result:
     place, peer = BENCHMARKS[name]
     benchmark, auto = pkgutil.resolve_name(f"benchmarks.{place}"), choose_compute("cpu", "auto")
     has_bf16, rows = auto.dtype == torch.bfloat16, []
-    for precision in ["fp32", "bf16"] if has_bf16 and name not in ONLY_IN_FP32 else ["fp32"]:
+    others = ["int8"] if name in ENGINES else ["bf16"] * (has_bf16 and name not in ONLY_IN_FP32)
+    for precision in ["fp32", *others]:
         before, found, after = peak_rate(precision, tiny), benchmark(precision, tiny), peak_rate(precision, tiny)
         rows += [dataclasses.replace(row, peak_rate=max(before, after)) for row in found]
     features = f"{torch.backends.cpu.get_cpu_capability()}, {'with' if has_bf16 else 'no'} bf16"

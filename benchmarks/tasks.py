@@ -31,7 +31,7 @@ def regressions(rows: list[dict], test: list[dict]) -> float:
     """The micro F1 of a logistic regression for each label, with the settings and threshold that suit `test` best."""
     names, best = sorted({name for row in rows + test for name in row["label"]}), 0.0
     known, true = (np.array([[name in row["label"] for name in names] for row in some]) for some in (rows, test))
-    vectors = np.array(tunefork.embed([row["text"] for row in rows + test], model=ENGLISH[0]).vectors, dtype=float)
+    vectors = np.array(tunefork.embed([row["text"] for row in rows + test], model=ENGLISH[0]).output, dtype=float)
     vectors -= vectors[: len(rows)].mean(0)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     for inverse in (1, 30, 1000):

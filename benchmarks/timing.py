@@ -13,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from benchmarks.results import Row
 from tunefork.models.fast import onednn
+from tunefork.runtime import int8
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 PEAK_SHAPES = [(1024, 768, 768), (1024, 3072, 768), (2048, 768, 3072)]  # rows, inputs, outputs
@@ -44,7 +45,8 @@ def counting() -> Iterator[list[int]]:
 
         return run
 
-    with mock.patch.multiple(onednn, linear=counted(onednn.linear), matmul=counted(onednn.matmul)):
+    floats = mock.patch.multiple(onednn, linear=counted(onednn.linear), matmul=counted(onednn.matmul))
+    with floats, mock.patch.object(int8, "_product", counted(int8._product)):
         yield counts
 
 
@@ -80,9 +82,11 @@ def peak_rate(precision: str, tiny: bool) -> float:
     """Operations a second in the quickest single product, of large matrices in the cache, by either library."""
     rates = []
     for rows, inputs, outputs in PEAK_SHAPES[: 1 if tiny else None]:
-        x, weight = (torch.randn(size, inputs).to(DTYPES[precision]) for size in (rows, outputs))
+        x, weight = (torch.randn(size, inputs).to(DTYPES.get(precision, torch.float32)) for size in (rows, outputs))
         ways = [(torch.mm, weight.t()), (torch.mm, weight.t().contiguous())]
         ways += [(onednn.linear, onednn.pack(weight))] if onednn.usable(x) else []
+        if precision == "int8":
+            x, ways = x.abs().to(torch.uint8), [(int8._product, int8.quantize(weight))]
         for (product, matrix), _ in itertools.product(ways, range(4)):
             started = time.perf_counter()
             product(x, matrix)

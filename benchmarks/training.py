@@ -23,19 +23,26 @@ LR, REWARD_LR, KL, BLOCK, RANK = 5e-5, 1e-5, 0.02, 128, 8
 
 
 def reward(precision: str, tiny: bool) -> list[Row]:
+    return _reward("A reward step", parts.DISTILGPT2, None, precision, tiny, target={"fp32": 5, "bf16": 8}[precision])
+
+
+def reward_with_adapters(precision: str, tiny: bool) -> list[Row]:
+    return _reward("A reward step with adapters", parts.WRITER, RANK, precision, tiny, target=4)
+
+
+def _reward(work: str, name: str, lora: int | None, precision: str, tiny: bool, target: float) -> list[Row]:
     """Each side runs in a process of its own, so that its peak memory is its own."""
-    schedule, tokens = (Schedule(2, REWARD_LR, 1), 2) if tiny else (Schedule(3, REWARD_LR, 8), TOKENS)
+    schedule, tokens = (Schedule(2, REWARD_LR, 1), 2) if tiny else (Schedule(3, REWARD_LR, 4 if lora else 8), TOKENS)
     rows = prompts(schedule.steps * schedule.batch_size)
     (peer, peer_bytes), (ours, our_bytes) = (
-        in_own_process(_steps_and_memory, side, rows, schedule, precision, tokens)
+        in_own_process(_steps_and_memory, side, rows, schedule, precision, tokens, name, lora)
         for side in (_reward_by_trl, _reward_by_tunefork)
     )
     remark = (
         f"{peer_bytes / 1e9:.2f} and {our_bytes / 1e9:.2f} GB at the peak; "
         f"{peer.result:.1f} and {ours.result:.1f} tokens a sample"
     )
-    target = {"fp32": 5, "bf16": 8}[precision]
-    return [row("A reward step", "TRL", peer, ours, precision=precision, remark=remark, target=target, headline=True)]
+    return [row(work, "TRL", peer, ours, precision=precision, remark=remark, target=target, headline=True)]
 
 
 def chat(precision: str, tiny: bool) -> list[Row]:
@@ -101,15 +108,18 @@ def mlm(precision: str, tiny: bool) -> list[Row]:
     return found
 
 
-def _reward_by_trl(rows: list[dict], schedule: Schedule, precision: str, tokens: int, folder: str) -> float:
+def _reward_by_trl(
+    rows: list[dict], schedule: Schedule, precision: str, tokens: int, name: str, lora: int | None, folder: str
+) -> float:
     from datasets import Dataset
+    from peft import LoraConfig
     from trl import RLOOConfig, RLOOTrainer
 
     judge = loaded(transformers.AutoModelForSequenceClassification, parts.JUDGE, precision)
     judge_tokenizer = transformers.AutoTokenizer.from_pretrained(parts.JUDGE)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(parts.DISTILGPT2, padding_side="left")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
     tokenizer.pad_token = tokenizer.eos_token
-    model = loaded(transformers.AutoModelForCausalLM, parts.DISTILGPT2)
+    model = loaded(transformers.AutoModelForCausalLM, name)
     model.get_input_embeddings().requires_grad_(False)  # which are tied to the head
     lengths = []
 
@@ -132,14 +142,20 @@ def _reward_by_trl(rows: list[dict], schedule: Schedule, precision: str, tokens:
         shuffle_dataset=False,
     )
     same_order = Dataset.from_list([one for batch in _batches(rows, schedule) for one in batch])
-    RLOOTrainer(model, judged, args=config, train_dataset=same_order, processing_class=tokenizer).train()
+    adapters = lora and LoraConfig(r=lora, lora_alpha=2 * lora, target_modules="all-linear", task_type="CAUSAL_LM")
+    RLOOTrainer(
+        model, judged, args=config, train_dataset=same_order, processing_class=tokenizer, peft_config=adapters
+    ).train()
     return statistics.fmean(lengths)
 
 
-def _reward_by_tunefork(rows: list[dict], schedule: Schedule, precision: str, tokens: int, folder: str) -> float:
+def _reward_by_tunefork(
+    rows: list[dict], schedule: Schedule, precision: str, tokens: int, name: str, lora: int | None, folder: str
+) -> float:
     tunefork.tune_reward(
         rows,
-        model=parts.DISTILGPT2,
+        model=name,
+        lora=lora,
         classifier=parts.JUDGE,
         samples=SAMPLES,
         max_prompt_tokens=2 * TOKENS,

@@ -9,6 +9,7 @@ from importlib import resources
 from pathlib import Path
 
 import pytest
+import torch
 import transformers
 
 import tunefork
@@ -429,3 +430,17 @@ def test_a_judge_is_checked_on_the_rows_that_limit_leaves_out_too(augment):
     undecided = [row | {"content": "the film"} for row in ROWS * 10]
     options = {"classifier": seldom_sure, "steps": 0, "warm_steps": 0, "effort": 1}
     assert augment([*ROWS * 2, *undecided], limit=2, **options).sampled
+
+
+@pytest.mark.skipif(
+    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="int8 is not the default here"
+)
+def test_a_large_writer_samples_in_int8_unless_a_precision_is_named_and_samples_so_again(augment, monkeypatch, capsys):
+    monkeypatch.setattr("tunefork.augmentation.writers.recipe.SMALL_MODEL", 0)
+    monkeypatch.setattr("tunefork.augmentation.writers.local.ADAPTED_LAYERS", 1)
+    augment(out="floats.jsonl", steps=0, warm_steps=0, effort=1)
+    assert "sampling in int8" not in capsys.readouterr().err
+    first = augment(precision="auto", steps=2, warm_steps=2, effort=1)
+    assert "sampling in int8" in capsys.readouterr().err and first.steps == 2
+    augment(out="more.jsonl", work_dir=first.work_dir, steps=2, warm_steps=2, effort=1, precision="auto")
+    assert "sampling in int8" in capsys.readouterr().err

@@ -19,7 +19,7 @@ from tunefork.augmentation.writers import Draft
 from tunefork.data.examples import Example, Text, by_label, evenly_spaced, paired
 from tunefork.generation.rewards import Judge
 from tunefork.models.classifier import ModelClassifier
-from tunefork.models.fast.dense import unpacked
+from tunefork.models.fast.dense import packed
 from tunefork.runtime import processes
 
 MEASURED_ROWS, FORM_ROWS, PLACED_TEXTS = 256, 5000, 1000
@@ -98,7 +98,7 @@ class Sieve:
         classifier = self.judge.classifier
         if not isinstance(classifier, ModelClassifier) or classifier.rule is None:
             return classifier(texts), None
-        with unpacked():
+        with packed():
             logits, means = classifier.logits_and_means(classifier.encode(texts))
         return classifier.task.values(logits.numpy()), (F.normalize(means) @ classifier.rule.directions.t()).numpy()
 

@@ -27,6 +27,7 @@ from tunefork.models.loading import Loaded
 from tunefork.models.off_topic import OffTopicRule, label_directions
 from tunefork.models.plain import without_wrapper
 from tunefork.runtime.devices import Compute
+from tunefork.training.checkpoint import stored_names
 from tunefork.training.loop import Schedule, Trained, train
 from tunefork.training.options import Training
 
@@ -99,7 +100,7 @@ def _train(
 
     features, targets = torch.from_numpy(head.features[real.rows]), torch.from_numpy(real.targets)
     prototypes = Prototypes(label_directions(features, targets, head.regression.label_count).to(compute.device))
-    freeze_lower_layers(model, tuned=TUNED_LAYERS + 1)
+    freeze_lower_layers(model, TUNED_LAYERS + 1, folder)
     starts = {one: one.detach().clone() for one in model.base_model.parameters() if one.requires_grad}
     with in_place_of_last_layer(model, prototypes):
         name = next(name for name, module in model.named_modules() if module is prototypes)
@@ -113,12 +114,16 @@ def _train(
     return trained
 
 
-def freeze_lower_layers(model: Any, tuned: int) -> None:
-    """That saves their backward pass. The `tuned` ones include the layer that averages, which is frozen already."""
-    model = without_wrapper(model)
+def freeze_lower_layers(model: Any, tuned: int, folder: Path) -> None:
+    """That saves their backward pass. The `tuned` ones include the layer that averages, which is frozen already.
+
+    A run in `folder` that began before its family had a record goes on with the parameters that it has trained.
+    """
+    model, in_checkpoint = without_wrapper(model), stored_names(folder)
     if isinstance(family := family_of(model.config), FastFamily):
         layers = model.base_model.get_submodule(family.layers)
         upper = {parameter for layer in layers[-tuned:] for parameter in layer.parameters()}
+        upper |= {parameter for name, parameter in model.named_parameters() if name in in_checkpoint}
         for parameter in set(model.base_model.parameters()) - upper:
             parameter.requires_grad_(False)
 

@@ -135,7 +135,7 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
             module.requires_grad_(False)
         if rows.reader.pair and fitted and not training.train_embeddings:
             layers = getattr(loaded.model.config, "num_hidden_layers", 0)
-            freeze_lower_layers(loaded.model, tuned=layers - int(FROZEN_SHARE_FOR_PAIRS * layers))
+            freeze_lower_layers(loaded.model, layers - int(FROZEN_SHARE_FOR_PAIRS * layers), run.path)
         if fitted and tries:
             fitted, trained = tune_if_better(loaded, compute, options, sample, weights[some], fitted)
         elif fitted and draws:

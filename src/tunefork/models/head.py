@@ -49,7 +49,8 @@ class LinearHead(Dense):
     def _mean_row(self) -> Tensor:
         return derived(self.base.weight, "mean row", lambda: self.base.weight.mean(0))
 
-    def _cast(self, weight: Tensor) -> Tensor:
+    def cast_weight(self) -> Tensor:
+        weight = self.weight
         if self.dtype == torch.float32:
             return weight.detach()
         cast = torch.empty_like(weight, dtype=input_dtype(self.dtype))

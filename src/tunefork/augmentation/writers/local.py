@@ -78,7 +78,7 @@ class LocalWriter:
         )
         self._use(trainable, weights.frozen_twin(trainable.model, self.compute.dtype), options)
         # A policy is scored under the distribution that it samples from, so here the layers that train stay in floats.
-        policy = CausalModel(trainable.model, self.compute, trains=True, int8_trunk=self.is_int8)
+        policy = CausalModel(trainable.model, self.compute, trains=not self.is_int8, int8_trunk=self.is_int8)
         summary = tune_generator(
             self, dataclasses.replace(self.sampler, model=policy), self.prompts, brief, options, work
         )

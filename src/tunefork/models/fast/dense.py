@@ -65,10 +65,8 @@ def derived(parameter: Tensor, purpose: object, make: Callable[[], T], others: S
     Models that share a parameter share its copies, which live as long as it does.
     """
     copies = _COPIES.setdefault(parameter, {})
-    has_address = supports(parameter.device, "raw_memory")
-    stamp = [
-        (0 if one.is_inference() else one._version, has_address and one.data_ptr()) for one in (parameter, *others)
-    ]
+    sources, has_address = (parameter, *others), parameter.is_cpu or supports(parameter.device, "raw_memory")
+    stamp = [(0 if one.is_inference() else one._version, has_address and one.data_ptr()) for one in sources]
     with _COPYING:
         if purpose not in copies or copies[purpose][0] != stamp:
             copies.pop(purpose, None)  # free the stale copy first
@@ -126,9 +124,15 @@ class Dense:
         """[out, in]."""
         return self.base.weight if isinstance(self.base, nn.Linear) else self.base.weight.t()
 
+    @functools.cached_property
+    def _in_int8(self) -> "Fused":
+        return Fused([self])
+
     def __call__(self, x: Tensor) -> Tensor:
         """[tokens, in] to [tokens, out]."""
-        x = x.to(input_dtype(self.dtype))
+        if self.dtype == torch.int8:
+            return self._in_int8(x)[0]
+        x = x.to(self.dtype)
         if not self.adapters and _taping() is None:
             return self._product(x, self.activation)
         return self.finished(x, self._product(x, None))
@@ -140,19 +144,15 @@ class Dense:
         return _activate(y, self.activation)
 
     def _product(self, x: Tensor, activation: str | None) -> Tensor:
-        parameter, bias = self.base.weight, self.base.bias
-        weight = self.weight
+        weight, bias = self.weight, self.base.bias
         if bias is not None:
             bias = cast(bias, x.dtype)
-        if self.dtype == torch.int8:
-            levels = derived(parameter, (type(self), self.dtype), lambda: int8.quantize(self._cast(weight)))
-            return _activate(int8.linear(x, levels, bias), activation)
         running, packs = _taping(), self.packs_weights and _PACKS.get()
         if torch.is_grad_enabled():
             known = None if running is None else running.read(self, again=self.runs_in_chunks)
             return _activate(_Product.apply(x, weight, bias, self._for_training(weight), known), activation)
         if onednn.pays_in_inference(x, weight, packed=packs):
-            y = onednn.linear(x, self._copy(weight, packed=packs), bias, activation)
+            y = onednn.linear(x, self._copy(packed=packs), bias, activation)
         else:
             y = _activate(onednn.matmul(x, self._for_training(weight).to(x.dtype).t(), bias), activation)
         if running is not None:
@@ -162,43 +162,53 @@ class Dense:
     def _for_training(self, weight: Tensor) -> Tensor:
         # Casting a layer that trains anew in each pass costs little, and holds no memory.
         casts_anew = self.base.weight.requires_grad and not self.runs_in_chunks and torch.is_grad_enabled()
-        return weight.detach() if casts_anew else self._copy(weight, packed=False)
+        return weight.detach() if casts_anew else self._copy(packed=False)
 
-    def _copy(self, weight: Tensor, *, packed: bool) -> Tensor:
+    def _copy(self, *, packed: bool) -> Tensor:
         prepare = onednn.pack if packed else torch.detach
-        return derived(self.base.weight, (type(self), self.dtype, packed), lambda: prepare(self._cast(weight)))
+        return derived(self.base.weight, (type(self), self.dtype, packed), lambda: prepare(self.cast_weight()))
 
-    def _cast(self, weight: Tensor) -> Tensor:
-        return weight.detach().to(input_dtype(self.dtype))
+    def cast_weight(self) -> Tensor:
+        return self.weight.detach().to(input_dtype(self.dtype))
 
 
 class Fused:
-    """Linear layers that take the same input. Where a copy of their weights is made anyway, they are one product."""
+    """Linear layers that take the same input. Where a copy of their weights is made anyway, they are one product.
+
+    In int8 that copy includes the adapters.
+    """
 
     def __init__(self, layers: Sequence[Dense]) -> None:
         self.layers, self.dtype, self.widths = layers, layers[0].dtype, [len(layer.weight) for layer in layers]
-        self.can_fuse = len(layers) > 1 and len({layer.base.bias is None for layer in layers}) == 1
+        merged = [module for layer in layers for _, *pair, _ in layer.adapters for module in pair]
+        modules = [*(merged if self.dtype == torch.int8 else ()), *(layer.base for layer in layers)]
+        self.sources = [parameter for module in modules for parameter in module.parameters(recurse=False)]
 
     def __call__(self, x: Tensor) -> list[Tensor]:
         x = x.to(input_dtype(self.dtype))
-        if not (self.can_fuse and (self.dtype == torch.int8 or self._packs(x))):
+        if self.dtype != torch.int8 and not self._packs(x):
             return [layer(x) for layer in self.layers]
-        first, *others = (
-            one for layer in self.layers for one in (layer.base.weight, layer.base.bias) if one is not None
-        )
-        weight, bias = derived(first, (Fused, self.dtype), self._joined, others)
-        y = int8.linear(x, weight, bias) if self.dtype == torch.int8 else onednn.linear(x, weight, bias)
-        return [layer.finished(x, part) for layer, part in zip(self.layers, y.split(self.widths, 1), strict=True)]
+        weight, bias = derived(self.sources[0], (type(self.layers[0]), self.dtype), self._joined, self.sources[1:])
+        if self.dtype == torch.int8:
+            parts = zip(self.layers, int8.linear(x, weight, bias).split(self.widths, 1), strict=True)
+            return [_activate(part, layer.activation) for layer, part in parts]
+        parts = zip(self.layers, onednn.linear(x, weight, bias).split(self.widths, 1), strict=True)
+        return [layer.finished(x, part) for layer, part in parts]
 
     def _packs(self, x: Tensor) -> bool:
-        is_plain = _PACKS.get() and not torch.is_grad_enabled() and _taping() is None
+        is_plain = len(self.layers) > 1 and _PACKS.get() and not torch.is_grad_enabled() and _taping() is None
         return is_plain and onednn.pays_in_inference(x, self.layers[0].weight, packed=True)
 
     def _joined(self) -> tuple[Any, Tensor | None]:
-        dtype, biases = input_dtype(self.dtype), [layer.base.bias for layer in self.layers]
-        weight = torch.cat([layer.weight.to(dtype) for layer in self.layers])
-        prepare = int8.quantize if self.dtype == torch.int8 else onednn.pack
-        return prepare(weight), None if biases[0] is None else torch.cat(biases).to(dtype)
+        weights, biases = [], []
+        for layer in self.layers:
+            weights.append(layer.cast_weight())
+            biases.append(weights[-1].new_zeros(len(weights[-1])) if layer.base.bias is None else layer.base.bias)
+            for _, down, up, scale in layer.adapters if self.dtype == torch.int8 else ():
+                weights[-1] = weights[-1].addmm(up.weight.float(), down.weight.float(), alpha=scale)
+        weight = torch.cat(weights) if len(weights) > 1 else weights[0]
+        bias = torch.cat(biases).to(weight.dtype) if any(one.base.bias is not None for one in self.layers) else None
+        return int8.quantize(weight) if self.dtype == torch.int8 else onednn.pack(weight), bias
 
 
 class _Product(torch.autograd.Function):
