@@ -140,3 +140,31 @@ def test_a_faulty_conversation_is_refused_with_its_row(cell, words):
 def test_an_empty_completion_is_refused_with_its_row():
     with pytest.raises(TuneforkError, match=r"an answer is empty.*row 2"):
         read([{"prompt": "Q", "completion": "A"}, {"prompt": "R", "completion": ""}])
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ({"prompt": "Q", "target": "It is in the hall."}, messages("Q", "It is in the hall.")),
+        ({"messages": TWO[:-1], "response": "B"}, TWO),
+        ({"instruction": "Answer.", "prompt": "Q", "completion": "A"}, messages("Answer.\nQ", "A")),
+        ({"passage": "P", "question": "Q", "answer": "A"}, messages("P\nQ", "A")),
+    ],
+)
+def test_no_part_of_a_conversation_is_left_in_another_column(row, expected):
+    assert said(read([row])[0]) == expected
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ([{"id": 1, "body": {"messages": ONE}}], "turns in 'body'"),
+        ([{"text": "Q", "response": "A"}], "no prompt"),
+        ([{"prompt": "Q", "answers": {"text": ["A"]}}], "neither a text nor turns"),
+        ([{"prompt": "Q", "completion": "A", "label": "False"}], "marks some answers as bad"),
+        ([{"messages": ONE}, {"prompt": "Q", "completion": "A"}], "row 2 .* has 'prompt'"),
+    ],
+)
+def test_a_file_whose_answers_would_be_lost_or_mislearned_is_refused(rows, cause):
+    with pytest.raises(TuneforkError, match=cause):
+        read(rows)

@@ -1,13 +1,14 @@
 """Which files have several labels a row, two texts, or labels on tokens."""
 
 import csv
+import json
 
 import numpy as np
 import pytest
 
 import tunefork
 from tunefork.data.label_sets import members
-from tunefork.data.labelled import training_reader
+from tunefork.data.labelled import reader_like, training_reader
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 
@@ -29,6 +30,12 @@ def labelled(cells, column="label"):
         (repr, None),
         (lambda labels: str(np.array(labels)), None),
         (lambda labels: str(set(labels)) if labels else "", None),
+        (lambda labels: str(set(labels)), None),
+        (lambda labels: str(tuple(labels)), None),
+        (lambda labels: json.dumps({name: name in labels for name in ("late", "rude", "it's 坏了")}), None),
+        (lambda labels: f"[{'，'.join(labels)}]", None),
+        ("\n".join, "\\n"),
+        (",".join, "，"),
         (", ".join, ","),
         ("，".join, ","),
         (lambda labels: "".join(f"{label}|" for label in labels), "|"),
@@ -49,9 +56,21 @@ def test_lists_mean_the_same_after_convert(tmp_path, ending):
     assert [set(members(one.label)) for one in read(tmp_path / f"rows.{ending}")] == [set(labels) for labels in SETS]
 
 
-def test_lists_of_zeros_and_ones_mark_labels_by_their_places():
-    examples = read(labelled([[0.0, 1.0, 1.0], [1.0, 0.0, 0.0], [0.0, 0.0, 0.0]]))
-    assert [members(one.label) for one in examples[:3]] == [["1", "2"], ["0"], []]
+@pytest.mark.parametrize(
+    ("cells", "separator"), [([[0.0, 1.0, 1.0], [1.0, 0.0, 0.0], []], None), (["0,1,1", "1,0,0", "0,0,0"], ",")]
+)
+def test_lists_of_zeros_and_ones_mark_labels_by_their_places(cells, separator):
+    assert [members(one.label) for one in read(labelled(cells), separator)[:3]] == [["1", "2"], ["0"], []]
+
+
+def test_a_row_with_too_few_marks_is_refused_and_other_rows_may_list_the_places_instead():
+    with pytest.raises(tunefork.TuneforkError, match=r"2 marks .* have 3 .*row 3"):
+        read(labelled([[0, 1, 1], [1, 0, 0], [1, 0]]))
+    reader = training_reader(open_table(labelled([[0, 1, 1], [1, 0, 0]])), *[None] * 5)
+    assert [members(one.label) for one in reader_like(reader, open_table(labelled([[1, 2], [0]])))][:2] == [
+        ["1", "2"],
+        ["0"],
+    ]
 
 
 @pytest.mark.parametrize(
@@ -62,6 +81,10 @@ def test_lists_of_zeros_and_ones_mark_labels_by_their_places():
         ["Sci/Tech", "World", "Food, Drink", "Food, Fresh"],
         ["billing", "billing/refund", "billing/invoice", "shop/refund"],
         ["[urgent]", "[usual]"],
+        ["[0, 18]", "[19, 65]", "65+"],
+        ["good", "bad", "[]"],
+        ["Yes, fully", "Yes, partly", "No, fully", "No, partly"],
+        ["card", "payment", "card payment"],
     ],
 )
 def test_cells_that_only_look_like_several_labels_are_one(cells):
@@ -75,6 +98,7 @@ def test_cells_that_only_look_like_several_labels_are_one(cells):
         (["billing;urgent", "login;urgent", "billing", "login"], ";"),
         (["a|b", "b|a", "c"], "|"),
         (["物流", "质量", "物流、质量"], "、"),
+        (["late", "rude", "late rude", "rude late"], " "),
         (["flight", "fare", "flight+fare"], "+"),
     ],
 )
@@ -123,6 +147,10 @@ def test_a_description_of_the_label_a_name_and_stray_remarks_are_no_second_text(
         lambda n: {"text": f"Ann saw w{n} there", "label": [[0, 3, "PER"]] * (n % 2 + 1)},
         lambda n: {"text": f"Ann saw w{n} there", "spans": [{"start": 0, "end": 3, "label": "PER"}]},
         lambda n: {"input_ids": [2, 7 + n, 9, 3], "labels": [-100, 1, n % 2, -100]},
+        lambda n: {"text": f"Ann saw w{n}, there.", "label": str([1, 0, 0, 2] + [0] * (n % 4))},
+        lambda n: {"text": f"Ann saw w{n} there", "label": '[[0, 3, "PER"]]' if n % 2 else '[[4, 7, "LOC"]]'},
+        lambda n: {"text": f"Ann saw w{n} there", "label": {"name": {"Ann": [[0, 2 + n % 2]]}}},
+        lambda n: {"text": f"word{n} NNP {['O', 'B-PER', 'I-PER'][n % 3]}"},
         lambda n: {"text": f"word{n}", "label": ["O", "B-PER", "I-PER"][n % 3]},
     ],
 )

@@ -7,8 +7,8 @@ from tunefork.generation import sampler as module
 from tunefork.generation.options import Sampling
 from tunefork.generation.sampler import Sampler
 from tunefork.models import causal, cpu_decoding
-from tunefork.models.cpu_decoding import CpuDecoding
 from tunefork.models.causal import CausalModel
+from tunefork.models.cpu_decoding import CpuDecoding
 
 PROMPTS = [[5, 6, 7, 0, 9], [8], [1, 2, 3]]
 STOPS = range(0, 50, 7)

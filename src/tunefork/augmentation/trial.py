@@ -85,7 +85,7 @@ class EvalRows:
     def __init__(self, options: AugmentOptions, real: RealRows) -> None:
         self.real, self.labels, table = real, real.labels(), open_eval_table(options.eval, options.reading)
         check_output(options.out, inputs=table.paths)
-        test = reader_like(real.reader, table).sample(MOST_TEST_ROWS, options.training.seed)
+        test = reader_like(real.reader, table, known=self.labels.numbers).sample(MOST_TEST_ROWS, options.training.seed)
         self.labels.check(test, table.name)
         known = {text_key(example.whole) for example in real.examples}
         self.test = unseen(test, lambda example: text_key(example.whole) in known)

@@ -22,6 +22,7 @@ from tunefork.training.checkpoint import Validation
 from tunefork.training.loop import Schedule, Trained, train
 from tunefork.training.objective import Loss, Visit
 
+LEAST_ROWS_TO_CALIBRATE = 40
 MOST_WINDOWS = 4  # of one row, whose activations are held together
 
 
@@ -78,11 +79,13 @@ def tune_whole(
     objective = LabelObjective(classifier, inputs, torch.tensor(targets), torch.tensor([*weights, *shares]).float())
     held_out = inputs_of(classifier, rows.held_out)
 
+    chooses_thresholds = labels.several and len(held_out) >= LEAST_ROWS_TO_CALIBRATE  # as the saved model's will be
+
     def measure() -> float:
         exact = ModelClassifier(loaded, compute.fp32)
         found = np.array(processes.spread(lambda some: list(exact.probabilities(some)), held_out))
         true = labels.targets(rows.held_out)
-        task = with_thresholds(found, true, macro=options.balance) if labels.several else labelling(exact)
+        task = with_thresholds(found, true, macro=options.balance) if chooses_thresholds else labelling(exact)
         return getattr(tally_for(task, labels.names).add(true, found).scores(), metric)
 
     metric = "macro_f1" if options.balance else "micro_f1" if labels.several else "accuracy"

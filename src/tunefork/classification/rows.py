@@ -61,7 +61,9 @@ class Rows:
             if source is None:
                 return []
             table = open_eval_table(source, reading)
-            other = reader_like(reader, table, named if source is options.eval else (), labelled=labelled)
+            other = reader_like(
+                reader, table, named if source is options.eval else (), labels.numbers, labelled=labelled
+            )
             found = _decoding(other).sample(most, seed)
             if labelled:
                 labels.check(found, table.name)

@@ -108,9 +108,10 @@ def run_evaluation(options: EvaluationOptions) -> Scores:
     check_reads(classifier, examples, reader.table.name, "count in no figure")
     numbers = declared_numbers(firsts.values())
     none = _none_label(options.none, classifier, sizes, numbers)
-    outputs, how = match_labels(
-        sorted({key for label in sizes for key in members(label)} - {none}), classifier, options.label_map, numbers
-    )
+    labels = {key for label in sizes for key in members(label)}
+    if reader.sets and reader.sets.marks == len(classifier.labels):  # also those that no row has
+        labels |= set(map(str, range(reader.sets.marks)))
+    outputs, how = match_labels(sorted(labels - {none}), classifier, options.label_map, numbers)
     note(describe_match(outputs, classifier, how))
     if how == BY_INDEX:  # a guess, which the rows can refute
         some = islice(examples, 0, None, max(1, sizes.total() // CHECKED_ROWS))

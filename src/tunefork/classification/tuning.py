@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from tunefork.classification.encoders import check_reads, choose_encoder
 from tunefork.classification.few_rows import is_worth_trying, tune_if_better
@@ -12,16 +13,16 @@ from tunefork.classification.fitting import Fitted, encoded, fit_head, fit_rule,
 from tunefork.classification.labelled import warn_of_rare_labels
 from tunefork.classification.linear import calibrate
 from tunefork.classification.metrics import Scores, cross_validated_interval, tally_for
-from tunefork.classification.objective import tune_whole
+from tunefork.classification.objective import LEAST_ROWS_TO_CALIBRATE, tune_whole
 from tunefork.classification.predicting import inputs_of
 from tunefork.classification.prototypes import freeze_lower_layers, has_enough_written, tune_on_prototypes
 from tunefork.classification.rows import ClassifierOptions, Rows, report_several_labels, texts_of_several_labels
 from tunefork.classification.several import calibrate_sets, with_thresholds
 from tunefork.classification.starting import Start
 from tunefork.data.examples import by_label, evenly_spaced, label_counts
-from tunefork.models.classifier import ModelClassifier
+from tunefork.models.classifier import ModelClassifier, labelling
 from tunefork.models.off_topic import CONFIG_KEY
-from tunefork.models.tasks import PAIR_KEY, THRESHOLDS_KEY, Labelling, OneLabel, SeveralLabels
+from tunefork.models.tasks import PAIR_KEY, THRESHOLDS_KEY, Labelling, SeveralLabels
 from tunefork.runs.run import Run, open_run
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, flag
@@ -35,7 +36,6 @@ DEFAULT_LR, LEAST_STEPS, ROWS_FOR_ONE_EPOCH = 5e-5, 100, 20_000
 # Tuning must be checked on rows that it has not seen. With fewer rows, it gains less than holding those out costs.
 LEAST_ROWS_TO_TUNE, LEAST_ROWS_A_LABEL_TO_TUNE = 500, 30
 HELD_OUT_SHARE, LEAST_HELD_OUT, MOST_HELD_OUT = 0.1, 100, 1000
-LEAST_ROWS_TO_CALIBRATE = 40
 MOST_HEAD_ROWS, LEAST_HEAD_ROWS_A_LABEL = 2000, 20  # where the whole model is tuned afterwards
 MOST_HEAD_PAIRS = 500  # a frozen encoder says little of how two texts relate, however many it is shown
 FROZEN_SHARE_FOR_PAIRS = 1 / 3  # of the layers. The lowest read each text by itself, and need no backward pass.
@@ -125,6 +125,8 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
     if not start.has_trained_head:
         fixed = start.shape_head(rows.real, compute.fp32, training.seed, cuts_layers=not training.steps)
         fitted = fit_head(ModelClassifier(loaded, compute.fp32), sample, weights[some] * shares, training.seed)
+    if fitted and labels.several:
+        _choose_thresholds(loaded.model.config, fitted.logits, fitted.targets, options)
     tries = draws = False
     if fitted and training.steps is None:
         tries = is_worth_trying(ModelClassifier(loaded, compute), sample, fitted, start.last_layers_harm)
@@ -145,12 +147,13 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
             trained = tune_whole(loaded, compute, options, rows, weights, fitted, run.path)
 
     exact, scores, unseen = ModelClassifier(loaded, compute.fp32), None, None
-    task = _task(options, rows, *((fitted.logits, fitted.targets) if fitted else ()))
+    task = labelling(exact)
     if rows.held_out:
         targets, (found, unseen) = labels.targets(rows.held_out), encoded(exact, inputs_of(exact, rows.held_out))
         logits = found.double().numpy()
         if training.steps and len(targets) >= LEAST_ROWS_TO_CALIBRATE:
-            task = _task(options, rows, logits := _calibrated(exact.model, logits, targets), targets)
+            logits = _calibrated(exact.model, logits, targets)
+            task = _choose_thresholds(exact.model.config, logits, targets, options) if labels.several else task
         scores = tally_for(task, labels.names).add(targets, task.values(logits)).scores()
     if start.has_trained_head and rows.held_out_of_data and getattr(exact.model.config, CONFIG_KEY, False):
         scores = None  # an earlier run made this classifier, perhaps from these very rows
@@ -158,7 +161,7 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
         rule = fitted.rule
     else:
         rule = fit_rule(exact, sample.real, labels, unseen if len(rows.held_out) >= LEAST_ROWS_TO_CALIBRATE else None)
-    _describe(exact.model.config, task, rows)
+    _describe(exact.model.config, rows)
 
     def save(folder: Path) -> None:
         save_model(loaded, folder)
@@ -178,22 +181,21 @@ def _calibrated(model: Any, logits: np.ndarray, targets: np.ndarray) -> np.ndarr
     return factor * logits + shift
 
 
-def _task(options: ClassifierOptions, rows: Rows, *measured: np.ndarray) -> Labelling:
-    """Its thresholds, if it has any, are chosen on `measured`: the logits and targets of rows that were held out."""
-    if not rows.labels.several:
-        return OneLabel()
-    even = SeveralLabels.even(len(rows.labels))
-    return with_thresholds(even.values(measured[0]), measured[1], macro=options.balance) if measured else even
+def _choose_thresholds(
+    config: Any, logits: np.ndarray, targets: np.ndarray, options: ClassifierOptions
+) -> SeveralLabels:
+    """Choose them on the `logits` of rows that were held out, and store them."""
+    task = with_thresholds(expit(logits), targets, macro=options.balance)
+    setattr(config, THRESHOLDS_KEY, list(task.thresholds))
+    return task
 
 
-def _describe(config: Any, task: Labelling, rows: Rows) -> None:
+def _describe(config: Any, rows: Rows) -> None:
     """Put into the config what using the classifier takes besides its weights."""
     setattr(config, CONFIG_KEY, True)
     vars(config).pop(PAIR_KEY, None)
     if rows.reader.pair:
         setattr(config, PAIR_KEY, [rows.reader.text, rows.reader.pair])
-    if isinstance(task, SeveralLabels):
-        setattr(config, THRESHOLDS_KEY, list(task.thresholds))
 
 
 def _figures(

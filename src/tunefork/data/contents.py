@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import median
 from typing import Any
 
-from tunefork.data.label_sets import items_of
+from tunefork.data.cell_lists import items_of
 from tunefork.data.opened import cells_of
 from tunefork.data.table import HEAD_ROWS, Table
 from tunefork.data.values import NUMBER, label_key, text_of

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tunefork.data.columns import name_key, named_column, unnamed, usual_column
+from tunefork.data.contents import first_contents
 from tunefork.data.table import Table
 from tunefork.data.turns import (
     ASSISTANT,
@@ -23,13 +24,16 @@ from tunefork.data.turns import (
     read_tools,
     read_turns,
 )
-from tunefork.data.values import spelled, text_of, unboxed, well_formed
+from tunefork.data.values import label_key, spelled, text_of, unboxed, well_formed
 from tunefork.runtime.errors import TuneforkError, listing
 
 _TURNS = "messages conversations conversation dialog dialogue chat turns 对话"
 # The user's turn is those of these columns that the table has, in this order.
-_PROMPTS = "instruction 指令 prompt 提示词 context 上下文 input inputs 输入 question query problem human 问题 提问"
+_PROMPTS = (
+    "instruction 指令 prompt 提示词 context passage 上下文 input inputs 输入 question query problem human 问题 提问"
+)
 _ANSWERS = "completion output outputs response answer solution reply assistant targets 回答 答案 输出 回复"
+_MAYBE_ANSWERS = "target target_text generation answers"  # unless they hold labels
 _SYSTEMS, _HISTORIES = "system system_prompt system_message 系统 系统提示", "history 历史"
 _NOT_UNDERSTOOD = {
     "chosen rejected response_a response_j chosen_response rejected_response": "holds pairs of answers to compare",
@@ -138,6 +142,9 @@ def find_layout(table: Table, named: str | None = None, *, with_answers: bool = 
         return alone if column in of_turns else None
     answers = _called(table, "completion") or _called(table, _ANSWERS)
     prompts = _prompt_columns(table, answers)
+    if prompts and with_answers and not answers:
+        held = first_contents(table, _called(table, _MAYBE_ANSWERS))
+        answers = [c for c in held if held[c].are_prose or any(isinstance(cell, dict) for cell in held[c].values)]
     whole = [column for column in of_turns if column not in (*prompts, *answers, system, history)]
     if (usual := usual_column(table, _TURNS)) in whole:
         whole = [usual]
@@ -145,12 +152,19 @@ def find_layout(table: Table, named: str | None = None, *, with_answers: bool = 
         whole += prompts
     _refuse_what_is_not_understood(table, bool(of_turns or (prompts and answers)))
     if whole:
-        prompts, answers, history = whole, [], None
+        _refuse_other_layouts(table, whole, prompts)
+        prompts, answers, history = whole, answers if answers and _lacks_answers(table, whole[0]) else [], None
     has_turns = any(column in of_turns for column in prompts)
     is_asked = len(prompts) + bool(system) > 1 or bool(usual_column(table, "instruction 指令"))
     is_instruction = is_asked and not with_answers and not usual_column(table, "text")
     if not has_turns and not (prompts and answers) and not is_instruction:
-        if of_turns:
+        if (
+            with_answers
+            and (beside := _called(table, "text response")[1:])
+            and not _repeats(table, _called(table, "text")[0], beside)
+        ):
+            raise TuneforkError(f"{table.name} has a text and a {beside[0]!r}, and no prompt", *_WAYS_OUT)
+        if of_turns := of_turns or [column for column in table.columns if _nests_turns(table, column)]:
             raise TuneforkError(f"cannot tell what goes with the turns in {of_turns[0]!r} of {table.name}", *_WAYS_OUT)
         return None
     is_bare_list = table.columns == list(map(unnamed, range(len(prompts))))  # each row is a list of turns
@@ -161,7 +175,11 @@ def find_layout(table: Table, named: str | None = None, *, with_answers: bool = 
     if not has_turns and (text := usual_column(table, "text 文本")) and not _repeats(table, text, prompts):
         raise TuneforkError(f"{table.name} has both {text!r} and a prompt, in {listing(prompts)}", *_WAYS_OUT)
     answer = answers[0] if answers and with_answers else None
-    if answer and (label := usual_column(table, "label")) and any(row[label] is False for row in table.head):
+    if (
+        answer
+        and (label := usual_column(table, "label"))
+        and any(label_key(row[label]) == "false" for row in table.head)
+    ):
         raise TuneforkError(f"{label!r} of {table.name} marks some answers as bad", "Remove those rows.", _WAYS_OUT[1])
     layout = Layout(tuple(prompts), answer, system, history, tools, has_turns, with_answers)
     table.findings.note(table.name, f"took {listing(layout.columns)} for a conversation (--text reads one column).")
@@ -174,7 +192,8 @@ def _called(table: Table, names: str) -> list[str]:
 
 def _prompt_columns(table: Table, answers: list[str]) -> list[str]:
     if _called(table, "completion") and (prompt := _called(table, "prompt")):
-        return prompt
+        unsaid = [column for column in _called(table, "instruction 指令") if not _repeats(table, prompt[0], [column])]
+        return prompt if _is_of_turns(table, prompt[0]) else [*unsaid, *prompt]
     found = _called(table, _PROMPTS + " user" * (answers == _called(table, ASSISTANT) != []))
     kept = list(found)
     for column in found:  # data sets often add the others once more, filled into a template
@@ -198,6 +217,25 @@ def _is_of_turns(table: Table, column: str) -> bool:
     if name_key(column) in _TURNS.split():
         return any(isinstance(parsed(cell), list | dict) or holds_turns(cell) for cell in cells)
     return 2 * sum(map(holds_turns, cells)) > len(cells)
+
+
+def _nests_turns(table: Table, column: str) -> bool:
+    """As the body of a request does."""
+    cells = (parsed(unboxed(row[column])) for row in table.head)
+    return any(isinstance(cell, dict) and any(map(holds_turns, cell.values())) for cell in cells)
+
+
+def _lacks_answers(table: Table, column: str) -> bool:
+    """Whether the turns of every row end with the user's, so that the answer is in another column."""
+    rows = (read_turns(row[column], f"{table.name}, row {n}, {column!r}") for n, row in enumerate(table.head, 1))
+    return all(turns[-1].role == USER for turns in rows if turns)
+
+
+def _refuse_other_layouts(table: Table, of_turns: Sequence[str], prompts: Sequence[str]) -> None:
+    for number, row in enumerate(table.head, 1):
+        if all(is_empty(unboxed(row[c])) for c in of_turns) and (filled := [c for c in prompts if text_of(row[c])]):
+            problem = f"row {number} of {table.name} has {filled[0]!r}, where others have turns in {of_turns[0]!r}"
+            raise TuneforkError(problem, "Give all rows in one layout.", _WAYS_OUT[1])
 
 
 def _refuse_what_is_not_understood(table: Table, is_conversation: bool) -> None:

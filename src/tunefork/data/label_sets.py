@@ -1,13 +1,12 @@
 """Cells that hold several labels or none: lists, lists that were saved as text, and text with a separator."""
 
-import ast
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from tunefork.data.cell_lists import items_of
 from tunefork.data.opened import cells_of
 from tunefork.data.table import Table
 from tunefork.data.values import NUMBER, as_json, label_key, label_name, spelled, text_of, unboxed
@@ -15,9 +14,8 @@ from tunefork.runtime.errors import TuneforkError, listing
 
 NO_SEPARATOR = "none"  # as --label-separator: each cell is one label, whatever it holds
 _LISTING, _JOINING = ",;|，；、\n", "/+&#"  # the second also stand in names, such as Sci/Tech
-_QUOTED = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
-_ITEM = re.compile(rf"""{_QUOTED}|{NUMBER.pattern}(?=[\s,\]}}])|[^\s,'"\[\]{{}}][^,\[\]{{}}:]*+""")
-_LIST = re.compile(rf"[\[{{][\s,]*+(?>(?:{_ITEM.pattern})[\s,]*+)*+[\]}}]")  # as JSON, Python or NumPy writes one
+_WIDE = str.maketrans("，；｜／", ",;|/")  # as in Chinese
+_MARKS = {"0": False, "false": False, "1": True, "true": True}
 
 
 class LabelSet(str):
@@ -43,7 +41,7 @@ class SetCells:
     """How the cells of a column are read as sets of labels."""
 
     separator: str | None = None
-    are_marks: bool = False  # a list has 1 in the place of each of its labels, and 0 in the others
+    marks: int = 0  # if not 0, a cell has so many: 1 in the place of each of its labels, and 0 in the others
 
     @classmethod
     def find(
@@ -60,14 +58,17 @@ class SetCells:
         cells: dict[str, tuple[int, Any]] = {}  # each different one, with its first row
         for number, (cell,) in enumerate(cells_of(table, [column]), 1):
             cells.setdefault(spelled(unboxed(cell)), (number, cell))
-        lists = [items for _, cell in cells.values() if (items := items_of(cell)) is not None]
         if separator is None and _are_ranges(cell for _, cell in cells.values()):
             return None
-        if any(len(items) != 1 for items in lists):
-            return cls(separator, _are_marks(lists))
+        found, place = (
+            cls(separator and separator.replace("\\n", "\n").replace("\\t", "\t")),
+            f"{column!r} of {table.name}",
+        )
+        keys = {number: [*filter(None, map(label_key, found._parts(cell)))] for number, cell in cells.values()}
         texts = {text: number for number, cell in cells.values() if (text := text_of(cell).strip())}
-        if separator and any(len(cls(separator)(text).names) > 1 for text in texts):
-            return cls(separator)
+        are_lists = [items_of(cell) is not None for _, cell in cells.values() if spelled(cell).strip()]
+        if any(len(some) > 1 for some in keys.values()) or (are_lists and all(are_lists) and not all(keys.values())):
+            return replace(found, marks=_marks_a_cell(keys, place))
         if separator and texts and known is None:
             longest = max(texts, key=len)
             raise TuneforkError(
@@ -75,73 +76,65 @@ class SetCells:
                 f"The longest is {longest[:80]!r} ({table.name}, row {texts[longest]}).",
                 "Give what stands between the labels of a cell, or leave it out if each row has one.",
             )
-        _refuse_combinations(texts, known or (), f"{column!r} of {table.name}")
+        _refuse_combinations(texts, known or (), place)
         return None
 
     def __call__(self, cell: Any) -> LabelSet:
-        if (items := items_of(cell)) is None:
-            items = [cell]
-        elif self.are_marks:
-            return LabelSet.of(place for place, mark in enumerate(items) if label_key(mark) in ("1", "true"))
-        return LabelSet.of(part for item in items for part in self._parts(item))
+        parts = self._parts(cell)
+        return LabelSet.of((n for n, mark in enumerate(parts) if _MARKS.get(label_key(mark))) if self.marks else parts)
 
-    def _parts(self, item: Any) -> list[Any]:
-        if not (self.separator and isinstance(item, str)):
-            return [item]
-        wide = "".join(chr(ord(mark) + 0xFEE0) if mark in ",;|/" else mark for mark in self.separator)  # as in Chinese
-        return item.replace(wide, self.separator).split(self.separator.strip() or self.separator)
+    def _parts(self, cell: Any) -> list[Any]:
+        items = [cell] if (listed := items_of(cell)) is None else listed
+        if not self.separator:
+            return items
+        mark = (self.separator.strip() or self.separator).translate(_WIDE)
+        between = "|".join(re.escape(one) for one in {mark, mark.translate({v: k for k, v in _WIDE.items()})})
+        return [part for item in items for part in (re.split(between, item) if isinstance(item, str) else [item])]
 
 
 def has_lists(table: Table, column: str) -> bool:
-    return any(len(items) != 1 for (cell,) in cells_of(table, [column]) if (items := items_of(cell)) is not None)
-
-
-def items_of(cell: Any) -> list[Any] | None:
-    """What a cell lists, if it is a list. A dict lists the keys whose values are true."""
-    cell = unboxed(cell)
-    if isinstance(cell, list | tuple | set):
-        return list(cell)
-    if isinstance(cell, Mapping) and all(value in (0, 1, None) for value in cell.values()):
-        return [key for key, value in cell.items() if value]
-    if isinstance(cell, str) and _LIST.fullmatch(text := cell.strip()):
-        return [_unquoted(found[0]) for found in _ITEM.finditer(text)]
-    return None
-
-
-def _unquoted(item: str) -> str:
-    with suppress(SyntaxError, ValueError):
-        return ast.literal_eval(item).encode("utf-16", "surrogatepass").decode("utf-16") if item[0] in "'\"" else item
-    return item[1:-1]
+    return any(len(items) > 1 for (cell,) in cells_of(table, [column]) if (items := items_of(cell)) is not None)
 
 
 def _are_ranges(cells: Iterable[Any]) -> bool:
-    """Whether every cell is text such as `[0, 18]`, and each range ends where or before the next begins."""
-    ends = [items_of(cell) if isinstance(cell, str) else None for cell in cells if text_of(cell).strip()]
-    if not all(items and len(items) == 2 and all(map(NUMBER.fullmatch, items)) for items in ends):
+    """Whether the lists are all text such as `[0, 18]`, and each range ends where or before the next begins."""
+    ends = [items if isinstance(cell, str) else [] for cell in cells if (items := items_of(cell)) is not None]
+    if not all(len(items) == 2 and all(NUMBER.fullmatch(str(end)) for end in items) for items in ends):
         return False
-    numbers = [number for items in sorted([*map(float, items or ())] for items in ends) for number in items]
-    return len(ends) > 1 and numbers == sorted(numbers)
+    numbers = [number for items in sorted([*map(float, items)] for items in ends) for number in items]
+    return len(ends) > 1 and numbers == sorted(numbers) and not set(numbers) <= {0, 1}
 
 
-def _are_marks(lists: Collection[list[Any]]) -> bool:
-    keys = [[label_key(item) for item in items] for items in lists]
-    return len(set(map(len, keys))) == 1 and {key for some in keys for key in some} <= {"0", "1", "false", "true"}
+def _marks_a_cell(keys: Mapping[int, list[str]], place: str) -> int:
+    """How many marks each cell has, or 0 if the cells name labels. `keys` are the items of each, by its first row."""
+    filled = {number: some for number, some in keys.items() if some}
+    if not filled or not all(key in _MARKS for some in filled.values() for key in some):
+        return 0
+    (width, _), *others = Counter(map(len, filled.values())).most_common()
+    if others and all(len(set(some)) == len(some) for some in filled.values()):  # such as [0], [1] and [0, 1]
+        return 0
+    if odd := next((number for number, some in filled.items() if len(some) != width), None):
+        problem = f"a cell has {len(filled[odd])} marks of 0 or 1, and others have {width} ({place}, row {odd})"
+        raise TuneforkError(problem, "Give each row one mark for each label.")
+    return width if width > 1 else 0
 
 
 def _refuse_combinations(rows: Mapping[str, int], known: Collection[str], place: str) -> None:
-    """`rows` has each text of a column, with its first row. A part is a label if it is also alone or with others."""
+    """`rows` has each text of a column, with its first row."""
     alone = {*map(label_key, rows), *known}
-    for separator in _LISTING + _JOINING:
-        cells = ((text, SetCells(separator)(text).names) for text in rows if separator in text)
-        combined = {text: parts for text, parts in cells if len(parts) > 1 and label_key(text) not in known}
-        uses = Counter(
-            part for parts in {label_key(text): parts for text, parts in combined.items()}.values() for part in parts
-        )
-        labels = alone | {part for part, count in uses.items() if count > 1 and separator in _LISTING}
-        if text := next((text for text, parts in combined.items() if parts.keys() <= labels), None):
+    for separator in f"{_LISTING}{_JOINING} ":
+        cells = {label_key(text): text for text in rows if separator in text and label_key(text) not in known}
+        combined = {text: parts for text in cells.values() if len(parts := SetCells(separator)(text).names) > 1}
+        uses, labels = Counter(part for parts in combined.values() for part in parts), alone
+        # `Yes, fully` and `No, partly` recur in their parts too, but none stands alone, and their form never varies.
+        sets = {frozenset(parts) for parts in combined.values()}
+        if separator in _LISTING and (alone & uses.keys() or len(sets) < len(combined) or len(set(map(len, sets))) > 1):
+            labels = alone | {part for part, count in uses.items() if count > 1}
+        plain = [text for text, parts in combined.items() if parts.keys() <= labels]
+        if len(plain) > (separator == " "):  # one `card payment` may stand beside `card` and `payment`
             raise TuneforkError(
-                f"{text[:80]!r} ({place}, row {rows[text]}) is a combination of the labels "
-                + listing(combined[text].values()),
-                f'If a row can have several labels, add --label-separator "{separator}".',
+                f"{plain[0][:80]!r} ({place}, row {rows[plain[0]]}) is a combination of the labels "
+                + listing(combined[plain[0]].values()),
+                f"If a row can have several labels, add --label-separator {as_json(separator)}.",
                 f"If each cell is one label, add --label-separator {NO_SEPARATOR}.",
             )

@@ -1,6 +1,6 @@
 """Finding what the rows for a classifier are: a text or a pair of texts, with one label or several."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -65,11 +65,16 @@ def training_reader(
 
 
 def reader_like(
-    reader: ExampleReader, table: Table, named: Sequence[str | None] = (), *, labelled: bool = True
+    reader: ExampleReader,
+    table: Table,
+    named: Sequence[str | None] = (),
+    known: Collection[str] = (),
+    *,
+    labelled: bool = True,
 ) -> ExampleReader:
     """A reader of more rows of the same kind, from columns of the same names where `table` has them.
 
-    `named` are the text, pair, ids and label columns that the user has named for both.
+    `named` are the text, pair, ids and label columns that the user has named for both, and `known` the labels.
     """
     own = (name if name in table.columns else None for name in (reader.text, reader.pair, reader.ids, reader.label))
     text, pair, ids, label = (given or name for given, name in zip_longest(named, own))
@@ -77,7 +82,13 @@ def reader_like(
         problem = f"{table.name} has no column {reader.pair!r}, which in DATA has the second text of each pair"
         raise TuneforkError(problem, f"Its columns are {listing(table.columns)}.", "Name them as in DATA.")
     other = text_reader(table, text, pair, ids, label if labelled else None)
-    return replace(other.labelled(label), sets=reader.sets) if labelled else other
+    if not labelled:
+        return other
+    other = other.labelled(label)
+    if reader.sets is None:
+        return other
+    sets = SetCells.find(table, str(other.label), reader.sets.separator, known)  # which may be in another form
+    return replace(other, sets=sets or SetCells())
 
 
 def _other_texts(reader: ExampleReader) -> list[str]:
@@ -89,7 +100,8 @@ def _other_texts(reader: ExampleReader) -> list[str]:
         column
         for column, held in columns.items()
         if column != reader.text and 2 * len(held.values) > len(table.head)
-        if (held.are_prose and column in varied) or (held.are_sentences and name_key(column) in PAIR_NAMES)
+        if (held.are_prose and (column in varied or (held.words > 4 and held.repeat)))
+        or (held.are_sentences and name_key(column) in PAIR_NAMES)
         if len({(text_of(row[label]), text_of(row[column])) for row in table.head}) > len(labels)
     ]
 

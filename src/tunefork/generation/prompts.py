@@ -10,6 +10,7 @@ from typing import Any
 from tunefork.data.columns import find_column, optional_column
 from tunefork.data.conversations import Conversation, Layout, find_layout
 from tunefork.data.examples import Example, ExampleReader
+from tunefork.data.label_sets import SetCells, has_lists
 from tunefork.data.table import Table
 from tunefork.data.token_ids import BARE_IDS
 from tunefork.data.turns import ASSISTANT, USER, Turn
@@ -287,6 +288,11 @@ class PromptColumns:
         reader = ExampleReader(self.table, self.text, self.label, self.ids, codec.decode)
         if self.layout:
             reader = ConversationReader(self.table, self.text, self.label, layout=self.layout)
+        reader.sets = (
+            SetCells.find(self.table, self.label, None, ())
+            if self.label and has_lists(self.table, self.label)
+            else None
+        )
         return Prompter(codec, self.template, reader, prompting)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tunefork.data.declared import declared_numbers
-from tunefork.data.examples import Example, Text
+from tunefork.data.examples import Example, Text, label_counts
 from tunefork.data.label_sets import LabelSet, members
 from tunefork.data.turns import ASSISTANT, Turn
 from tunefork.generation.prompts import Completion
@@ -184,8 +184,8 @@ def make_judge(
     A prompt's label may only be the one that its continuation is to have. So chance itself is no fault here, and
     nothing is checked after a `label_map`, which says what is wanted.
     """
-    check_shape(classifier, pairs=False)
-    labels, numbers = sorted({example.label for example in examples}), declared_numbers(examples)
+    check_shape(classifier, pairs=False, sets=isinstance(examples[0].label, LabelSet))
+    labels, numbers = sorted(label_counts(examples)), declared_numbers(examples)
     outputs, how = match_labels(labels, classifier, label_map, numbers, trusts_order=started)
     note(describe_match(outputs, classifier, how))
     if not started:

@@ -305,7 +305,8 @@ class FunctionClassifier:
         wrong = ~((values >= 0).all(axis=1) & (excess < 0.02))
         if wrong.any():
             problem = f"the classifier {self.name} returned {answer[wrong.argmax()]}, which are not probabilities"
-            raise TuneforkError(problem, advice, "If they are logits, apply a softmax.")
+            several = "They need not add up to 1 for rows that list several labels, or with --label-separator."
+            raise TuneforkError(problem, advice, "If they are logits, apply a softmax.", several)
         return values
 
 

@@ -66,7 +66,7 @@ def _softmax(scores: Floats, largest: np.float32, scale: np.float32) -> None:
     total = _ZERO
     for n in range(len(scores)):
         behind = (scores[n] - largest) * scale
-        scores[n] = _exp(_LEAST_SCORE if behind < _LEAST_SCORE else behind)  # noqa: FURB136 - `max` would drop a NaN
+        scores[n] = _exp(_LEAST_SCORE if behind < _LEAST_SCORE else behind)
         total += scores[n]
     share = _ONE / total
     for n in range(len(scores)):
