@@ -56,8 +56,8 @@ def _random(config):
     for name, weight in model.named_parameters():
         if weight.ndim == 2:
             weight.copy_((0.02 * torch.randn(sum(weight.shape) - 1)).unfold(0, weight.shape[1], 1))
-        elif name.endswith("bias"):
-            weight.zero_()
+        else:
+            weight.fill_(not name.endswith("bias"))
     return model
 
 
