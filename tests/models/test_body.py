@@ -24,6 +24,14 @@ def test_each_row_gets_the_states_and_gradients_that_it_has_alone_in_transformer
     torch.testing.assert_close(*gradients, rtol=1e-3, atol=1e-3)
 
 
+@torch.no_grad()
+def test_an_encoder_whose_config_is_causal_stays_so_in_a_batch_of_several_lengths():
+    model, at = tiny.build(transformers.AutoModel, "bert", 20, is_causal=True), torch.tensor([12, 0, 7, 3])
+    expected = torch.cat([model(torch.tensor([row]))[0][0] for row in ROWS])
+    found = Body(model, tiny.CPU).states(pack(ROWS, tiny.CPU.device), at)
+    torch.testing.assert_close(found, expected[at], rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("family", ["distilbert", "modernbert", "ernie"])
 def test_a_head_is_left_out_and_positions_can_be_picked(family):
     model = tiny.build(transformers.AutoModelForMaskedLM, family, 20, **IDS)

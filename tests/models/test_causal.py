@@ -6,6 +6,7 @@ import torch
 
 from tests import tiny
 from tests.manual import pages
+from tunefork import TuneforkError
 from tunefork.models import head
 from tunefork.models.causal import CausalModel
 from tunefork.models.families import record
@@ -83,6 +84,12 @@ def test_adapters_that_are_not_zero_count_in_values_and_gradients(family, option
     runner = CausalModel(model, tiny.CPU)
     assert (runner.decoder is not None) == fast
     assert_same_loss_and_gradients(model, runner)
+
+
+def test_an_adapter_that_starts_at_certain_tokens_is_refused():
+    model = tiny.with_lora(tiny.causal("llama"), alora_invocation_tokens=[7], task_type="CAUSAL_LM")
+    with pytest.raises(TuneforkError, match="activated LoRA"):
+        CausalModel(model, tiny.CPU)
 
 
 @pytest.mark.parametrize(("family", "rows"), [("gpt_neox", 1), ("gemma2", 3)], ids=["a bare head", "capped logits"])

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from tunefork.models.fast.encoder import Encoder
 from tunefork.models.fast.layer import or_plain_path
 from tunefork.models.packing import Packed
-from tunefork.models.plain import batches_for, run_padded, without_wrapper
+from tunefork.models.plain import batches_for, encoder_states, run_padded, without_wrapper
 from tunefork.runtime.devices import Compute
 
 # Each token's weight, from its place in its row (counted from 1), and the power of their sum that divides the total.
@@ -34,9 +34,13 @@ class Body:
         """Final fp32 states [tokens, width], or only those of the positions `at`."""
         if self.encoder is not None:
             return self.encoder.states(batch, at)
+        at = torch.arange(len(batch.ids), device=batch.ids.device) if at is None else at
+        return encoder_states(self.inner, self._plain_states, batch, at)
+
+    def _plain_states(self, batch: Packed, at: Tensor) -> Tensor:
         options = {"use_cache": False} if getattr(self.inner.config, "use_cache", False) else {}
         padded = run_padded(self.inner, batch, self.compute, **options)[0]  # [rows, longest, width]
-        return padded.flatten(0, 1).index_select(0, batch.cells if at is None else batch.cells[at]).float()
+        return padded.flatten(0, 1).index_select(0, batch.cells[at]).float()
 
     def layer_states(self, batch: Packed, depth: int) -> list[Tensor]:
         """[tokens, width] of the embeddings and of the first `depth` layers."""

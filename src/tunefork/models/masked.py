@@ -1,6 +1,7 @@
 """A masked language model behind one interface, on the fast path where there is one."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate, islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,7 +15,7 @@ from tunefork.models.fast.encoder import Encoder
 from tunefork.models.fast.layer import fast_family, or_plain_path, part
 from tunefork.models.head import GivenLogits, Head, LinearHead, chunks, target_logprobs
 from tunefork.models.packing import Ids, Packed, as_index, pack
-from tunefork.models.plain import batches_for, logits_at, map_batches, without_wrapper
+from tunefork.models.plain import batches_for, encoder_states, logits_at, map_batches, without_wrapper
 from tunefork.runtime.devices import Compute
 
 R = TypeVar("R")
@@ -57,7 +58,7 @@ class MaskedModel:
 
     def states(self, batch: Packed, at: Tensor) -> Tensor:
         if self.encoder is None:
-            return logits_at(self.inner, batch, at, self.compute)
+            return encoder_states(self.inner, partial(logits_at, self.inner, compute=self.compute), batch, at)
         return self._norm(self._dense(self.encoder.states(batch, at)).float())
 
     @torch.no_grad()

@@ -30,8 +30,7 @@ def lookahead_setting(config: Any) -> str | None:
 
 def batches_for(model: Any, lengths: Sequence[int], most_tokens: int, *, pads: bool) -> Iterator[list[int]]:
     """Row numbers, longest rows first, in batches in which no row's result depends on its neighbours."""
-    # An encoder heeds `is_causal` only in a batch without padding.
-    ignores_padding = family_of(model.config).ignores_padding and not getattr(model.config, "is_causal", False)
+    ignores_padding = family_of(model.config).ignores_padding and not _is_made_causal(model)
     for rows in batches_by_length(lengths, most_tokens):
         if not pads:
             yield rows
@@ -39,6 +38,26 @@ def batches_for(model: Any, lengths: Sequence[int], most_tokens: int, *, pads: b
             yield from (list(alike) for _, alike in groupby(rows, lambda row: lengths[row].bit_length()))
         else:
             yield from (list(alike) for _, alike in groupby(rows, lengths.__getitem__))
+
+
+def encoder_states(model: Any, run: Callable[[Packed, Tensor], Tensor], batch: Packed, at: Tensor) -> Tensor:
+    """`run(batch, at)`, on the rows of one length at a time if padding would change how `model` attends."""
+    if not _is_made_causal(model) or len(batch.runs) == 1:
+        return run(batch, at)
+    places, found, order, stop = at.cpu(), [], [], 0
+    for rows, length in batch.runs:
+        own = slice(stop, stop := stop + rows * length)
+        types = None if batch.types is None else batch.types[own]
+        if len(asked := ((places >= own.start) & (places < own.stop)).nonzero().squeeze(1)):
+            part = Packed(batch.ids[own], batch.positions[own], [length] * rows, types)
+            found.append(run(part, (places[asked] - own.start).to(at.device)))
+            order.append(asked)
+    return torch.cat(found).index_select(0, torch.cat(order).argsort().to(at.device)) if found else run(batch, at)
+
+
+def _is_made_causal(model: Any) -> bool:
+    """Whether its config sets `is_causal`, which the encoders of `transformers` heed only without padding."""
+    return bool(getattr(model.config, "is_causal", False))
 
 
 def map_batches(work: Callable[[A], R], batches: Sequence[A], fast_path: object, compute: Compute) -> Iterator[R]:
@@ -114,4 +133,7 @@ def without_wrapper(model: Any) -> Any:
         raise TuneforkError(
             "the model has a prompt-learning adapter", "Only adapters inside layers, such as LoRA, work."
         )
+    if getattr(model.active_peft_config, "alora_invocation_tokens", None):
+        problem = "the model has an activated LoRA adapter, which applies only after its invocation tokens"
+        raise TuneforkError(problem, "Only adapters that apply to every token, such as plain LoRA, work.")
     return model.get_base_model()
