@@ -9,6 +9,7 @@ from tests import tiny
 from tests.models.test_causal import PROMPTS
 from tunefork.generation.options import Sampling
 from tunefork.generation.sampler import Sampler
+from tunefork.models import plain_decoding
 from tunefork.models.causal import CausalModel
 from tunefork.models.fast import onednn
 
@@ -31,7 +32,8 @@ FAMILIES = {
 
 @pytest.mark.parametrize("family", FAMILIES)
 @torch.no_grad()
-def test_each_new_token_is_fed_to_the_model_once_and_gets_the_logits_of_its_whole_row(family):
+def test_each_new_token_is_fed_to_the_model_once_and_gets_the_logits_of_its_whole_row(family, monkeypatch):
+    monkeypatch.setattr(plain_decoding, "LEAST_PACKED_WEIGHTS", 1100)  # so that layers of both kinds run
     if family not in transformers.CONFIG_MAPPING:
         pytest.skip(f"this transformers has no {family}")
     model, fed = tiny.causal(family, **FAMILIES[family]), []
@@ -42,6 +44,7 @@ def test_each_new_token_is_fed_to_the_model_once_and_gets_the_logits_of_its_whol
             decoding.keep(torch.tensor(kept))
             rows = [[*rows[row], 20 + number] for number, row in enumerate(kept)]
             decoding.advance(torch.tensor([row[-1] for row in rows]))
+    assert not any("forward" in vars(layer) for layer in model.modules())
     assert sum(fed) == (6 + 6 + 6 if family == "minimax" else 6 + 4 + 2)
     expected = torch.stack([model(torch.tensor([row]), use_cache=False).logits[0, -1] for row in rows])
     torch.testing.assert_close(decoding.logits, expected, rtol=1e-3, atol=1e-3)

@@ -1,18 +1,19 @@
 """Feeding a causal model one token at a time through its own `transformers` forward pass."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from tunefork.models.decoding import Decoding
 from tunefork.models.device_gaps import AroundGaps
 from tunefork.models.families.record import family_of
-from tunefork.models.fast.dense import NoFastPath, cast, is_linear
+from tunefork.models.fast.dense import Dense, NoFastPath, input_dtype
 from tunefork.models.limits import first_position
 from tunefork.models.packing import Ids, Packed, as_index, batches_by_length, pack
 from tunefork.models.plain import lookahead_setting
@@ -20,6 +21,7 @@ from tunefork.runtime.devices import Compute
 from tunefork.runtime.placement import supports
 
 CACHE_NAMES = ("past_key_values", "cache_params", "cache", "state")  # they differ by version and by family
+LEAST_PACKED_WEIGHTS = 2**17  # in a smaller layer, calling oneDNN costs more than it saves
 NO_CACHE = "it has no usable key-value cache, so each new token computes its whole row again"
 
 
@@ -46,8 +48,7 @@ class PaddedDecoding:
         self.model, self.compute, self.first_position = model, compute, first_position(model)
         self.accepted = inspect.signature(model.forward).parameters
         self.cache_name = next(name for name in CACHE_NAMES if name in self.accepted)
-        # Autocast alone would cast every weight again for each token.
-        self.weights = _linear_weights(model, compute.dtype) if compute.dtype == torch.bfloat16 else {}
+        self.forwards = _dense_forwards(model, compute)
         self.family, self.rows = family_of(model.config), None
         if self.family.cache != "rows":  # the cache keeps every row to the end, and `rows` are those that go on
             prompts, copies = [prompt for prompt in prompts for _ in range(copies)], 1
@@ -83,20 +84,39 @@ class PaddedDecoding:
         options = {"attention_mask": mask, "position_ids": positions, "logits_to_keep": 1}
         options = {name: value for name, value in options.items() if name in self.accepted}
         options |= {self.cache_name: self.cache, "use_cache": True}
-        with self.compute.autocast():
-            if self.weights:
-                output = torch.func.functional_call(self.model, self.weights, ids, options, tie_weights=False)
-            else:
-                output = self.model(ids, **options)
+        with self.compute.autocast(), _replaced(self.forwards):
+            output = self.model(ids, **options)
         self.cache, logits = output.get(self.cache_name), output.logits[:, -1].float()
         if self.cache is None:
             raise NoFastPath(NO_CACHE)
         self.logits = logits if self.rows is None else logits[self.rows]
 
 
-def _linear_weights(model: Any, dtype: torch.dtype) -> dict[str, Tensor]:
-    layers = ((path, module) for path, module in model.named_modules() if is_linear(module))
-    return {name: cast(weight, dtype) for path, layer in layers for name, weight in layer.named_parameters(path)}
+def _dense_forwards(model: Any, compute: Compute) -> dict[nn.Module, Callable[[Tensor], Tensor]]:
+    """For linear layers, the products of the fast path, whose packed or cast weights last from token to token."""
+
+    def pays(layer: Any) -> bool:
+        return compute.dtype == torch.bfloat16 or (compute.on_cpu and layer.weight.numel() >= LEAST_PACKED_WEIGHTS)
+
+    def forward(layer: nn.Module) -> Callable[[Tensor], Tensor]:
+        dense = Dense(layer, input_dtype(compute.dtype))
+        return lambda x: (
+            dense(x.reshape(-1, x.shape[-1])).unflatten(0, x.shape[:-1]) if x.ndim > 1 else dense(x[None])[0]
+        )
+
+    layers = (one for one in model.modules() if type(one) in (nn.Linear, Conv1D) and "forward" not in vars(one))
+    return {layer: forward(layer) for layer in layers if pays(layer)}
+
+
+@contextmanager
+def _replaced(forwards: dict[nn.Module, Callable[[Tensor], Tensor]]) -> Iterator[None]:
+    try:
+        for layer, forward in forwards.items():
+            vars(layer)["forward"] = forward
+        yield
+    finally:
+        for layer in forwards:
+            vars(layer).pop("forward", None)
 
 
 class DecodingInGroups:
