@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := -m pip install --quiet --constraint constraints.txt
 ALL_CORES := --numprocesses logical --maxprocesses 8
 
-.PHONY: install demo test test-default test-long test-install lint peers test-directml-versions
+.PHONY: install demo test test-default test-gpu test-long test-install lint peers test-directml-versions
 
 install: .venv/installed
 
@@ -27,6 +27,13 @@ test: lint test-default
 
 test-default: install
 	$(BIN)/pytest $(ALL_CORES)
+
+# Every job on a GPU against the CPU, and four timings, with models of real size. It installs and downloads nothing, so it
+# takes .venv if there is one, and else $(PYTHON). DEVICE=cuda:1 picks a card; DEVICE=cpu rehearses with tiny models.
+DEVICE ?= auto
+test-gpu:
+	HF_HUB_OFFLINE=1 PYTHONPATH=src TUNEFORK_TEST_DEVICE=$(DEVICE) \
+		$(or $(wildcard $(BIN)/python),$(PYTHON)) -m pytest tests/gpu --capture=no --durations=3
 
 # Checks that take minutes each.
 test-long: install

@@ -3,10 +3,12 @@
 import errno
 import hashlib
 import http.server
+import json
 import shutil
 import socket
 import sys
 import threading
+from pathlib import Path
 
 import huggingface_hub
 import numpy as np
@@ -19,6 +21,8 @@ import tunefork
 from tests import tiny
 from tests.embedding import folders
 from tunefork.models.loading import hub, load, load_tokenizer, model_checksum
+from tunefork.runs.resuming import Stream
+from tunefork.training.step import Stepper
 
 CPU = torch.device("cpu")
 TEXTS = ["the film was good", "bad end"]
@@ -32,6 +36,7 @@ class Answers(http.server.BaseHTTPRequestHandler):
         words = self.path.partition("?")[0].strip("/").split("/")
         versions = sorted(self.server.root.glob(f"{words[1]}/*"))
         wanted = words[3] if len(words) > 3 and words[3] != "main" else None
+        wanted = self.server.tags.get(wanted, wanted)
         folder = next((found for found in reversed(versions) if wanted in (None, found.name)), None)
         file, content = folder and folder.joinpath(*words[4:]), b""
         if self.server.refusals:
@@ -41,7 +46,7 @@ class Answers(http.server.BaseHTTPRequestHandler):
         elif words[0] == "api":
             status, headers = 404, {}
         elif folder is None:
-            status, headers = 404, {"X-Error-Code": "RepoNotFound"}
+            status, headers = 404, {"X-Error-Code": "RevisionNotFound" if versions else "RepoNotFound"}
         elif file.is_file():
             status, content = 200, file.read_bytes()
             headers = {"X-Repo-Commit": folder.name, "ETag": f'"{hashlib.sha1(content).hexdigest()}"'}
@@ -136,6 +141,7 @@ def network(published, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_TELEMETRY", True)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Answers) as server:
         server.root, server.asked, server.refusals, server.is_mirror = published, [], [], False
+        server.tags = {"v1": "1" * 40}
         server.content_refusals = {}  # a status by a file's name, given once
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         found = Network(monkeypatch, server)
@@ -322,3 +328,90 @@ def test_a_cache_without_the_weights_is_named_as_partial(network):
     network.fail()
     with pytest.raises(tunefork.TuneforkError, match="the cache holds only part of it"):
         load("we/causal", "causal", CPU)
+
+
+@pytest.fixture
+def revised(network, tmp_path):
+    """The folders of two commits of we/lm. The tag v1 is the first, and main the second."""
+    network.server.root, words = tmp_path / "hub", tiny.word_tokenizer()
+    places = [version(network.server.root, "lm", number) for number in (1, 2)]
+    return [tiny.save(place, tiny.causal(vocabulary=len(words), seed=n), words) for n, place in enumerate(places)]
+
+
+def perplexity(model, **options):
+    return tunefork.score(TEXTS, model=model, **options).perplexity
+
+
+def move_main(folder):
+    """As `hf download` does, once the branch is at the commit in `folder`."""
+    for file in folder.iterdir():
+        found = huggingface_hub.hf_hub_download("we/lm", file.name, revision=folder.name)
+    refs = Path(found).parents[2] / "refs"
+    refs.mkdir(exist_ok=True)
+    (refs / "main").write_text(folder.name)
+
+
+def test_a_name_with_a_tag_or_a_commit_loads_that_revision_and_then_needs_no_network(network, revised):
+    old, new = map(perplexity, revised)
+    names = {"we/lm@v1": old, "we/lm": new, f"we/lm@{'1' * 40}": old, "we/lm@main": new}
+    assert old != new and {name: perplexity(name) for name in names} == names
+    network.fail()
+    assert {name: perplexity(name) for name in names} == names
+    assert not network.tries
+
+
+def test_a_tokenizer_takes_a_revision(revised):
+    tiny.spelling_tokenizer().save_pretrained(revised[0])
+    assert len(load_tokenizer("we/lm@v1")) == len(tiny.spelling_tokenizer()) != len(load_tokenizer("we/lm"))
+
+
+def test_a_revision_that_the_hub_lacks_is_named(revised):
+    with pytest.raises(tunefork.TuneforkError, match="no revision 'v9'"):
+        perplexity("we/lm@v9")
+
+
+def test_a_folder_with_an_at_sign_stays_a_folder_and_a_folder_takes_no_revision(network, revised, monkeypatch):
+    monkeypatch.chdir(revised[0].parent)
+    shutil.copytree(revised[1], "we/lm@v1")
+    shutil.copytree(revised[1], "plain")
+    assert perplexity("we/lm@v1") == perplexity(revised[1])
+    with pytest.raises(tunefork.TuneforkError, match="Only a Hub name takes a @REVISION"):
+        perplexity("plain@v1")
+    assert not network.server.asked
+
+
+def test_adapters_load_on_the_revision_that_they_name(revised, tmp_path):
+    model = tiny.with_lora(transformers.AutoModelForCausalLM.from_pretrained(revised[0]), task_type="CAUSAL_LM")
+    model.active_peft_config.base_model_name_or_path, model.active_peft_config.revision = "we/lm", "v1"
+    model.save_pretrained(tmp_path / "adapters", save_embedding_layers=False)
+    assert perplexity(tmp_path / "adapters") == pytest.approx(perplexity(model, tokenizer=revised[0]), rel=1e-5)
+
+
+@pytest.mark.parametrize("keeps_cache", [True, False])
+def test_a_run_resumes_on_its_commit_after_the_branch_has_moved(revised, tmp_path, monkeypatch, keeps_cache):
+    options, out = {"steps": 2, "save_every": 1, "lora": 2, "resume": True}, tmp_path / "run"
+    tunefork.tune_causal(TEXTS, model=revised[0], out=tmp_path / "whole", **options)
+    move_main(revised[0])
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Stepper, "__call__", lambda *args, step=Stepper.__call__: 1 / 0 if args[1] == 2 else step(*args))
+        tunefork.tune_causal(TEXTS, model="we/lm", out=out, **options)
+    if not keeps_cache:
+        shutil.rmtree(tmp_path / "cache")
+    move_main(revised[1])
+    tunefork.tune_causal(TEXTS, model="we/lm", out=out, **options)
+    assert json.loads((out / "tunefork.json").read_bytes())["commits"] == {"we/lm": "1" * 40}
+    saved = json.loads((out / "adapter_config.json").read_bytes())
+    assert (saved["base_model_name_or_path"], saved["revision"]) == ("we/lm", "1" * 40)
+    assert perplexity(out) == perplexity(tmp_path / "whole")
+    assert perplexity("we/lm") == perplexity(revised[1])
+
+
+def test_a_stream_resumes_on_its_commit_after_the_branch_has_moved(revised, tmp_path, monkeypatch):
+    options = {"out": tmp_path / "scores.jsonl", "resume": True}
+    move_main(revised[0])
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Stream, "finish", lambda *_: 1 / 0)
+        perplexity("we/lm", **options)
+    move_main(revised[1])
+    assert perplexity("we/lm", **options) == perplexity(revised[0])
+    assert perplexity("we/lm", out=options["out"]) == perplexity(revised[1])

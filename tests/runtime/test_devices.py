@@ -1,4 +1,5 @@
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -81,3 +82,33 @@ def chosen_by_auto():
 
 def test_the_suite_decides_what_auto_chooses_here_and_in_other_processes(auto_precision):
     assert {chosen_by_auto(), *together(chosen_by_auto)} == {f"cpu in {auto_precision}"}
+
+
+@pytest.mark.parametrize(
+    ("card", "capability", "expected"),
+    [
+        ("gfx906:sramecc+:xnack-", (9, 0), "fp32"),  # Radeon VII
+        ("gfx90c", (9, 0), "fp32"),  # the Vega in a Ryzen
+        ("gfx90a:sramecc+:xnack-", (9, 0), "bf16"),  # MI250
+        ("gfx942", (9, 4), "bf16"),  # MI300
+        ("gfx1032", (10, 3), "fp32"),  # RX 6600
+        ("gfx1100", (11, 0), "bf16"),  # RX 7900
+        ("T4", (7, 5), "fp32"),
+        ("A100", (8, 0), "bf16"),
+        ("B200", (10, 0), "bf16"),
+    ],
+)
+def test_auto_precision_goes_by_the_architecture_of_an_amd_or_nvidia_card(monkeypatch, card, capability, expected):
+    monkeypatch.delenv("TUNEFORK_AUTO_PRECISION")
+    monkeypatch.setattr(torch.version, "hip", "6.4" if card.startswith("gfx") else None)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: SimpleNamespace(gcnArchName=card))
+    assert str(devices.at_precision(torch.device("cuda"), "auto")) == f"cuda in {expected}"
+
+
+def test_auto_precision_goes_by_the_chosen_intel_card(monkeypatch):
+    monkeypatch.delenv("TUNEFORK_AUTO_PRECISION")
+    cards = [SimpleNamespace(has_bfloat16_conversions=has) for has in (False, True)] + [SimpleNamespace()]
+    monkeypatch.setattr(torch.xpu, "get_device_properties", lambda device: cards[device.index])
+    found = [devices.at_precision(torch.device("xpu", index), "auto").dtype for index in range(3)]
+    assert found == [torch.float32, torch.bfloat16, torch.float32]

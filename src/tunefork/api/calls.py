@@ -15,6 +15,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from tunefork.api.arguments import AS_TYPED, Words
 from tunefork.runs.settings import located
+from tunefork.runtime.commits import commits_kept
 from tunefork.runtime.device_errors import device_errors_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
 
@@ -79,7 +80,7 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
                     given[name] = _words(name, given[name])
         outer = _given_names.set(frozenset(given))
         try:
-            with _modes_kept(given.values()), device_errors_explained():
+            with _modes_kept(given.values()), device_errors_explained(), commits_kept():
                 return typing.cast(Callable[..., T], function)(**given)
         finally:
             _given_names.reset(outer)

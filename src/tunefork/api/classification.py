@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from tunefork.api.arguments import Classifier, Data, InferencePrecision, LabelMap, Location, Model, Precision, Tokenizer
 from tunefork.api.calls import command, given
 from tunefork.data.options import ReadOptions
-from tunefork.runtime.options import Hardware
+from tunefork.runtime.options import Hardware, Inference
 from tunefork.training.options import Training
 
 if TYPE_CHECKING:
@@ -106,6 +106,7 @@ def classify(
     skip_damaged: bool = False,
     device: str = "auto",
     precision: InferencePrecision = "fp32",
+    batch_size: int | None = None,
     resume: bool = False,
     work_dir: Location | None = None,
     config: Location | None = None,
@@ -125,7 +126,7 @@ def classify(
     from tunefork.classification.streaming import ClassifyOptions, run_classify
 
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
-    shared = data, model, tokenizer, limit, reading, Hardware(device, precision), out, resume, work_dir
+    shared = data, model, tokenizer, limit, reading, Inference(device, precision, batch_size), out, resume, work_dir
     return run_classify(ClassifyOptions(*shared, text, ids, probabilities, pair))
 
 
@@ -151,6 +152,7 @@ def evaluate_classifier(
     skip_damaged: bool = False,
     device: str = "auto",
     precision: InferencePrecision = "fp32",
+    batch_size: int | None = None,
     seed: int = 0,
     config: Location | None = None,
 ) -> Scores:
@@ -168,5 +170,5 @@ def evaluate_classifier(
     from tunefork.classification.streaming import EvaluationOptions, run_evaluation
 
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
-    shared = data, model, tokenizer, limit, reading, Hardware(device, precision)
+    shared = data, model, tokenizer, limit, reading, Inference(device, precision, batch_size)
     return run_evaluation(EvaluationOptions(*shared, text, ids, label, label_map, none, seed, pair, label_separator))

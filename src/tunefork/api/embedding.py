@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Pooling, Precision, Tokenizer, Words
 from tunefork.api.calls import command, given
 from tunefork.data.options import ReadOptions
-from tunefork.runtime.options import Hardware
+from tunefork.runtime.options import Hardware, Inference
 from tunefork.training.options import Training
 
 if TYPE_CHECKING:
@@ -116,6 +116,7 @@ def embed(
     skip_damaged: bool = False,
     device: str = "auto",
     precision: InferencePrecision = "fp32",
+    batch_size: int | None = None,
     resume: bool = False,
     work_dir: Location | None = None,
     config: Location | None = None,
@@ -137,7 +138,7 @@ def embed(
     from tunefork.embedding.vectors import EmbedOptions, run
 
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
-    shared = data, model, tokenizer, limit, reading, Hardware(device, precision), out, resume, work_dir
+    shared = data, model, tokenizer, limit, reading, Inference(device, precision, batch_size), out, resume, work_dir
     return run(EmbedOptions(*shared, text, pair, pair_layout, prompt, pooling, max_length, normalize))
 
 
@@ -163,6 +164,7 @@ def evaluate_similarity(
     skip_damaged: bool = False,
     device: str = "auto",
     precision: InferencePrecision = "fp32",
+    batch_size: int | None = None,
     seed: int = 0,
     config: Location | None = None,
 ) -> SimilarityResult:
@@ -181,7 +183,7 @@ def evaluate_similarity(
     from tunefork.embedding.evaluation import EvaluationOptions, run_similarity
 
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
-    shared = data, model, tokenizer, limit, reading, Hardware(device, precision), text, pair, label
+    shared = data, model, tokenizer, limit, reading, Inference(device, precision, batch_size), text, pair, label
     return run_similarity(EvaluationOptions(*shared, prompt, pair_prompt, pooling, max_length, seed))
 
 
@@ -209,6 +211,7 @@ def evaluate_retrieval(
     skip_damaged: bool = False,
     device: str = "auto",
     precision: InferencePrecision = "fp32",
+    batch_size: int | None = None,
     seed: int = 0,
     config: Location | None = None,
 ) -> RetrievalResult:
@@ -231,5 +234,5 @@ def evaluate_retrieval(
     from tunefork.embedding.evaluation import EvaluationOptions, run_retrieval
 
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
-    shared = data, model, tokenizer, limit, reading, Hardware(device, precision), text, pair, label
+    shared = data, model, tokenizer, limit, reading, Inference(device, precision, batch_size), text, pair, label
     return run_retrieval(EvaluationOptions(*shared, prompt, pair_prompt, pooling, max_length, seed, corpus, k))

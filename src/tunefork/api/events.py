@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from tunefork.api.arguments import Documents, Location, Model, Precision, TagWeights, Tokenizer
 from tunefork.api.calls import command, given
-from tunefork.runtime.options import Hardware
+from tunefork.runtime.options import Hardware, Inference
 from tunefork.training.options import Training
 
 if TYPE_CHECKING:
@@ -82,6 +82,7 @@ def extract(
     limit: int | None = None,
     device: str = "auto",
     precision: Precision = "fp32",
+    batch_size: int | None = None,
     config: Location | None = None,
 ) -> Extracted:
     """Find the events in documents.
@@ -99,7 +100,7 @@ def extract(
     from tunefork.events.extraction import ExtractOptions, run
     from tunefork.report.events import write_events_page
 
-    options = ExtractOptions(docs, model, out, format, find_entities, limit, Hardware(device, precision))
+    options = ExtractOptions(docs, model, out, format, find_entities, limit, Inference(device, precision, batch_size))
     return run(options, write_events_page)
 
 

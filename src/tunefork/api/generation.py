@@ -18,7 +18,7 @@ from tunefork.api.arguments import (
 from tunefork.api.calls import command, given
 from tunefork.data.options import ReadOptions
 from tunefork.generation.options import Sampling
-from tunefork.runtime.options import Hardware
+from tunefork.runtime.options import Hardware, Inference
 from tunefork.training.options import Training
 
 if TYPE_CHECKING:
@@ -118,6 +118,7 @@ def generate(
     skip_damaged: bool = False,
     device: str = "auto",
     precision: InferencePrecision = "auto",
+    batch_size: int | None = None,
     seed: int = 0,
     resume: bool = False,
     work_dir: Location | None = None,
@@ -140,6 +141,6 @@ def generate(
 
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
     sampling = Sampling(temperature, top_p, top_k, repetition_penalty)
-    shared = data, model, tokenizer, limit, reading, Hardware(device, precision), out, resume, work_dir
+    shared = data, model, tokenizer, limit, reading, Inference(device, precision, batch_size), out, resume, work_dir
     prompts = text, ids, label, prompt, template
     return run(GenerateOptions(*shared, *prompts, sampling, samples, max_prompt_tokens, max_new_tokens, seed))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from tunefork.api.arguments import Data, InferencePrecision, Location, Method, Model, Tokenizer, Words
 from tunefork.api.calls import command
 from tunefork.data.options import ReadOptions
-from tunefork.runtime.options import Hardware
+from tunefork.runtime.options import Inference
 
 if TYPE_CHECKING:
     from tunefork.language_modeling.cloze import FillResult
@@ -47,6 +47,7 @@ def score(
     skip_damaged: bool = False,
     device: str = "auto",
     precision: InferencePrecision = "fp32",
+    batch_size: int | None = None,
     seed: int = 0,
     resume: bool = False,
     work_dir: Location | None = None,
@@ -79,7 +80,7 @@ def score(
 
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
     scoring = Scoring(method, protect, passes, repeats, mask_rate, random_rate, keep_rate, window, stride, seed)
-    shared = data, model, tokenizer, limit, reading, Hardware(device, precision), out, resume, work_dir
+    shared = data, model, tokenizer, limit, reading, Inference(device, precision, batch_size), out, resume, work_dir
     return run(ScoreOptions(*shared, scoring, text, ids, prefix, per_token, per_word, report), write_surprise_page)
 
 
@@ -113,6 +114,7 @@ def compare(
     skip_damaged: bool = False,
     device: str = "auto",
     precision: InferencePrecision = "fp32",
+    batch_size: int | None = None,
     seed: int = 0,
     resume: bool = False,
     work_dir: Location | None = None,
@@ -143,7 +145,7 @@ def compare(
 
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
     scoring = Scoring(method, protect, passes, repeats, mask_rate, random_rate, keep_rate, window, stride, seed)
-    shared = data, model, tokenizer, limit, reading, Hardware(device, precision), out, resume, work_dir
+    shared = data, model, tokenizer, limit, reading, Inference(device, precision, batch_size), out, resume, work_dir
     return run(CompareOptions(*shared, scoring, text, ids, against, against_tokenizer, against_window))
 
 
@@ -169,6 +171,7 @@ def fill(
     skip_damaged: bool = False,
     device: str = "auto",
     precision: InferencePrecision = "fp32",
+    batch_size: int | None = None,
     config: Location | None = None,
 ) -> FillResult:
     """Fill the masks in a text, or in each text of a file.
@@ -185,7 +188,7 @@ def fill(
     from tunefork.language_modeling.cloze import FillOptions, run
 
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
-    shared = data, model, tokenizer, limit, reading, Hardware(device, precision)
+    shared = data, model, tokenizer, limit, reading, Inference(device, precision, batch_size)
     return run(FillOptions(*shared, out, text, description, pair_layout, candidates, top, beams))
 
 
@@ -211,6 +214,7 @@ def evaluate_pairs(
     skip_damaged: bool = False,
     device: str = "auto",
     precision: InferencePrecision = "fp32",
+    batch_size: int | None = None,
     config: Location | None = None,
 ) -> PairsResult:
     """Count how often a model prefers the acceptable sentence of a minimal pair, as in BLiMP.
@@ -229,5 +233,5 @@ def evaluate_pairs(
     from tunefork.language_modeling.minimal_pairs import PairsOptions, run
 
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
-    shared = data, model, tokenizer, limit, reading, Hardware(device, precision)
+    shared = data, model, tokenizer, limit, reading, Inference(device, precision, batch_size)
     return run(PairsOptions(*shared, out, Scoring(method, protect, passes), good, bad, group))

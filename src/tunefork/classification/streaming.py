@@ -36,7 +36,7 @@ from tunefork.models.special_tokens import decode
 from tunefork.models.tasks import OneLabel, Score, SeveralLabels
 from tunefork.runs.checksums import function_checksum
 from tunefork.runs.journal import ROWS_ASKED, Dispatch, answers_checksum
-from tunefork.runs.resuming import StreamOptions, resumable
+from tunefork.runs.resuming import StreamOptions, resumable, resume_commits
 from tunefork.runs.rows import RowOptions, row_output
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.processes import on_first
@@ -73,6 +73,7 @@ class Classified:
 
 def run_classify(options: ClassifyOptions) -> Classified:
     table, out = options.open_data(options.out), options.out
+    resume_commits("classify", options, table)
     reader = text_reader(table, *_named_texts(options, table), options.ids)
     classifier = _open_classifier(options, reader)
     check_reads(classifier, islice(reader, options.limit), table.name, "get no prediction")

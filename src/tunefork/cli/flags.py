@@ -2,7 +2,7 @@
 
 GROUPS: dict[str, dict[str, str]] = {
     "Models": {
-        "model": "A name on the Hugging Face Hub, or a local folder.",
+        "model": "A name on the Hugging Face Hub, as NAME or NAME@REVISION, or a local folder.",
         "tokenizer": "A Hub name or a local folder, if the tokenizer is not with the model.",
         "classifier": "A Hub name, a folder, or FILE.py:NAME, a function from texts to label probabilities.",
         "label_map": "Pairs the data's labels with the classifier's, as in good=POSITIVE,bad=NEGATIVE.",
@@ -58,6 +58,10 @@ GROUPS: dict[str, dict[str, str]] = {
 
 # Flags that share a name with one above but mean something else, and so are listed with the command's own.
 NOT_SHARED = {"tune_contrastive": ["temperature"]}
+
+# The panel and the help of flags that mean something else in the commands that do not train.
+TRAINING_COMMANDS = ("tune_", "augment", "demo")
+WITHOUT_TRAINING = {"batch_size": ("Models", "At most so many rows in a pass of the model. Results do not change.")}
 
 # What help calls a value. Those of these types may name a file or a folder, so a shell completes them as paths.
 PATH_TYPES = {

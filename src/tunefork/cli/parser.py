@@ -14,7 +14,7 @@ from cyclopts import App, Group, Parameter, Token
 
 import tunefork
 from tunefork.api.calls import typed_hints
-from tunefork.cli.flags import GROUPS, NOT_SHARED, PATH_TYPES, VALUE_NAMES
+from tunefork.cli.flags import GROUPS, NOT_SHARED, PATH_TYPES, TRAINING_COMMANDS, VALUE_NAMES, WITHOUT_TRAINING
 from tunefork.runtime.errors import flag
 
 Run = Callable[[str, dict[str, Any]], int]
@@ -121,7 +121,8 @@ def _parameter(
 ) -> inspect.Parameter:
     # Nothing is required here, since a config file may hold it; `api.calls.command` says what is missing.
     default = None if parameter.default is parameter.empty else parameter.default
-    title, text = _SHARED.get(parameter.name, ("Options", None))
+    shared = _SHARED if command.startswith(TRAINING_COMMANDS) else _SHARED | WITHOUT_TRAINING
+    title, text = shared.get(parameter.name, ("Options", None))
     positional = parameter.kind is not parameter.KEYWORD_ONLY
     text = own_help or text or ""
     if parameter.default is parameter.empty and not positional:

@@ -23,7 +23,7 @@ from tunefork.data.writing import Location, check_output, check_replaceable, ope
 from tunefork.embedding import streaming
 from tunefork.embedding.streaming import RowEmbedder, token_vector_column, vector_column
 from tunefork.models.sentence_encoder import open_encoder
-from tunefork.runs.resuming import StreamOptions, resumable
+from tunefork.runs.resuming import StreamOptions, resumable, resume_commits
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import is_first
 from tunefork.runtime.progress import note, progress
@@ -58,6 +58,7 @@ def run(options: EmbedOptions) -> Embedded:
     if options.pair is None and options.pair_layout != "auto":
         raise TuneforkError("--pair-layout has no effect without --pair", "Name the second column, or leave it out.")
     table = open_table(_with_empty_texts(options.data), options.reading)
+    resume_commits("embed", options, table)
     is_jsonl = out is not None and _check_out(Path(out), table, per_token) == "jsonl"  # Arrow has one type a column
     table.keeps_blanks = out is None or Path(out).suffix.lower() == ".npy"  # only its place ties a vector to its row
     columns = None if options.pair is None else PairColumns.find(table, options.text, options.pair, None)

@@ -22,9 +22,9 @@ from tunefork.events.schema import Schema
 from tunefork.events.standoff import numbered, written
 from tunefork.runs.files import OwnedFiles, locked
 from tunefork.runtime.atomic import check_writable, write_text
-from tunefork.runtime.devices import choose_compute
+from tunefork.runtime.devices import inference_compute
 from tunefork.runtime.errors import TuneforkError, check_format_version, listing
-from tunefork.runtime.options import Hardware, Options
+from tunefork.runtime.options import Inference, Options
 from tunefork.runtime.progress import note, progress, warn
 
 DOCUMENTS_AT_ONCE = 32
@@ -41,7 +41,7 @@ class ExtractOptions(Options):
     format: str
     find_entities: bool
     limit: int | None
-    hardware: Hardware
+    hardware: Inference
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def run(options: ExtractOptions, write_page: WritePage) -> Extracted:
         check_writable(out / ROWS_FILE)
     if out and source and out.resolve() == (source.parent if source.suffix.lower() in SUFFIXES else source).resolve():
         raise TuneforkError(f"{out} holds the input, which could be overwritten", "Name another folder as --out.")
-    extractor = load_extractor(model, choose_compute(options.hardware.device, options.hardware.precision))
+    extractor = load_extractor(model, inference_compute(options.hardware))
     types = extractor.schema.answer_types
     read = read_corpus(source, types, answers=False) if source else _from_memory(options.docs)
     documents = read[: options.limit]

@@ -142,7 +142,7 @@ class Extractor:
     def _batches(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], list[Prepared]]]:
         rows = [self.inputs.prepare(sentence) for sentence in sentences]
         if self.pretrained is None:
-            batches = batches_by_length([len(sentence) for sentence in sentences], self.compute.batch_tokens)
+            batches = batches_by_length(list(map(len, sentences)), self.compute.batch_tokens, self.compute.batch_rows)
         else:
             batches = self.pretrained.body.batches([sum(map(len, row.pieces)) for row in rows])
         return ((numbers, [rows[number] for number in numbers]) for numbers in batches)

@@ -1,10 +1,8 @@
 """What a completion earns: a frozen classifier's belief in its label, or the number that a user's function gives."""
 
-import asyncio
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import SimpleNamespace
@@ -25,6 +23,7 @@ from tunefork.models.packing import Ids
 from tunefork.models.special_tokens import encode
 from tunefork.models.tasks import Score, task_of
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.event_loop import result_of
 from tunefork.runtime.progress import note
 from tunefork.runtime.user_code import blaming, describe
 
@@ -149,9 +148,8 @@ class FunctionReward:
             if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
                 arguments = {name: value for name, value in arguments.items() if name in accepted}
             answer = self.function(**arguments)
-            if inspect.iscoroutine(answer):
-                with ThreadPoolExecutor(1) as thread:  # a notebook's own thread already runs an event loop
-                    answer = thread.submit(asyncio.run, answer).result()
+            if inspect.isawaitable(answer):
+                answer = result_of(answer)
         return Scores(self._numbers(answer, len(completions)), metrics=metrics)
 
     def _numbers(self, answer: Any, count: int) -> np.ndarray:

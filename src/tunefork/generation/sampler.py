@@ -37,7 +37,8 @@ class Sample:
 
 def most_rows(compute: Compute) -> int:
     """How many samples are drawn together."""
-    return CPU_ROWS if compute.on_cpu else DEVICE_ROWS
+    most = CPU_ROWS if compute.on_cpu else DEVICE_ROWS
+    return min(most, compute.batch_rows or most)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from tunefork.generation.sampler import Sampler, most_rows
 from tunefork.generation.template import PLAIN, is_filled_in, tuned_template
 from tunefork.models.causal import CausalModel
 from tunefork.models.loading import load
-from tunefork.runs.resuming import StreamOptions, resumable
+from tunefork.runs.resuming import StreamOptions, resumable, resume_commits
 from tunefork.runs.rows import row_output
 from tunefork.runtime import processes
 from tunefork.runtime.errors import TuneforkError
@@ -62,6 +62,7 @@ def run(options: GenerateOptions) -> Generated:
     if prompt is not None and not prompt.strip():
         raise TuneforkError("--prompt is empty", "Give a text to continue.")
     table = (options if prompt is None else replace(options, data=[{"prompt": prompt}])).open_data(out)
+    resume_commits("generate", options, table)
     prompting = tuned_prompting(options.model, options.template)
     options, columns = _with_template(options, table)
 

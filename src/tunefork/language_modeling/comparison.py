@@ -17,7 +17,7 @@ from tunefork.language_modeling.perplexity import COLUMNS, Tally, Totals, bits_p
 from tunefork.language_modeling.scorer import Scored, Scorer
 from tunefork.models.loading import Loaded, load
 from tunefork.models.special_tokens import Frame, decode, encode, special_ids
-from tunefork.runs.resuming import StreamOptions, resumable
+from tunefork.runs.resuming import StreamOptions, resumable, resume_commits
 from tunefork.runs.rows import row_output
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.progress import note, progress
@@ -62,6 +62,7 @@ def run(options: CompareOptions) -> CompareResult:
     if against is None and options.against_tokenizer is not None:
         raise TuneforkError("--against-tokenizer needs --against", "One model has one tokenizer.")
     table = options.open_data(options.out)
+    resume_commits("compare", options, table)
     corpus = Corpus.with_conversations(table, options.text, options.ids, options.limit)
     settings, compute = options.scoring.settings_for(options.model), options.compute(against)
     first = second = load(options.model, kind_of(settings.method), compute.device, options.tokenizer)

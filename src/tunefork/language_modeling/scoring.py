@@ -22,7 +22,7 @@ from tunefork.language_modeling.perplexity import Tally, perplexity
 from tunefork.language_modeling.prefixes import PrefixedCorpus
 from tunefork.language_modeling.score_output import by_row, by_word
 from tunefork.language_modeling.scorer import Scored, Scorer
-from tunefork.runs.resuming import StreamOptions, resumable
+from tunefork.runs.resuming import StreamOptions, resumable, resume_commits
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note, progress
@@ -109,6 +109,7 @@ class ScoreResult:
 
 def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highlights, str, str], None]) -> ScoreResult:
     table, report = options.open_data(options.out), options.report
+    resume_commits("score", options, table)
     if report is not None:
         check_replaceable(Path(report), inputs=table.paths)
         if Path(report).suffix.lower() not in (".html", ".htm"):

@@ -47,7 +47,8 @@ class Body:
         return [states.flatten(0, 1).index_select(0, batch.cells).float() for states in padded[: depth + 1]]
 
     def batches(self, lengths: Sequence[int], most_tokens: int | None = None) -> Iterator[list[int]]:
-        return batches_for(self.inner, lengths, most_tokens or self.compute.batch_tokens, pads=self.encoder is None)
+        most = most_tokens or self.compute.batch_tokens, self.compute.batch_rows
+        return batches_for(self.inner, lengths, *most, pads=self.encoder is None)
 
 
 def pool(body: Body, batch: Packed, modes: Sequence[str], skip: int = 0) -> Tensor:

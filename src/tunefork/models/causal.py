@@ -102,7 +102,8 @@ class CausalModel:
         found: dict[int, Tensor] = {}
         groups = self._by_context(contexts, targets)
         lengths = [len(contexts[rows[0]]) + sum(len(targets[row]) - 1 for row in rows) for rows in groups]
-        batches = [[groups[number] for number in some] for some in batches_by_length(lengths, self.batch_tokens())]
+        most = self.batch_tokens(), self.compute.batch_rows
+        batches = [[groups[number] for number in some] for some in batches_by_length(lengths, *most)]
         for values in map_batches(score, batches, self.decoder, self.compute):
             found |= values
         return [found[row] for row in range(len(targets))]
@@ -113,7 +114,7 @@ class CausalModel:
             return [[row] for row in range(len(contexts))]
         groups: dict[object, list[int]] = {}
         for row, context in enumerate(contexts):
-            is_worth_it = len(context) >= max(LEAST_SHARED_CONTEXT, len(targets[row]))
+            is_worth_it = not self.compute.batch_rows and len(context) >= max(LEAST_SHARED_CONTEXT, len(targets[row]))
             groups.setdefault(tuple(context) if is_worth_it else row, []).append(row)
         return [rows[at : at + MOST_SHARING] for rows in groups.values() for at in range(0, len(rows), MOST_SHARING)]
 

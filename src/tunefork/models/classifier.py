@@ -65,7 +65,7 @@ def load_classifier(
     faster and take more memory, which a judge shares with the model that it trains.
     """
     if names_a_function(source):
-        return FunctionClassifier(load_function(source), source, examples, several=several)
+        return FunctionClassifier(load_function(source), source, examples, several=several, most=compute.batch_rows)
     model, tokenizer = source if isinstance(source, tuple) else (source, None)
     if isinstance(model, str | os.PathLike) or (isinstance(model, torch.nn.Module) and hasattr(model, "config")):
         loaded = load(model, "classifier", compute.device, tokenizer)
@@ -75,7 +75,7 @@ def load_classifier(
             if classifier.encoder is not None and compute.dtype == torch.bfloat16:
                 _shrink(classifier.model, classifier.encoder.family.layers, compute.dtype)
         return classifier
-    return FunctionClassifier(source, describe(source), examples, several=several)
+    return FunctionClassifier(source, describe(source), examples, several=several, most=compute.batch_rows)
 
 
 def labelling(classifier: Classifier) -> Labelling:
@@ -200,8 +200,8 @@ class ModelClassifier:
 
     def batches(self, rows: Sequence[Ids]) -> Iterator[list[int]]:
         can_pad = self.encoder is not None or getattr(self.model.config, "pad_token_id", None) is not None
-        most_tokens = self.compute.batch_tokens if can_pad else 0
-        return batches_for(self.model, [len(row) for row in rows], most_tokens, pads=self.encoder is None)
+        most = self.compute.batch_tokens if can_pad else 0, self.compute.batch_rows
+        return batches_for(self.model, [len(row) for row in rows], *most, pads=self.encoder is None)
 
     def _mean_over_windows(self, work: Callable[[Sequence[Ids]], Tensor], rows: Sequence[Ids]) -> Tensor:
         parts = [self.windows(row) for row in rows]
@@ -247,13 +247,19 @@ def ends_in_averaging(model: Any) -> bool:
 class FunctionClassifier:
     """A user's function. For each text it gives a row of probabilities, a dict of them by label, or p(label 1).
 
-    A pair reaches it as a tuple of two texts.
+    A pair reaches it as a tuple of two texts. It is given at `most` so many texts in a call.
     """
 
     def __init__(
-        self, function: Callable[..., Any], name: str, examples: Sequence[Text], *, several: bool = False
+        self,
+        function: Callable[..., Any],
+        name: str,
+        examples: Sequence[Text],
+        *,
+        several: bool = False,
+        most: int | None = None,
     ) -> None:
-        self.function, self.name = function, name
+        self.function, self.name, self.most = function, name, most
         answer = self._ask(examples)
         owner = getattr(function, "__self__", function)  # scikit-learn's predict_proba has its labels on its object
         names = getattr(owner, "classes_", getattr(owner, "labels", None))
@@ -270,6 +276,8 @@ class FunctionClassifier:
         return self._probabilities(self._ask(texts), len(texts)) if texts else np.empty((0, len(self.labels)))
 
     def _ask(self, texts: Sequence[Text]) -> list[Any]:
+        if self.most and len(texts) > self.most:
+            return [row for at in range(0, len(texts), self.most) for row in self._ask(texts[at : at + self.most])]
         with blaming(f"the classifier {self.name}"), torch.no_grad():
             answer = self.function(list(texts))
             return answer.tolist() if hasattr(answer, "tolist") else list(answer)

@@ -108,5 +108,6 @@ class MaskedModel:
             return group, read(group, self.states(*pack_queries(group, self.compute.device)))
 
         lengths = [len(query.ids) for query in queries]
-        batches = batches_for(self.inner, lengths, self.compute.batch_tokens, pads=self.encoder is None)
+        most = self.compute.batch_tokens, self.compute.batch_rows
+        batches = batches_for(self.inner, lengths, *most, pads=self.encoder is None)
         return map_batches(run, [[queries[n] for n in numbers] for numbers in batches], self.encoder, self.compute)

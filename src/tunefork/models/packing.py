@@ -129,12 +129,12 @@ def pack_continuations(
     return batch, as_index(predictors, device)
 
 
-def batches_by_length(lengths: Sequence[int], most_tokens: int) -> Iterator[list[int]]:
-    """Row numbers, longest rows first, in batches of at most `most_tokens` tokens (or of one longer row)."""
+def batches_by_length(lengths: Sequence[int], most_tokens: int, most_rows: int | None = None) -> Iterator[list[int]]:
+    """Row numbers, longest rows first, in batches of at most `most_tokens` tokens (or one longer row) and `most_rows`."""
     batch: list[int] = []
     tokens = 0
     for row in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
-        if batch and tokens + lengths[row] > most_tokens:
+        if batch and (tokens + lengths[row] > most_tokens or len(batch) == most_rows):
             yield batch
             batch, tokens = [], 0
         batch.append(row)

@@ -18,9 +18,11 @@ A = TypeVar("A")
 R = TypeVar("R")
 
 
-def batches_for(model: Any, lengths: Sequence[int], most_tokens: int, *, pads: bool) -> Iterator[list[int]]:
+def batches_for(
+    model: Any, lengths: Sequence[int], most_tokens: int, most_rows: int | None = None, *, pads: bool
+) -> Iterator[list[int]]:
     """Row numbers, longest rows first, in batches in which no row's result depends on its neighbours."""
-    for rows in batches_by_length(lengths, most_tokens):
+    for rows in batches_by_length(lengths, most_tokens, most_rows):
         if not pads:
             yield rows
         elif family_of(model.config).ignores_padding:  # at most half of a batch is padding

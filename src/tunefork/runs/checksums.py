@@ -11,6 +11,7 @@ import torch
 
 from tunefork.data.checksums import checksum, file_checksum
 from tunefork.models.loading import model_checksum
+from tunefork.models.loading.hub import is_hub_name
 from tunefork.runs.files import TOKENIZER_FILES
 from tunefork.runtime.user_code import describe, names_a_function, split_function
 
@@ -20,7 +21,8 @@ def source_checksum(option: str, source: Any) -> str:
     if option == "tokenizer":
         if isinstance(source, str | os.PathLike) and Path(source).is_dir():
             return file_checksum(filter(Path.is_file, (Path(source, name) for name in TOKENIZER_FILES)))
-        return checksum([Path(describe(source)).name.encode(errors="replace")])
+        name = describe(source)
+        return checksum([(name if "@" in name and is_hub_name(name) else Path(name).name).encode(errors="replace")])
     if callable(source) and not isinstance(source, torch.nn.Module):
         return function_checksum(source)
     if option == "reward" or names_a_function(source):

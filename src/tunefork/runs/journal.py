@@ -45,7 +45,7 @@ _CHANGED = {
     "function": "The code of --model has changed.",
     "answers": "The answers of --model to the first rows have changed.",
 }
-_NOT_SETTINGS = (*_CHANGED, "data", "out", "report", "work_dir", "resume", "device")
+_NOT_SETTINGS = (*_CHANGED, "data", "out", "report", "work_dir", "resume", "device", "batch_size")
 _PROBE = "The  Film wasn't Good:\n1234 Café 好"  # one vocabulary can go with other rules for case, spaces and the start
 
 

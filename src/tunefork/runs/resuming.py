@@ -6,6 +6,7 @@ Only that work is kept. A resumed run reads and writes every row again, so its t
 import glob
 import hashlib
 import math
+import os
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,6 +24,7 @@ from tunefork.runs.rows import RowOptions
 from tunefork.runtime import processes
 from tunefork.runtime.atomic import check_writable
 from tunefork.runtime.cache import cache_folder
+from tunefork.runtime.commits import commits, restore_commits
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.memory import Halving
 from tunefork.runtime.progress import note, warn
@@ -37,6 +39,12 @@ class StreamOptions(RowOptions):
     out: Location | None
     resume: bool
     work_dir: Location | None
+
+
+def resume_commits(command: str, options: StreamOptions, table: Table) -> None:
+    """Call it before any model loads. Under --resume, Hub names then stand for the commits that the run began with."""
+    if options.resume:
+        restore_commits(Stream(command, options, table).stored_commits(command))
 
 
 @contextmanager
@@ -99,7 +107,7 @@ class Stream:
             note(f"starting from the beginning; --resume would use what an earlier run left in {earlier.path}")
         with self._optional():
             self.superseded.add(path := Path(f"{self.prefix}.{secrets.token_hex(4)}.journal"))
-            self.journal = Journal.create(path, header | {"target": self.target})
+            self.journal = Journal.create(path, header | {"target": self.target, "commits": commits()})
             self._lock(path)
         return False, None
 
@@ -107,6 +115,17 @@ class Stream:
     def stored_value(self, name: str) -> Any:
         """An entry in the header of the journal, which may be that of an earlier release."""
         return self.journal and self.journal.header.get(name)
+
+    @processes.on_first
+    def stored_commits(self, command: str) -> dict[str, str]:
+        """Those of the earlier runs of `command` for this output. Where they differ, the latest counts."""
+        found: dict[str, str] = {}
+        for path in sorted(_journals(self.prefix), key=os.path.getmtime) if self.prefix else ():
+            with suppress(OSError, TuneforkError):  # `begin` says what is wrong with it
+                header = Journal.open(path).header
+                if (header["command"], header.get("target")) == (command, self.target):
+                    found |= header.get("commits", {})
+        return found
 
     def dispatch(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """Return `work(items)`, with stored results first. The items must come in the same order in every run."""
@@ -151,7 +170,7 @@ class Stream:
     def _earlier(self, prefix: Path, header: dict[str, Any]) -> Journal | None:
         """Find this run's finished journal, or else its longest. With neither, --resume refuses that of another run."""
         same, refusal = [], None
-        for path in sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}.????????.journal")):
+        for path in _journals(prefix):
             try:
                 journal = Journal.open(path)
             except (OSError, TuneforkError) as error:
@@ -207,6 +226,10 @@ def _prefix(command: str, options: StreamOptions, table: Table) -> Path | None:
     with suppress(RuntimeError):  # there is no home folder
         return cache_folder() / "journals" / f"{command}-{_hashed(*sources)}" if table.paths else None
     return None
+
+
+def _journals(prefix: Path) -> list[Path]:
+    return sorted(prefix.parent.glob(f"{glob.escape(prefix.name)}.????????.journal"))
 
 
 def _most_rows(header: Mapping[str, Any]) -> float:

@@ -16,8 +16,8 @@ from tunefork.data.reading import open_table
 from tunefork.data.table import Table
 from tunefork.data.writing import Location, check_output, open_writer
 from tunefork.runtime.atomic import full_disk_explained
-from tunefork.runtime.devices import Compute, choose_compute
-from tunefork.runtime.options import Hardware, Options
+from tunefork.runtime.devices import Compute, inference_compute
+from tunefork.runtime.options import Inference, Options
 from tunefork.runtime.processes import is_first
 
 _BYTES_IN_MEMORY = 1 << 20
@@ -29,7 +29,7 @@ class RowOptions(Options):
     tokenizer: Any
     limit: int | None
     reading: ReadOptions
-    hardware: Hardware
+    hardware: Inference
 
     def open_data(self, out: Location | None = None) -> Table:
         """Open DATA, and refuse an `out` that cannot take its rows."""
@@ -39,7 +39,7 @@ class RowOptions(Options):
         return table
 
     def compute(self, *other_models: object) -> Compute:
-        return choose_compute(self.hardware.device, self.hardware.precision, self.model, *other_models)
+        return inference_compute(self.hardware, self.model, *other_models)
 
 
 class KeptRows(Sequence[Row]):

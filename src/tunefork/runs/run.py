@@ -36,6 +36,7 @@ from tunefork.runs.settings import (
     short_name,
 )
 from tunefork.runtime.atomic import check_writable
+from tunefork.runtime.commits import commits, commits_kept, restore_commits
 from tunefork.runtime.errors import TuneforkError, flag
 from tunefork.runtime.options import Options
 from tunefork.runtime.processes import on_first, require_same
@@ -121,6 +122,7 @@ class Run(RunFolder):
         """Record the options, in which every default must be the value that the run really uses."""
         given = self.record["given"] if self.started else sorted(options.given)
         self.record |= {"settings": self._stored(options), "given": given, "checksums": self._checksums}
+        self.record["commits"] = commits()  # no copy, so that a model that loads later is recorded too
         self._write_settings()
 
     def _stored(self, options: Options) -> dict[str, Any]:
@@ -165,9 +167,10 @@ def open_run(
 ) -> Iterator[Run]:
     """Lock the folder for the length of the block, and read its record. See `RunFolder` for the stages."""
     check_writable(path / RECORD_FILE)
-    with ExitStack() as stack:
+    with ExitStack() as stack, commits_kept():
         on_first(stack.enter_context)(locked(path))
         run = Run(path, command, stages, stage_of)
         run.built_in = built_in
+        restore_commits(run.record.get("commits") if run.started else None)
         require_same(f"what {path} holds", json.dumps([run.started, run.record["checksums"], run.result]))
         yield run

@@ -9,7 +9,14 @@ from tunefork.runtime.errors import TuneforkError
 
 _CPU_IS_FULL = "DefaultCPUAllocator"
 _E_OUTOFMEMORY = ("-2147024882", "Not enough memory resources")  # Windows' 0x8007000E, as a number and in words
-_OUT_OF_MEMORY = ("out of memory", "not enough GPU video memory", *_E_OUTOFMEMORY, _CPU_IS_FULL)
+_OUT_OF_MEMORY = (
+    *("out of memory", _CPU_IS_FULL),  # PyTorch's allocators. The libraries under it have their own words.
+    "_ALLOC_FAILED",  # cuBLAS, cuDNN and hipBLAS
+    *("hipErrorOutOfMemory", "rocblas_status_memory_error", "miopenStatusAllocFailed"),  # ROCm
+    *("_OUT_OF_DEVICE_MEMORY", "_OUT_OF_HOST_MEMORY", "_OUT_OF_RESOURCES", "can NOT allocate memory block"),  # XPU
+    "Invalid buffer size",  # MPS
+    *("not enough GPU video memory", *_E_OUTOFMEMORY),  # DirectML
+)
 _FROM_DIRECTML = ("The parameter is incorrect", "The GPU ", "DirectML", "'PrivateUse1'", "Unknown error -")
 
 

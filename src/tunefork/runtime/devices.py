@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,12 +13,14 @@ import torch
 from tunefork.runtime import backends, int8
 from tunefork.runtime.backends import ACCELERATORS, label
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.options import Inference
 from tunefork.runtime.placement import DIRECTML, supports
 from tunefork.runtime.progress import note, warn
 from tunefork.runtime.self_check import known_problem, last_verdict
 
 PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.int8: "int8"}
 INSTALL_DIRECTML = 'Install it with pip install ".[directml]" on Python 3.11 or 3.12, and update the graphics driver.'
+_INSTINCT = ("gfx908", "gfx90a", "gfx94", "gfx95")  # from the MI100 on
 _warn_once = functools.cache(warn)
 
 
@@ -28,6 +30,7 @@ class Compute:
 
     device: torch.device
     dtype: torch.dtype = torch.float32
+    batch_rows: int | None = None  # the most sequences in a forward pass, if the user has set a limit
 
     @property
     def on_cpu(self) -> bool:
@@ -36,7 +39,7 @@ class Compute:
     @property
     def fp32(self) -> "Compute":
         """The same device in fp32. A run measures so, as the commands that will measure its saved model do."""
-        return Compute(self.device)
+        return replace(self, dtype=torch.float32)
 
     @property
     def batch_tokens(self) -> int:
@@ -108,6 +111,11 @@ def choose_compute(name: str, precision: str, *models: object) -> Compute:
     return at_precision(chosen, precision)
 
 
+def inference_compute(options: Inference, *models: object) -> Compute:
+    """As `choose_compute`, with `--batch-size`."""
+    return replace(choose_compute(options.device, options.precision, *models), batch_rows=options.batch_size)
+
+
 def at_precision(chosen: torch.device, precision: str) -> Compute:
     """Resolve `--precision`. One that the device lacks gives way to fp32, which is the most exact."""
     if precision == "int8":
@@ -147,9 +155,13 @@ def _has_bf16(chosen: torch.device) -> bool:
     """Whether the device has bf16 instructions. The tests answer for it, so that any machine runs both choices."""
     if forced := os.environ.get("TUNEFORK_AUTO_PRECISION"):
         return forced == "bf16"
+    # PyTorch's own `is_bf16_supported` says yes to every AMD and Intel card, also where it only emulates the type.
     if chosen.type == "cuda":
-        return torch.cuda.get_device_capability(chosen)[0] >= 8 and torch.cuda.is_bf16_supported()
+        major = torch.cuda.get_device_capability(chosen)[0]
+        if torch.version.hip and major == 9:  # Vega lacks it, and shares this number with the Instinct cards
+            return torch.cuda.get_device_properties(chosen).gcnArchName.startswith(_INSTINCT)
+        return major >= (11 if torch.version.hip else 8)  # from RDNA 3 on, and from Ampere on
     if chosen.type == "cpu":
         probes = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")  # private, and missing in older versions
         return any(getattr(torch.cpu, probe, bool)() for probe in probes)
-    return chosen.type == "xpu" and torch.xpu.is_bf16_supported()
+    return chosen.type == "xpu" and getattr(torch.xpu.get_device_properties(chosen), "has_bfloat16_conversions", False)

@@ -38,3 +38,9 @@ class Options(OptionGroup):
 class Hardware(OptionGroup):
     device: str = "auto"
     precision: str = "auto"
+
+
+class Inference(Hardware):
+    """That of a command that streams rows through a model. In training, `batch_size` means the rows of a step."""
+
+    batch_size: int | None = None

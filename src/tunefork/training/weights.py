@@ -10,7 +10,7 @@ import torch
 from tunefork.models.families.record import FastFamily, family_of
 from tunefork.models.fast.dense import is_linear
 from tunefork.models.loading import Loaded, language_model_kind, model_checksum, quietly
-from tunefork.models.loading.hub import BASE_CHECKSUM_FILE
+from tunefork.models.loading.hub import BASE_CHECKSUM_FILE, repository_and_commit
 from tunefork.models.plain import without_wrapper
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.placement import saveable, seeded
@@ -48,7 +48,10 @@ def make_trainable(loaded: Loaded, *, lora: int | None, embeddings: bool, seed: 
             raise TuneforkError(
                 f"{loaded.name} cannot take LoRA on its linear layers", str(error), "Leave --lora out."
             ) from error
-    wrapped.active_peft_config.base_model_name_or_path = loaded.origin
+    saved = wrapped.active_peft_config
+    saved.base_model_name_or_path, saved.revision = (
+        repository_and_commit(loaded.origin) if loaded.origin else (None, None)
+    )
     return dataclasses.replace(loaded, model=wrapped, origin_checksum=loaded.origin and model_checksum(loaded.origin))
 
 

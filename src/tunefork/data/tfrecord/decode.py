@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from tunefork.data.tfrecord import wire
-from tunefork.data.tfrecord.compiled import Ints
-from tunefork.data.tfrecord.records import Block, Damage, Scanner
+from tunefork.data.tfrecord.compiled import Bytes, Ints
+from tunefork.data.tfrecord.compression import read_chunks
+from tunefork.data.tfrecord.records import Block, Damage, Read, Scanner
 from tunefork.data.tfrecord.schema import VALUE_TYPES, Column
 from tunefork.data.tfrecord.spans import gather, is_utf8, offsets_of, ranges, to_strings
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
@@ -42,17 +43,19 @@ class Examples:
                 break
             room = used + 1
         self.entries = self.entries[: used[wire.ENTRIES]]
+        self.features = self._features() if self.sound.all() else {}
 
     def __len__(self) -> int:
         return len(self.block)
 
-    @cached_property
-    def features(self) -> dict[Key, Ints]:
+    def _features(self) -> dict[Key, Ints]:
         """Each feature's entries, at most one a record. Features are in the order of their first appearance."""
         entries = self.entries
         if not len(entries):
             return {}
         spans = gather(self.block.data, entries[:, wire.NAME_START], entries[:, wire.NAME_END])
+        if alike := self._features_if_alike(*spans):
+            return alike
         names = to_strings(*spans).dictionary_encode()
         keys = 2 * names.indices.to_numpy() + entries[:, wire.HAS_STEPS]
         order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
@@ -62,6 +65,23 @@ class Examples:
         cuts = [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1), len(keys)]
         spelled = names.dictionary.to_pylist()
         return {(spelled[keys[start] // 2], bool(keys[start] % 2)): entries[start:end] for start, end in pairwise(cuts)}
+
+    def _features_if_alike(self, names: Bytes, offsets: Ints) -> dict[Key, Ints] | None:
+        """Most files have the same features in the same order in every record, and then nothing needs sorting."""
+        records, entries = len(self), self.entries
+        if len(entries) % records or len(names) % records:
+            return None
+        each = len(entries) // records
+        keys = [(names[offsets[n] : offsets[n + 1]].tobytes(), bool(entries[n, wire.HAS_STEPS])) for n in range(each)]
+        repeating = [(names, len(names) // records), (np.diff(offsets), each), (entries[:, wire.HAS_STEPS], each)]
+        if len(set(keys)) < each or not all(
+            np.array_equal(one[step:], one[: len(one) - step]) for one, step in repeating
+        ):
+            return None
+        found, numbers = {key: entries[n::each] for n, key in enumerate(keys)}, np.arange(records)
+        return (
+            found if all(np.array_equal(found[key][:, wire.RECORD], numbers) for key in (keys[0], keys[-1])) else None
+        )
 
     def lists_of(self, entries: Ints) -> tuple[Ints, Ints]:
         """The lists that these entries hold, and the record that each is in."""
@@ -82,10 +102,10 @@ class Examples:
         return pa.array(data.view("<f4")) if kind == wire.FLOAT_LIST else to_strings(data, offsets)
 
 
-def read_examples(paths: Sequence[Path], damage: Damage) -> Iterator[Examples]:
+def read_examples(paths: Sequence[Path], damage: Damage, read: Read = read_chunks) -> Iterator[Examples]:
     for file in range(len(paths)):
         refusal, any_sound = None, False
-        for block in Scanner(paths, file, damage).blocks():
+        for block in Scanner(paths, file, damage, read).blocks():
             examples = Examples(block)
             if malformed := np.flatnonzero(~examples.sound).tolist():
                 refusal = refusal or not_examples(block.place(malformed[0]))

@@ -13,8 +13,10 @@ import pyarrow as pa
 from tunefork.data.chunks import Chunk, as_batch, conform
 from tunefork.data.formats.base import Target, Write, note_mixed_columns
 from tunefork.data.table import Part, Tally
+from tunefork.data.tfrecord.compression import read_chunks
 from tunefork.data.tfrecord.decode import RAW_COLUMN, decode, decode_raw, read_examples
 from tunefork.data.tfrecord.encode import ExampleEncoder, frame_records, raw_payloads
+from tunefork.data.tfrecord.inflated import Inflated
 from tunefork.data.tfrecord.records import Damage, ahead, read_records
 from tunefork.data.tfrecord.schema import Schema
 from tunefork.data.tfrecord.survey import Survey
@@ -29,13 +31,14 @@ def read(paths: Sequence[Path], *, skip_damaged: bool = False, schema: Schema | 
     """The records of plain, GZIP or ZLIB shards, in batches that share one Arrow schema.
 
     The options are those of `read_batches`. Without `schema` or `raw` the files are read through here, to find the
-    columns. Each feature list of a SequenceExample is a column of lists of lists.
+    columns, and compressed ones are inflated only that once. Each feature list of a SequenceExample is a column of lists of lists.
     """
     damage = partial(Damage, skip_damaged, report=cache(warn))  # each warning once, however many passes
-    survey = Survey(schema, raw=raw)
+    survey, chunks = Survey(schema, raw=raw), Inflated().chunks if schema is None else read_chunks
     if schema is None and not raw:
         for first in range(0, len(paths), _SHARDS_AT_ONCE):
-            streams = [ahead(read_examples([path], damage())) for path in paths[first : first + _SHARDS_AT_ONCE]]
+            some = paths[first : first + _SHARDS_AT_ONCE]
+            streams = [ahead(read_examples([path], damage(), chunks)) for path in some]
             for examples in filter(None, chain.from_iterable(zip_longest(*streams))):
                 survey.add(examples)
     columns = survey.columns()
@@ -44,7 +47,7 @@ def read(paths: Sequence[Path], *, skip_damaged: bool = False, schema: Schema | 
         if raw:
             yield from map(decode_raw, ahead(read_records(paths, damage(tally))))
             return
-        for examples in ahead(read_examples(paths, damage(tally))):
+        for examples in ahead(read_examples(paths, damage(tally), chunks)):
             if schema is not None:
                 survey.add(examples)
             yield from decode(examples, columns)

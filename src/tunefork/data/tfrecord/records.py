@@ -25,6 +25,7 @@ from tunefork.runtime.errors import TuneforkError, counted
 from tunefork.runtime.progress import warn
 
 T = TypeVar("T")
+Read = Callable[[Path], Iterator[bytes]]
 
 MAX_SKIPPED_BYTES = MAX_RECORD_BYTES
 """How much of a compressed file is inflated in search of the next sound record."""
@@ -109,10 +110,10 @@ def ahead(items: Iterator[T]) -> Iterator[T]:
 class Scanner:
     """Finds the sound records of `paths[file]`, a few megabytes at a time."""
 
-    def __init__(self, paths: Sequence[Path], file: int, damage: Damage) -> None:
+    def __init__(self, paths: Sequence[Path], file: int, damage: Damage, read: Read = read_chunks) -> None:
         self.paths, self.file, self.damage = paths, file, damage
         self.is_compressed = compression_of(paths[file]) is not None
-        self.chunks = ahead(read_chunks(paths[file])) if self.is_compressed else read_chunks(paths[file])
+        self.chunks = ahead(read(paths[file])) if self.is_compressed else read(paths[file])
         self.data: Bytes = np.empty(0, np.uint8)
         self.base = 0  # where `data` starts in the file
         self.at = 0  # where the next frame starts in `data`

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import safetensors
 import torch
 import transformers
 from torch import Tensor, nn
@@ -16,6 +15,7 @@ from tunefork.events.actions import Trigger
 from tunefork.events.documents import Document, split
 from tunefork.events.extractor import load_extractor
 from tunefork.models.loading import adapter_base, hub, quietly
+from tunefork.models.loading.adapters import trained_class
 from tunefork.models.loading.sentence_folder import SentenceSettings, read_settings
 from tunefork.models.loading.untrained import read_config
 from tunefork.runs.files import RECORD_FILE
@@ -26,14 +26,6 @@ from tunefork.runtime.user_code import describe
 MOST_LAYERS = 1000
 SENTENCE = "Insulin induces the expression of two other genes"  # ten words, with the start and the end
 TRIGGER_WORDS = (2, 4)
-_CLASS_FOR_TASK = {
-    "CAUSAL_LM": "AutoModelForCausalLM",
-    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
-    "SEQ_CLS": "AutoModelForSequenceClassification",
-    "TOKEN_CLS": "AutoModelForTokenClassification",
-    "QUESTION_ANS": "AutoModelForQuestionAnswering",
-    "FEATURE_EXTRACTION": "AutoModel",
-}
 
 
 def saved_model(source: Any) -> tuple[nn.Module, Any]:
@@ -85,20 +77,9 @@ def _with_adapters(folder: Path, config: Any, class_name: str | None) -> Any:
     settings.init_lora_weights = False  # some ways to start them read the base's weights
     saved = json.loads((folder / "adapter_config.json").read_text(encoding="utf-8"))
     base_class = (saved.get("auto_mapping") or {}).get("base_model_class")
-    if labels := _labels(folder / "adapter_model.safetensors"):
-        config.num_labels = labels
-    base = _built(config, class_name or _CLASS_FOR_TASK.get(saved.get("task_type"), base_class))
+    by_task = saved.get("task_type") and f"AutoModel{trained_class(str(folder))}"
+    base = _built(config, class_name or by_task or base_class)
     return peft.get_peft_model(base, settings)
-
-
-def _labels(file: Path) -> int | None:
-    """Only the shape of a classifier's saved head says how many labels it has."""
-    if not file.is_file():
-        return None
-    with safetensors.safe_open(file, "pt") as tensors:
-        ends = (".classifier.weight", ".classifier.out_proj.weight", ".score.weight")
-        names = [name for name in tensors.keys() if name.endswith(ends)]  # noqa: SIM118 (it is no dict)
-        return tensors.get_slice(names[0]).get_shape()[0] if names else None
 
 
 def _is_event_model(folder: Path) -> bool:

@@ -12,7 +12,7 @@ from transformers.models.auto import modeling_auto
 
 from tunefork.models.families.record import family_of
 from tunefork.models.loading import hub
-from tunefork.models.loading.adapters import adapter_base, adapter_settings
+from tunefork.models.loading.adapters import adapter_base, describe_head, trained_class
 from tunefork.models.loading.hub import ADAPTER_CONFIG, CONFIG_FILE
 from tunefork.models.loading.load_errors import while_loading
 from tunefork.models.plain import without_wrapper
@@ -75,7 +75,7 @@ def check_kind(name: str, config: Any, kind: Kind) -> None:
 
 
 def load_config(source: Any) -> Any:
-    """The config of a model in memory, a folder or a Hub name. For adapters it is that of their base model."""
+    """The config of a model in memory, a folder or a Hub name. For adapters it is their base's, with their labels."""
     if isinstance(source, torch.nn.Module):
         if not hasattr(without_wrapper(source), "config"):
             raise TuneforkError(f"{describe(source)} is not a `transformers` model", "Pass one, or its name or folder.")
@@ -86,7 +86,8 @@ def load_config(source: Any) -> Any:
     name = str(source)
     with while_loading("model", name):
         hub.fetch(name, CONFIG_FILE, ADAPTER_CONFIG)
-    name = adapter_base(name) or name
+    base = adapter_base(name)
+    name = base or name
     with while_loading("model", name):
         if not (files := hub.fetch(name, CONFIG_FILE)):
             problem = f"{name} holds no model: it has no {CONFIG_FILE}"
@@ -98,6 +99,9 @@ def load_config(source: Any) -> Any:
         else:
             config = transformers.AutoConfig.from_pretrained(file.parent, trust_remote_code=False)
     config.name_or_path = name
+    if base:
+        with while_loading("adapter", str(source)):
+            describe_head(config, str(source))
     return with_built_in_kernels(config)
 
 
@@ -115,9 +119,10 @@ def json_value(file: Path, key: str) -> Any:
 
 
 def trained_as(name: str) -> Kind:
-    """Adapters are named after the layers of the model that they were trained in, which may have had a head."""
-    settings = adapter_settings(name)
-    tasks: dict[str | None, Kind] = {"SEQ_CLS": "classifier", "CAUSAL_LM": "causal"}
-    if str((settings.get("auto_mapping") or {}).get("base_model_class")).endswith("ForMaskedLM"):
-        return "masked"
-    return tasks.get(settings.get("task_type"), "encoder")
+    """The kind of model that adapters were trained in. Under a head that no command uses, it is an encoder."""
+    kinds: dict[str, Kind] = {
+        "ForSequenceClassification": "classifier",
+        "ForCausalLM": "causal",
+        "ForMaskedLM": "masked",
+    }
+    return kinds.get(trained_class(name), "encoder")

@@ -1,11 +1,13 @@
 """The files of a model, from a folder, from the Hugging Face cache, or else from the Hub.
 
 What is cached is used without asking the Hub, so no state of the network can delay it. Files that are missing come
-from the commit that is cached, so that the parts of a model always belong together.
+from the commit that is cached, so that the parts of a model always belong together. A Hub name may end in
+`@REVISION`, a branch, a tag or a commit.
 """
 
 import errno
 import json
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +19,7 @@ import transformers
 from huggingface_hub import constants, errors
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
+from tunefork.runtime.commits import commits
 from tunefork.runtime.device_errors import reason
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
@@ -31,14 +34,29 @@ BASE_CHECKSUM_FILE = "base_checksum.txt"  # beside adapters; PEFT would warn of 
 # after those that adjust it, in case the download is cut short.
 _CONFIGS = (BASE_CHECKSUM_FILE, ADAPTER_CONFIG, CONFIG_FILE, GENERATION_FILE, MODULES_FILE, TOKENIZER_CONFIG)
 _TOKENIZER_FILES = ("special_tokens_map.json", "added_tokens.json", "chat_template.jinja", "tokenizer.json")
+_REVISION = re.compile(r"\w[\w.+-]*(/\w[\w.+-]*)*")
+
+
+def split(name: str) -> tuple[str, str | None]:
+    """The repository of a Hub name, and its revision if it names one."""
+    repository, at, revision = name.partition("@")
+    return repository, revision if at else None
 
 
 def is_hub_name(name: str) -> bool:
+    """A path that exists is none, even with an @ in it. Nor is such a path with a revision after it."""
+    repository, revision = split(name)
     try:
-        validate_repo_id(name)
+        validate_repo_id(repository)
     except ValueError:
         return False
-    return not Path(name).exists()
+    is_valid = revision is None or _REVISION.fullmatch(revision) is not None
+    return is_valid and not Path(name).exists() and not Path(repository).exists()
+
+
+def repository_and_commit(name: str) -> tuple[str, str | None]:
+    """What loads the same files again, as PEFT records a base model. A folder has no commit."""
+    return (split(name)[0], _commit(name)) if is_hub_name(name) else (name, None)
 
 
 def at_hand(name: str) -> Path | None:
@@ -46,7 +64,11 @@ def at_hand(name: str) -> Path | None:
     if not is_hub_name(name):
         return Path(name) if name and Path(name).is_dir() else None
     with suppress(errors.LocalEntryNotFoundError):
-        return Path(huggingface_hub.snapshot_download(name, local_files_only=True, allow_patterns=[]))
+        repository, revision = split(name)
+        cached = {"revision": commits().get(name, revision), "local_files_only": True, "allow_patterns": []}
+        folder = Path(str(huggingface_hub.snapshot_download(repository, **cached)))  # type: ignore[call-overload]
+        commits()[name] = folder.name
+        return folder
     return None
 
 
@@ -62,7 +84,8 @@ def fetch(name: str, *choices: str) -> list[Path]:
         _download_configs(name)
         chosen = next((choice for choice in choices if download(name, choice)), None)
         if at_hand(name) is None:
-            raise _cannot_load(name, f"The Hub has no such model, or none with a {choices[0]}.", "Check the name.")
+            what = "model or revision" if "@" in name else "model"
+            raise _cannot_load(name, f"The Hub has no such {what}, or none with a {choices[0]}.", "Check the name.")
         if chosen and (found := file_at_hand(name, chosen)):
             for shard in _shards(found):
                 download(name, str(PurePosixPath(chosen).with_name(shard.name)))
@@ -103,13 +126,13 @@ def download_tokenizer(name: str, folder: str = "") -> None:
     # Only the tokenizer's class knows the names of its other files. If it cannot load, that shows when it is used.
     with suppress(Exception):
         load = transformers.AutoTokenizer.from_pretrained
-        _with_retries(load, name, revision=_commit(name), subfolder=folder, trust_remote_code=False)
+        _with_retries(load, split(name)[0], revision=_revision(name), subfolder=folder, trust_remote_code=False)
 
 
 def download(name: str, file: str) -> bool:
     """Put a file of a Hub model into the cache, and say whether there is one. A busy Hub is asked again."""
     try:
-        _with_retries(huggingface_hub.hf_hub_download, name, file, revision=_commit(name))
+        _with_retries(huggingface_hub.hf_hub_download, split(name)[0], file, revision=_revision(name))
     except Exception as error:
         cause = (error.__cause__ or error) if isinstance(error, errors.LocalEntryNotFoundError) else error
         is_bare_404 = type(cause) is errors.HfHubHTTPError and cause.response.status_code == 404  # as mirrors answer
@@ -134,7 +157,7 @@ def _with_retries(request: Callable[..., object], *args: Any, **options: Any) ->
 
 def _download_configs(name: str, seconds: float | None = None) -> None:
     """Download those of `_CONFIGS` that the model has. It fails at once where the Hub cannot be reached at all."""
-    url = huggingface_hub.hf_hub_url(name, CONFIG_FILE, revision=_commit(name))
+    url = huggingface_hub.hf_hub_url(split(name)[0], CONFIG_FILE, revision=_revision(name))
     try:
         with suppress(errors.HfHubHTTPError):  # any answer will do
             huggingface_hub.get_hf_file_metadata(url, timeout=seconds or constants.HF_HUB_ETAG_TIMEOUT)
@@ -147,10 +170,11 @@ def _download_configs(name: str, seconds: float | None = None) -> None:
 
 def _is_settled(name: str, file: str) -> bool:
     """Whether the cache holds the file, or it is known that the model has none."""
-    if huggingface_hub.try_to_load_from_cache(name, file) is not None:
+    repository, revision = split(name)[0], _revision(name)
+    if huggingface_hub.try_to_load_from_cache(repository, file, revision=revision) is not None:
         return True
     with suppress(errors.CachedRepoTreeNotFoundError):  # `hf download` keeps the list of files
-        return file not in {entry.path for entry in huggingface_hub.get_cached_repo_tree(name)}
+        return file not in {entry.path for entry in huggingface_hub.get_cached_repo_tree(repository, revision=revision)}
     with suppress(OSError):
         return _note_of_lack(name, file).exists()
     return False
@@ -160,7 +184,8 @@ def _note_of_lack(name: str, file: str) -> Path:
     """Our own note that the cached commit lacks `file`. The cache cannot learn that from a mirror's bare 404."""
     if (commit := _commit(name)) is None:
         raise FileNotFoundError(name)
-    return huggingface_hub.cached_assets_path("tunefork", name, commit, assets_dir=constants.HF_ASSETS_CACHE) / file
+    place = "tunefork", split(name)[0], commit
+    return huggingface_hub.cached_assets_path(*place, assets_dir=constants.HF_ASSETS_CACHE) / file
 
 
 def _shards(file: Path) -> list[Path]:
@@ -176,15 +201,28 @@ def _commit(name: str) -> str | None:
     return folder.name if (folder := at_hand(name)) else None
 
 
+def _revision(name: str) -> str | None:
+    """What to ask the Hub for: the commit that is cached, or that the run began with, or else what the name says."""
+    return _commit(name) or commits().get(name) or split(name)[1]
+
+
+def download_command(name: str) -> str:
+    repository, revision = split(name)
+    return f"hf download {repository}" + (f" --revision {revision}" if revision else "")
+
+
 def _explain(name: str, error: BaseException) -> tuple[str, str]:
     """The cause of a failed request, and what to do about it."""
     advice = "Run this once with a network, or name a folder that holds the model."
+    page = f"{constants.ENDPOINT}/{split(name)[0]}"
     if constants.HF_HUB_OFFLINE:
         return "HF_HUB_OFFLINE is set, so the Hub was not asked.", advice
     if isinstance(error, errors.GatedRepoError):
-        return "The model is gated.", f"Ask for access at {constants.ENDPOINT}/{name}, and log in with `hf auth login`."
+        return "The model is gated.", f"Ask for access at {page}, and log in with `hf auth login`."
     if isinstance(error, errors.RevisionNotFoundError):
-        return "The Hub no longer has the version that is cached.", f"Run `hf download {name}`."
+        if at_hand(name) is None:
+            return f"The Hub has no revision {_revision(name)!r} of it.", f"See its branches and commits at {page}."
+        return "The Hub no longer has the version that is cached.", f"Run `{download_command(name)}`."
     if isinstance(error, errors.RepositoryNotFoundError):
         return "The Hub has no such model.", "Check the name. A private model needs `hf auth login`."
     if isinstance(error, errors.HfHubHTTPError):
@@ -198,4 +236,6 @@ def _explain(name: str, error: BaseException) -> tuple[str, str]:
 
 def _cannot_load(name: str, cause: str, advice: str) -> TuneforkError:
     cached = "the cache holds only part of it" if at_hand(name) else "it is not in the cache"
+    if name in commits() and not at_hand(name):
+        cached = f"the commit that the run began with, {commits()[name]}, is not in the cache"
     return TuneforkError(f"cannot load {name!r}: there is no such folder, and {cached}", cause, advice)

@@ -7,7 +7,7 @@ from typing import Any
 
 import transformers
 
-from tunefork.models.loading.hub import is_hub_name
+from tunefork.models.loading.hub import download_command, is_hub_name
 from tunefork.runtime.device_errors import reason
 from tunefork.runtime.errors import TuneforkError
 
@@ -31,7 +31,8 @@ def while_loading(what: str, name: str) -> Iterator[None]:
     if Path(name).is_file():
         raise TuneforkError(f"cannot load the {what} {name}: it is a file", "Name the folder that holds it.")
     if not Path(name).is_dir() and not is_hub_name(name):
-        raise TuneforkError(f"cannot load the {what} {name!r}: there is no such folder", "Check the path.")
+        advice = "Check the path." + " Only a Hub name takes a @REVISION." * ("@" in name)
+        raise TuneforkError(f"cannot load the {what} {name!r}: there is no such folder", advice)
     try:
         with quietly():
             yield
@@ -43,7 +44,8 @@ def while_loading(what: str, name: str) -> Iterator[None]:
         cause = f"{type(error).__name__}: {reason(error)}"
         advice = "Check that the folder is complete, and was written by save_pretrained."
         if is_hub_name(name):
-            advice = f"Check that `transformers` can load it. `hf download {name} --force-download` mends the cache."
+            mend = f"{download_command(name)} --force-download"
+            advice = f"Check that `transformers` can load it. `{mend}` mends the cache."
         if what == "tokenizer":
             advice += " If the tokenizer is elsewhere, name it with --tokenizer."
         raise TuneforkError(f"cannot load the {what} {name!r}", cause, advice) from error

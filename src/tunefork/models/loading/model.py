@@ -14,7 +14,7 @@ from tunefork.data.checksums import checksum, file_checksum
 from tunefork.models.fast.dense import forget_copies
 from tunefork.models.limits import Limits
 from tunefork.models.loading import hub
-from tunefork.models.loading.adapters import adapter_base, adapter_weights, with_adapters
+from tunefork.models.loading.adapters import adapter_base, adapter_weights, merged, trained_class, with_adapters
 from tunefork.models.loading.configs import KINDS, Kind, check_kind, load_config, saved_kind, trained_as
 from tunefork.models.loading.hub import BASE_CHECKSUM_FILE, CONFIG_FILE
 from tunefork.models.loading.load_errors import while_loading
@@ -89,11 +89,12 @@ def load_as_saved(name: str) -> tuple[Any, Kind, dict[str, Any]]:
     """A checkpoint with the head that it was saved with, however unfit, and the report on its keys."""
     config, base = load_config(name), adapter_base(name)
     kind = saved_kind(config, config.architectures) if base is None else trained_as(name)
+    auto_class = KINDS[kind].auto_class if base is None else _auto_class_of(name)
     with while_loading("model", base or name):
-        model, report = from_pretrained(KINDS[kind].auto_class, base or name, config, ignore_mismatched_sizes=True)
+        model, report = from_pretrained(auto_class, base or name, config, ignore_mismatched_sizes=True)
     if base is not None:
         check_base(name, base)
-        if kind == "classifier":  # its head comes with the adapters
+        if kind in ("classifier", "encoder") and model.base_model is not model:  # its head comes with the adapters
             report["missing_keys"] = [key for key in report["missing_keys"] if key.startswith(model.base_model_prefix)]
         model = with_adapters(model, name, trainable=True)
     return model, kind, report
@@ -105,13 +106,13 @@ def from_config(name: str, config: Any, kind: Kind) -> Any:
         return KINDS[kind].auto_class.from_config(config, dtype=torch.float32, trust_remote_code=False)
 
 
-def _from_checkpoint(name: str, config: Any, kind: Kind, *, head_follows: bool = False) -> Any:
+def _from_checkpoint(name: str, config: Any, kind: Kind) -> Any:
     check_kind(name, config, kind)
     _, wording, example = KINDS[kind]
     with while_loading("model", name), seeded(0):  # a pooler that the file lacks is made up, and then compared or saved
         model, report = from_pretrained(KINDS[kind].auto_class, name, config)
     missing = [key for key in report["missing_keys"] if kind != "encoder" or "pooler" not in key]  # never used
-    if missing and not head_follows:
+    if missing:
         saved_as = f"It was saved as {config.architectures[0]}. " if config.architectures else ""
         raise TuneforkError(
             f"{name} is not {wording}: it has no weights for {listing(sorted(missing), most=3)}",
@@ -123,11 +124,21 @@ def _from_checkpoint(name: str, config: Any, kind: Kind, *, head_follows: bool =
 
 def _from_adapters(name: str, base: str, config: Any, kind: Kind) -> Any:
     check_base(name, base)
-    base_kind = trained_as(name) if kind == "encoder" else kind
-    model = with_adapters(_from_checkpoint(base, config, base_kind, head_follows=base_kind == "classifier"), name)
+    check_kind(base, config, kind)
+    auto_class = _auto_class_of(name) if kind == "encoder" else KINDS[kind].auto_class
+    with while_loading("model", base), seeded(0):
+        model, report = from_pretrained(auto_class, base, config, ignore_mismatched_sizes=True)
+    lacking = [*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])]
+    if kind == "encoder":  # whose pooler and head are never used
+        body = "" if model.base_model is model else f"{model.base_model_prefix}."
+        lacking = [key for key in lacking if key.startswith(body) and "pooler" not in key]
     with while_loading("adapter", name):
-        merged = model.merge_and_unload()
-    return merged.base_model if kind == "encoder" else merged
+        model = merged(with_adapters(model, name, lacking))
+    return model.base_model if kind == "encoder" else model
+
+
+def _auto_class_of(adapters: str) -> Any:
+    return getattr(transformers, f"AutoModel{trained_class(adapters)}")
 
 
 def _from_memory(model: Any, kind: Kind, device: torch.device, to_train: bool) -> Any:
@@ -136,7 +147,7 @@ def _from_memory(model: Any, kind: Kind, device: torch.device, to_train: bool) -
     classifies = any("SequenceClassification" in ancestor.__name__ for ancestor in type(inner).__mro__)
     if kind == "encoder":
         if inner.base_model is not inner:
-            model = (inner if model is inner else copy.deepcopy(model).merge_and_unload()).base_model
+            model = (inner if model is inner else merged(copy.deepcopy(model))).base_model
     elif not (classifies if kind == "classifier" else inner.get_output_embeddings() is not None):
         auto_class, wording, _ = KINDS[kind]
         raise TuneforkError(f"{type(inner).__name__} is not {wording}", f"Load it with {auto_class.__name__}.")
@@ -144,7 +155,7 @@ def _from_memory(model: Any, kind: Kind, device: torch.device, to_train: bool) -
     weight = next(model.parameters())
     if to_train or weight.dtype != torch.float32 or weight.device != torch.empty(0, device=device).device:
         model = move(copy.deepcopy(model).float(), device)
-    return model.merge_and_unload() if to_train and model is not without_wrapper(model) else model
+    return merged(model) if to_train and model is not without_wrapper(model) else model
 
 
 def load_again(source: Any, kind: Kind, device: torch.device, tokenizer: Any = None) -> Loaded:
