@@ -82,7 +82,7 @@ def compare_reading(table, folder, compression, rounds):
     peer = min(seconds.pop(each) for each in fastest)
     for name, taken in seconds.items():
         work, headline = f"Reading {'GZIP ' if compression else ''}TFRecord {name}", name == "with a schema"
-        target = None if compression else READ_TARGET
+        target = None if compression and headline else READ_TARGET
         yield Row(work, "`tf.data`", peer, taken, target=target, headline=headline and not compression)
 
 

@@ -67,7 +67,10 @@ def test_a_pass_has_at_most_so_many_rows_and_the_result_is_the_same(
         sizes.clear()
         results.append(asdict(getattr(tunefork, command)(data, model=folders[model], batch_size=batch_size, **options)))
         assert max(sizes) <= 3 if batch_size else max(sizes) > 3
-    assert leaves(results[1]) == pytest.approx(leaves(results[0]), rel=1e-4, abs=1e-5)
+    near = [
+        pytest.approx(x, rel=1e-4, abs=1e-5) if isinstance(x, float | np.floating) else x for x in leaves(results[0])
+    ]
+    assert leaves(results[1]) == near
 
 
 def test_extract_reads_at_most_so_many_sentences_at_once(tmp_path, monkeypatch):
@@ -104,7 +107,7 @@ def test_a_run_resumes_with_another_batch_size(folders, tmp_path, monkeypatch, c
 
 def test_every_command_that_streams_rows_through_a_model_has_the_flag_and_says_what_it_means(cli):
     for words, name in COMMANDS.items():
-        if "precision" in inspect.signature(getattr(tunefork, name)).parameters and name != "demo":
+        if {"precision", "device"} <= set(inspect.signature(getattr(tunefork, name)).parameters) and name != "demo":
             streams = name in {"extract", *(call[0] for call in CALLS)}
             assert "batch_size" in inspect.signature(getattr(tunefork, name)).parameters
             assert streams or words.startswith(("tune", "augment"))

@@ -12,9 +12,7 @@ def tune(model, reward, out):
     return tunefork.tune_reward(tiny.ROWS[:6], model=model, reward=reward, steps=2, max_new_tokens=2, out=out)
 
 
-def test_a_reward_that_holds_a_semaphore_works_in_one_run_and_in_the_next_from_a_running_loop(
-    generator_folder, tmp_path
-):
+def test_a_reward_that_holds_a_semaphore_works_in_two_runs_and_from_a_running_loop(generator_folder, tmp_path):
     limit, loops = asyncio.Semaphore(2), []
 
     async def one(text):

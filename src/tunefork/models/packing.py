@@ -130,7 +130,7 @@ def pack_continuations(
 
 
 def batches_by_length(lengths: Sequence[int], most_tokens: int, most_rows: int | None = None) -> Iterator[list[int]]:
-    """Row numbers, longest rows first, in batches of at most `most_tokens` tokens (or one longer row) and `most_rows`."""
+    """Row numbers, longest rows first, in batches within both limits. A row over `most_tokens` goes alone."""
     batch: list[int] = []
     tokens = 0
     for row in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):

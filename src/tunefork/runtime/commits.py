@@ -1,4 +1,4 @@
-"""The commit that each Hub name stands for while a command runs. A run stores them, and takes them up when it resumes."""
+"""The commit that each Hub name stands for while a command runs. A run stores them, and resumes with them."""
 
 import re
 from collections.abc import Iterator

@@ -31,7 +31,8 @@ def read(paths: Sequence[Path], *, skip_damaged: bool = False, schema: Schema | 
     """The records of plain, GZIP or ZLIB shards, in batches that share one Arrow schema.
 
     The options are those of `read_batches`. Without `schema` or `raw` the files are read through here, to find the
-    columns, and compressed ones are inflated only that once. Each feature list of a SequenceExample is a column of lists of lists.
+    columns, and compressed ones are inflated only that once. Each feature list of a SequenceExample is a column of
+    lists of lists.
     """
     damage = partial(Damage, skip_damaged, report=cache(warn))  # each warning once, however many passes
     survey, chunks = Survey(schema, raw=raw), Inflated().chunks if schema is None else read_chunks

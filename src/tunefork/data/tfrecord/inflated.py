@@ -16,7 +16,7 @@ MOST_OF_FREE_SPACE = 0.25
 
 
 class Inflated:
-    """A shard is kept once it has been read to its end. One that is damaged, or finds no room, is inflated each time."""
+    """A shard is kept once it has been read to its end. One that is broken or finds no room is inflated again."""
 
     def __init__(self) -> None:
         self._spans: dict[Path, list[tuple[int, int]]] = {}  # the start and size of each chunk in the file

@@ -22,6 +22,7 @@ _SAFE, _PICKLED = "adapter_model.safetensors", "adapter_model.bin"
 # With each of these PEFT imports a module, unpickles a file or loads a tokenizer that the config names.
 _LOADS_MORE = ("megatron_config", "adapters", "prompt_tuning_init_state_dict_path", "tokenizer_name_or_path")
 _WRAPPERS = re.compile(r"^base_model\.model\.|\.(base_layer|token_adapter|original_module)(?=\.)")
+_SECOND_COPY = re.compile(r"\.(modules_to_save|original_module|token_adapter)\.")  # PEFT stores some tables twice
 _OUTPUT_LAYERS = ("classifier.out_proj.weight", "classifier.weight", "score.weight")
 _HEAD_SETTINGS = ("problem_type", "pad_token_id", "classifier_pooling")
 
@@ -92,7 +93,7 @@ def with_adapters(model: Any, name: str, lacking: Iterable[str] = (), *, trainab
             raise TuneforkError(
                 f"neither the adapters {name} nor their base {model.name_or_path} have {listing(random, most=3)}",
                 f"As part of a {type(model).__name__} they would be random, and its results nonsense.",
-                "Use the adapters for the task that they were trained for, or train them with those in modules_to_save.",
+                "Use the adapters for the task that they were trained for, or train with those in modules_to_save.",
             )
         if (file := adapter_weights(name)).name == _SAFE:
             return _wrapped(model, name, file.parent, trainable)
@@ -115,18 +116,30 @@ def merged(model: Any) -> Any:
 
 
 def _wrapped(model: Any, name: str, folder: Path, trainable: bool) -> Any:
+    """PEFT only warns of tensors that find no place, and its strict check refuses files that it wrote itself."""
     import peft
 
+    options = {"is_trainable": trainable, "strict_adapter_check": "ignore", "torch_device": "cpu"}
     try:
-        return peft.PeftModel.from_pretrained(model, str(folder), is_trainable=trainable, strict_adapter_check="error")
+        wrapped = peft.PeftModel.from_pretrained(model, str(folder), **options)
+        report = wrapped.load_adapter(str(folder), wrapped.active_adapter, **options)  # only this one gives a report
     except (RuntimeError, KeyError, ValueError) as error:
         if is_out_of_memory(error):
             raise
-        raise TuneforkError(
-            f"the adapters {name} do not match their base {model.name_or_path}, loaded as {type(model).__name__}",
-            f"They were trained in an AutoModel{trained_class(name)}. PEFT says: {' '.join(str(error).split())[:300]}",
-            f"Use them for the task that they were trained for, and check the base that {ADAPTER_CONFIG} names.",
-        ) from error
+        raise _mismatch(name, model, f"PEFT says: {' '.join(str(error).split())[:300]}") from error
+    if unused := [_WRAPPERS.sub("", key) for key in report.unexpected_keys if not _SECOND_COPY.search(key)]:
+        raise _mismatch(name, model, f"It has no place for {listing(unused, most=2)}.")
+    if report.missing_keys:
+        raise _mismatch(name, model, f"They lack {listing(report.missing_keys, most=2)}.")
+    return wrapped
+
+
+def _mismatch(name: str, model: Any, cause: str) -> TuneforkError:
+    return TuneforkError(
+        f"the adapters {name} do not match their base {model.name_or_path}, loaded as {type(model).__name__}",
+        f"{cause} They were trained in an AutoModel{trained_class(name)}.",
+        f"Use them for the task that they were trained for, and check the base that {ADAPTER_CONFIG} names.",
+    )
 
 
 def _shapes(name: str) -> dict[str, list[int]]:

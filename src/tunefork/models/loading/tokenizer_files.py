@@ -58,9 +58,7 @@ def _from_cache(name: str) -> Any:
     hints = {}
     with suppress(OSError, ValueError):  # a tokenizer needs no config
         hints["config"] = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        hints["config"].name_or_path = hub.split(name)[
-            0
-        ]  # by which `transformers` chooses the class of some tokenizers
+        hints["config"].name_or_path = hub.split(name)[0]  # by which `transformers` chooses some tokenizers' class
     return _read(name, folder, hints)
 
 
