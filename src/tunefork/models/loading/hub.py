@@ -64,9 +64,10 @@ def at_hand(name: str) -> Path | None:
     if not is_hub_name(name):
         return Path(name) if name and Path(name).is_dir() else None
     with suppress(errors.LocalEntryNotFoundError):
-        repository, revision = split(name)
-        cached = {"revision": commits().get(name, revision), "local_files_only": True, "allow_patterns": []}
-        folder = Path(str(huggingface_hub.snapshot_download(repository, **cached)))  # type: ignore[call-overload]
+        repository, revision = split(name)[0], commits().get(name) or split(name)[1]
+        folder = Path(
+            huggingface_hub.snapshot_download(repository, revision=revision, local_files_only=True, allow_patterns=[])
+        )
         commits()[name] = folder.name
         return folder
     return None
