@@ -96,6 +96,13 @@ def test_adapters_bring_their_classification_head_and_its_labels(bases, tmp_path
         torch.testing.assert_close(found(IDS).logits, model(input_ids=IDS).logits, atol=1e-4, rtol=1e-4)
 
 
+def test_adapters_that_only_some_tokens_switch_on_are_refused_in_memory_and_in_a_folder(bases, tmp_path):
+    model = adapted(tmp_path, opened(bases["llama"], "ForCausalLM"), task_type="CAUSAL_LM", alora_invocation_tokens=[9])
+    for source in (model, tmp_path):
+        with pytest.raises(tunefork.TuneforkError, match="aLoRA"):
+            load(source, "causal", CPU)
+
+
 def test_labels_that_do_not_fit_the_head_are_refused(bases, tmp_path):
     adapted(tmp_path, opened(bases["bert"], "ForSequenceClassification", num_labels=3), task_type="SEQ_CLS")
     (tmp_path / "config.json").write_text(json.dumps({"id2label": {0: "a", 1: "b"}}))
