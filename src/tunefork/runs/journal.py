@@ -151,7 +151,7 @@ def _migrate(journal: Journal) -> None:
             settings["template"] = None if settings["template"] == "{text}" else settings["template"]
         if header["command"] == "classify" and "result" in header:
             header["result"]["off_topic"] = None
-    if header["command"] == "score":
+    if header.get("command") == "score":  # a later version may have no such key
         header["settings"] = {"prefix": None, "per_word": False} | header["settings"]
 
 
