@@ -18,6 +18,7 @@ from tunefork.runs.settings import located
 from tunefork.runtime.commits import commits_kept
 from tunefork.runtime.device_errors import device_errors_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
+from tunefork.runtime.slow_paths import slow_paths_recorded
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -80,7 +81,7 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
                     given[name] = _words(name, given[name])
         outer = _given_names.set(frozenset(given))
         try:
-            with _modes_kept(given.values()), device_errors_explained(), commits_kept():
+            with _modes_kept(given.values()), device_errors_explained(), slow_paths_recorded(), commits_kept():
                 return typing.cast(Callable[..., T], function)(**given)
         finally:
             _given_names.reset(outer)

@@ -2,22 +2,31 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from tunefork.models.decoding import CachedDecoding, Decoding, PaddedDecoding, UncachedDecoding
+from tunefork.models.decoding import CachedDecoding, Decoding
 from tunefork.models.fast.attention import attend
 from tunefork.models.fast.decoder import Attention, Decoder, Trunk
 from tunefork.models.fast.dense import NoFastPath, input_dtype
+from tunefork.models.fast.layer import or_plain_path
 from tunefork.models.head import DEVICE_CHUNK_LOGITS, GivenLogits, Head, LinearHead, target_logprobs
-from tunefork.models.limits import first_position
 from tunefork.models.packing import Ids, Packed, batches_by_length, pack, pack_continuations
-from tunefork.models.plain import ends_in_output_layer, logits_at, map_batches, output_layer_inputs, without_wrapper
+from tunefork.models.plain import (
+    ends_in_output_layer,
+    logits_at,
+    lookahead_setting,
+    map_batches,
+    output_layer_inputs,
+    without_wrapper,
+)
+from tunefork.models.plain_decoding import UncachedDecoding, start_with_cache
 from tunefork.runtime.devices import Compute
-from tunefork.runtime.placement import supports
+from tunefork.runtime.errors import TuneforkError
 
 LEAST_SHARED_TOKENS = 200  # that copies of a prompt would hold. Below it, one fused attention call is faster.
 LEAST_SHARED_CONTEXT, MOST_SHARING = 8, 32  # tokens that are worth computing once in scoring, and rows that do so
@@ -31,15 +40,26 @@ class CausalModel:
         self.inner = without_wrapper(model)
         self.decoder: Decoder | None = None
         self.head: Head = GivenLogits(self.inner.config.get_text_config().vocab_size)
-        decoder = None
-        with suppress(NoFastPath):
-            decoder = Decoder(self.inner, compute.dtype)
-        with suppress(NoFastPath):
-            dtype = compute.dtype if decoder else input_dtype(compute.dtype)
-            # A backward pass needs the head unpacked, and it is too large to hold twice.
-            head = LinearHead(self.inner.get_output_embeddings(), dtype, packs_weights=not trains)
-            if decoder or ends_in_output_layer(self.inner, compute, use_cache=False):
-                self.decoder, self.head = decoder, head  # a decoder's states are of no use without this head
+        if trains:
+            self.require_causal()
+        # A backward pass needs the head unpacked, and it is too large to hold twice.
+        head = partial(LinearHead, self.inner.get_output_embeddings(), packs_weights=not trains)
+        with or_plain_path(self.inner):  # a decoder's states are of no use without its head
+            self.decoder, self.head = Decoder(self.inner, compute.dtype), head(compute.dtype)
+        if self.decoder is None:
+            with suppress(NoFastPath):
+                bare = head(input_dtype(compute.dtype))
+                if ends_in_output_layer(self.inner, compute, use_cache=False):
+                    self.head = bare
+
+    def require_causal(self) -> None:
+        """Refuse a model that can sample, but whose scores of given tokens would mean nothing."""
+        if setting := lookahead_setting(self.inner.config):
+            raise TuneforkError(
+                f"{self.inner.config.name_or_path or 'the model'} attends in both directions: its config has {setting}",
+                "Each position sees the token that it should predict, so the model cannot be scored or tuned.",
+                "Use it with `embed`, or take that setting out if the weights are those of a causal model.",
+            )
 
     @property
     def frozen_layers(self) -> int:
@@ -63,14 +83,16 @@ class CausalModel:
         if self.decoder is not None:
             batch, shares = pack(prompts, self.compute.device), self._shares(max(map(len, prompts)), copies)
             return CachedDecoding(self.decoder, self.head, batch, copies, new_tokens, shares=shares)
-        if PaddedDecoding.suits(self.inner) and supports(self.compute.device, "empty_tensors"):
-            return PaddedDecoding(self.inner, self.compute, prompts, copies, first_position(self.inner))
+        with or_plain_path(self.inner):
+            return start_with_cache(self.inner, self.compute, prompts, copies)
         return UncachedDecoding(lambda batch, at: self.head(self.states(batch, at)), self.compute, prompts, copies)
 
     def cache_bytes(self, prompt_tokens: int, copies: int, new_tokens: int) -> int:
         """The size of the keys and values that decoding `copies` rows for one prompt needs."""
-        config, heads = self.inner.config.get_text_config(), getattr(self.inner.config, "num_attention_heads", 1)
-        width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
+        config = self.inner.config.get_text_config()
+        heads = getattr(config, "num_attention_heads", 1)
+        head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+        width = head_size * (getattr(config, "num_key_value_heads", None) or heads)
         tokens = prompt_tokens * (1 if self._shares(prompt_tokens, copies) else copies) + copies * new_tokens
         return (
             2 * config.num_hidden_layers * width * tokens * (4 if self.compute.on_cpu else self.compute.dtype.itemsize)
@@ -120,4 +142,7 @@ class CausalModel:
 
 
 def _attention_in(batch: Packed) -> Attention:
-    return lambda number, query, key, value, dropout: attend(batch, query, key, value, causal=True, dropout=dropout)
+    def attention(number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None) -> Tensor:
+        return attend(batch, query, key, value, causal=True, dropout=dropout, window=window)
+
+    return attention
