@@ -28,6 +28,7 @@ CALLS = [
     ("compare", TEXTS, "gpt2", {"against_window": 3}),
     ("fill", [f"{text} [MASK]" for text in TEXTS], "bert", {}),
     ("generate", TEXTS[:4], "gpt2", {"samples": 5, "max_new_tokens": 4, "precision": "fp32"}),
+    ("generate", TEXTS, "gpt2", {"max_new_tokens": 2, "precision": "fp32"}),
     ("embed", TEXTS, "bert", {}),
     ("classify", TEXTS, "classifier", {}),
     ("evaluate_classifier", ROWS, "classifier", {}),

@@ -26,7 +26,7 @@ SHAPES = {  # the head, the family, and what differs from the family's defaults
     "MiniLM-L6": ("", "bert", _ENCODER),
     "classifier": ("ForSequenceClassification", "distilbert", {"id2label": {0: "negative", 1: "positive"}}),
 }
-_TINY = {"num_hidden_layers": 1, "hidden_size": 32, "intermediate_size": 48, "hidden_dim": 48, "head_dim": 8}
+_TINY = {"num_hidden_layers": 2, "hidden_size": 32, "intermediate_size": 48, "hidden_dim": 48, "head_dim": 8}
 _TINY |= {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 128}
 _SPECIAL = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3, "cls_token_id": 2, "sep_token_id": 3}
 _LETTERS = string.ascii_lowercase + string.digits
