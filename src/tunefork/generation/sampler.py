@@ -39,7 +39,8 @@ class Sample:
 
 def most_rows(compute: Compute) -> int:
     """How many samples are drawn together."""
-    return CPU_ROWS if compute.on_cpu else DEVICE_ROWS
+    most = CPU_ROWS if compute.on_cpu else DEVICE_ROWS
+    return min(most, compute.batch_rows or most)
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class Sampler:
         do not depend on its neighbours or on the device."""
         samples: list[list[Sample]] = [[] for _ in prompts]
         randoms = [np.random.default_rng(seed) for seed in seeds]
-        for numbers, count in self._batches(prompts, copies, refills=self.model.refills and tape is None):
+        refills = self.model.refills and tape is None and not self.model.compute.batch_rows
+        for numbers, count in self._batches(prompts, copies, refills=refills):
             uniforms = np.vstack([randoms[n].random((count, self.max_new_tokens), np.float32) for n in numbers])
             section = tape.section(numbers, len(samples[numbers[0]]), count) if tape else None
             with packed():

@@ -28,10 +28,12 @@ def lookahead_setting(config: Any) -> str | None:
     return None if getattr(config, "is_causal", True) else f"is_causal = {config.is_causal}"
 
 
-def batches_for(model: Any, lengths: Sequence[int], most_tokens: int, *, pads: bool) -> Iterator[list[int]]:
+def batches_for(
+    model: Any, lengths: Sequence[int], most_tokens: int, most_rows: int | None = None, *, pads: bool
+) -> Iterator[list[int]]:
     """Row numbers, longest rows first, in batches in which no row's result depends on its neighbours."""
     ignores_padding = family_of(model.config).ignores_padding and not _is_made_causal(model)
-    for rows in batches_by_length(lengths, most_tokens):
+    for rows in batches_by_length(lengths, most_tokens, most_rows):
         if not pads:
             yield rows
         elif ignores_padding:  # at most half of a batch is padding

@@ -45,7 +45,7 @@ _CHANGED = {
     "function": "The code of --model has changed.",
     "answers": "The answers of --model to the first rows have changed.",
 }
-_NOT_SETTINGS = (*_CHANGED, "data", "out", "report", "work_dir", "resume", "device")
+_NOT_SETTINGS = (*_CHANGED, "data", "out", "report", "work_dir", "resume", "device", "batch_size")
 _PROBE = "The  Film wasn't Good:\n1234 Café 好"  # one vocabulary can go with other rules for case, spaces and the start
 
 
@@ -151,7 +151,7 @@ def _migrate(journal: Journal) -> None:
             settings["template"] = None if settings["template"] == "{text}" else settings["template"]
         if header["command"] == "classify" and "result" in header:
             header["result"]["off_topic"] = None
-    if header["command"] == "score":
+    if header.get("command") == "score":  # a later version may have no such key
         header["settings"] = {"prefix": None, "per_word": False} | header["settings"]
 
 
