@@ -45,6 +45,7 @@ def sampling(precision: str, tiny: bool) -> list[Row]:
             )
             for workers in (1, cores)
         }
+    torch.set_num_threads(cores)  # making an engine sets OpenMP's count, which PyTorch shares
 
     def in_batches(prompts, copies, workers):
         size = math.ceil(len(prompts) / workers)

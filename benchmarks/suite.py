@@ -43,13 +43,15 @@ def run(name: str, tiny: bool) -> Result:
 
     place, peer = BENCHMARKS[name]
     benchmark, auto = pkgutil.resolve_name(f"benchmarks.{place}"), choose_compute("cpu", "auto")
-    has_bf16, rows = auto.dtype == torch.bfloat16, []
+    has_bf16, rows, cores = auto.dtype == torch.bfloat16, [], torch.get_num_threads()
     others = ["int8"] if name in ENGINES else ["bf16"] * (has_bf16 and name not in ONLY_IN_FP32)
     for precision in ["fp32", *others]:
         before, found, after = peak_rate(precision, tiny), benchmark(precision, tiny), peak_rate(precision, tiny)
+        if torch.get_num_threads() != cores:
+            raise RuntimeError(f"{peer} left PyTorch with {torch.get_num_threads()} threads of {cores}")
         rows += [dataclasses.replace(row, peak_rate=max(before, after)) for row in found]
     features = f"{torch.backends.cpu.get_cpu_capability()}, {'with' if has_bf16 else 'no'} bf16"
-    machine = f"{torch.get_num_threads()} cores of {hardware(auto.device)} ({features})"
+    machine = f"{cores} cores of {hardware(auto.device)} ({features})"
     packages = dict.fromkeys(["torch", "transformers", peer])
     return Result(machine, {package: importlib.metadata.version(package) for package in packages}, rows)
 

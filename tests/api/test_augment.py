@@ -415,7 +415,7 @@ def test_a_run_goes_on_with_the_layout_that_it_stored(augment, generators, tmp_p
     rows = [{"text": "good", "label": "positive"}, {"text": "bad", "label": "negative"}]
     options = {"model": generators["bytes"], "work_dir": tmp_path / "work", "steps": 0, "warm_steps": 0, "effort": 1}
     with monkeypatch.context() as patch:
-        patch.setattr(Layout, "for_rows_of", lambda tokens: Layout("", "{label}: {text}", shown=1))
+        patch.setattr(Layout, "for_rows_of", lambda tokens, pairs: Layout("", "{label}: {text}", shown=1))
         augment(rows, **options)
     augment(rows, out="more.csv", **options)
     written = set(tiny.byte_tokenizer().batch_decode(prompts[-2:], skip_special_tokens=True))

@@ -99,7 +99,7 @@ def test_adapters_bring_their_classification_head_and_its_labels(bases, tmp_path
 def test_adapters_that_only_some_tokens_switch_on_are_refused_in_memory_and_in_a_folder(bases, tmp_path):
     model = adapted(tmp_path, opened(bases["llama"], "ForCausalLM"), task_type="CAUSAL_LM", alora_invocation_tokens=[9])
     for source in (model, tmp_path):
-        with pytest.raises(tunefork.TuneforkError, match="aLoRA"):
+        with pytest.raises(tunefork.TuneforkError, match="activated LoRA"):
             load(source, "causal", CPU)
 
 

@@ -96,7 +96,7 @@ def test_a_full_disk_is_named_and_spoils_no_checkpoint(models, tmp_path, capsys)
 
 
 def test_augment_goes_on_writing_where_it_stopped(models, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(sampler, "CPU_ROWS", 32)
+    monkeypatch.setattr(sampler, "CPU_ROWS", 8)
     keep, blocks, stop_at = Draw.keep, [], [0]
 
     def counted(*args):

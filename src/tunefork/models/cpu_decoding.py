@@ -28,7 +28,7 @@ class CpuDecoding:
         # A row's own tokens follow all the prompts, in one of these slots.
         self.slots = lengths.sum() + new_tokens * np.arange(min(most_rows, len(self.owners)))
         self.spans = np.empty((0, 4), np.int64)  # the places of each row's prompt, and of its own tokens
-        self.cache: list[tuple[np.ndarray, ...]] = []  # for each layer, as `attend_token` takes it
+        self.cache: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []  # by layer, as `attend_token` takes it
         self.seen: dict[int | None, tuple[np.ndarray, int, int]] = {}  # in this step, by window
 
         def remember(
@@ -65,12 +65,12 @@ class CpuDecoding:
         self, number: int, query: Tensor, key: Tensor, value: Tensor, dropout: float, window: int | None
     ) -> Tensor:
         spans, most, total = self.seen.get(window) or self.seen.setdefault(window, _seen(self.spans, window))
-        new = [part.float().contiguous().numpy() for part in (query, key, value)]
-        mixed = np.empty_like(new[0])
+        queries, keys, values = (part.float().contiguous().numpy() for part in (query, key, value))
+        mixed = np.empty_like(queries)
 
         def work(some: slice) -> None:
             spare = np.zeros((2, ROWS, max(most, query.shape[2]) + COLUMNS), np.float32)
-            attend_token(*new, *self.cache[number], spans[some], spare, mixed)
+            attend_token(queries, keys, values, *self.cache[number], spans[some], spare, mixed)
 
         in_parts(work, len(spans), most=total * query.shape[1] // PAIRS_A_THREAD)
         return torch.from_numpy(mixed).flatten(1)

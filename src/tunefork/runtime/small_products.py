@@ -16,7 +16,7 @@ ROWS, COLUMNS = 4, 32
 _VECTOR, _FLAGS = ir.VectorType(ir.FloatType(), COLUMNS), ["contract"]
 
 
-class Vector(numba.types.Type):
+class Vector(numba.types.Type):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__("tunefork vector")
 
