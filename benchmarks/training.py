@@ -32,7 +32,7 @@ def reward_with_adapters(precision: str, tiny: bool) -> list[Row]:
 
 def _reward(work: str, name: str, lora: int | None, precision: str, tiny: bool, target: float) -> list[Row]:
     """Each side runs in a process of its own, so that its peak memory is its own."""
-    schedule, tokens = (Schedule(2, REWARD_LR, 1), 2) if tiny else (Schedule(3, REWARD_LR, 4 if lora else 8), TOKENS)
+    schedule, tokens = (Schedule(2, REWARD_LR, 1), 2) if tiny else (Schedule(3, REWARD_LR, 8), TOKENS)
     rows = prompts(schedule.steps * schedule.batch_size)
     (peer, peer_bytes), (ours, our_bytes) = (
         in_own_process(_steps_and_memory, side, rows, schedule, precision, tokens, name, lora)

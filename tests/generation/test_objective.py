@@ -14,7 +14,7 @@ from tunefork.generation.options import Sampling
 from tunefork.generation.sampler import Sample, Sampler, pack_kept
 from tunefork.models import head
 from tunefork.models.causal import CausalModel
-from tunefork.models.fast import onednn
+from tunefork.models.fast import decoder, onednn
 from tunefork.training.weights import frozen_twin
 
 VOCABULARY, STOP, LONGEST, PROMPT = 4, 0, 2, [1, 3]
@@ -136,6 +136,33 @@ def test_a_tape_gives_the_same_gradients_without_a_forward_product(family, lora,
     (taped, fewer), (expected, more) = found(tape), found(None)
     torch.testing.assert_close(taped, expected, rtol=1e-3, atol=1e-4)
     assert more - fewer >= layers > 8
+
+
+@pytest.mark.parametrize(("taped", "dropout"), [(False, True), (True, False)], ids=["dropout", "taped"])
+@pytest.mark.parametrize(("family", "lora"), [("gpt2", False), ("llama", True), ("qwen3", False)])
+def test_a_large_pass_saves_less_for_the_same_gradients_and_products(family, lora, taped, dropout, monkeypatch):
+    model = tiny.causal(family, num_hidden_layers=3)
+    model = tiny.with_lora(model) if lora else model
+    sampler = Sampler(CausalModel(model, tiny.CPU, trains=True), Sampling(1.5, 0.9), range(8), 6)
+    prompts, rewards = [[9], [15, 16, 17, 18], [11, 12]], np.arange(9.0).reshape(3, 3) ** 2 / 20
+    matmul, calls, saved = onednn.matmul, [], []
+    monkeypatch.setattr(onednn, "matmul", lambda *parts: calls.append(1) or matmul(*parts))
+
+    def found():
+        model.eval().zero_grad()
+        tape = sampler.tape_for(prompts, 3) if taped else None
+        groups = sampler.sample(prompts, 3, [(0,), (1,), (2,)], record=True, tape=tape)
+        model.train(dropout), torch.manual_seed(0), calls.clear(), saved.clear()
+        with torch.autograd.graph.saved_tensors_hooks(lambda one: saved.append(1) or one, lambda one: one):
+            loss = sample_loss(sampler, None, 0, prompts, groups, rewards, tape)
+        loss.total.backward()
+        return [p.grad for p in model.parameters() if p.requires_grad], len(calls), len(saved)
+
+    *expected, more = found()
+    monkeypatch.setattr(decoder, "MOST_KEPT_STATES", 0)
+    *lean, fewer = found()
+    torch.testing.assert_close(lean, expected)
+    assert fewer < more / 2
 
 
 @pytest.mark.parametrize("taped", [False, True])

@@ -4,6 +4,7 @@ It takes its attention as a function, so one pass serves training, scoring and d
 """
 
 from collections.abc import Callable
+from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -13,9 +14,11 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from tunefork.models.families.record import DecoderFamily
 from tunefork.models.fast import tape
-from tunefork.models.fast.dense import input_dtype, unpacked
+from tunefork.models.fast.dense import input_dtype, keeping_only_products, unpacked
 from tunefork.models.fast.layer import fast_family, layers_of, part
 from tunefork.models.fast.rotary import Rotary
+
+MOST_KEPT_STATES = 2**23  # tokens x width x layers. Autograd would keep some twenty times as many values.
 
 Attention = Callable[[int, Tensor, Tensor, Tensor, float, int | None], Tensor]
 """(layer number, query, key, value, dropout, window): [tokens, heads, size] each, to [tokens, heads * size]."""
@@ -71,21 +74,30 @@ class Decoder:
     ) -> Tensor:
         rotations = self.rotary(x, positions) if self.rotary else {}
         firsts = (positions == 0).nonzero().squeeze(1) if self.float_layers else None
-        for number in numbers:
-            layer = self.layers[number]
+
+        def through(number: int, x: Tensor) -> Tensor:
+            layer, spared = self.layers[number], firsts
             query, key, value = layer.qkv(layer.attention_norm(x).to(self.dtype))
             query, key = layer.prepare(query, key, rotations.get(layer.layer_type))
             mixed = attention(number, query, key, value, layer.attention_dropout, layer.window)
             if at is not None and layer is self.layers[-1]:  # after the last attention, no other token is needed
                 tape.keep_only(at)
-                x, mixed, firsts = x.index_select(0, at), mixed.index_select(0, at), None
+                x, mixed, spared = x.index_select(0, at), mixed.index_select(0, at), None
             x = x + layer.o_dropout(layer.o_norm(layer.o_proj(mixed)))
             normed = layer.mlp_norm(x).to(self.dtype)
             change = layer.mlp(normed)
-            if firsts is not None and len(firsts):
+            if spared is not None and len(spared):
                 with unpacked():
-                    change[firsts] = self.float_layers[number].mlp(normed[firsts])
-            x = x + layer.down_norm(change)
+                    change[spared] = self.float_layers[number].mlp(normed[spared])
+            return x + layer.down_norm(change)
+
+        is_large = x.is_cpu and x.numel() * len(numbers) > MOST_KEPT_STATES
+        for number in numbers:
+            x = (
+                keeping_only_products(partial(through, number), x)
+                if is_large and x.requires_grad
+                else through(number, x)
+            )
         return x
 
     def _embed(self, ids: Tensor, positions: Tensor) -> Tensor:

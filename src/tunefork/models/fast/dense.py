@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tunefork.models.fast import onednn, tape
@@ -38,6 +39,7 @@ _ACTIVATIONS: dict[str | None, Callable[[Tensor], Tensor]] = {
 }
 _COPIES, _COPYING = WeakIdKeyDictionary(), threading.RLock()
 _PACKS = ContextVar("packs", default=not onednn.has_avx2_alone())  # there, few rows a call are needed for it to pay
+_KEPT = ContextVar[dict[object, Callable[[], Tensor]] | None]("kept", default=None)  # each gives a product again
 
 
 class NoFastPath(Exception):
@@ -90,21 +92,32 @@ def forget_copies(parameters: Iterable[Tensor]) -> None:
 
 def packed() -> AbstractContextManager[None]:
     """Pack weights on any processor: for many calls of a few rows each."""
-    return _packing(True)
+    return _set(_PACKS, True)
 
 
 def unpacked() -> AbstractContextManager[None]:
     """Do not pack weights: up to a tenth slower on large batches, but in fp32 no copy is made at all."""
-    return _packing(False)
+    return _set(_PACKS, False)
 
 
 @contextmanager
-def _packing(packs: bool) -> Iterator[None]:
-    token = _PACKS.set(packs)
+def _set(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _PACKS.reset(token)
+        variable.reset(token)
+
+
+def keeping_only_products(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """`layer(x)` in under half the memory: the backward pass redoes all but the products of its `Dense` layers."""
+    kept: dict[object, Callable[[], Tensor]] = {}
+
+    def run(x: Tensor) -> Tensor:
+        with _set(_KEPT, kept):
+            return layer(x)
+
+    return checkpoint(run, x, use_reentrant=False)
 
 
 class Dense:
@@ -140,7 +153,8 @@ class Dense:
     def finished(self, x: Tensor, y: Tensor) -> Tensor:
         """The output, from the product `y` of the base layer."""
         for dropout, down, up, scale in self.adapters:
-            y = y + F.linear(F.linear(dropout(x), cast(down.weight, x.dtype)) * scale, cast(up.weight, x.dtype))
+            low = F.linear(dropout(x), cast(down.weight, x.dtype))
+            y = (y.addmm if torch.is_grad_enabled() else y.addmm_)(low, cast(up.weight, x.dtype).t(), alpha=scale)
         return _activate(y, self.activation)
 
     def _product(self, x: Tensor, activation: str | None) -> Tensor:
@@ -149,8 +163,14 @@ class Dense:
             bias = cast(bias, x.dtype)
         running, packs = _taping(), self.packs_weights and _PACKS.get()
         if torch.is_grad_enabled():
-            known = None if running is None else running.read(self, again=self.runs_in_chunks)
-            return _activate(_Product.apply(x, weight, bias, self._for_training(weight), known), activation)
+            kept = _KEPT.get()
+            recall = None if kept is None else kept.get(self)
+            if recall is None and running is not None:
+                recall = running.reader(self, again=self.runs_in_chunks)
+            y = _Product.apply(x, weight, bias, self._for_training(weight), recall and recall())
+            if kept is not None:
+                kept[self] = recall or y.detach().detach
+            return _activate(y, activation)
         if onednn.pays_in_inference(x, weight, packed=packs):
             y = onednn.linear(x, self._copy(packed=packs), bias, activation)
         else:

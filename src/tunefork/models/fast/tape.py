@@ -5,10 +5,11 @@ and so runs no matrix product until its backward pass. Where a model's first lay
 states after them, and that pass begins there.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -88,9 +89,9 @@ class Pass:
             self.outputs[layer] = torch.from_numpy(np.empty((self.size, output.shape[1]), np.float32))
         self.outputs[layer].numpy()[self.places.numpy()] = output.numpy()  # by rows; `index_copy_` goes by values
 
-    def read(self, layer: object, *, again: bool) -> Tensor:
-        """Unless it will be read `again`, a layer's memory is freed, since autograd now holds what it needs."""
-        return (self.outputs[layer] if again else self.outputs.pop(layer)).index_select(0, self.places)
+    def reader(self, layer: object, *, again: bool) -> Callable[[], Tensor]:
+        """It gives the layer's output. Unless that will be asked for `again`, its memory is freed with the reader."""
+        return partial((self.outputs[layer] if again else self.outputs.pop(layer)).index_select, 0, self.places)
 
 
 _PASS = ContextVar[Pass | None]("pass", default=None)
