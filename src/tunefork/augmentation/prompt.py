@@ -120,7 +120,7 @@ class RowPrompts:
         cues = [cue for cue in (opening, topic.phrase, lead * (topic.name in lead)) if cue and cue not in source.text]
         if not self.prompter and (any(cue in text for cue in cues) or text.startswith(f"{lead} ")):
             return Draft(text, "echo")
-        return Draft(text, None if sample.complete else "unfinished")
+        return Draft(text, None if sample.complete else "unfinished", sample.logprob / len(sample.tokens))
 
     def demonstrations(self, requests: Iterable[Request]) -> list[tuple[list[int], list[int]]]:
         """The ids of each request's prompt, and of another real row of its label as the continuation."""

@@ -16,8 +16,9 @@ from tunefork.runtime import processes
 from tunefork.runtime.progress import note, progress
 
 WRITING_STREAM = 3
-SURPLUS = 1.2  # drafts that are meant to pass for each row that is wanted, so that there is a choice
+SURPLUS = 1.3  # drafts that are meant to pass for each row that is wanted, so that there is a choice
 USUAL_YIELD, USUAL_YIELD_WEIGHT = 0.7, 4  # what a lot is expected to give, and as how many drafts that counts
+SENSE_WEIGHT = 0.5  # against a margin of 1, for each standard deviation by which a draft is less likely than usual
 LEAST_DRAFTS = 8  # in a request, as reading its prompt costs as much as four or five
 
 
@@ -124,12 +125,12 @@ def _fault_in_draw(verdict: Verdict, row: Text, min_confidence: float, known: Kn
 
 
 def _choose(pool: _Pool) -> list[NewRow]:
-    """Give each source row the drafts that are surest of their label, nearest to its length, and least like others."""
+    """Give each source row drafts that make sense, are sure of their label, fit its length and are unlike others."""
     lot, pairs = pool.lot, [word_pairs(one.text) for one in pool.passed]
     uses = Counter(pair for some in (*pairs, *(word_pairs(source.text) for source in lot.sources)) for pair in some)
     merits = [
-        one.opinion.margin + statistics.fmean(1 / uses[pair] for pair in some)
-        for one, some in zip(pool.passed, pairs, strict=True)
+        one.opinion.margin + statistics.fmean(1 / uses[pair] for pair in some) - SENSE_WEIGHT * oddness
+        for one, some, oddness in zip(pool.passed, pairs, _oddness(pool.passed), strict=True)
     ]
     matches = sorted(
         (bool(source.text) * length_gap(one.text, source.text) - merits[number], number, place)
@@ -144,3 +145,15 @@ def _choose(pool: _Pool) -> list[NewRow]:
                 lot.sources[place], pool.passed[number].text, pool.passed[number].opinion.confidence
             )
     return list(chosen.values())
+
+
+def _oddness(drafts: Sequence[Verdict]) -> list[float]:
+    """How far each is below the median likelihood, in standard deviations. That is where most senseless drafts are.
+
+    To be above it earns nothing, since repetition is what a model finds likeliest.
+    """
+    likelihoods = [one.likelihood for one in drafts]
+    if len(set(likelihoods)) < 2:
+        return [0.0] * len(drafts)
+    usual, spread = statistics.median(likelihoods), statistics.pstdev(likelihoods)
+    return [max(0.0, usual - likelihood) / spread for likelihood in likelihoods]

@@ -39,6 +39,7 @@ class Verdict(NamedTuple):
     text: str
     fault: str | None
     opinion: Opinion
+    likelihood: float  # the draft's
 
 
 class Sieve:
@@ -69,7 +70,7 @@ class Sieve:
                 fault = "near_copy"
             if not (fault := fault or self._doubt(opinion)):
                 siblings.add(row)
-            verdicts.append(Verdict(draft.text, fault, opinion))
+            verdicts.append(Verdict(draft.text, fault, opinion, draft.likelihood))
         return verdicts
 
     def opinions(self, texts: Sequence[str], label: str, first: str | None = None) -> list[Opinion]:

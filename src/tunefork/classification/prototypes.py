@@ -100,7 +100,7 @@ def _train(
 
     features, targets = torch.from_numpy(head.features[real.rows]), torch.from_numpy(real.targets)
     prototypes = Prototypes(label_directions(features, targets, head.regression.label_count).to(compute.device))
-    freeze_lower_layers(model, TUNED_LAYERS + 1, folder)
+    _freeze_lower_layers(model, TUNED_LAYERS + 1, folder)
     starts = {one: one.detach().clone() for one in model.base_model.parameters() if one.requires_grad}
     with in_place_of_last_layer(model, prototypes):
         name = next(name for name, module in model.named_modules() if module is prototypes)
@@ -114,7 +114,7 @@ def _train(
     return trained
 
 
-def freeze_lower_layers(model: Any, tuned: int, folder: Path) -> None:
+def _freeze_lower_layers(model: Any, tuned: int, folder: Path) -> None:
     """That saves their backward pass. The `tuned` ones include the layer that averages, which is frozen already.
 
     A run in `folder` that began before its family had a record goes on with the parameters that it has trained.

@@ -15,7 +15,7 @@ from tunefork.classification.linear import calibrate
 from tunefork.classification.metrics import Scores, cross_validated_interval, tally_for
 from tunefork.classification.objective import LEAST_ROWS_TO_CALIBRATE, tune_whole
 from tunefork.classification.predicting import inputs_of
-from tunefork.classification.prototypes import freeze_lower_layers, has_enough_written, tune_on_prototypes
+from tunefork.classification.prototypes import has_enough_written, tune_on_prototypes
 from tunefork.classification.rows import ClassifierOptions, Rows, report_several_labels, texts_of_several_labels
 from tunefork.classification.several import calibrate_sets, with_thresholds
 from tunefork.classification.starting import Start
@@ -37,8 +37,6 @@ DEFAULT_LR, LEAST_STEPS, ROWS_FOR_ONE_EPOCH = 5e-5, 100, 20_000
 LEAST_ROWS_TO_TUNE, LEAST_ROWS_A_LABEL_TO_TUNE = 500, 30
 HELD_OUT_SHARE, LEAST_HELD_OUT, MOST_HELD_OUT = 0.1, 100, 1000
 MOST_HEAD_ROWS, LEAST_HEAD_ROWS_A_LABEL = 2000, 20  # where the whole model is tuned afterwards
-MOST_HEAD_PAIRS = 500  # a frozen encoder says little of how two texts relate, however many it is shown
-FROZEN_SHARE_FOR_PAIRS = 1 / 3  # of the layers. The lowest read each text by itself, and need no backward pass.
 
 
 @dataclass(frozen=True)
@@ -118,8 +116,7 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
     note(f"{loaded.name} on {compute}: {len(rows.real):,} rows{written}, {len(labels):,} labels, {how}")
     run.begin(options)  # without steps where they are left to a trial on the rows
     weights = _weights(labels.targets(rows.real), options.balance)
-    most = MOST_HEAD_PAIRS if rows.reader.pair else MOST_HEAD_ROWS
-    some, shares = _head_rows(rows, most if training.steps else len(rows.real))
+    some, shares = _head_rows(rows, MOST_HEAD_ROWS if training.steps else len(rows.real))
     sample = replace(rows, real=[rows.real[row] for row in some])
     fitted, fixed, trained = None, [], Trained([])
     if not start.has_trained_head:
@@ -135,9 +132,6 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
         loaded = options.trainable(loaded)
         for module in fixed:
             module.requires_grad_(False)
-        if rows.reader.pair and fitted and not training.train_embeddings:
-            layers = getattr(loaded.model.config, "num_hidden_layers", 0)
-            freeze_lower_layers(loaded.model, layers - int(FROZEN_SHARE_FOR_PAIRS * layers), run.path)
         if fitted and tries:
             fitted, trained = tune_if_better(loaded, compute, options, sample, weights[some], fitted)
         elif fitted and draws:

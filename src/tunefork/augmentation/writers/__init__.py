@@ -21,6 +21,7 @@ class Request(NamedTuple):
 class Draft(NamedTuple):
     text: str
     fault: str | None = None  # one that only the writer can see: "unfinished", or "echo" of its prompt
+    likelihood: float = 0.0  # the mean log-probability of its tokens, from a writer that can tell
 
 
 class Reply(NamedTuple):

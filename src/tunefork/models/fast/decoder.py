@@ -18,7 +18,7 @@ from tunefork.models.fast.dense import input_dtype, keeping_only_products, unpac
 from tunefork.models.fast.layer import fast_family, layers_of, part
 from tunefork.models.fast.rotary import Rotary
 
-MOST_KEPT_STATES = 2**23  # tokens x width x layers. Autograd would keep some twenty times as many values.
+MOST_KEPT_STATES = 20e6  # tokens x width x layers. Autograd would keep some twenty times as many values.
 
 Attention = Callable[[int, Tensor, Tensor, Tensor, float, int | None], Tensor]
 """(layer number, query, key, value, dropout, window): [tokens, heads, size] each, to [tokens, heads * size]."""

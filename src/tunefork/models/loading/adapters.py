@@ -15,6 +15,7 @@ from tunefork.models.loading import hub
 from tunefork.models.loading.hub import ADAPTER_CONFIG, CONFIG_FILE
 from tunefork.models.loading.load_errors import needs_code, quietly, while_loading
 from tunefork.models.loading.weight_files import read_pickled_weights
+from tunefork.models.plain import without_wrapper
 from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.errors import TuneforkError, listing
 
@@ -106,7 +107,7 @@ def with_adapters(model: Any, name: str, lacking: Iterable[str] = (), *, trainab
 def merged(model: Any) -> Any:
     """The model inside a PEFT model, with the adapters in its weights."""
     # An adapter on one of two tied tables must not reach the other.
-    inner = model.get_base_model()
+    inner = without_wrapper(model)
     tables = [inner.get_input_embeddings(), inner.get_output_embeddings()]
     if tables[1] is not None and any(hasattr(table, "base_layer") for table in tables):
         output = getattr(tables[1], "base_layer", tables[1])

@@ -144,9 +144,6 @@ def _auto_class_of(adapters: str) -> Any:
 def _from_memory(model: Any, kind: Kind, device: torch.device, to_train: bool) -> Any:
     inner = without_wrapper(model)
     check_kind(describe(model), inner.config, kind)
-    if model is not inner and getattr(model.active_peft_config, "alora_invocation_tokens", None):
-        problem = f"{describe(model)} has aLoRA adapters, which only PEFT's own forward pass switches on"
-        raise TuneforkError(problem, "Here they would have no effect.", "Use adapters without alora_invocation_tokens.")
     classifies = any("SequenceClassification" in ancestor.__name__ for ancestor in type(inner).__mro__)
     if kind == "encoder":
         if inner.base_model is not inner:
