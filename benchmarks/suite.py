@@ -30,7 +30,7 @@ BENCHMARKS = {  # a function from (precision, tiny) to rows, and the peer's pack
     "tfrecord": ("tfrecord:reading_and_writing", "tensorflow-cpu"),
 }
 ENGINES = ("ctranslate2", "onnxruntime")  # which have no bf16 on a CPU, and are timed in int8
-ONLY_IN_FP32 = ("events", "tfrecord")
+ONLY_IN_FP32 = ("adapters", "events", "tfrecord")
 
 
 def run(name: str, tiny: bool) -> Result:

@@ -45,7 +45,7 @@ def augment(
     samples: int = 16,
     max_prompt_tokens: int | None = None,
     max_new_tokens: int | None = None,
-    temperature: float = 0.7,
+    temperature: float = 0.8,
     top_p: float = 0.9,
     top_k: int = 0,
     repetition_penalty: float = 1.0,
