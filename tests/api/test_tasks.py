@@ -110,6 +110,18 @@ def test_the_f1_of_several_labels_is_scikit_learns(of_several):
         tunefork.evaluate_classifier(rows, model=of_several.out)
 
 
+def test_a_few_labels_that_were_never_learned_count_as_missed_and_many_are_refused(of_several):
+    def with_more(*labels):
+        return [row | {"tags": [*row["tags"], *labels * (n < 2)]} for n, row in enumerate(SEVERAL)]
+
+    scores = tunefork.evaluate_classifier(with_more("rare"), model=of_several.out)
+    found = sum(len(row["tags"]) for row in SEVERAL)
+    assert scores.micro_f1 == pytest.approx(2 * found / (2 * found + 2)) and scores.macro_f1 == 3 / 4
+    assert (scores.labels[-1].label, scores.labels[-1].rows, scores.labels[-1].recall) == ("rare", 2, 0)
+    with pytest.raises(tunefork.TuneforkError, match="--label-map"):
+        tunefork.evaluate_classifier(with_more("rare", "other"), model=of_several.out)
+
+
 def test_the_threshold_has_the_best_f1_of_all():
     rng = np.random.default_rng(0)
     true = rng.random((60, 3)) < [0.5, 0.3, 0.05]

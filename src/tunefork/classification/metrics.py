@@ -77,14 +77,14 @@ class Tally:
 
 
 class SetTally:
-    """As `Tally`, for rows with several labels."""
+    """As `Tally`, for rows with several labels. The last of the `labels` may be ones that have no probability."""
 
     def __init__(self, labels: Sequence[str], task: SeveralLabels) -> None:
         self.labels, self.task, self.rows, self.right = labels, task, 0, 0
         self.counts = np.zeros((3, len(labels)), dtype=np.int64)  # true, predicted, and both
 
     def add(self, targets: np.ndarray, probabilities: np.ndarray) -> "SetTally":
-        predicted = self.task.decisions(probabilities)
+        predicted = np.pad(self.task.decisions(probabilities), ((0, 0), (0, len(self.labels) - probabilities.shape[1])))
         self.counts += np.stack([targets, predicted, targets & predicted]).sum(1)
         self.rows, self.right = self.rows + len(targets), self.right + int(are_right(predicted, targets).sum())
         return self

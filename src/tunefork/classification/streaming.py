@@ -42,6 +42,8 @@ from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note, progress
 
+MOST_UNLEARNED_SHARE = 0.25  # of the data's labels
+
 
 class ClassifyOptions(StreamOptions):
     text: str | None
@@ -112,18 +114,21 @@ def run_evaluation(options: EvaluationOptions) -> Scores:
     labels = {key for label in sizes for key in members(label)}
     if reader.sets and reader.sets.marks == len(classifier.labels):  # also those that no row has
         labels |= set(map(str, range(reader.sets.marks)))
-    outputs, how = match_labels(sorted(labels - {none}), classifier, options.label_map, numbers)
+    unlearned = _unlearned(labels, classifier) if reader.sets and options.label_map is None else []
+    outputs, how = match_labels(sorted(labels - {none, *unlearned}), classifier, options.label_map, numbers)
     note(describe_match(outputs, classifier, how))
     if how == BY_INDEX:  # a guess, which the rows can refute
         some = islice(examples, 0, None, max(1, sizes.total() // CHECKED_ROWS))
         advice = "Say which is which with --label-map."
         check_agreement(classifier, outputs, [e for e in some if e.label != none], how, advice, needs_skill=False)
-    tally, count = tally_for(labelling(classifier), classifier.labels), len(classifier.labels)
+    names, count = [*classifier.labels, *unlearned], len(classifier.labels)
+    outputs |= {label: output for output, label in enumerate(unlearned, count)}
+    tally, width = tally_for(labelling(classifier), names), len(names) if reader.sets else None
     none_rows, caught, marked = 0, 0, 0
     for block, found in _classified(classifier, iter(examples)):
         is_read, is_none = ~np.isnan(found[:, 0]), np.array([example.label == none for example in block])
         belongs, strays = is_read & ~is_none, is_read & is_none
-        targets = targets_for([one.label for one in compress(block, belongs)], outputs, count if reader.sets else None)
+        targets = targets_for([one.label for one in compress(block, belongs)], outputs, width)
         tally.add(targets, found[belongs, :count])
         caught, marked = caught + found[strays, count:].sum(), marked + found[belongs, count:].sum()
         none_rows += int(strays.sum())
@@ -131,6 +136,15 @@ def run_evaluation(options: EvaluationOptions) -> Scores:
     if has_rule(classifier):
         scores = replace(scores, wrongly_marked=float(marked / scores.rows))
     return replace(scores, none_rows=none_rows, none_caught=float(caught / none_rows)) if none_rows else scores
+
+
+def _unlearned(labels: set[str], classifier: Classifier) -> list[str]:
+    """Where rows have several labels, the rare ones are often in no training row. If many lack, the names differ."""
+    lacking = sorted(labels - set(map(label_key, classifier.labels)))
+    if not 0 < len(lacking) <= MOST_UNLEARNED_SHARE * len(labels):
+        return []
+    note(f"{classifier.name} has no label for {listing(lacking)}, which count as missed")
+    return lacking
 
 
 def _none_label(given: str | None, classifier: Classifier, sizes: Counter[str], numbers: dict[str, int]) -> str | None:
