@@ -18,6 +18,7 @@ from tunefork.runtime import processes
 from tunefork.runtime.progress import note
 
 USUAL_YIELD, USUAL_DRAFTS = 0.33, 10  # of the untuned writer, and in a request
+HARD_YIELD = 0.08  # where a row must have just its several labels, or be a second text for a given first
 ENCODER_PARAMETERS = 110e6  # of the default judge
 LEAST_PARAMETERS = 30e6  # the pace of a smaller model is mostly overhead
 # As many times the work of reading a token:
@@ -34,7 +35,7 @@ def announce_local(work: Run, options: AugmentOptions, rows: RealRows, prompts: 
     pace, row, shown = _seconds_a_token(model, options, prompts), prompts.row_tokens, prompts.layout.shown
     encoder_pace = pace * ENCODER_PARAMETERS / max(LEAST_PARAMETERS, model.inner.num_parameters())
     wanted, batch = sum(quota for _, quota in rows.quotas(options.wanted)), options.training.batch_size
-    samples = wanted * min(options.wanted.effort, 1 / USUAL_YIELD)
+    samples = wanted * min(options.wanted.effort, 1 / (HARD_YIELD if rows.reader.sets or rows.reader.pair else USUAL_YIELD))
     a_sample = row * (pace * (SAMPLING + shown / USUAL_DRAFTS) + encoder_pace)
     stages = {"writing": Stage(samples * a_sample, "a lower --per-row or a --limit")}
     if work.result is None:
