@@ -63,4 +63,4 @@ def _random(config):
 
 qwen3 = functools.partial(sampling, "Qwen3-0.6B", "qwen3", (151936, 28, 1024, 3072, 16), SHARED_KEYS, 1.5)
 gemma3 = functools.partial(sampling, "Gemma 3 270M", "gemma3_text", (262144, 18, 640, 2048, 4), ONE_KEY, 1.5)
-pythia = functools.partial(sampling, "Pythia-160M, plain path", "gpt_neox", (50304, 12, 768, 3072, 12), {}, 1)
+pythia = functools.partial(sampling, "Pythia-160M", "gpt_neox", (50304, 12, 768, 3072, 12), {}, 1)

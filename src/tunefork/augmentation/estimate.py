@@ -35,7 +35,8 @@ def announce_local(work: Run, options: AugmentOptions, rows: RealRows, prompts: 
     pace, row, shown = _seconds_a_token(model, options, prompts), prompts.row_tokens, prompts.layout.shown
     encoder_pace = pace * ENCODER_PARAMETERS / max(LEAST_PARAMETERS, model.inner.num_parameters())
     wanted, batch = sum(quota for _, quota in rows.quotas(options.wanted)), options.training.batch_size
-    samples = wanted * min(options.wanted.effort, 1 / (HARD_YIELD if rows.reader.sets or rows.reader.pair else USUAL_YIELD))
+    passing = HARD_YIELD if rows.reader.sets or rows.reader.pair else USUAL_YIELD
+    samples = wanted * min(options.wanted.effort, 1 / passing)
     a_sample = row * (pace * (SAMPLING + shown / USUAL_DRAFTS) + encoder_pace)
     stages = {"writing": Stage(samples * a_sample, "a lower --per-row or a --limit")}
     if work.result is None:
