@@ -16,6 +16,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 from tunefork.api.arguments import AS_TYPED, Words
 from tunefork.runs.settings import located
 from tunefork.runtime.commits import commits_kept
+from tunefork.runtime.context import set_within
 from tunefork.runtime.device_errors import device_errors_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
 from tunefork.runtime.slow_paths import slow_paths_recorded
@@ -79,12 +80,14 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
                     given[name] = hints[name](given[name])  # it may be NumPy's
                 elif parameter.annotation in ("Words", Words):
                     given[name] = _words(name, given[name])
-        outer = _given_names.set(frozenset(given))
-        try:
-            with _modes_kept(given.values()), device_errors_explained(), slow_paths_recorded(), commits_kept():
-                return typing.cast(Callable[..., T], function)(**given)
-        finally:
-            _given_names.reset(outer)
+        with (
+            set_within(_given_names, frozenset(given)),
+            _modes_kept(given.values()),
+            device_errors_explained(),
+            slow_paths_recorded(),
+            commits_kept(),
+        ):
+            return typing.cast(Callable[..., T], function)(**given)
 
     return call
 

@@ -100,7 +100,7 @@ def _train(
 
     features, targets = torch.from_numpy(head.features[real.rows]), torch.from_numpy(real.targets)
     prototypes = Prototypes(label_directions(features, targets, head.regression.label_count).to(compute.device))
-    _freeze_lower_layers(model, TUNED_LAYERS + 1, folder)
+    _freeze_lower_layers(model, folder)
     starts = {one: one.detach().clone() for one in model.base_model.parameters() if one.requires_grad}
     with in_place_of_last_layer(model, prototypes):
         name = next(name for name, module in model.named_modules() if module is prototypes)
@@ -114,15 +114,15 @@ def _train(
     return trained
 
 
-def _freeze_lower_layers(model: Any, tuned: int, folder: Path) -> None:
-    """That saves their backward pass. The `tuned` ones include the layer that averages, which is frozen already.
+def _freeze_lower_layers(model: Any, folder: Path) -> None:
+    """That saves their backward pass. One more than `TUNED_LAYERS` is spared: the one that averages, frozen already.
 
     A run in `folder` that began before its family had a record goes on with the parameters that it has trained.
     """
     model, in_checkpoint = without_wrapper(model), stored_names(folder)
     if isinstance(family := family_of(model.config), FastFamily):
         layers = model.base_model.get_submodule(family.layers)
-        upper = {parameter for layer in layers[-tuned:] for parameter in layer.parameters()}
+        upper = {parameter for layer in layers[-TUNED_LAYERS - 1 :] for parameter in layer.parameters()}
         upper |= {parameter for name, parameter in model.named_parameters() if name in in_checkpoint}
         for parameter in set(model.base_model.parameters()) - upper:
             parameter.requires_grad_(False)

@@ -1,9 +1,10 @@
 """The commit that each Hub name stands for while a command runs. A run stores them, and resumes with them."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
+
+from tunefork.runtime.context import set_within
 
 _commits: ContextVar[dict[str, str]] = ContextVar("commits")
 
@@ -13,14 +14,9 @@ def commits() -> dict[str, str]:
     return _commits.get({})
 
 
-@contextmanager
-def commits_kept() -> Iterator[None]:
+def commits_kept() -> AbstractContextManager[object]:
     """In this block a name keeps the commit that it first has, even if its branch moves on."""
-    outer = _commits.set(dict(commits()))
-    try:
-        yield
-    finally:
-        _commits.reset(outer)
+    return set_within(_commits, dict(commits()))
 
 
 def restore_commits(stored: object) -> None:

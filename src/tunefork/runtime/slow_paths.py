@@ -1,11 +1,11 @@
 """The models that ran without a fast path in a command, and why. Each is noted once, and `--json` lists them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from tunefork.runtime.context import set_within
 from tunefork.runtime.progress import note
 
 
@@ -19,15 +19,10 @@ class SlowPath:
 _FOUND = ContextVar[list[SlowPath] | None]("slow_paths", default=None)
 
 
-@contextmanager
-def slow_paths_recorded() -> Iterator[list[SlowPath]]:
+def slow_paths_recorded() -> AbstractContextManager[list[SlowPath]]:
     """Yield the list that grows while the block runs. A block inside another shares its list."""
     outer = _FOUND.get()
-    token = _FOUND.set(found := [] if outer is None else outer)
-    try:
-        yield found
-    finally:
-        _FOUND.reset(token)
+    return set_within(_FOUND, [] if outer is None else outer)
 
 
 def report_slow_path(config: Any, reason: str) -> None:

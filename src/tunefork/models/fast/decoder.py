@@ -93,11 +93,8 @@ class Decoder:
 
         is_large = x.is_cpu and x.numel() * len(numbers) > MOST_KEPT_STATES
         for number in numbers:
-            x = (
-                keeping_only_products(partial(through, number), x)
-                if is_large and x.requires_grad
-                else through(number, x)
-            )
+            run = partial(through, number)
+            x = keeping_only_products(run, x) if is_large and x.requires_grad else run(x)
         return x
 
     def _embed(self, ids: Tensor, positions: Tensor) -> Tensor:

@@ -2,8 +2,8 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -15,6 +15,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from tunefork.models.fast import onednn, tape
 from tunefork.runtime import int8
+from tunefork.runtime.context import set_within
 from tunefork.runtime.placement import supports
 
 T = TypeVar("T")
@@ -90,31 +91,22 @@ def forget_copies(parameters: Iterable[Tensor]) -> None:
         _COPIES.pop(parameter, None)
 
 
-def packed() -> AbstractContextManager[None]:
+def packed() -> AbstractContextManager[object]:
     """Pack weights on any processor: for many calls of a few rows each."""
-    return _set(_PACKS, True)
+    return set_within(_PACKS, True)
 
 
-def unpacked() -> AbstractContextManager[None]:
+def unpacked() -> AbstractContextManager[object]:
     """Do not pack weights: up to a tenth slower on large batches, but in fp32 no copy is made at all."""
-    return _set(_PACKS, False)
-
-
-@contextmanager
-def _set(variable: ContextVar[Any], value: object) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
+    return set_within(_PACKS, False)
 
 
 def keeping_only_products(layer: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """`layer(x)` in under half the memory: the backward pass redoes all but the products of its `Dense` layers."""
+    """`layer(x)` in about half the memory: the backward pass redoes all but the products of its `Dense` layers."""
     kept: dict[object, Callable[[], Tensor]] = {}
 
     def run(x: Tensor) -> Tensor:
-        with _set(_KEPT, kept):
+        with set_within(_KEPT, kept):
             return layer(x)
 
     return checkpoint(run, x, use_reentrant=False)
@@ -169,7 +161,7 @@ class Dense:
                 recall = running.reader(self, again=self.runs_in_chunks)
             y = _Product.apply(x, weight, bias, self._for_training(weight), recall and recall())
             if kept is not None:
-                kept[self] = recall or y.detach().detach
+                kept[self] = recall or y.detach().detach  # `y` itself would keep its graph alive
             return _activate(y, activation)
         if onednn.pays_in_inference(x, weight, packed=packs):
             y = onednn.linear(x, self._copy(packed=packs), bias, activation)

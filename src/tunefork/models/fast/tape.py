@@ -5,8 +5,8 @@ and so runs no matrix product until its backward pass. Where a model's first lay
 states after them, and that pass begins there.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from tunefork.models.packing import Ids
+from tunefork.runtime.context import set_within
 
 
 class Tape:
@@ -28,14 +29,9 @@ class Tape:
         *self.starts, self.size = accumulate((length + copies * new_tokens for length in self.lengths), initial=0)
         self.outputs: dict[object, Tensor] = {}  # [places, width] for each layer
 
-    @contextmanager
-    def at(self, places: Tensor) -> Iterator[None]:
+    def at(self, places: Tensor) -> AbstractContextManager[object]:
         """Around a forward pass, on a fast path, of the tokens that have these places."""
-        token = _PASS.set(Pass(self.outputs, self.size, places, self.depth))
-        try:
-            yield
-        finally:
-            _PASS.reset(token)
+        return set_within(_PASS, Pass(self.outputs, self.size, places, self.depth))
 
     def section(self, prompts: Sequence[int], first_copy: int, copies: int) -> "Section":
         prompt_places = [place for prompt in prompts for place in self._of_prompt(prompt)]
@@ -67,10 +63,10 @@ class Section:
     prompt_places: Tensor  # [prompt tokens]: their places
     starts: Tensor  # [rows]: the place of each one's first new token
 
-    def prompts(self) -> AbstractContextManager[None]:
+    def prompts(self) -> AbstractContextManager[object]:
         return self.tape.at(self.prompt_places)
 
-    def step(self, rows: Tensor, number: int) -> AbstractContextManager[None]:
+    def step(self, rows: Tensor, number: int) -> AbstractContextManager[object]:
         return self.tape.at(self.starts[rows] + number)
 
 
