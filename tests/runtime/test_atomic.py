@@ -11,6 +11,7 @@ from tests.processes import start
 from tunefork import TuneforkError
 from tunefork.runtime import atomic
 from tunefork.runtime.atomic import atomic_file, atomic_files, atomic_set, remove, remove_leftovers, write_text
+from tunefork.runtime.full_disk import DiskFullError
 
 
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -75,7 +76,7 @@ def test_a_writer_on_another_machine_keeps_its_partial_file_of_a_similar_name(na
 
 
 def test_the_error_of_a_full_disk_can_leave_a_worker_process():
-    error = atomic.DiskFullError(Path("rows.csv"))
+    error = DiskFullError(Path("rows.csv"), can_resume=True)
     copy = pickle.loads(pickle.dumps(error))
     assert (type(copy), str(copy), copy.errno) == (type(error), str(error), errno.ENOSPC)
 

@@ -17,8 +17,8 @@ from tunefork.data.reading import open_table
 from tunefork.runs.journal import Journal
 from tunefork.runs.run import Run
 from tunefork.runs.settings import differences
-from tunefork.runtime.atomic import full_disk_explained
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.full_disk import full_disk_explained
 from tunefork.runtime.processes import is_first, on_first
 
 

@@ -1,10 +1,8 @@
 """Did it help? Classifiers are trained with and without the new rows, and measured on other rows."""
 
 import random
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +26,7 @@ from tunefork.data.writing import check_output
 from tunefork.models.classifier import labelling, load_classifier
 from tunefork.runtime.devices import choose_compute
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.full_disk import scratch_folder
 
 SEEDS, RESAMPLES = 5, 1000
 EDITED_SHARE = 0.1
@@ -113,8 +112,8 @@ class EvalRows:
     def _by_best(self, options: AugmentOptions, synthetic: Sequence[Mapping[str, Any]]) -> np.ndarray:
         """[1, test rows]: the predictions of what `tune classifier` makes of the real and the `synthetic` rows."""
         texts, balance = [example.input for example in self.test], options.wanted.balance
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            tuning.run(classifier_options(Path(folder), options, self.real, balance=balance, synthetic=synthetic))
+        with scratch_folder() as folder:
+            tuning.run(classifier_options(folder, options, self.real, balance=balance, synthetic=synthetic))
             classifier = load_classifier(folder, choose_compute(options.hardware.device, "fp32"), texts[:2], packs=True)
             numbers = np.array([self.labels.numbers[label_key(name)] for name in classifier.labels])
             found = labelling(classifier).decisions(classifier(texts))

@@ -6,10 +6,8 @@ stand in for held-out rows: they give the figures, the calibration and the thres
 
 import copy
 import math
-import tempfile
 from dataclasses import replace
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -24,6 +22,7 @@ from tunefork.models.classifier import ModelClassifier
 from tunefork.models.loading import Loaded
 from tunefork.runtime import processes
 from tunefork.runtime.devices import Compute
+from tunefork.runtime.full_disk import scratch_folder
 from tunefork.runtime.progress import note
 from tunefork.training.loop import Trained
 
@@ -86,5 +85,5 @@ def _tune(
     passes = math.ceil(PASSES * (len(rows.real) + len(fitted.inputs)) / options.training.batch_size)
     lr = LR_BY_WIDTH / max(384, loaded.model.config.hidden_size)
     options = options.with_values({"steps": min(MOST_STEPS, max(LEAST_STEPS, passes)), "lr": lr})
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        return tune_whole(loaded, compute, options, replace(rows, held_out=[]), weights, fitted, Path(folder))
+    with scratch_folder() as folder:
+        return tune_whole(loaded, compute, options, replace(rows, held_out=[]), weights, fitted, folder)

@@ -20,8 +20,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from tunefork.data.splits import SHARD_NUMBER, Split, is_split_name, splits_among, splits_error, training_split
-from tunefork.runtime.atomic import full_disk_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
+from tunefork.runtime.full_disk import full_disk_explained
 from tunefork.runtime.progress import note
 
 _PACKED_ENDINGS = (".gz", ".gzip", ".zlib", ".bz2", ".xz")

@@ -22,8 +22,9 @@ from tunefork.data.formats.verbatim import mark_lines
 from tunefork.data.objects import object_chunks
 from tunefork.data.splits import SHARD_NUMBER
 from tunefork.data.table import Tally
-from tunefork.runtime.atomic import atomic_set, check_writable, full_disk_explained
+from tunefork.runtime.atomic import atomic_set, check_writable
 from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.full_disk import full_disk_explained
 from tunefork.runtime.progress import note
 
 Location: TypeAlias = str | os.PathLike[str]

@@ -20,10 +20,11 @@ from tunefork.models.plain import without_wrapper
 from tunefork.models.sentence_encoder import load_sentence_encoder
 from tunefork.models.special_tokens import padding_on_the_right
 from tunefork.runs.files import MODEL_FILES, locked
-from tunefork.runtime.atomic import atomic_files, check_writable, full_disk_explained
+from tunefork.runtime.atomic import atomic_files, check_writable
 from tunefork.runtime.device_errors import is_out_of_memory, reason
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.full_disk import full_disk_explained
 from tunefork.runtime.progress import note
 from tunefork.runtime.user_code import describe, names_a_function
 

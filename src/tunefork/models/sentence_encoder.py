@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.full_disk import scratch_folder
 from tunefork.runtime.progress import note
 from tunefork.runtime.user_code import describe
 
@@ -202,8 +202,8 @@ def load_sentence_encoder(
 ) -> SentenceEncoder:
     """`pooling` and `max_length` override the model's own. Where it names none, a causal model pools its last token."""
     if any(ancestor.__name__ == "SentenceTransformer" for ancestor in type(source).__mro__):
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, quietly():
-            source.save(folder, create_model_card=False)
+        with scratch_folder() as folder, quietly():
+            source.save(str(folder), create_model_card=False)
             saved = load_sentence_encoder(folder, compute, tokenizer, pooling=pooling, max_length=max_length)
             own = copy.deepcopy(saved.loaded.model)  # its weights may be mapped from the files
         return SentenceEncoder(

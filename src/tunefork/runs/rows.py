@@ -15,8 +15,8 @@ from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 from tunefork.data.table import Table
 from tunefork.data.writing import Location, check_output, open_writer
-from tunefork.runtime.atomic import full_disk_explained
 from tunefork.runtime.devices import Compute, inference_compute
+from tunefork.runtime.full_disk import full_disk_explained
 from tunefork.runtime.options import Inference, Options
 from tunefork.runtime.processes import is_first
 

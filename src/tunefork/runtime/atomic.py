@@ -1,6 +1,5 @@
 """Writes that leave either the whole new file or the old one under the final name, never a part."""
 
-import errno
 import itertools
 import os
 import re
@@ -13,10 +12,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.full_disk import full_disk_explained
 from tunefork.runtime.interrupts import interrupt_deferred
 
-# Libraries wrap the system's error in types of their own, so it is known by its words and numbers.
-_NO_ROOM = re.compile(r"No space left on device|not enough space on the disk|quota exceeded|File too large|error 112\)")
 _PARTIAL = re.compile(r"(?s)\.(?P<name>.*)\.(?P<process>[0-9]{1,9})-(?P<token>[0-9a-f]{8})-[0-9]+\.partial")
 _TOKEN = secrets.token_hex(4)  # in a container, a new process often gets the number of the one that was killed
 _OPEN_FILES_ARE_LOCKED = os.name == "nt"  # as a table is by Excel
@@ -26,16 +24,6 @@ _serials = itertools.count()
 
 class FileHeldError(TuneforkError):
     """A rename or a delete was still refused after several seconds."""
-
-
-class DiskFullError(TuneforkError, OSError):
-    def __init__(self, path: Path) -> None:
-        advice = "Nothing that was saved before is lost. Make room, and run the command again; add --resume to go on."
-        super().__init__(f"cannot write {path}: the disk is full", advice)
-        self.errno, self.path = errno.ENOSPC, path
-
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return DiskFullError, (self.path,)
 
 
 @contextmanager
@@ -116,18 +104,6 @@ def check_writable(path: Path) -> None:
         raise TuneforkError(f"cannot write {path}: {parent} is a file, not a folder", "Choose another place.")
     if not os.access(parent, os.W_OK):
         raise TuneforkError(f"cannot write {path}: no permission to write in {parent}", "Choose another place.")
-
-
-@contextmanager
-def full_disk_explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except TuneforkError:
-        raise
-    except Exception as error:
-        if getattr(error, "errno", None) == errno.ENOSPC or _NO_ROOM.search(str(error)):
-            raise DiskFullError(path) from error
-        raise
 
 
 def remove_leftovers(folder: Path, *names: str) -> None:

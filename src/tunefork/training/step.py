@@ -15,9 +15,10 @@ from torch import nn
 from tunefork.models.fast.dense import forget_copies
 from tunefork.runs.files import METRICS_FILE
 from tunefork.runtime import processes
-from tunefork.runtime.atomic import full_disk_explained, write_text
+from tunefork.runtime.atomic import write_text
 from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.full_disk import full_disk_explained
 from tunefork.runtime.placement import adamw
 from tunefork.runtime.processes import is_first, on_first
 from tunefork.runtime.progress import warn

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from tunefork.models.loading.weight_files import read_pickled_weights
 from tunefork.models.plain import without_wrapper
 from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.errors import TuneforkError, listing
+from tunefork.runtime.full_disk import scratch_folder
 
 _SAFE, _PICKLED = "adapter_model.safetensors", "adapter_model.bin"
 # With each of these PEFT imports a module, unpickles a file or loads a tokenizer that the config names.
@@ -98,10 +98,10 @@ def with_adapters(model: Any, name: str, lacking: Iterable[str] = (), *, trainab
             )
         if (file := adapter_weights(name)).name == _SAFE:
             return _wrapped(model, name, file.parent, trainable)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as copy:  # PEFT would call `torch.load`
+        with scratch_folder() as copy:  # PEFT would call `torch.load`
             shutil.copy(file.with_name(ADAPTER_CONFIG), copy)
-            safetensors.torch.save_file(read_pickled_weights(file), Path(copy, _SAFE))
-            return _wrapped(model, name, Path(copy), trainable)
+            safetensors.torch.save_file(read_pickled_weights(file), copy / _SAFE)
+            return _wrapped(model, name, copy, trainable)
 
 
 def merged(model: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +18,7 @@ from tunefork.models.loading.hub import CONFIG_FILE, TOKENIZER_CONFIG
 from tunefork.models.loading.load_errors import while_loading
 from tunefork.models.loading.tokenizer_changes import with_right_decoding
 from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.full_disk import scratch_folder
 from tunefork.runtime.progress import warn
 from tunefork.runtime.user_code import describe
 
@@ -172,12 +172,12 @@ def load_bpe(folder: Path, from_folder: Callable[[str], Any]) -> Any:
         return None
     # As a unigram model it gets the right ids and special tokens. Only the way of splitting is then replaced.
     proto.trainer_spec.model_type = messages.TrainerSpec.UNIGRAM
-    with tempfile.TemporaryDirectory() as copy:
+    with scratch_folder() as copy:
         for name in _BESIDE_IT:
             if (folder / name).is_file():
                 shutil.copy(folder / name, copy)
-        Path(copy, _SENTENCEPIECE_FILE).write_bytes(proto.SerializeToString())
-        unigram = from_folder(copy)
+        (copy / _SENTENCEPIECE_FILE).write_bytes(proto.SerializeToString())
+        unigram = from_folder(str(copy))
     if not isinstance(unigram, transformers.CamembertTokenizer | transformers.XLMRobertaTokenizer):
         return None
     backend = unigram.backend_tokenizer
