@@ -138,11 +138,11 @@ def test_a_work_folder_gives_more_rows_without_tuning_again(augment, tmp_path, l
     assert augment(resume=True, **options) == first
     with pytest.raises(tunefork.TuneforkError, match="already holds a finished run"):
         augment(**options)
-    with pytest.raises(tunefork.TuneforkError, match="--per-row was 2 and is now 1"):
+    with pytest.raises(tunefork.TuneforkError, match="per_row= was 2 and is now 1"):
         augment(out="more.csv", seed=5, resume=True, **options)
     unrepeated = tunefork.augment(ROWS, classifier=judge, work_dir=tmp_path / "work", out=tmp_path / "last.csv")
     assert unrepeated.after == first.after and unrepeated.rows > 0
-    with pytest.raises(tunefork.TuneforkError, match="--steps was 4 and is now 5"):
+    with pytest.raises(tunefork.TuneforkError, match="steps= was 4 and is now 5"):
         augment(out="third.csv", steps=5, **options)
 
 
@@ -241,7 +241,7 @@ def test_a_judge_at_chance_is_refused_and_a_weak_one_is_warned_of(augment, encod
 )
 def test_a_classifier_that_does_no_better_than_guessing_is_refused(augment, tmp_path, options):
     rows = [row for number, row in enumerate(ROWS) if row["label"] == "positive" or number < 12]
-    with pytest.raises(tunefork.TuneforkError, match=r"(?s)where guessing gives 50%.*--label-map"):
+    with pytest.raises(tunefork.TuneforkError, match=r"(?s)where guessing gives 50%.*label_map="):
         augment(rows, **options)
     assert not list(tmp_path.iterdir())
 
@@ -252,7 +252,7 @@ def test_the_judge_learns_from_descriptions_and_unlabelled_texts(augment, encode
     result = augment(labels=labels, unlabelled=[row["content"] for row in tiny.ROWS], **options)
     assert "of the 48 unlabelled texts" in capsys.readouterr().err
     assert result.sampled == 48 + 24 and transformers.AutoConfig.from_pretrained(result.judge.folder).num_labels == 3
-    with pytest.raises(tunefork.TuneforkError, match="The rows of --unlabelled have changed"):
+    with pytest.raises(tunefork.TuneforkError, match="The rows of unlabelled= have changed"):
         augment(labels=labels, resume=True, **options)
 
 
@@ -276,7 +276,7 @@ def test_eval_gives_a_verdict_on_rows_that_the_data_lacks_also_after_the_run(aug
     assert list(words.scores) == ["real", "repeated", "edited", "new"]
     assert not words.helped  # the real rows already hold every telling word
     assert best.in_words in Path(result.report).read_text(encoding="utf-8")
-    with pytest.raises(tunefork.TuneforkError, match="every row of --eval"):
+    with pytest.raises(tunefork.TuneforkError, match="every row of eval="):
         augment(eval=ROWS, out="other.csv", **options)
 
 
@@ -334,7 +334,7 @@ def test_an_option_that_is_given_with_its_defaults_value_overrules_the_run(augme
         temperatures.clear()
         tunefork.augment(ROWS, classifier=judge, work_dir=first.work_dir, out=tmp_path / out, effort=1, **options)
         assert set(temperatures) == {expected}
-    with pytest.raises(tunefork.TuneforkError, match="--batch-size was 2 and is now 4"):
+    with pytest.raises(tunefork.TuneforkError, match="batch_size= was 2 and is now 4"):
         small = augment(out="small.csv", batch_size=2, steps=0, effort=1)
         tunefork.augment(ROWS, classifier=judge, work_dir=small.work_dir, out=tmp_path / "x.csv", batch_size=4)
 

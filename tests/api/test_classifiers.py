@@ -210,7 +210,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(encoder, tmp_path, monke
         ([{"text": text, "label": "same"} for text in TEXTS], {}, "at least two labels"),
         ([{"text": text, "label": n} for n, text in enumerate(TEXTS)], {}, "48 different values in 48 rows"),
         (tiny.ROWS, {"eval": [{"text": "good", "label": "neutral"}]}, "'neutral' .* row 1"),
-        (tiny.ROWS, {"lora": 4}, "--lora has no effect"),
+        (tiny.ROWS, {"lora": 4}, "lora= has no effect"),
     ],
 )
 def test_what_cannot_be_trained_is_refused_before_anything_is_written(encoder, tmp_path, rows, options, message):

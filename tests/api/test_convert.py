@@ -91,12 +91,12 @@ def test_packed_rows_of_a_causal_model_are_the_texts_with_an_end_token_between(t
 @pytest.mark.parametrize(
     "options, said",
     [
-        ({"pack": 8, "tokenizer": None}, "needs --tokenizer"),
+        ({"pack": 8, "tokenizer": None}, "needs tokenizer="),
         ({"pack": 2}, "must be above 2"),
         ({"pack": 99}, "too few for one row"),
-        ({"shards": 0}, "--shards is 0"),
+        ({"shards": 0}, "shards= is 0"),
         ({"format": "docx"}, "unknown format"),
-        ({"text": "label", "tokenizer": None}, "--text is for --tokenizer"),
+        ({"text": "label", "tokenizer": None}, "text= is for tokenizer="),
         ({"text": "body"}, "no column 'body'"),
     ],
 )

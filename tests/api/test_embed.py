@@ -205,7 +205,7 @@ def test_what_a_folder_says_and_cannot_be_honoured_is_refused(tmp_path, file, co
         ({"max_length": 2}, "no room for text"),
         ({"max_length": 5, "prompt": "the film : "}, "leaves none of 5 for the text"),
         ({"pair": "code"}, "no column 'code'"),
-        ({"pair_layout": "codebert"}, "without --pair"),
+        ({"pair_layout": "codebert"}, "without pair="),
     ],
 )
 def test_a_wrong_call_is_explained_and_writes_nothing(folder, tmp_path, monkeypatch, options, message):

@@ -68,7 +68,7 @@ def test_equal_texts_are_one_query_or_document_and_unmatched_rows_only_add_docum
 def test_a_column_of_other_scores_is_refused_and_can_be_named_or_ignored(folder):
     pairs = [{"query": TEXTS[n], "code": TEXTS[30 + n]} for n in range(4)]
     voted = [pair | {"score": votes} for pair, votes in zip(pairs, (12, 0, -1, 3), strict=True)]
-    with pytest.raises(TuneforkError, match="--label none"):
+    with pytest.raises(TuneforkError, match='label="none"'):
         tunefork.evaluate_retrieval(voted, model=folder)
     assert tunefork.evaluate_retrieval(voted, model=folder, label="score").queries == 2
     ignoring = tunefork.evaluate_retrieval(voted, model=folder, label="none")
@@ -95,7 +95,7 @@ def test_queries_and_documents_are_found_beside_ids_and_a_guess_by_order_is_told
         [{"title": one, "body": other} for one, other in pairs],
     ):
         assert tunefork.evaluate_retrieval(rows, model=folder) == expected
-    assert "took 'title' for the text (--text) and 'body' for its partner" in capsys.readouterr().err
+    assert "took 'title' for the text (text=) and 'body' for its partner" in capsys.readouterr().err
 
 
 def test_both_results_are_shown_in_words(folder, tmp_path, cli):

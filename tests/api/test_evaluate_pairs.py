@@ -39,8 +39,8 @@ def test_sentences_are_compared_by_their_summed_log_probability(pair):
 @pytest.mark.parametrize(
     ("data", "options", "message"),
     [
-        ([{"x": "a", "y": "b"}], {}, "Name it with --good"),
-        (rows(("a", "b", "")), {"group": "term"}, r"no column 'term' \(--group\)"),
+        ([{"x": "a", "y": "b"}], {}, "Name it with good="),
+        (rows(("a", "b", "")), {"group": "term"}, r"no column 'term' \(group=\)"),
         (rows(("a", "b", "")), {"bad": "sentence_good"}, "both the column"),
         (rows(("a", "b", ""), ("a", " ", "")), {}, r"'sentence_bad' is empty \(the data, row 2\)"),
         (rows(("a", "b", "")), {"method": "masked"}, "must be one of"),

@@ -229,7 +229,7 @@ def test_a_model_written_row_of_an_unknown_label_is_refused(tune, tmp_path):
 def test_a_run_goes_on_only_with_the_same_further_rows(tune):
     out = tune(FEW, synthetic=rows_of(3, seed=6)).out
     assert tune(FEW, synthetic=rows_of(3, seed=6), out=out, resume=True).synthetic_rows == 12
-    with pytest.raises(TuneforkError, match="The rows of --synthetic have changed"):
+    with pytest.raises(TuneforkError, match="The rows of synthetic= have changed"):
         tune(FEW, out=out, resume=True)
 
 
@@ -282,7 +282,7 @@ def test_the_rule_is_a_cosine_to_the_labels_mean_states_in_plain_transformers(tu
 def test_none_is_refused_for_a_classifier_without_a_rule_and_for_a_label_that_no_row_has(tune, classifier_folder):
     with pytest.raises(TuneforkError, match="has none"):
         tunefork.evaluate_classifier(tiny.ROWS, model=classifier_folder, none="positive")
-    with pytest.raises(TuneforkError, match="--none is 'other'"):
+    with pytest.raises(TuneforkError, match="none= is 'other'"):
         tunefork.evaluate_classifier(TEST, model=tune(FEW).out, none="other")
 
 

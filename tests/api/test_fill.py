@@ -162,7 +162,7 @@ def test_the_command_gives_fills_best_first(cli, tmp_path):
         (["a <mask>", "none"], {}, "row 2"),
         ("a <mask>", {"candidates": ["xyz"]}, r"turns it into \['\[UNK\]'\]"),
         ("a <mask>", {"candidates": [""]}, "cannot be scored"),
-        ("a <mask>", {"top": 0}, "--top is 0"),
+        ("a <mask>", {"top": 0}, "top= is 0"),
         ("<mask>" + " the" * 70 + " <mask>", {}, "do not fit in one input"),
     ],
 )

@@ -69,5 +69,5 @@ def test_without_the_kernel_it_runs_in_fp32_and_says_so(monkeypatch, capsys):
 
 
 def test_training_refuses_it(tmp_path):
-    with pytest.raises(TuneforkError, match="--precision is 'int8'"):
+    with pytest.raises(TuneforkError, match="precision= is 'int8'"):
         tunefork.tune_causal(TEXTS, model=causal("gpt2")[0], out=tmp_path, precision="int8")

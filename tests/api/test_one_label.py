@@ -67,7 +67,7 @@ def test_numbers_are_not_matched_to_names_that_were_only_sorted(train, tmp_path)
     del config["label_order_is_chosen"], config["has_off_topic_rule"]
     (earlier / "config.json").write_text(json.dumps(config), encoding="utf-8")
     for model in (tuned.out, earlier):
-        with pytest.raises(tunefork.TuneforkError, match=r"(?s)Nobody chose their order.*--label-map"):
+        with pytest.raises(tunefork.TuneforkError, match=r"(?s)Nobody chose their order.*label_map="):
             tunefork.evaluate_classifier(NUMBERED, model=model)
     assert tunefork.evaluate_classifier(NUMBERED, model=earlier, label_map="0=praise,1=blame").rows == 18
 
@@ -80,9 +80,9 @@ def test_rows_that_the_classifier_cannot_read_are_refused_or_count_in_no_figure(
 
 
 def test_a_match_by_position_that_the_rows_contradict_is_refused(generator_folder, tmp_path):
-    with pytest.raises(tunefork.TuneforkError, match=r"(?s)agrees with 0% .*--label-map"):
+    with pytest.raises(tunefork.TuneforkError, match=r"(?s)agrees with 0% .*label_map="):
         tunefork.evaluate_classifier(NUMBERED, model=keyword_judge)
-    with pytest.raises(tunefork.TuneforkError, match=r"(?s)agrees with 0% .*--label-map"):
+    with pytest.raises(tunefork.TuneforkError, match=r"(?s)agrees with 0% .*label_map="):
         tunefork.tune_reward(NUMBERED, model=generator_folder, classifier=keyword_judge, out=tmp_path)
 
 

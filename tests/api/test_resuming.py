@@ -163,13 +163,13 @@ def other_row(options):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (other_weight, "The weights of --model have changed."),
-        (other_tokens, "The tokens of --tokenizer have changed."),
-        (other_case, "The tokens of --tokenizer have changed."),
+        (other_weight, "The weights of model= have changed."),
+        (other_tokens, "The tokens of tokenizer= have changed."),
+        (other_case, "The tokens of tokenizer= have changed."),
         (other_row, "The rows of DATA have changed."),
-        (lambda options: options.update(method="cover"), "--method was 'pll' and is now 'cover'."),
-        (lambda options: options.update(limit=30), "--limit was not given and is now 30."),
-        (lambda options: options.update(text="text"), "--text was not given and is now 'text'."),
+        (lambda options: options.update(method="cover"), "method= was 'pll' and is now 'cover'."),
+        (lambda options: options.update(limit=30), "limit= was not given and is now 30."),
+        (lambda options: options.update(text="text"), "text= was not given and is now 'text'."),
     ],
 )
 def test_a_changed_run_is_refused_with_the_difference_and_loses_nothing(change, message, work, tmp_path):
@@ -216,7 +216,7 @@ def test_a_plain_run_starts_anew_and_spoils_an_earlier_one_only_by_finishing(wor
     work.stopped(call, at=5)
     left = all_items - work.items
     work.stopped(call, at=2)
-    assert "--resume would use" in capsys.readouterr().err
+    assert "resume=True would use" in capsys.readouterr().err
     work.stopped(lambda: call(max_length=9), at=2)
     assert work.counted(lambda: call(resume=True))[1] == left
     assert work.counted(call)[1] == all_items
@@ -258,7 +258,7 @@ def test_a_journal_that_is_not_the_commands_own_stops_only_a_resumed_run_and_sta
 def test_a_finished_run_whose_output_is_gone_starts_again_with_any_settings(work, tmp_path):
     call = call_of("embed")
     call(resume=True)
-    with pytest.raises(TuneforkError, match="--max-length was 20 and is now 9"):
+    with pytest.raises(TuneforkError, match="max_length= was 20 and is now 9"):
         call(resume=True, max_length=9)
     (tmp_path / "here/out.npy").unlink()
     assert work.counted(lambda: call(resume=True, max_length=9))[1] == len(np.load("out.npy"))
@@ -279,7 +279,7 @@ def test_an_option_that_is_left_out_is_recorded_with_the_value_that_was_used(wor
     call = call_of("score", method="cover", resume=True, limit=3)
     call()
     assert work.counted(lambda: call(passes=7))[1] == 0
-    with pytest.raises(TuneforkError, match="--passes was 7 and is now 3"):
+    with pytest.raises(TuneforkError, match="passes= was 7 and is now 3"):
         call(passes=3)
 
 
@@ -294,7 +294,7 @@ def judge(texts):
 @pytest.mark.parametrize("finished", [False, True])
 @pytest.mark.parametrize(
     ("file", "content", "message"),
-    [("judge.py", JUDGE.replace("9999", "99999"), "The code of --model"), ("share.txt", "0.9", "The answers of")],
+    [("judge.py", JUDGE.replace("9999", "99999"), "The code of model="), ("share.txt", "0.9", "The answers of")],
 )
 def test_an_edit_to_a_function_or_to_what_it_reads_is_noticed(file, content, message, finished, work):
     def call():
@@ -318,9 +318,9 @@ def test_another_callable_of_the_same_name_is_noticed(work):
 
     call = call_of("classify", tokenizer=None, resume=True)
     assert call(model=judge(0.1)) == call(model=judge(0.1))
-    with pytest.raises(TuneforkError, match="The answers of --model"):
+    with pytest.raises(TuneforkError, match="The answers of model="):
         call(model=judge(0.9))
-    with pytest.raises(TuneforkError, match="The code of --model"):
+    with pytest.raises(TuneforkError, match="The code of model="):
         call(model=lambda texts: [0.1 if len(text) < 99 else 0.9 for text in texts])
 
 
@@ -329,7 +329,7 @@ def test_renamed_labels_are_noticed(work):
     call = call_of("classify", model=model, resume=True)
     call()
     model.config.id2label = {number: name.upper() + "!" for number, name in model.config.id2label.items()}
-    with pytest.raises(TuneforkError, match="The labels of --model have changed"):
+    with pytest.raises(TuneforkError, match="The labels of model= have changed"):
         call()
 
 
@@ -402,7 +402,7 @@ def test_a_run_goes_on_when_its_journal_has_no_more_room(work, monkeypatch, caps
 
     monkeypatch.setattr(Journal, "append", full)
     assert call_of("embed")().rows == len(np.load("out.npy"))
-    assert capsys.readouterr().err.count("no work is kept for --resume") == 1
+    assert capsys.readouterr().err.count("no work is kept for resume=True") == 1
     assert files_here() == ["out.npy", "rows.csv"]
 
 

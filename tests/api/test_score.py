@@ -108,7 +108,7 @@ def test_the_camembert_example_scores_and_compares(cli, camembert):
 
 def test_convert_reads_a_bare_sentencepiece_file_as_the_model_named_does(camembert, tmp_path):
     text, options = "Camille lit le journal", {"out": tmp_path / "ids.jsonl", "tokenizer": camembert / "tokenizer"}
-    with pytest.raises(TuneforkError, match="with --model"):
+    with pytest.raises(TuneforkError, match="with model="):
         tunefork.convert([text], **options)
     tunefork.convert([text], model=camembert / "model", **options)
     expected = transformers.CamembertTokenizer.from_pretrained(camembert / "tokenizer")(text)["input_ids"]
@@ -146,10 +146,10 @@ def test_a_fault_in_the_last_row_is_found_before_the_first_forward_pass(last, mo
     [
         ({"method": "causal"}, "needs a causal language model"),
         ({"window": 65}, "holds 64 tokens"),
-        ({"window": 0}, "--window is 0"),
+        ({"window": 0}, "window= is 0"),
         ({"window": 8, "stride": 9}, "tokens would be skipped"),
-        ({"repeats": 2}, "--repeats has no effect under pll"),
-        ({"method": "cover", "passes": 0}, "--passes is 0"),
+        ({"repeats": 2}, "repeats= has no effect under pll"),
+        ({"method": "cover", "passes": 0}, "passes= is 0"),
         ({"text": "text", "ids": "text"}, "both given"),
         ({"protect": [5]}, "list of strings"),
         ({"report": "page.csv"}, "end its name with .html"),

@@ -23,7 +23,7 @@ def test_row_numbers_called_ids_and_lists_of_words_give_the_score_of_the_text(ma
     assert tunefork.score(numbered, **masked).perplexity == pytest.approx(expected)
     assert tunefork.score([{"text": text.split()} for text in TEXTS], **masked).perplexity == pytest.approx(expected)
     assert tunefork.score(TEXTS, method=None, seed=None, **masked).perplexity == pytest.approx(expected)
-    with pytest.raises(tunefork.TuneforkError, match="--ids"):
+    with pytest.raises(tunefork.TuneforkError, match="ids="):
         tunefork.score([{"text": [7, 8, 9]}], text="text", **masked)
 
 

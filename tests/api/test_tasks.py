@@ -106,7 +106,7 @@ def test_the_f1_of_several_labels_is_scikit_learns(of_several):
     assert scores.micro_f1 == pytest.approx(f1_score(true, said, average="micro")) != 1
     assert scores.macro_f1 == pytest.approx(f1_score(true, said, average="macro"))
     assert scores.accuracy == pytest.approx(np.equal(true, said).all(1).mean())
-    with pytest.raises(tunefork.TuneforkError, match='--label-separator ";"'):
+    with pytest.raises(tunefork.TuneforkError, match='label_separator=";"'):
         tunefork.evaluate_classifier(rows, model=of_several.out)
 
 
@@ -118,7 +118,7 @@ def test_a_few_labels_that_were_never_learned_count_as_missed_and_many_are_refus
     found = sum(len(row["tags"]) for row in SEVERAL)
     assert scores.micro_f1 == pytest.approx(2 * found / (2 * found + 2)) and scores.macro_f1 == 3 / 4
     assert (scores.labels[-1].label, scores.labels[-1].rows, scores.labels[-1].recall) == ("rare", 2, 0)
-    with pytest.raises(tunefork.TuneforkError, match="--label-map"):
+    with pytest.raises(tunefork.TuneforkError, match="label_map="):
         tunefork.evaluate_classifier(with_more("rare", "other"), model=of_several.out)
 
 
@@ -181,7 +181,7 @@ def test_pairs_are_read_as_transformers_reads_them_and_their_columns_are_remembe
 
 
 def test_a_classifier_refuses_rows_of_another_shape(of_pairs, of_several, tmp_path):
-    with pytest.raises(tunefork.TuneforkError, match=r"(?s)trained on pairs.*--pair"):
+    with pytest.raises(tunefork.TuneforkError, match=r"(?s)trained on pairs.*pair="):
         tunefork.classify(["the film was good"], model=of_pairs.out)
     with pytest.raises(tunefork.TuneforkError, match="trained on single texts"):
         tunefork.classify(PAIRS, pair="said", model=of_several.out)

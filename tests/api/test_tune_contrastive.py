@@ -157,10 +157,10 @@ def test_an_interrupted_run_ends_with_the_weights_of_an_unbroken_one(folder, tmp
         (["the film"] * 3, {}, "only one distinct text"),
         (TEXTS, {"batch_size": 1}, "no text has a negative"),
         (TEXTS, {"dropout": 1}, "below 1"),
-        (TEXTS, {"eval": TEXTS}, "(?s)which two columns.*Call the columns of --eval"),
+        (TEXTS, {"eval": TEXTS}, "(?s)which two columns.*Call the columns of eval="),
         ([pair | {"code": "good"} for pair in PAIRS], {"pair": "code"}, "only one distinct text in 'code'"),
-        (TEXTS, {"eval_every": 2}, "without --eval"),
-        (PAIRS, {"pair": "code", "negatives": ["code"]}, "also in --negatives"),
+        (TEXTS, {"eval_every": 2}, "without eval="),
+        (PAIRS, {"pair": "code", "negatives": ["code"]}, "also in negatives="),
     ],
 )
 def test_a_wrong_call_is_explained_before_anything_is_written(folder, tmp_path, rows, options, message):

@@ -130,7 +130,7 @@ def test_ctrl_c_keeps_a_checkpoint_that_resumes_to_the_same_weights(tmp_path, ge
         run(tmp_path / "run", stop_at=1)
     with pytest.raises(tunefork.TuneforkError, match="unfinished run"):
         run(tmp_path / "run")
-    with pytest.raises(tunefork.TuneforkError, match=r"--lr was 0\.01 and is now 0\.5"):
+    with pytest.raises(tunefork.TuneforkError, match=r"lr= was 0\.01 and is now 0\.5"):
         run(tmp_path / "run", resume=True, lr=0.5)
     torch.testing.assert_close(run(tmp_path / "run", resume=True), run(tmp_path / "whole"), rtol=0, atol=0)
     assert not (tmp_path / "run" / "checkpoint.safetensors").exists()

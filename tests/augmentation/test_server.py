@@ -83,7 +83,7 @@ def test_a_busy_or_failing_server_is_asked_again(augment, server):
     ("failure", "message"),
     [
         ((401, {"error": {"message": f"Incorrect key: {KEY}"}}), r"(?s)401.*Incorrect key: \*\*\*.*TUNEFORK_API_KEY"),
-        ((404, {"error": {"message": "no such model"}}), r"(?s)'writer:1b'.*no such model.*--model"),
+        ((404, {"error": {"message": "no such model"}}), r"(?s)'writer:1b'.*no such model.*model="),
         ((503, {}), "answered 503"),
         ((307, {}), "another address"),
         ((200, {"status": "ok"}), "not a chat completion"),
@@ -105,7 +105,7 @@ def test_a_server_that_is_down_or_silent_is_refused_before_any_other_work(augmen
     with pytest.raises(TuneforkError, match=r"cannot reach the server at http://127\.0\.0\.1"):
         augment(endpoint=f"http://127.0.0.1:{free_port()}/v1")
     server.answer = lambda body: time.sleep(0.5) or rows_for(body)
-    with pytest.raises(TuneforkError, match=r"(?s)no reply in 0\.05 seconds.*--timeout"):
+    with pytest.raises(TuneforkError, match=r"(?s)no reply in 0\.05 seconds.*timeout="):
         augment(timeout=0.05)
     assert not list(tmp_path.iterdir())
 
@@ -129,7 +129,7 @@ def test_a_model_that_reasons_gets_room_and_a_parameter_that_is_refused_is_left_
 def test_nothing_is_sent_unless_the_call_itself_names_the_server(augment, server, tmp_path):
     first, server.requests = augment(), []
     assert augment(endpoint=None, resume=True) == first
-    with pytest.raises(TuneforkError, match="Give --endpoint again"):
+    with pytest.raises(TuneforkError, match="Give endpoint= again"):
         augment("more.csv", endpoint=None, work_dir=first.work_dir)
     (tmp_path / "theirs.toml").write_text(f'endpoint = "{server.url}"', encoding="utf-8")
     with pytest.raises(TuneforkError, match="names an endpoint"):
@@ -143,8 +143,8 @@ def test_nothing_is_sent_unless_the_call_itself_names_the_server(augment, server
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"model": None}, "needs --model"),
-        ({"steps": 3}, "--steps is for a model on this machine"),
+        ({"model": None}, "needs model="),
+        ({"steps": 3}, "steps= is for a model on this machine"),
         ({"endpoint": "localhost:11434"}, "plain address"),
         ({"endpoint": f"http://me:{KEY}@127.0.0.1:1/v1"}, "plain address"),
     ],

@@ -2,6 +2,14 @@ import pytest
 
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
+from tunefork.runtime.spelling import flags_named
+
+
+@pytest.fixture(autouse=True)
+def command_line_wording():
+    """These tests hold the reader's messages as the command line shows them. `test_spelling.py` has the library's."""
+    with flags_named():
+        yield
 
 
 @pytest.fixture

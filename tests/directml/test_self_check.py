@@ -106,7 +106,7 @@ def out_of_memory(result):
 @pytest.mark.parametrize(("fault", "message"), [(in_russian, "failed on DirectML"), (out_of_memory, "out of memory")])
 def test_an_operator_that_fails_in_a_job_gives_a_message(card, generator_folder, fault, message):
     card.faults["gelu.out"] = fault
-    with pytest.raises(tunefork.TuneforkError, match=f"(?s){message}.*--device cpu"):
+    with pytest.raises(tunefork.TuneforkError, match=f'(?s){message}.*device="cpu"'):
         tunefork.score(["the film was good"], model=generator_folder, device="directml")
 
 

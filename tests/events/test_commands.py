@@ -202,7 +202,7 @@ def test_a_config_file_changes_the_tag_weights_and_the_run_repeats(tmp_path, cli
         ({".txt": "Raw text."}, {}, "hold no events"),
         (files("[P A] fell. It {Up rose}.", "T2 Theme:T1"), {}, "lies within one sentence"),
         ({}, {"samples": 1}, "at least 2"),
-        ({}, {"encoder_lr": 1e-4}, "takes no --lora, --encoder-lr"),
+        ({}, {"encoder_lr": 1e-4}, "takes no lora=, encoder_lr="),
     ],
 )
 def test_what_cannot_be_trained_is_refused_before_anything_is_written(tmp_path, content, options, message):

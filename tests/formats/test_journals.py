@@ -49,7 +49,7 @@ def test_a_stored_journal_gives_the_rows_without_the_model(sample, command, tmp_
 
 
 def test_a_journal_from_before_an_option_existed_does_not_resume_with_it(tmp_path):
-    with pytest.raises(tunefork.TuneforkError, match="--per-word was False and is now True"):
+    with pytest.raises(tunefork.TuneforkError, match="per_word= was False and is now True"):
         call("score", shutil.copytree(SAMPLES / "2/stopped", tmp_path / "stored"), resume=True, per_word=True)
 
 
@@ -71,7 +71,7 @@ def classify(folder, share):
 def test_a_stopped_journal_without_a_functions_checksum_resumes_if_the_answers_are_the_same(tmp_path, monkeypatch):
     folder = shutil.copytree(SAMPLES / "function-1/stopped", tmp_path / "stored")
     monkeypatch.setattr(resuming.processes, "spread", lambda *_: pytest.fail("the rows were classified again"))
-    with pytest.raises(tunefork.TuneforkError, match="The answers of --model"):
+    with pytest.raises(tunefork.TuneforkError, match="The answers of model="):
         classify(folder, 0.875)
     assert classify(folder, 0.1) == {"0": 3}
 

@@ -24,7 +24,7 @@ def test_a_template_takes_columns_by_name_or_by_role():
 
 @pytest.mark.parametrize("pattern", ["{reveiw}", "{review.__class__}", "{review!r}", "{}", "{review"])
 def test_a_template_holds_nothing_but_columns(pattern):
-    with pytest.raises(TuneforkError, match="--template"):
+    with pytest.raises(TuneforkError, match="template="):
         Template(pattern, ["review"], "review", None)
 
 

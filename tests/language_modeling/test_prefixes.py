@@ -137,9 +137,9 @@ def test_the_text_is_the_column_that_is_not_the_prefix_whatever_their_names():
 @pytest.mark.parametrize(
     ("options", "said"),
     [
-        ({"prefix": "contxt"}, r"no column 'contxt' \(--prefix\)"),
+        ({"prefix": "contxt"}, r"no column 'contxt' \(prefix=\)"),
         ({"prefix": "text", "text": "text"}, "both the column 'text'"),
-        ({"prefix": "context", "ids": "input_ids"}, "--prefix needs text"),
+        ({"prefix": "context", "ids": "input_ids"}, "prefix= needs text"),
     ],
 )
 def test_a_prefix_that_cannot_be_used_is_refused(options, said):

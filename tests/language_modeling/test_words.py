@@ -112,9 +112,9 @@ def test_the_command_prints_the_words_unless_it_writes_them(cli, tmp_path):
 
 
 def test_ids_and_a_sample_of_the_tokens_give_no_words():
-    with pytest.raises(TuneforkError, match="--per-word needs text, but the rows are token ids"):
+    with pytest.raises(TuneforkError, match="per_word=True needs text, but the rows are token ids"):
         words([[2, 14, 15, 3]], **models.masked())
-    with pytest.raises(TuneforkError, match="--method masked scores a random sample"):
+    with pytest.raises(TuneforkError, match='method="masked" scores a random sample'):
         words(["the film"], method="masked", **models.masked())
 
 

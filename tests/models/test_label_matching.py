@@ -35,7 +35,7 @@ def test_labels_match_by_map_then_name_then_index(labels, outputs, label_map, ex
         (["1", "2"], None, "no label for the data's '2'"),
         (["a", "b"], "a=neg", "no label for the data's 'b'"),
         (["a"], "a=happy", "'happy', which the classifier lacks"),
-        (["a"], "a:neg", "cannot read --label-map"),
+        (["a"], "a:neg", "cannot read label_map="),
         (["a"], "a=neg,A=pos", "pairs 'a' with both"),
     ],
 )
@@ -66,13 +66,13 @@ def test_the_order_of_scikit_learn_s_classes_and_of_a_dict_means_nothing():
 
     for function in (Pipeline().predict_proba, lambda texts: [{"praise": 0.5, "blame": 0.5}] * len(texts)):
         judge = FunctionClassifier(function, "judge", ["text"])
-        with pytest.raises(TuneforkError, match="--label-map"):
+        with pytest.raises(TuneforkError, match="label_map="):
             match_labels(["0", "1"], judge, None)
         assert match_labels(["0", "1"], judge, None, trusts_order=True)[1] == "by index"
 
 
 def test_two_numbers_are_not_taken_for_the_first_two_of_three_labels():
-    with pytest.raises(TuneforkError, match="--label-map"):
+    with pytest.raises(TuneforkError, match="label_map="):
         match_labels(["0", "1"], classifier("negative", "neutral", "positive"), None)
 
 

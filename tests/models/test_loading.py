@@ -89,7 +89,7 @@ def test_the_wrong_kind_of_model_is_named(generator_folder):
 
 def test_a_folder_without_a_tokenizer_points_to_the_flag(tmp_path):
     models.masked()["model"].save_pretrained(tmp_path)
-    with pytest.raises(TuneforkError, match="--tokenizer"):
+    with pytest.raises(TuneforkError, match="tokenizer="):
         load(tmp_path, "masked", CPU)
 
 

@@ -108,7 +108,7 @@ def test_lowering_the_case_leaves_special_tokens_whole(tmp_path):
 
 def test_the_tokenizer_of_another_model_is_refused_where_the_model_has_its_own(tmp_path):
     folder = tiny.save(tmp_path, *models.causal().values())
-    with pytest.raises(TuneforkError, match="--tokenizer is not the tokenizer of"):
+    with pytest.raises(TuneforkError, match="tokenizer= is not the tokenizer of"):
         load(folder, "causal", tiny.CPU.device, tiny.word_tokenizer())
 
 
@@ -116,9 +116,9 @@ def test_score_and_doctor_name_the_markers_that_are_scored(capsys):
     pair = models.masked(tokenizer=with_tokens(models.piece_tokenizer(), ["<spk>", "zebra"]))
     texts = ["<spk> the zebra was good", "<spk> bad"]
     tunefork.score(texts, **pair)
-    assert "in 2 of 7 tokens: '<spk>'. To leave them out, name them with --protect" in capsys.readouterr().err
+    assert "in 2 of 7 tokens: '<spk>'. To leave them out, name them with protect=" in capsys.readouterr().err
     tunefork.score(texts, protect=["<spk>"], **pair)
-    assert "--protect" not in capsys.readouterr().err
+    assert "protect=" not in capsys.readouterr().err
     (finding,) = (one for one in tunefork.doctor(texts, **pair).findings if one.check == "special tokens")
     assert finding.message.endswith("'<spk>'.") and "--protect" in finding.fix
 

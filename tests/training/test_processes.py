@@ -83,7 +83,7 @@ def test_running_out_of_memory_halves_the_parts_and_changes_no_gradient(name, mo
     expected = recorded(name, models, tmp_path / "plain", options)
     found, calls = short_of_memory(name, models, tmp_path / "one", options)
     assert_same(found, expected)
-    assert "as by --accumulate 4" in capsys.readouterr().err
+    assert "as by accumulate=4" in capsys.readouterr().err
     assert name == "contrastive" or calls == [4, 4, *[2] * 8]
     for found, _ in together(short_of_memory, name, models, tmp_path / "two", options):
         assert_same(found, expected)

@@ -20,6 +20,7 @@ from tunefork.runtime.context import set_within
 from tunefork.runtime.device_errors import device_errors_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
 from tunefork.runtime.slow_paths import slow_paths_recorded
+from tunefork.runtime.spelling import kept_as_given
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -82,6 +83,7 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
                     given[name] = _words(name, given[name])
         with (
             set_within(_given_names, frozenset(given)),
+            kept_as_given(given.values()),
             _modes_kept(given.values()),
             device_errors_explained(),
             slow_paths_recorded(),

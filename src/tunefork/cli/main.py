@@ -22,12 +22,14 @@ from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.interrupts import terminations_as_interrupts
 from tunefork.runtime.progress import note
 from tunefork.runtime.slow_paths import slow_paths_recorded
+from tunefork.runtime.spelling import flags_named
 from tunefork.runtime.user_code import imported_files
 
 DONE, CHECK_FAILED, WRONG_INPUT, INTERRUPTED = 0, 1, 2, 130
 _READER_GONE = (errno.EPIPE, errno.EINVAL)  # the second on Windows
 
 
+@flags_named()
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line and return its exit code. Only without `argv` is the process ours to set up."""
     words, passed_on = split_at_script(list(sys.argv[1:] if argv is None else argv))
@@ -117,7 +119,7 @@ def _end_output() -> None:
 
 def _fail(message: str, code: int, words: Sequence[str]) -> int:
     if "--debug" in words:
-        traceback.print_exc()
+        note(traceback.format_exc().rstrip())
     note(message)
     return code
 

@@ -3,20 +3,25 @@
 import difflib
 from collections.abc import Iterable
 
+from tunefork.runtime.spelling import respelled
+
+_HARMLESS = "\u3000\u200c\u200d"  # the wide space, and the joiners of emoji, Persian and Indian scripts
+
 
 class TuneforkError(Exception):
     """The input or the call is wrong. The command line prints it without a traceback and exits with code 2.
 
     `problem` gives the value and where it is; each of `details` is a sentence on the cause or the fix.
+    They are written with flags, and in the library they name the arguments instead.
     """
 
     def __init__(self, problem: str, *details: str) -> None:
-        super().__init__(problem, *details)
-        self.problem = problem
-        self.details = tuple(line for line in details if line)
+        self.problem = respelled(problem)
+        self.details = tuple(respelled(line) for line in details if line)
+        super().__init__(self.problem, *self.details)
 
     def __str__(self) -> str:
-        return "\n  ".join([self.problem, *self.details])
+        return visible_lines("\n  ".join([self.problem, *self.details]))
 
 
 def check_format_version(file: object, found: object, known: object, advice: str = "Upgrade tunefork.") -> None:
@@ -39,7 +44,12 @@ def counted(number: int, thing: str, plural: str = "") -> str:
 
 def visible(text: str) -> str:
     """Control characters are spelled out, so that users' text can neither command a terminal nor break XML."""
-    return "".join(c if c.isprintable() or c == "\u3000" else repr(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() or c in _HARMLESS else repr(c)[1:-1] for c in text)
+
+
+def visible_lines(text: str) -> str:
+    """As `visible`, for a text whose line breaks are meant."""
+    return "\n".join(map(visible, text.split("\n")))
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

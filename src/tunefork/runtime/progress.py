@@ -1,6 +1,7 @@
 """Notes, warnings and progress. All go to standard error, so that standard output holds only the result.
 
 Of several processes, only the first shows them. What cannot be shown is dropped, and the work goes on.
+Control characters are spelled out here, so a message may hold any text.
 """
 
 import sys
@@ -9,7 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
+from tunefork.runtime.errors import visible, visible_lines
 from tunefork.runtime.processes import is_first
+from tunefork.runtime.spelling import respelled
 
 SECONDS_BETWEEN_LINES = 20
 
@@ -21,7 +24,7 @@ class Advance(Protocol):
 def note(message: str) -> None:
     if _is_shown():
         with suppress(OSError):
-            print(message, file=sys.stderr, flush=True)
+            print(visible_lines(respelled(message)), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:
@@ -47,10 +50,10 @@ def progress(title: str, total: int | None = None, done: int = 0) -> Iterator[Ad
     )
     console = Console(stderr=True)
     bar = bars.Progress(*columns, console=console, transient=True, refresh_per_second=2, redirect_stdout=False)
-    task = bar.add_task(title, total=total, completed=done, status="")
+    task = bar.add_task(visible(respelled(title)), total=total, completed=done, status="")
     try:
         bar.start()
-        yield lambda count=1, status="": bar.update(task, advance=count, status=status)
+        yield lambda count=1, status="": bar.update(task, advance=count, status=visible(status))
     finally:
         with suppress(OSError):  # the terminal has been closed
             bar.stop()

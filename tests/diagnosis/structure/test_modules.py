@@ -175,7 +175,7 @@ def test_inputs_are_tensors_or_shapes_by_place_or_by_name(inputs):
         ({"inputs": "99999x99999x99999"}, "from 1 to"),
         ({"inputs": "0x8"}, "has 0 values"),
         ({"inputs": "2x8", "prompt": "hello"}, "both given"),
-        ({"prompt": "hello"}, "--tokenizer"),
+        ({"prompt": "hello"}, "tokenizer="),
         ({"depth": 0}, "at least 1"),
         ({"out": "model.png"}, r"\.svg or \.html"),
         ({"model": 3}, "Give an nn.Module"),

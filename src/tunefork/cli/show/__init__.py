@@ -12,9 +12,23 @@ from importlib import import_module
 from typing import Any
 
 from rich.console import Console
+from rich.text import Text
 
 from tunefork.runtime.errors import visible
 from tunefork.runtime.slow_paths import SlowPath
+
+
+class SafeConsole(Console):
+    """A console that shows every string as it is: control characters and line breaks are spelled out.
+
+    A view that builds a `Text` from users' text does so with `render_str`.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(markup=False, emoji=False, highlight=False)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(visible(text), **options)
 
 
 def show(name: str, result: Any, as_json: bool, slow_paths: Sequence[SlowPath] = ()) -> None:
@@ -25,7 +39,7 @@ def show(name: str, result: Any, as_json: bool, slow_paths: Sequence[SlowPath] =
         return
     jobs = (import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
     view = next((getattr(job, f"show_{name}") for job in jobs if hasattr(job, f"show_{name}")), _show_fields)
-    view(result, Console(markup=False, emoji=False, highlight=False))
+    view(result, SafeConsole())
 
 
 def _show_fields(result: Any, console: Console) -> None:
@@ -33,7 +47,7 @@ def _show_fields(result: Any, console: Console) -> None:
     for key, value in _plain(result).items():
         if value is not None:
             shown = ", ".join(map(str, value)) if isinstance(value, list) else value
-            console.print(visible(f"{key.replace('_', ' ')}: {shown}"), soft_wrap=True)
+            console.print(f"{key.replace('_', ' ')}: {shown}", soft_wrap=True)
 
 
 def _plain(value: Any) -> Any:

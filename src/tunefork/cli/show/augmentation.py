@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from tunefork.cli.show.parts import measures_table
-from tunefork.runtime.errors import counted, visible
+from tunefork.runtime.errors import counted
 
 if TYPE_CHECKING:
     from tunefork.augmentation.result import Augmented
@@ -24,7 +24,7 @@ def show_augment(result: Augmented, console: Console) -> None:
         firsts = ["first"] * ("first" in result.preview[0])
         rows = Table("label", *["first text"] * len(firsts), "new row", box=None, pad_edge=False)
         for row in result.preview[:: -(-len(result.preview) // SHOWN_ROWS)]:
-            rows.add_row(*(visible(row[key]) for key in ("label", *firsts, "text")))
+            rows.add_row(*(row[key] for key in ("label", *firsts, "text")))
         console.print(rows, "")
     if result.new:
         console.print(measures_table({"real rows": result.real, "new rows": result.new}, without="perplexity"), "")

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from tunefork.cli.show.parts import show_tuned, with_interval
-from tunefork.runtime.errors import counted, visible
+from tunefork.runtime.errors import counted
 
 if TYPE_CHECKING:
     from tunefork.classification.metrics import LabelScore, Scores
@@ -44,10 +44,10 @@ def show_classify(result: Classified, console: Console) -> None:
             given = max((str(row[name] or "") for name in names[: names.index("prediction")]), key=len)
             confidence = "" if row.get("confidence") is None else f"{row['confidence']:.3f}"
             mark = " (off topic)" if row.get("off_topic") is True else ""
-            table.add_row(_spelled(row["prediction"]) + mark, confidence, visible(given))
+            table.add_row(_spelled(row["prediction"]) + mark, confidence, given)
         console.print(table, "")
     counts = sorted(result.by_label.items(), key=lambda entry: -entry[1])
-    listed = ", ".join(f"{count:,} {visible(label)}" for label, count in counts[:SHOWN_LABELS])
+    listed = ", ".join(f"{count:,} {label}" for label, count in counts[:SHOWN_LABELS])
     console.print(f"{result.rows:,} rows{': ' * bool(listed)}{listed}{', ...' * (len(counts) > SHOWN_LABELS)}")
     if result.off_topic:
         console.print(f"Off topic, and so like none of the labels: {result.off_topic:,}")
@@ -91,22 +91,22 @@ def _spelled(prediction: object) -> str:
     """A label, a score, or a list of either."""
     if isinstance(prediction, list):
         return ", ".join(map(_spelled, prediction)) or "(none)"
-    return f"{prediction:.4g}" if isinstance(prediction, float) else visible(str(prediction or ""))
+    return f"{prediction:.4g}" if isinstance(prediction, float) else str(prediction or "")
 
 
 def _by_label(scores: Sequence[LabelScore], title: str) -> Table:
     table = _table(title, "rows", "precision", "recall", "F1")
     for score in scores:
         shares = (f"{value:.3f}" for value in (score.precision, score.recall, score.f1))
-        table.add_row(visible(score.label), f"{score.rows:,}", *shares)
+        table.add_row(score.label, f"{score.rows:,}", *shares)
     return table
 
 
 def _confusion(result: Scores) -> Table:
     labels = [score.label for score in result.labels]
-    table = _table("true \\ predicted", *map(visible, labels))
+    table = _table("true \\ predicted", *labels)
     for label, row in result.confusion.items():
-        table.add_row(visible(label), *(f"{row[other]:,}" if other in row else "." for other in labels))
+        table.add_row(label, *(f"{row[other]:,}" if other in row else "." for other in labels))
     return table
 
 
@@ -114,7 +114,7 @@ def _commonest_mistakes(result: Scores) -> Table:
     cells = [(count, label, other) for label, row in result.confusion.items() for other, count in row.items()]
     table = _table("most confused", "rows")
     for count, label, other in sorted((cell for cell in cells if cell[1] != cell[2]), reverse=True)[:SHOWN_CONFUSIONS]:
-        table.add_row(f"{visible(label)} taken for {visible(other)}", f"{count:,}")
+        table.add_row(f"{label} taken for {other}", f"{count:,}")
     return table
 
 

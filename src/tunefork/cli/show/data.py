@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from tunefork.data.values import spelled
-from tunefork.runtime.errors import counted, visible
+from tunefork.runtime.errors import counted
 
 if TYPE_CHECKING:
     from tunefork.conversion import ConvertResult
@@ -52,7 +52,7 @@ def _how_it_was_read(result: PeekResult) -> list[str]:
 
 
 def _shortened(text: str) -> str:
-    return visible(text[:_LONGEST_VALUE]) + "..." * (len(text) > _LONGEST_VALUE)
+    return text[:_LONGEST_VALUE] + "..." * (len(text) > _LONGEST_VALUE)
 
 
 def show_convert(result: ConvertResult, console: Console) -> None:

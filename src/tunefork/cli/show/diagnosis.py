@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from tunefork.runtime.errors import counted, visible
+from tunefork.runtime.errors import counted
 
 if TYPE_CHECKING:
     from tunefork.diagnosis.devices import DevicesResult
@@ -32,19 +32,25 @@ def show_inspect(result: InspectResult, console: Console) -> None:
     for row, cells in zip(result.modules, lines, strict=True):
         name = "red" if row.state == "failed" else "bold" if row.repeats > 1 else ""
         styles = ["dim", name, "bold cyan" if row.repeats > 1 else "cyan", "", "yellow"]
-        line = Text.assemble(*zip(cells, styles, strict=True))
+        line = Text.assemble(
+            *(console.render_str(cell, style=style) for cell, style in zip(cells, styles, strict=True))
+        )
         line.rstrip()
         console.print(line, soft_wrap=True)
-    console.print(f"\n{result.summary}", style="bold", soft_wrap=True)
+    console.print()
+    console.print(result.summary, style="bold", soft_wrap=True)
     if result.failure:
-        console.print("\n" + "\n  ".join(failure_lines(result.failure)), style="red", soft_wrap=True)
+        console.print()
+        for number, text in enumerate(failure_lines(result.failure)):
+            console.print("  " * bool(number) + text, style="red", soft_wrap=True)
 
 
 def show_doctor(result: DoctorResult, console: Console) -> None:
     width = max(len(finding.check) for finding in result.findings)
     for finding in result.findings:
         _show_finding(finding, console, topic=finding.check.ljust(width))
-    console.print(f"\n{_tally(result.findings)}.", style="bold")
+    console.print()
+    console.print(f"{_tally(result.findings)}.", style="bold")
 
 
 def show_trace(result: TraceResult, console: Console) -> None:
@@ -57,7 +63,8 @@ def show_trace(result: TraceResult, console: Console) -> None:
         console.print()
         _show_finding(finding, console, heading)
     ending = f" Stopped the script after {counted(result.steps, 'step')} (--steps)." if result.stopped else ""
-    console.print(f"\n{_tally(result.findings)}.{ending}", style="bold")
+    console.print()
+    console.print(f"{_tally(result.findings)}.{ending}", style="bold")
 
 
 def show_devices(result: DevicesResult, console: Console) -> None:
@@ -67,18 +74,18 @@ def show_devices(result: DevicesResult, console: Console) -> None:
         passed = f"{sum(not check.problem for check in report.checks)}/{len(report.checks)}"
         speeds = ("" if speed is None else f"{speed:,.0f}" for speed in (report.gflops, report.tokens_per_second))
         style = None if report.ok else "red"
-        table.add_row(report.device, visible(report.name), report.precision, passed, *speeds, style=style)
+        table.add_row(report.device, report.name, report.precision, passed, *speeds, style=style)
     console.print(table)
     for report in result.devices:
         if not report.ok:
             console.print(f"{report.device} failed with {report.software}:", style="bold red")
             for check in report.checks:
                 if check.problem:
-                    console.print(f"  {check.name} {visible(check.problem)}")
+                    console.print(f"  {check.name} {check.problem}")
             fix = "Install PyTorch again" if report.device == "cpu" else "Update its driver"
             console.print(f"  {fix} and run this again. Until it passes, do not trust its results.")
     for kind, why in result.unavailable.items():
-        console.print(f"{kind}: {visible(why)}", style="dim")
+        console.print(f"{kind}: {why}", style="dim")
     console.print(f"--device auto takes {result.auto}", style="bold")
 
 
@@ -86,14 +93,14 @@ def _show_finding(finding: Finding, console: Console, heading: Sequence[str] = (
     """The `heading` is never wrapped, so that an editor or a terminal can follow a path in it."""
     level = Text(finding.level, _STYLES[finding.level])
     for line in heading:
-        console.print(Text.assemble(level, "  ", (visible(line), "bold")), soft_wrap=True)
+        console.print(Text.assemble(level, "  ", console.render_str(line, style="bold")), soft_wrap=True)
         level = Text("    ")
     grid = Table.grid(padding=(0, 2))
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
-    grid.add_row(Text.assemble(level, f"  {topic}" if topic else ""), Text(visible(finding.message)))
+    grid.add_row(Text.assemble(level, f"  {topic}" if topic else ""), finding.message)
     if finding.fix:
-        grid.add_row("", Text.assemble(("Fix: ", "cyan"), visible(finding.fix)))
+        grid.add_row("", Text.assemble(("Fix: ", "cyan"), console.render_str(finding.fix)))
     for segments in console.render_lines(grid, pad=False):  # a table would fill each line up with spaces
         text = Text.assemble(*((part.text, part.style or "") for part in segments))
         text.rstrip()

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from tunefork.cli.show.parts import measures_table, show_tuned, steps_at_pace, with_interval
-from tunefork.runtime.errors import counted, visible
+from tunefork.runtime.errors import counted
 
 if TYPE_CHECKING:
     from tunefork.generation.streaming import Generated
@@ -38,7 +38,7 @@ def _show_words(words: Sequence[Mapping[str, Any]], console: Console) -> None:
     table = Table(Column("row", justify="right"), "word", Column("surprisal", justify="right"), box=box.SIMPLE_HEAD)
     for word in words[:ROWS_SHOWN]:
         bits = "" if word["surprisal"] is None else f"{word['surprisal']:.2f}"
-        table.add_row(f"{word['row']:,}", visible(word["word"]) or "(end of turn)", bits)
+        table.add_row(f"{word['row']:,}", word["word"] or "(end of turn)", bits)
     console.print(table)
     if len(words) > ROWS_SHOWN:
         console.print(f"These are the first {ROWS_SHOWN} of {len(words):,} words. --out writes them all.")
@@ -79,7 +79,7 @@ def show_fill(result: FillResult, console: Console) -> None:
     numbers = (Column(name, justify="right") for name in ("probability", "logprob"))
     table = Table(*numbers, "fill", "text", box=box.SIMPLE_HEAD)
     for logprob, words, text in fills:
-        table.add_row(f"{math.exp(logprob):.4f}", f"{logprob:.3f}", visible(", ".join(words)), visible(text))
+        table.add_row(f"{math.exp(logprob):.4f}", f"{logprob:.3f}", ", ".join(words), text)
     console.print(table)
     if result.texts > ROWS_SHOWN:
         console.print(f"These are the first {ROWS_SHOWN} of {result.texts:,} texts. --out writes them all.")
@@ -89,7 +89,7 @@ def show_evaluate_pairs(result: PairsResult, console: Console) -> None:
     if result.groups:
         table = Table("group", *(Column(name, justify="right") for name in ("pairs", "accuracy")), box=box.SIMPLE_HEAD)
         for group in result.groups:
-            table.add_row(visible(group.name), f"{group.pairs:,}", f"{group.accuracy:.1%}")
+            table.add_row(group.name, f"{group.pairs:,}", f"{group.accuracy:.1%}")
         console.print(table)
     summary = with_interval(result.accuracy, result.interval, ".1%", of=counted(result.pairs, "pair"))
     console.print(f"Accuracy by {result.method}: {summary}", style="bold", soft_wrap=True)
@@ -115,7 +115,8 @@ def show_generate(result: Generated, console: Console) -> None:
     for number, row in enumerate(result.output or []):
         if number:
             console.rule(characters="-", style="dim")
-        console.print("\n".join(map(visible, (row["completion"] or "").split("\n"))), soft_wrap=True)
+        for line in (row["completion"] or "").split("\n"):
+            console.print(line, soft_wrap=True)
 
 
 show_tune_causal = show_tune_mlm = show_tuned
