@@ -198,7 +198,7 @@ def test_each_kind_of_wrong_input_exits_with_2_names_its_cause_and_leaves_the_fo
         (tune(*judge, model=masked), "is a masked language model"),
         (tune(*judge, "--max-new-tokens", 64), "holds 64 tokens"),
         (tune(*judge, model=tmp_path / "gtp2"), "no such folder"),
-        (tune(*judge, "--samples", 1), "at least 2"),
+        (tune(*judge, "--samples", 1), "from 2 to"),
         (tune("--classifier", masked), "not a text classifier"),
         (tune("--reward", f"{rewards}:broken"), "rewards.py, line 7"),
         (tune("--reward", f"{rewards}:short"), "returned 1 rewards"),

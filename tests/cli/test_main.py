@@ -82,7 +82,7 @@ def test_every_argument_of_a_function_is_a_described_flag_of_its_command(cli, co
     [
         (["generate", "--model", "m", "--temprature", "1"], "--temperature"),
         (["generate", "--model", "m", "--top-p", "1.5"], "--top-p is 1.5"),
-        (["generate", "--model", "m", "--temperature", "nan"], "finite"),
+        (["generate", "--model", "m", "--temperature", "nan"], "--temperature is nan"),
         (["generate", "--model", "m", "--samples", "two"], "two"),
         (["augmint"], "augment"),
         (["train", "causal"], 'Did you mean "tune"?'),

@@ -201,7 +201,7 @@ def test_a_config_file_changes_the_tag_weights_and_the_run_repeats(tmp_path, cli
     [
         ({".txt": "Raw text."}, {}, "hold no events"),
         (files("[P A] fell. It {Up rose}.", "T2 Theme:T1"), {}, "lies within one sentence"),
-        ({}, {"samples": 1}, "at least 2"),
+        ({}, {"samples": 1}, "from 2 to"),
         ({}, {"encoder_lr": 1e-4}, "takes no lora=, encoder_lr="),
     ],
 )

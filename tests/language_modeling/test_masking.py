@@ -22,7 +22,6 @@ def test_a_row_with_nothing_to_pick_gives_no_targets():
     assert Masking().corrupt([], MASK, REPLACEMENTS, np.random.default_rng(0)) == ([], {})
 
 
-@pytest.mark.parametrize("rates", [(0, 0.1, 0.1), (15, 0.1, 0.1), (0.15, -0.1, 0.1), (0.15, 0.6, 0.6)])
-def test_impossible_rates_are_refused(rates):
-    with pytest.raises(TuneforkError, match="-rate"):
-        Masking(*rates)
+def test_shares_that_add_up_to_more_than_all_are_refused():
+    with pytest.raises(TuneforkError, match=r"add up to 1\.2"):
+        Masking(0.15, 0.6, 0.6)

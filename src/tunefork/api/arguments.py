@@ -41,10 +41,10 @@ Method: TypeAlias = Literal["auto", "causal", "pll", "pll-word", "masked", "cove
 Precision: TypeAlias = Literal["auto", "fp32", "bf16"]
 InferencePrecision: TypeAlias = Literal["auto", "fp32", "bf16", "int8"]
 
+PATHS = ("Location", "Data", "Documents", "Model", "Tokenizer", "Classifier", "Reward")
+"""The types whose text may name a file or a folder."""
 AS_TYPED: dict[str, Any] = {
-    **dict.fromkeys(["Location", "Data", "Model", "Tokenizer", "Classifier", "Reward", "LabelMap"], str),
-    "ModelConfig": str,
-    **dict.fromkeys(["TagWeights", "Documents"], str),
+    **dict.fromkeys([*PATHS, "ModelConfig", "LabelMap", "TagWeights"], str),
     "Words": list[str],
     "Inputs": list[str],
     "Precision": Precision,

@@ -2,18 +2,22 @@
 
 import functools
 import inspect
-import math
 import numbers
-import tomllib
+import re
+import reprlib
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from tunefork.api.arguments import AS_TYPED, Words
+from tunefork.api.arguments import AS_TYPED, PATHS, Words
+from tunefork.api.config_file import BACKSLASH_ADVICE, read_toml
+from tunefork.api.ranges import MOST_SAMPLES_A_STEP, range_of
+from tunefork.data.options import ReadOptions
 from tunefork.runs.settings import located
 from tunefork.runtime.commits import commits_kept
 from tunefork.runtime.context import set_within
@@ -27,26 +31,13 @@ T = TypeVar("T")
 
 _given_names: ContextVar[frozenset[str]] = ContextVar("given_names")
 
-_RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    name: (holds, wording)
-    for names, holds, wording in [
-        ("batch_size accumulate samples per_row limit lora effort depth k", lambda value: value >= 1, "at least 1"),
-        ("save_every eval_every max_length max_new_tokens max_prompt_tokens", lambda value: value >= 1, "at least 1"),
-        ("window against_window stride passes repeats", lambda value: value >= 1, "at least 1"),
-        ("steps warm_steps reinforce_steps top_k kl", lambda value: value >= 0, "0 or more"),
-        ("epochs lr encoder_lr temperature repetition_penalty timeout", lambda value: value > 0, "above 0"),
-        ("top_p", lambda value: 0 < value <= 1, "above 0 and at most 1"),
-        ("min_confidence", lambda value: 0 <= value <= 1, "from 0 to 1"),
-        ("dropout", lambda value: 0 <= value < 1, "0 or more, and below 1"),
-        ("seed", lambda value: 0 <= value < 2**63, "from 0 to 2**63 - 1"),
-    ]
-    for name in names.split()
-}
-_LENGTHS = {"steps", "epochs"}  # two ways to say one thing, so either flag overrules both in a config file
+FOR_FILES = ("text", "pair", "ids", "prefix", *(field.name for field in fields(ReadOptions)))
+# An argument of the call overrules those of a config file that say the same thing in another way.
+_OVERRULES = {"steps": ["epochs"], "epochs": ["steps"], "data": ["input"], "input": ["data", *FOR_FILES]}
 _KINDS: dict[type, tuple[type, str]] = {
     bool: (bool, "true or false"),
     int: (numbers.Integral, "a whole number"),
-    float: (numbers.Real, "a finite number"),
+    float: (numbers.Real, "a number"),
     str: (str, "text"),
     list: (list, "a list"),
 }
@@ -55,18 +46,20 @@ _KINDS: dict[type, tuple[type, str]] = {
 def command(function: Callable[P, T]) -> Callable[P, T]:
     """Make a function a command: its `config` file fills in the arguments not given, and every value is checked."""
     signature = inspect.signature(function)
+    tunes = "lr" in signature.parameters
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
         given = signature.bind_partial(*args, **kwargs).arguments
         given = {name: value for name, value in given.items() if value is not None}  # None asks for the default
-        hints = typed_hints(function)
+        hints, places = typed_hints(function), {}
         if "config" in given:
-            overruled = _LENGTHS if _LENGTHS & given.keys() else set()
-            in_file = _read_config(Path(given["config"]), hints)
-            folder = Path(given["config"]).parent
-            given |= {name: located(name, in_file[name], folder) for name in in_file.keys() - overruled - given.keys()}
-        if given.keys() >= _LENGTHS:
+            overruled = {other for name in given for other in _OVERRULES.get(name, ())}
+            in_file = _read_config(Path(given["config"]), function)
+            from_file = in_file.keys() - overruled - given.keys()
+            places = {name: f"{name} in {given['config']}" for name in from_file}
+            given |= {name: located(name, in_file[name], Path(given["config"]).parent) for name in from_file}
+        if given.keys() >= {"steps", "epochs"}:
             raise TuneforkError("both --steps and --epochs were given", "Give one of them, to say how long to train.")
         for name, parameter in signature.parameters.items():
             if parameter.default is parameter.empty and name not in given:
@@ -76,11 +69,14 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
                 )
             if name in given:
                 # Text arguments may also be objects here (a frame, a loaded model), so only a file's are held to text.
-                _check(flag(name), name, given[name], hints[name], also_text=False)
+                _check_type(flag(name), given[name], hints[name], also_text=False)
                 if hints[name] in (int, float):
+                    _check_range(places.get(name, flag(name)), name, given, tunes=tunes)
                     given[name] = hints[name](given[name])  # it may be NumPy's
                 elif parameter.annotation in ("Words", Words):
                     given[name] = _words(name, given[name])
+        if tunes and "samples" in hints:
+            _check_step(*(given.get(name, signature.parameters[name].default) for name in ("batch_size", "samples")))
         with (
             set_within(_given_names, frozenset(given)),
             kept_as_given(given.values()),
@@ -130,45 +126,65 @@ def _words(name: str, given: Any) -> list[str]:
     """A list of words, of which a single one needs no list around it."""
     listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(word, str) for word in listed):
-        raise TuneforkError(f"{flag(name)} is {given!r}", "It must be a list of strings.")
+        raise TuneforkError(f"{flag(name)} is {_shown(given)}", "It must be a list of strings.")
     return listed
 
 
-def _read_config(path: Path, hints: Mapping[str, Any]) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise TuneforkError(f"cannot read the config file {path}: {error.strerror}", "Check --config.") from error
-    except ValueError as error:
-        raise TuneforkError(
-            f"{path} is not valid TOML: {error}", 'Write one option a line, as in text = "review".'
-        ) from error
-    options = {}
+def _read_config(path: Path, function: Callable[..., Any]) -> dict[str, Any]:
+    options, hints = {}, typed_hints(function)
     known = [name for name in hints if name != "config"]
-    for key, value in table.items():
+    for key, value in read_toml(path).items():
         name = key.replace("-", "_")
         if name not in known:
             advice = did_you_mean(name, known) or f"This command takes {listing(known, most=60)}."
-            raise TuneforkError(f"unknown option {key!r} in {path}", advice)
+            raise TuneforkError(f"unknown option {_shown(key)} in {path}", advice)
         if name == "endpoint":  # a config file may be a stranger's
             problem = f"{path} names an endpoint, and rows are sent only to one that the call itself names"
             raise TuneforkError(problem, "Take it out of the file, and give --endpoint if you trust that server.")
         if not (name in ("label_map", "tag_weights") and isinstance(value, dict)):
-            _check(f"{key} in {path}", name, value, hints[name], also_text=True)
+            _check_type(f"{key} in {path}", value, hints[name], also_text=True)
+        if str(function.__annotations__[name]).startswith(PATHS) and re.search(r"[\b\t\n\f\r]", value):
+            raise TuneforkError(f"{key} in {path} is {_shown(value)}, with a control character", BACKSLASH_ADVICE)
         options[name] = value
     return options
 
 
-def _check(place: str, name: str, value: Any, hint: Any, *, also_text: bool) -> None:
+def _check_type(place: str, value: Any, hint: Any, *, also_text: bool) -> None:
     kind = typing.get_origin(hint) or hint
     if kind is Literal:
         if value not in typing.get_args(hint):
-            raise TuneforkError(f"{place} is {value!r}", f"It must be one of {listing(typing.get_args(hint))}.")
-        return
-    if kind in (bool, int, float) or also_text:
+            raise TuneforkError(f"{place} is {_shown(value)}", f"It must be one of {listing(typing.get_args(hint))}.")
+    elif kind in (bool, int, float) or also_text:
         expected, wording = _KINDS[kind]
-        fits = isinstance(value, expected) and isinstance(value, bool) == (kind is bool)
-        if not fits or (kind is float and not math.isfinite(value)):
-            raise TuneforkError(f"{place} is {value!r}", f"It must be {wording}.")
-    if name in _RANGES and not _RANGES[name][0](value):
-        raise TuneforkError(f"{place} is {value!r}", f"It must be {_RANGES[name][1]}.")
+        if not (isinstance(value, expected) and isinstance(value, bool) == (kind is bool)):
+            raise TuneforkError(f"{place} is {_shown(value)}", f"It must be {wording}.")
+
+
+def _check_range(place: str, name: str, given: Mapping[str, Any], *, tunes: bool) -> None:
+    allowed = range_of(name, tunes=tunes)
+    if not allowed.holds(given[name]) and not (given.get("resume") and given[name] == _in_stored_run(given).get(name)):
+        raise TuneforkError(f"{place} is {_shown(given[name])}", f"It must be {allowed}.")
+
+
+def _in_stored_run(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of the run to go on with. The release that began it may have had wider ranges."""
+    for folder in (given.get("work_dir") or f"{given.get('out')}.work", given.get("out")):
+        with suppress(TuneforkError, TypeError):
+            return read_toml(Path(folder, "config.toml"))
+    return {}
+
+
+def _check_step(batch_size: int, samples: int) -> None:
+    if batch_size * samples > MOST_SAMPLES_A_STEP:
+        problem = f"--batch-size times --samples is {batch_size * samples:,}"
+        raise TuneforkError(problem, f"A step holds at most {MOST_SAMPLES_A_STEP:,} samples. Lower one of them.")
+
+
+def _shown(value: object) -> str:
+    """Short, whatever the value."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = 120
+    try:
+        return shortener.repr(value)
+    except ValueError:
+        return "a number of thousands of digits"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from tunefork.api.arguments import Classifier, Data, InferencePrecision, LabelMap, Location, Model, Precision, Tokenizer
 from tunefork.api.calls import command, given
+from tunefork.api.one_text import data_or_input
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.options import Hardware, Inference
 from tunefork.training.options import Training
@@ -88,9 +89,10 @@ def tune_classifier(
 
 @command
 def classify(
-    data: Data,
+    data: Data | None = None,
     *,
     model: Classifier,
+    input: str | None = None,
     out: Location | None = None,
     probabilities: bool = False,
     tokenizer: Tokenizer | None = None,
@@ -115,6 +117,7 @@ def classify(
 
     Args:
         data: Texts, or rows of token ids.
+        input: One text, instead of DATA.
         model: A classifier: a Hub name, a folder, or FILE.py:NAME, a function from texts to probabilities. Required.
         out: The file to write: each input row plus `prediction`, `confidence` and, for a classifier from tune
             classifier, `off_topic`. Without it the first are printed.
@@ -125,6 +128,7 @@ def classify(
     """
     from tunefork.classification.streaming import ClassifyOptions, run_classify
 
+    data, text = data_or_input(data, text, input)
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
     shared = data, model, tokenizer, limit, reading, Inference(device, precision, batch_size), out, resume, work_dir
     return run_classify(ClassifyOptions(*shared, text, ids, probabilities, pair))

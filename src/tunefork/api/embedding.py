@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from tunefork.api.arguments import Data, InferencePrecision, Location, Model, Pooling, Precision, Tokenizer, Words
 from tunefork.api.calls import command, given
+from tunefork.api.one_text import data_or_input
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.options import Hardware, Inference
 from tunefork.training.options import Training
@@ -95,9 +96,10 @@ def tune_contrastive(
 
 @command
 def embed(
-    data: Data,
+    data: Data | None = None,
     *,
     model: Model,
+    input: str | None = None,
     out: Location | None = None,
     tokenizer: Tokenizer | None = None,
     pooling: Literal["auto", "mean", "first", "last", "max", "tokens"] = "auto",
@@ -125,6 +127,7 @@ def embed(
 
     Args:
         data: Texts.
+        input: One text, instead of DATA.
         out: A .npy file for the vectors alone, or a table such as .parquet for each input row plus `embedding`.
         pooling: auto is the model's own, else mean (last for a causal model). tokens gives a vector for each token.
         normalize: Scale the vectors to length 1, where the model does not do so itself.
@@ -137,6 +140,7 @@ def embed(
     """
     from tunefork.embedding.vectors import EmbedOptions, run
 
+    data, text = data_or_input(data, text, input)
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
     shared = data, model, tokenizer, limit, reading, Inference(device, precision, batch_size), out, resume, work_dir
     return run(EmbedOptions(*shared, text, pair, pair_layout, prompt, pooling, max_length, normalize))

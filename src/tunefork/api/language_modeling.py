@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from tunefork.api.arguments import Data, InferencePrecision, Location, Method, Model, Tokenizer, Words
 from tunefork.api.calls import command
+from tunefork.api.one_text import data_or_input
 from tunefork.data.options import ReadOptions
 from tunefork.runtime.options import Inference
 
@@ -18,9 +19,10 @@ if TYPE_CHECKING:
 
 @command
 def score(
-    data: Data,
+    data: Data | None = None,
     *,
     model: Model,
+    input: str | None = None,
     tokenizer: Tokenizer | None = None,
     method: Method = "auto",
     out: Location | None = None,
@@ -57,6 +59,7 @@ def score(
 
     Args:
         data: Texts, rows of token ids, or conversations, of which the answers are scored.
+        input: One text, instead of DATA.
         method: auto is causal for a causal model and pll for a masked one. cover is a cheap stand-in for pll.
         out: A file to write: each input row plus `logprob` (summed, in nats) and `tokens`.
         prefix: A column of text that the model reads before each text, and that is not scored.
@@ -78,6 +81,7 @@ def score(
     from tunefork.language_modeling.scoring import ScoreOptions, run
     from tunefork.report.surprise import write_surprise_page
 
+    data, text = data_or_input(data, text, input)
     reading = ReadOptions(format, encoding, separator, header, sheet, skip_damaged)
     scoring = Scoring(method, protect, passes, repeats, mask_rate, random_rate, keep_rate, window, stride, seed)
     shared = data, model, tokenizer, limit, reading, Inference(device, precision, batch_size), out, resume, work_dir

@@ -21,11 +21,9 @@ from tunefork.runs.run import Run, open_run
 from tunefork.runtime.devices import choose_compute
 from tunefork.runtime.processes import on_first
 from tunefork.runtime.progress import note
-from tunefork.training.options import check_samples
 
 
 def run(options: AugmentOptions, pages: Pages) -> Augmented:
-    check_samples(options.writer.samples)
     with open_run(options.work_dir, "augment", stages=[WARM_UP_FOLDER]) as work:
         options = _reconcile(work, options)
         rows = RealRows.read(options, work)

@@ -74,7 +74,7 @@ PATH_TYPES = {
 VALUE_NAMES = {
     **dict.fromkeys(["text", "label", "ids", "pair", "prefix", "good", "bad", "group"], "COLUMN"),
     **dict.fromkeys(["device", "format", "to", "encoding", "sheet"], "NAME"),
-    **dict.fromkeys(["prompt", "pair_prompt", "template", "description", "label_separator"], "TEXT"),
+    **dict.fromkeys(["input", "prompt", "pair_prompt", "template", "description", "label_separator"], "TEXT"),
     **dict.fromkeys(["label_map", "tag_weights"], "PAIRS"),
     **dict.fromkeys(["add_tokens", "protect"], "TOKEN..."),
     "negatives": "COLUMN...",

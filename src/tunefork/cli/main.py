@@ -89,7 +89,7 @@ def _run_here(passed_on: list[str], name: str, arguments: dict[str, Any]) -> int
         return DONE
     from tunefork.cli.show import show
 
-    show(name, result, as_json, slow)
+    show(name, result, as_json, slow, with_output="input" in arguments)
     return CHECK_FAILED if getattr(result, "failed", False) else DONE
 
 

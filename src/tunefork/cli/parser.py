@@ -52,7 +52,7 @@ def build_app(words: Sequence[str], run: Run) -> App:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    dash = any(word == "-" or word.startswith("- ") for word in words)  # standard input, or an item of a list
+    dash = any(re.match(r"-$|-[^-=]* ", word) for word in words)  # standard input, or a text such as "- first"
     for order, command in enumerate(_needed(words)):
         family, _, name = command.rpartition(" ")
         if family and family not in app:

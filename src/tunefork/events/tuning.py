@@ -35,7 +35,6 @@ from tunefork.training.checkpoint import Validation
 from tunefork.training.job import Tuned, TuningOptions
 from tunefork.training.loop import Schedule, train
 from tunefork.training.objective import Visit
-from tunefork.training.options import check_samples
 
 CELLS = ("gru", "lstm")  # as --model, they stand for no pretrained encoder
 HELD_OUT_SHARE, MOST_HELD_OUT, LORA_LR = 0.1, 60, 5e-4
@@ -66,7 +65,6 @@ def run(options: EventOptions) -> EventsTuned:
     if options.model in CELLS and (options.training.lora or options.tokenizer or options.encoder_lr):
         problem = f"--model {options.model} takes no --lora, --encoder-lr or --tokenizer"
         raise TuneforkError(problem, "They are for a pretrained encoder.")
-    check_samples(options.samples)
     with open_run(Path(options.out), "tune events", stages=["reinforcement"], built_in=CELLS) as run:
         options, seed = run.reconcile(options, resume=options.resume), options.training.seed
         weights = class_weights(options.tag_weights)

@@ -41,7 +41,6 @@ from tunefork.runtime.progress import note, warn
 from tunefork.runtime.user_code import describe, load_function
 from tunefork.training.job import TableTuningOptions
 from tunefork.training.loop import Schedule, train
-from tunefork.training.options import check_samples
 from tunefork.training.weights import frozen_twin, save_model
 
 DEFAULT_LR, HELD_OUT_SHARE = 5e-5, 0.1
@@ -82,7 +81,6 @@ def run(options: RewardOptions) -> RewardTuned:
         raise TuneforkError(f"{given} was given", "Give one of them, to say what a continuation earns.")
     if options.reward is not None and (options.log_reward or options.label_map):
         raise TuneforkError("--log-reward and --label-map are for a --classifier", "Leave them out with --reward.")
-    check_samples(options.samples)
     with open_run(Path(options.out), "tune reward") as run:
         options = run.reconcile(options, resume=options.resume)
         training = options.training.resolved(0, DEFAULT_LR)

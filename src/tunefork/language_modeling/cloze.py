@@ -3,6 +3,7 @@
 A fill's log-probability is the sum over its tokens, each given those before it while the later ones are masked.
 """
 
+import heapq
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,16 +24,15 @@ from tunefork.data.writing import Location
 from tunefork.language_modeling.blanks import Blanked, Blanks
 from tunefork.language_modeling.corpus import joined
 from tunefork.models.fast.dense import packed, unpacked
-from tunefork.models.loading.model import load_again
+from tunefork.models.loading.kept import load_again
 from tunefork.models.masked import MaskedModel, Query
 from tunefork.models.special_tokens import special_ids
 from tunefork.runs.rows import RowOptions, row_output
-from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note, progress
 
 COLUMNS = ("filled", "logprob", "fills")
-MOST_BEAMS = 10_000
 ROWS_AT_ONCE = 128
+FILLS_AT_ONCE = 100_000  # partial ones, which bounds the memory of a wide search
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class _Beam(NamedTuple):
 class Filler:
     def __init__(self, model: MaskedModel, blanks: Blanks, top: int, beams: int) -> None:
         self.model, self.blanks, self.top, self.width = model, blanks, top, max(top, beams)
+        self.at_once = max(1, FILLS_AT_ONCE // self.width)  # texts, or beams, to grow together
 
     def fill(self, texts: Sequence[Blanked]) -> list[list[Fill]]:
         """The best fills of each text. The texts go through the model together, a blank at a time."""
@@ -65,15 +66,16 @@ class Filler:
             growing = [(texts[row], beam) for row in rows for beam in beams[row]]
             grown = self._by_candidates(growing, blank) if self.blanks.candidates else self._freely(growing)
             for row in rows:
-                longer = [beam for _ in beams[row] for beam in next(grown)]
-                beams[row] = sorted(longer, key=lambda beam: -beam.logprob)[: self.width]
+                longer = (beam for _ in beams[row] for beam in next(grown))
+                beams[row] = heapq.nlargest(self.width, longer, key=lambda beam: beam.logprob)
         return [
             [self._written(text, beam) for beam in best[: self.top]] for text, best in zip(texts, beams, strict=True)
         ]
 
     def _freely(self, growing: Sequence[tuple[Blanked, _Beam]]) -> Iterator[list[_Beam]]:
         queries = [Query(beam.ids, (beam.ids.index(self.blanks.mask),), beam.types) for _, beam in growing]
-        found = self.model.likeliest(queries, self.width, self._allowed)
+        parts = (queries[start : start + self.at_once] for start in range(0, len(queries), self.at_once))
+        found = (best for part in parts for best in self.model.likeliest(part, self.width, self._allowed))
         for (_, beam), query, best in zip(growing, queries, found, strict=True):
             yield [beam.with_next_blank_as((token,), query.at[0], logprob) for token, logprob in best]
 
@@ -128,9 +130,6 @@ class FillResult:
 
 
 def run(options: FillOptions) -> FillResult:
-    for name, count in (("--top", options.top), ("--beams", options.beams)):
-        if count is not None and not 1 <= count <= MOST_BEAMS:
-            raise TuneforkError(f"{name} is {count}", f"It must be from 1 to {MOST_BEAMS:,}.")
     is_text = isinstance(options.data, str) and not _names_a_file(options.data)
     if is_text and options.out is not None:
         row = {"text": options.data} | ({"description": options.description} if options.description else {})
@@ -178,7 +177,7 @@ def _fill_table(table: Table, filler: Filler, options: FillOptions) -> FillResul
     first: list[Fill] = []
     with row_output(table, options.out, COLUMNS) as (write, kept), progress("Filling", cut.total()) as advance:
         pairs = read()
-        while chunk := list(islice(pairs, ROWS_AT_ONCE)):
+        while chunk := list(islice(pairs, min(ROWS_AT_ONCE, filler.at_once))):
             found = filler.fill([blanked for _, blanked in chunk])
             found = [
                 [] if blanks.unknown.is_unreadable(one.context) else f for (_, one), f in zip(chunk, found, strict=True)

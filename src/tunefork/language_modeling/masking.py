@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tunefork.runtime.errors import TuneforkError, flag
+from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.options import OptionGroup
 
 
@@ -25,11 +25,6 @@ class Masking(OptionGroup):
     keep_rate: float = 0.1
 
     def __post_init__(self) -> None:
-        if not 0 < self.mask_rate <= 1:
-            raise TuneforkError(f"--mask-rate is {self.mask_rate}", "It must be above 0 and at most 1.")
-        for name in ("random_rate", "keep_rate"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise TuneforkError(f"{flag(name)} is {getattr(self, name)}", "It must be from 0 to 1.")
         if self.random_rate + self.keep_rate > 1:
             raise TuneforkError(
                 f"--random-rate and --keep-rate add up to {self.random_rate + self.keep_rate:g}",

@@ -6,7 +6,8 @@ from typing import Any
 
 from tunefork.language_modeling.masking import Masking
 from tunefork.language_modeling.scorer import Scorer, Settings
-from tunefork.models.loading import Kind, language_model_kind, load, load_config
+from tunefork.models.loading import Kind, language_model_kind, load_config
+from tunefork.models.loading.kept import load_again
 from tunefork.runs.rows import RowOptions
 from tunefork.runtime.errors import TuneforkError, flag
 from tunefork.runtime.options import OptionGroup
@@ -41,7 +42,8 @@ class Scoring(OptionGroup):
 
 def open_scorer(options: RowOptions, scoring: Scoring) -> Scorer:
     settings, compute = scoring.settings_for(options.model), options.compute()
-    return Scorer(load(options.model, kind_of(settings.method), compute.device, options.tokenizer), compute, settings)
+    loaded = load_again(options.model, kind_of(settings.method), compute.device, options.tokenizer)
+    return Scorer(loaded, compute, settings)
 
 
 def choose_method(model: Any, method: str) -> str:

@@ -30,8 +30,6 @@ def learn_tokenizer(corpus: Corpus, size: int, *, causal: bool) -> Any:
             f"--new-tokenizer needs text, but {corpus.column!r} holds token ids",
             "Name the tokenizer that made them with --tokenizer, or a column of text with --text.",
         )
-    if size <= len(RESERVED):
-        raise TuneforkError(f"--new-tokenizer is {size}", f"It must be above {len(RESERVED)}, the reserved tokens.")
     characters: Counter[str] = Counter()
     for texts in _texts(corpus):
         characters.update("".join(texts))

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 
-from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.options import OptionGroup
 
 LORA_LR_FACTOR = 10  # adapters start at zero and want larger steps than whole weights
@@ -38,10 +37,3 @@ class Training(OptionGroup):
         chosen = self.resolved(math.ceil(epochs * rows / self.batch_size), lr)
         every = self.eval_every or max(1, math.ceil((chosen.steps or 0) / MEASUREMENTS))
         return dataclasses.replace(chosen, epochs=epochs if self.steps is None else self.epochs, eval_every=every)
-
-
-def check_samples(samples: int) -> None:
-    if samples < 2:
-        raise TuneforkError(
-            f"--samples is {samples}", "It must be at least 2: each sample is judged against the others."
-        )

@@ -31,10 +31,12 @@ class SafeConsole(Console):
         return super().render_str(visible(text), **options)
 
 
-def show(name: str, result: Any, as_json: bool, slow_paths: Sequence[SlowPath] = ()) -> None:
-    """Print what the function `tunefork.NAME` returned."""
+def show(name: str, result: Any, as_json: bool, slow_paths: Sequence[SlowPath], *, with_output: bool) -> None:
+    """Print what the function `tunefork.NAME` returned. `with_output` adds the output of its one text to the JSON."""
     if as_json:
         remarks = {"off_fast_path": _plain(slow_paths)} if slow_paths else {}
+        if with_output and result.output is not None:
+            remarks["output"] = _plain(list(result.output))
         print(json.dumps(_plain(result) | remarks, allow_nan=False), flush=True)
         return
     jobs = (import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
@@ -54,6 +56,8 @@ def _plain(value: Any) -> Any:
     """A result as JSON values. Fields declared with `repr=False` hold bulk data for library users and are left out."""
     if dataclasses.is_dataclass(value):
         return {field.name: _plain(getattr(value, field.name)) for field in dataclasses.fields(value) if field.repr}
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

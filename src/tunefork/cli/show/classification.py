@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -35,6 +35,9 @@ def show_tune_classifier(result: TunedClassifier, console: Console) -> None:
 
 
 def show_classify(result: Classified, console: Console) -> None:
+    if result.output and result.rows == 1:
+        _show_prediction(result.output[0], console)
+        return
     if result.output:
         text = Column("row", no_wrap=True, ratio=1)
         predicted = Column("prediction", max_width=console.width // 3, overflow="fold")
@@ -48,13 +51,24 @@ def show_classify(result: Classified, console: Console) -> None:
         console.print(table, "")
     counts = sorted(result.by_label.items(), key=lambda entry: -entry[1])
     listed = ", ".join(f"{count:,} {label}" for label, count in counts[:SHOWN_LABELS])
-    console.print(f"{result.rows:,} rows{': ' * bool(listed)}{listed}{', ...' * (len(counts) > SHOWN_LABELS)}")
+    console.print(f"{counted(result.rows, 'row')}{': ' * bool(listed)}{listed}{', ...' * (len(counts) > SHOWN_LABELS)}")
     if result.off_topic:
         console.print(f"Off topic, and so like none of the labels: {result.off_topic:,}")
     if result.out:
         console.print(f"Wrote them to {result.out}", soft_wrap=True)
     elif result.rows > SHOWN_ROWS:
         console.print("Give --out to write them all.")
+
+
+def _show_prediction(row: Mapping[str, Any], console: Console) -> None:
+    """The answer for a single text, and under --probabilities the likeliest labels."""
+    confidence = "" if row.get("confidence") is None else f" (confidence {row['confidence']:.3f})"
+    mark = ", but off topic" if row.get("off_topic") is True else ""
+    console.print(f"{_spelled(row['prediction'])}{confidence}{mark}", style="bold", soft_wrap=True)
+    added = list(row)[list(row).index("prediction") :]
+    shares = [(row[name], name.removeprefix("p_")) for name in added if name.startswith("p_") and row[name] is not None]
+    for share, label in sorted(shares, reverse=True)[:SHOWN_LABELS]:
+        console.print(f"  {share:.3f}  {label}", soft_wrap=True)
 
 
 def show_evaluate_classifier(result: Scores, console: Console) -> None:

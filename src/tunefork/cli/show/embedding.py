@@ -14,10 +14,15 @@ if TYPE_CHECKING:
     from tunefork.embedding.evaluation import RetrievalResult, SimilarityResult
     from tunefork.embedding.vectors import Embedded
 
+SHOWN_VALUES = 8
+
 
 def show_embed(result: Embedded, console: Console) -> None:
     each = "for each token" if result.pooling == "tokens" else f"each, by {result.pooling} pooling"
     console.print(f"Embedded {counted(result.rows, 'row')}: {result.dimension:,} values {each}")
+    if result.rows == 1 and result.output is not None and result.pooling != "tokens":
+        values = ", ".join(f"{value:.4f}" for value in result.output[0][:SHOWN_VALUES])
+        console.print(f"[{values}{', ...' * (result.dimension > SHOWN_VALUES)}]", soft_wrap=True)
     console.print(f"Saved to {result.out}" if result.out else "Add --out FILE.npy to save the vectors.", soft_wrap=True)
 
 

@@ -27,11 +27,22 @@ ROWS_SHOWN = 50
 def show_score(result: ScoreResult, console: Console) -> None:
     if result.per_word and result.output:
         _show_words(result.output, console)
+    elif result.texts == 1 and result.output and "token_logprobs" in result.output[0]:
+        _show_tokens(result.output[0], console)
     perplexity = with_interval(result.perplexity, result.interval, ",.3f")
     console.print(f"Perplexity by {result.method}: {perplexity}", style="bold", soft_wrap=True)
     if result.bits_per_byte is not None:
         console.print(f"Bits per byte: {result.bits_per_byte:.4f}")
     console.print(f"Scored {result.tokens:,} tokens in {counted(result.texts, 'row')}")
+
+
+def _show_tokens(row: Mapping[str, Any], console: Console) -> None:
+    table = Table("token", Column("logprob", justify="right"), box=box.SIMPLE_HEAD)
+    for token, logprob in zip(row["token_strings"][:ROWS_SHOWN], row["token_logprobs"], strict=False):
+        table.add_row(token, f"{logprob:.2f}")
+    console.print(table)
+    if row["tokens"] > ROWS_SHOWN:
+        console.print(f"These are the first {ROWS_SHOWN} of {row['tokens']:,} tokens. --out writes them all.")
 
 
 def _show_words(words: Sequence[Mapping[str, Any]], console: Console) -> None:
