@@ -11,7 +11,7 @@ import pyarrow as pa
 from tunefork.data.chunks import Chunk, Row, as_rows, in_chunks, text_schema
 from tunefork.data.columns import IDS, find_column
 from tunefork.data.declared import declaring
-from tunefork.data.formats import format_by_ending, format_named
+from tunefork.data.formats import export_named, format_by_ending, format_named
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 from tunefork.data.token_ids import BARE_IDS, COMPANIONS
@@ -170,7 +170,9 @@ def _load_tokenizer(options: ConvertOptions) -> Any:
 
 def _describes_output(format: str, data: Any, out: Path) -> bool:
     """Whether --format names the format of OUT: its ending names none, or the same one while DATA needs no help."""
+    if export_named(format):
+        return False
     named, of_output = format_named(format), format_by_ending(out)
     of_input = format_by_ending(Path(data)) if isinstance(data, str | Path) and Path(data).name else None
     input_tells = not named.is_text or (of_input is not None and of_input.name != "text")
-    return of_output is None or (named is of_output and input_tells and named.name != "text")
+    return of_output is None or (named is of_output and input_tells and named.name != "text" and named is not of_input)

@@ -143,7 +143,11 @@ def suited_columns(table: Table, role: Role, besides: Collection[str | None]) ->
         others = {*_NAMES["text"], *_NAMES["label"], *COMPANIONS}
         free = [column for column, held in columns.items() if held.values and name_key(column) not in others]
         return _best_named(role, columns) or [column for column in free if are_ids(columns[column].values)]
-    return _texts(table, columns) if role == "text" else _labels(table, columns)
+    if role == "text":
+        return _texts(table, columns)
+    # What was annotated wins over any label that the texts were imported with.
+    annotated = {column: columns[column] for column in table.findings.annotated or () if column in columns}
+    return _labels(table, annotated or columns) or [*annotated]
 
 
 def _texts(table: Table, columns: dict[str, Contents]) -> list[str]:

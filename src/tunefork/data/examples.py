@@ -103,6 +103,8 @@ class ExampleReader:
     def every_row(self) -> Iterator[Example]:
         for number, row in enumerate(self.table.rows(), 1):
             label = (self.sets or label_key)(row[self.label]) if self.label else ""
+            if self.label and row[self.label] is None and self.table.findings.annotated is not None:
+                label = ""  # and not the empty set, which says that no label applies
             if self.text and isinstance(cell := row[self.text], list) and any(isinstance(i, dict) for i in cell):
                 problem = f"{self.text!r} holds chat messages, not text ({self.place(number)})"
                 raise TuneforkError(problem, "Make them text first, with the tokenizer's apply_chat_template.")
@@ -137,7 +139,8 @@ class ExampleReader:
 
     def report(self, found: int) -> None:
         """After a pass: say what it skipped, and refuse a table in which it found nothing."""
-        columns = (self.text or self.ids, self.pair, None if self.sets else self.label)
+        needs_label = not self.sets or self.table.findings.annotated is not None
+        columns = (self.text or self.ids, self.pair, self.label if needs_label else None)
         needed = " or in ".join(repr(column) for column in columns if column)
         if not found:
             problem = f"{self.table.name} has no usable rows"

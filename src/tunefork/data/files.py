@@ -15,10 +15,21 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from tunefork.data.archives import as_typed, through_archives
+from tunefork.data.folders import (
+    are_documents,
+    are_split_partitions,
+    entries_of,
+    labelled_documents,
+    natural_order,
+    partition_cells,
+    partitioned_files,
+)
 from tunefork.data.splits import SHARD_NUMBER, Split, is_split_name, splits_among, splits_error, training_split
 from tunefork.runtime.errors import TuneforkError, did_you_mean, listing
 from tunefork.runtime.full_disk import full_disk_explained
@@ -30,32 +41,65 @@ _UNPACKERS: dict[bytes, Callable[[Path], Any]] = {
     rb"BZh\d1AY&SY": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
-# Hidden files, Spark's markers, Excel's lock files, and what describes a data set.
-_NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e|thumbs\.db|desktop\.ini)\b", re.IGNORECASE)
 _DESCRIBES = re.compile(r"dataset_(dict|infos?)\.json|.*\.(md|py|ya?ml)")  # beside the folders of a data set
 _OPEN_FILES = Path("/proc/self/fd")  # on Linux
 _COPIED_FROM: dict[Path, str] = {}
 
 
-def expand(source: str | os.PathLike[str], *, to_train: bool = False) -> list[Path]:
-    """The files that a path, a glob or a folder of shards stands for, in the order of their names and numbers.
+@dataclass(frozen=True)
+class Found:
+    """The files that a path stands for, and what their folders say about them."""
+
+    files: list[Path]
+    cells: list[dict[str, Any]]
+    """For each file, the values that its partition gives to all its rows."""
+    are_documents: bool = False
+    """Whether each file is one row, which its folder labels."""
+
+
+def find_files(source: str | os.PathLike[str], *, to_train: bool = False) -> Found:
+    """The files that a path, a glob, a folder or a ZIP archive stands for, in the order of their names and numbers.
 
     Several splits are refused, unless one of them is there `to_train` on.
     """
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path.expanduser raises on a name such as "~draft.csv"
     if not os.fspath(source):
         raise TuneforkError("the name of the data file is empty", "Give a file, a glob, a folder or - for a pipe.")
-    if path.is_dir():
-        members = _members(path)
-        if splits := splits_among(members, declared=(path / "dataset_dict.json").is_file()):
-            members = _one_split(path, splits, to_train)
-        elif not _is_one_split_below(path, members):
-            members = [path]
-        return _whole_sets([file for one in members for file in (_files_in(one) if one.is_dir() else [one])], "*")
+    # Path.expanduser raises on a name such as "~draft.csv".
+    path = through_archives(Path(os.path.expanduser(source)))  # noqa: PTH111
+    try:
+        files = _files_of_folder(path, to_train) if path.is_dir() else _files_named(path, to_train)
+    except TuneforkError as error:
+        raise TuneforkError(*map(as_typed, error.args)) from None
+    root = next((folder for folder in (path, *path.parents) if folder.is_dir()), path)
+    if not path.is_dir() and are_documents(files):
+        note(f"{source}: for one row a file, labelled by its folder, give --format documents.")
+    return Found(files, partition_cells(files, root), path.is_dir() and are_documents(files))
+
+
+def expand(source: str | os.PathLike[str]) -> list[Path]:
+    return find_files(source).files
+
+
+def _files_of_folder(folder: Path, to_train: bool) -> list[Path]:
+    if not are_split_partitions(folder) and (nested := labelled_documents(folder) or partitioned_files(folder)):
+        return nested
+    members = _members(folder)
+    if splits := splits_among(members, declared=(folder / "dataset_dict.json").is_file()):
+        members = _one_split(folder, splits, to_train)
+    elif not _is_one_split_below(folder, members):
+        return _whole_sets(_files_in(folder), "*")
+    return _whole_sets([file for one in members for file in (_files_below(one) if one.is_dir() else [one])], "*")
+
+
+def _files_below(split: Path) -> list[Path]:
+    return labelled_documents(split) or partitioned_files(split) or _files_in(split)
+
+
+def _files_named(path: Path, to_train: bool) -> list[Path]:
     if path.exists():
         return [path]
     matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207 - may be absolute
-    if files := sorted((match for match in matches if match.is_file()), key=_natural_order):
+    if files := sorted((match for match in matches if match.is_file()), key=natural_order):
         splits = splits_among(files)
         return _whole_sets(_one_split(path, splits, to_train) if splits else files, path.name)
     if re.search(r"[*?]", str(path)):
@@ -111,8 +155,8 @@ def keep_stream(stream: Path | None) -> Path:
 
 
 def name_of(path: Path) -> str:
-    """What the user calls a file, which for the copy of a stream is not its path."""
-    return _COPIED_FROM.get(path, str(path))
+    """What the user calls a file, which for the copy of a stream or an unpacked file is not its path."""
+    return _COPIED_FROM.get(path) or as_typed(str(path))
 
 
 @contextmanager
@@ -137,20 +181,20 @@ def _one_split(source: Path, splits: list[Split], to_train: bool) -> list[Path]:
         raise splits_error(str(source), splits)
     split = training_split(str(source), splits)
     others = listing((other.name for other in splits if other is not split), most=4)
-    note(f'{source}: took the training split, "{split.typed}", and left out {others}.')
+    note(as_typed(f'{source}: took the training split, "{split.typed}", and left out {others}.'))
     return split.members
 
 
 def _is_one_split_below(folder: Path, members: list[Path]) -> bool:
     """Whether the data is all in one inner folder, and named for a split, as in `data/train-00000-of-00001.parquet`."""
     homes = {member if member.is_dir() else member.parent for member in members}
-    is_alone = sum(entry.is_dir() for entry in _entries(folder)) == len(homes) == 1
+    is_alone = sum(entry.is_dir() for entry in entries_of(folder)) == len(homes) == 1
     return is_alone and folder not in homes and all(is_split_name(member.name) for member in members)
 
 
 def _members(folder: Path, depth: int = 2) -> list[Path]:
     """What may be splits: a folder's files and its folders with such names, or else those of the folders in it."""
-    entries = _entries(folder)
+    entries = entries_of(folder)
     files = [entry for entry in entries if entry.is_file() and not _DESCRIBES.fullmatch(entry.name)]
     folders = [entry for entry in entries if entry.is_dir()]
     if (folder / "dataset_dict.json").is_file():
@@ -165,19 +209,16 @@ def _members(folder: Path, depth: int = 2) -> list[Path]:
     return [member for inner in folders for member in _members(inner, depth - 1)]
 
 
-def _entries(folder: Path) -> list[Path]:
-    return sorted((entry for entry in folder.iterdir() if not _NOT_DATA.match(entry.name)), key=_natural_order)
-
-
 def _files_in(folder: Path) -> list[Path]:
-    entries = _entries(folder)
+    entries = entries_of(folder)
     files = [entry for entry in entries if entry.is_file()]
     shards = [file for file in files if SHARD_NUMBER.search(file.name)] or files
     if not shards:
         inside = f'For the files in its folders, give a glob such as "{folder / "*" / "*"}".' if entries else ""
         raise TuneforkError(f"the folder {folder} holds no data files", inside)
     if left_out := sorted({*entries} - {*shards}):
-        note(f"{folder}: left out {listing((entry.name for entry in left_out), most=4)}. A glob picks other files.")
+        names = listing((entry.name for entry in left_out), most=4)
+        note(as_typed(f"{folder}: left out {names}. A glob picks other files."))
     return shards
 
 
@@ -206,7 +247,3 @@ def _whole_sets(files: list[Path], pattern: str) -> list[Path]:
                 'Write or copy the set again. To read only some, pick them by number, as in "*-0000[0-3]-of-*".',
             )
     return files
-
-
-def _natural_order(path: Path) -> list[Any]:
-    return [int(piece) if index % 2 else piece for index, piece in enumerate(re.split(r"([0-9]+)", str(path)))]

@@ -71,7 +71,7 @@ def find_top(rows: Sequence[Sequence[Any]], header: bool | None = None) -> Top:
     filled = [sum(map(bool, row)) for row in texts]
     first = next((index for index, count in enumerate(filled) if count), 0)
     best, best_rank = Top(first, has_header=bool(header)), (-1, 0)
-    widest_above, width = 0, max(filled, default=0)
+    widest_above, width, data_above = 0, max(filled, default=0), False
     for index, row in enumerate(texts[first : first + MOST_TITLE_ROWS], first):
         is_widest = filled[index] > widest_above
         after_gap = index > first and filled[index] and not filled[index - 1]
@@ -81,14 +81,16 @@ def find_top(rows: Sequence[Sequence[Any]], header: bool | None = None) -> Top:
             names, votes = _header_evidence(row, texts[index + 1 :])
             below_title = is_widest and widest_above <= 1 and not is_detail
             has_names = names > 1 or (names and heads_one_column)
-            is_header = has_names or (is_widest and (names or votes > 0)) or (below_title and votes == 0)
+            is_likely = (is_widest and (names or votes > 0)) or (below_title and votes == 0)
+            is_header = has_names or (is_likely and not data_above)
             # Above several columns, a lone word such as `Review` is a title and not a name.
             rank = (names if filled[index] > 1 or heads_one_column else 0, filled[index])
             if is_header and rank > best_rank:
                 best, best_rank = Top(index, True, names, is_sure=names > 0 or votes > 1), rank
-            elif below_title and after_gap and not best.usual_names:
+            elif below_title and after_gap and not (best.usual_names or data_above):
                 return Top(index, has_header=bool(header))
         is_comment = bool(row) and row[0].startswith("#")
+        data_above = data_above or (is_comment and not best.has_header and _is_hashtag_row(row, texts[index + 1 :]))
         widest_above = max(widest_above, 1 if is_comment or is_detail else filled[index])
     return best
 
@@ -107,7 +109,7 @@ def find_layout(source: Source, grid: Callable[[], Grid]) -> Layout:
     used, odd = _check_rows(source, islice(grid(), first_row, None), header, width)
     left_out = odd.left_out(source, below, width, bool(header), lambda: islice(grid(), first_row, None))
     places = [place for place in range(width) if place in used or (header and header[place])]
-    names = _unique([(header and header[place]) or unnamed(index) for index, place in enumerate(places)], source)
+    names = unique_names([(header and header[place]) or unnamed(index) for index, place in enumerate(places)], source)
 
     if title := [spelled(cell) for row in start[: top.title_rows] for cell in row if spelled(cell).strip()]:
         source.note(f"skipped the title above the table: {' '.join(title)[:80]!r}.")
@@ -125,6 +127,13 @@ def find_layout(source: Source, grid: Callable[[], Grid]) -> Layout:
         )
     source.findings.header = top.has_header
     return Layout(dict(zip(places, names, strict=True)), header, first_row, bool(used), left_out)
+
+
+def _is_hashtag_row(row: list[str], below: list[list[str]]) -> bool:
+    """Whether a row that begins with `#` is shaped like those below, and has a tag, a number or one of their values."""
+    alike = [other for other in below if len(other) == len(row)]
+    shares_a_value = any(cell and cell == other[place] for other in alike for place, cell in enumerate(row))
+    return any(row[1:]) and 2 * len(alike) >= len(below) and (row[0][1:2].isalnum() or shares_a_value)
 
 
 def _is_detail(row: list[str], next_rows: list[list[str]]) -> bool:
@@ -207,7 +216,7 @@ def _check_rows(source: Source, grid: Grid, header: list[str] | None, width: int
     return set(range(width)) - unused, odd
 
 
-def _unique(names: list[str], source: Source) -> list[str]:
+def unique_names(names: list[str], source: Source) -> list[str]:
     unique: dict[str, None] = {}
     taken = set(names)
     for name in names:

@@ -1,6 +1,9 @@
 """How long and how deep a row may be. Both limits lie far above real rows, and keep a refusal cheap."""
 
-from typing import Any
+import io
+from typing import Any, BinaryIO, TextIO, cast
+
+from tunefork.runtime.errors import TuneforkError
 
 LONGEST_ROW = 120_000_000
 """The bytes of one row of a text file, once unpacked: a line, a row of CSV, a JSON value or a document."""
@@ -17,3 +20,45 @@ def is_too_deep(row: Any) -> bool:
             return False
         level = [inner for value in nested for inner in (value.values() if isinstance(value, dict) else value)]
     return True
+
+
+class RowTooLong(TuneforkError):
+    pass
+
+
+class RowMeter(io.BufferedIOBase):
+    """A file that refuses to give more than `LONGEST_ROW` bytes to one row. Its reader says where each row begins."""
+
+    def __init__(self, file: BinaryIO, name: str) -> None:
+        self.file, self.name = file, name
+        self.begin_row(1)
+
+    def begin_row(self, line: int) -> None:
+        self.line, self.room = line, LONGEST_ROW
+
+    def read(self, size: int | None = -1) -> bytes:
+        content = self.file.read(self.room + 1 if size is None or size < 0 else size)
+        self.room -= len(content)
+        if self.room < 0:
+            raise RowTooLong(
+                f"{self.name}, line {self.line:,}: a row is longer than {LONGEST_ROW:,} bytes, which is the limit",
+                "If it is one text, cut it into several rows. If not, look there for a quote that is never closed.",
+            )
+        return content
+
+    def read1(self, size: int = -1) -> bytes:
+        return self.read(size)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self.file.seek(offset, whence)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+
+def meter_of(text: TextIO) -> RowMeter:
+    """The meter below a file from `Source.open_text`."""
+    return cast(RowMeter, text.buffer)

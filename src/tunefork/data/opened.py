@@ -52,7 +52,7 @@ class OpenedTable(Table):
 
     def differs_from_files(self) -> bool:
         """Whether it keeps blank rows or leaves odd ones out, so that its files do not say which rows it gives."""
-        if self.findings.has_odd_rows:
+        if self.findings.has_odd_rows or self.findings.takes_folders or self.findings.annotated is not None:
             return True
         if not self.keeps_blanks or self.findings.encoding is self.findings.sheet is None:
             return False

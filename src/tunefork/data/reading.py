@@ -8,9 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from tunefork.data.archives import archive_of
 from tunefork.data.columns import name_key
-from tunefork.data.files import expand, keep_stream
-from tunefork.data.formats import format_named, format_of
+from tunefork.data.files import Found, find_files, keep_stream, name_of
+from tunefork.data.formats import EXPORTS, export_named, format_named, format_of
+from tunefork.data.formats.base import Format
+from tunefork.data.formats.documents import DOCUMENTS
 from tunefork.data.formats.excel import sheet_names
 from tunefork.data.formats.records import TFRECORD, RecordOptions
 from tunefork.data.objects import detached, object_chunks
@@ -51,11 +54,13 @@ def open_table(source: Any, options: ReadOptions = ReadOptions()) -> OpenedTable
     """Open a path, a glob, a folder, `-` or rows in memory. What is assumed about a file goes to standard error."""
     if isinstance(source, str | os.PathLike):
         if source == "-":
-            return _open_files("standard input", [], options)
-        return _open_files(os.fspath(source), expand(source), options)
+            return _open_files("standard input", Found([], [{}]), options)
+        return _open_files(os.fspath(source), find_files(source), options)
     if isinstance(source, list | tuple) and source and all(isinstance(item, os.PathLike) for item in source):
-        paths = [path for item in source for path in expand(item)]
-        return _open_files(f"{paths[0]} and the files after it", paths, options)
+        each = [find_files(item) for item in source]
+        files, cells = [file for one in each for file in one.files], [row for one in each for row in one.cells]
+        found = Found(files, cells, all(one.are_documents for one in each))
+        return _open_files(f"{name_of(files[0])} and the files after it", found, options)
     rows = list(map(detached, source)) if isinstance(source, Iterator) else source
     part = Part.surveyed(lambda tally: object_chunks(rows, tally))
     if not part.has_rows:
@@ -66,7 +71,7 @@ def open_table(source: Any, options: ReadOptions = ReadOptions()) -> OpenedTable
 def open_training_table(source: Any, options: ReadOptions) -> OpenedTable:
     """Open the rows to train on. Of several splits, those are the training split."""
     if isinstance(source, str | os.PathLike) and source != "-":
-        table = _open_files(os.fspath(source), expand(source, to_train=True), options)
+        table = _open_files(os.fspath(source), find_files(source, to_train=True), options)
     elif isinstance(source, Mapping) and hasattr(source.get("train"), "with_format"):
         note("the data: took the split 'train'.")
         table = open_table(source["train"], options)
@@ -84,22 +89,24 @@ def open_eval_table(source: Any, options: ReadOptions) -> Table:
     )
 
 
-def _open_files(name: str, paths: list[Path], options: ReadOptions) -> OpenedTable:
-    findings = Findings()
-    files = [path if path.is_file() else keep_stream(path) for path in paths] or [keep_stream(None)]
-    sources = [Source(file, options, findings) for file in files if file.stat().st_size]
+def _open_files(name: str, found: Found, options: ReadOptions) -> OpenedTable:
+    export, findings = export_named(options.format), Findings()
+    if export:
+        options = replace(options, format=None)
+    elif found.are_documents and not (options.format or options.separator or options.header):
+        options = replace(options, format=DOCUMENTS.name)
+        findings.note(name, "read each file as one row, labelled by its folder. For a row a line, give --format text.")
+    files = [path if path.is_file() else keep_stream(path) for path in found.files] or [keep_stream(None)]
+    sources = [Source(file, options, findings) for file in files if file.stat().st_size or found.are_documents]
     if not sources:
         raise TuneforkError(f"{name} is empty", "Check the step that made it.")
-    formats = {format_of(source): source for source in sources}
-    if len(formats) > 1:
-        raise TuneforkError(
-            f"the files of {name} are in different formats",
-            "; ".join(f"{source.name} is {format.name}" for format, source in formats.items()) + ".",
-            'Pick files of one kind with a glob such as "*.csv", or give --format.',
-        )
-    (format,) = formats
+    format = _common_format(name, sources)
     findings.format = format.name
-    parts = [format.read_shards(sources)] if format.read_shards else [format.read(source) for source in sources]
+    cells = dict(zip(files, found.cells, strict=True))
+    if format.read_shards and not any(found.cells):
+        parts = [format.read_shards(sources)]
+    else:
+        parts = [format.read(source).with_cells(cells[source.path]) for source in sources]
     if not any(part.has_rows for part in parts):
         names = parts[0].schema.names if findings.header else []
         only_header = f"It holds only the column names {listing(names)}. If they are data, give --no-header."
@@ -108,9 +115,29 @@ def _open_files(name: str, paths: list[Path], options: ReadOptions) -> OpenedTab
         if getattr(options, option) is not None and getattr(findings, option) is None:
             findings.note(name, f"{flag(option)} does not apply to the format {format.name}.")
     parts = _spelled_alike(parts)
-    table = OpenedTable(name, paths, parts, findings)
-    _check_columns_agree(table, {source.name: part for source, part in zip(sources, parts, strict=False)})
-    return table
+    _check_columns_agree(name, {source.name: part for source, part in zip(sources, parts, strict=False)}, findings)
+    filled = [part for part in parts if part.has_rows]
+    if not (export or options.format):
+        export = next((export for export in EXPORTS if export.recognises(sources[0], filled[0])), None)
+    if export:
+        findings.note(
+            name, f"read as an export of {export.name}. For its rows as they are, give --format {format.name}."
+        )
+        parts, findings.format = [export.read(filled, sources[0])], export.name
+    paths = list(dict.fromkeys(archive_of(path) or path for path in found.files))
+    findings.takes_folders = format is DOCUMENTS or any(found.cells) or any(map(archive_of, found.files))
+    return OpenedTable(name, paths, parts, findings)
+
+
+def _common_format(name: str, sources: list[Source]) -> Format:
+    formats = {format_of(source): source for source in sources}
+    if len(formats) > 1:
+        raise TuneforkError(
+            f"the files of {name} are in different formats",
+            "; ".join(f"{source.name} is {format.name}" for format, source in formats.items()) + ".",
+            'Pick files of one kind with a glob such as "*.csv", or give --format.',
+        )
+    return next(iter(formats))
 
 
 def _spelled_alike(parts: list[Part]) -> list[Part]:
@@ -121,7 +148,7 @@ def _spelled_alike(parts: list[Part]) -> list[Part]:
     return [part.renamed({name: first[name_key(name)] for name in part.schema.names}) for part in parts]
 
 
-def _check_columns_agree(table: Table, parts: Mapping[str, Part]) -> None:
+def _check_columns_agree(table: str, parts: Mapping[str, Part], findings: Findings) -> None:
     """Files may lack some of each other's columns. One that shares no more than half of its own is another table."""
     columns = {name: part.schema.names for name, part in parts.items() if part.has_rows}
     widest = max(columns, key=lambda name: len(columns[name]))
@@ -134,6 +161,7 @@ def _check_columns_agree(table: Table, parts: Mapping[str, Part]) -> None:
                 f"The first has {listing(names)}; the second has {listing(columns[widest])}.",
                 "Pick the files of one table with a glob, or give the columns the same names.",
             )
-    everywhere = set(table.columns).intersection(*columns.values())
-    if partial := [column for column in table.columns if column not in everywhere]:
-        table.findings.note(table.name, f"some files lack {listing(partial, most=4)}. Those cells are left empty.")
+    anywhere = dict.fromkeys(column for names in columns.values() for column in names)
+    everywhere = set(anywhere).intersection(*columns.values())
+    if partial := [column for column in anywhere if column not in everywhere]:
+        findings.note(table, f"some files lack {listing(partial, most=4)}. Those cells are left empty.")

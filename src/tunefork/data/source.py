@@ -4,14 +4,16 @@ import codecs
 import io
 import re
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import TextIO
 
+from tunefork.data.encodings import TELLING_BYTES, guess_encoding, is_damaged_utf8, is_utf8, telling_lines
 from tunefork.data.files import name_of, open_bytes
+from tunefork.data.limits import RowMeter, meter_of
 from tunefork.data.options import ReadOptions
 from tunefork.data.table import Findings
 from tunefork.runtime.errors import TuneforkError
@@ -21,8 +23,6 @@ END_OF_FILE = "\x1a"
 """What `copy a+b c` on Windows puts after the last line."""
 _NAME_ENCODING = "Name the right one with --encoding, such as gb18030, cp1252 or utf-16."
 _BLOCK = 1 << 18
-_SAMPLE = 1 << 16
-_CONTEXT = 200  # bytes of ASCII: they show the language around a lone accent, and more would drown a line of Chinese
 
 
 @dataclass(eq=False)
@@ -30,6 +30,8 @@ class Source:
     path: Path
     options: ReadOptions
     findings: Findings
+    shared_sample: bytes = b""
+    """Text from files that are in the same code page as this one, if it is not UTF-8."""
 
     @property
     def name(self) -> str:
@@ -60,15 +62,28 @@ class Source:
         except (zipfile.BadZipFile, NotImplementedError, ValueError):
             return []
 
+    @property
+    def is_wide_or_binary(self) -> bool:
+        """UTF-16 and binary files have many control bytes, and no lines to pick from."""
+        controls = len(re.findall(rb"[\x00-\x08\x0e-\x1a]", self.start))
+        marks = (b"PK\x03\x04", b"%PDF-", codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+        return controls > max(2, len(self.start) / 16) or self.start.startswith(marks)
+
     def note(self, assumption: str) -> None:
         self.findings.note(self.name, assumption)
 
     @contextmanager
     def open_text(self) -> Iterator[TextIO]:
-        """The text after any byte-order mark, with its line ends as they are."""
+        """The text after any byte-order mark, with its line ends as they are.
+
+        It all counts as one row, of at most `LONGEST_ROW` bytes, unless its meter is told where the others begin.
+        """
         encoding = self.findings.encoding = self._encoding
         try:
-            with open_bytes(self.path) as file, io.TextIOWrapper(file, encoding, newline="") as text:
+            with (
+                open_bytes(self.path) as file,
+                io.TextIOWrapper(RowMeter(file, self.name), encoding, newline="") as text,
+            ):
                 if text.read(1) != "\ufeff":
                     text.seek(0)
                 yield text
@@ -77,14 +92,20 @@ class Source:
                 f"{self.name} is not {encoding} text (line {self._first_bad_line(encoding):,})", _NAME_ENCODING
             ) from error
 
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line, with its end, after its number."""
+        with self.open_text() as file:
+            begin_row = meter_of(file).begin_row
+            for number, line in enumerate(file, 1):
+                begin_row(number + 1)
+                yield number, line
+
     @cached_property
     def _encoding(self) -> str:
         if self.options.encoding:
             return _known_encoding(self.options.encoding)
-        # UTF-16 and binary files have many control bytes, and no lines to pick from.
-        controls = len(re.findall(rb"[\x00-\x08\x0e-\x1a]", self.start))
         sample = self.start
-        if controls <= max(2, len(sample) / 16) and not sample.startswith((b"PK\x03\x04", b"%PDF-")):
+        if not self.is_wide_or_binary:
             with open_bytes(self.path) as file:
                 if is_utf8(file):
                     return "utf-8"
@@ -96,6 +117,7 @@ class Source:
                     "It is damaged there, or joined from files in different encodings. Mend that line.",
                     "If the whole file is in another encoding, name it with --encoding.",
                 )
+            sample = self.shared_sample or sample
         encoding = guess_encoding(sample)
         if encoding is None:
             raise TuneforkError(
@@ -108,10 +130,14 @@ class Source:
 
     def _first_bad_line(self, encoding: str) -> int:
         with open_bytes(self.path) as file, io.TextIOWrapper(file, encoding, errors="replace") as text:
-            try:
-                return next((number for number, line in enumerate(text, 1) if "\ufffd" in line), 1)
-            except UnicodeError:  # UTF-16 without its mark
-                return 1
+            number = 1
+            with suppress(UnicodeError):  # UTF-16 without its mark
+                for block in iter(lambda: text.read(_BLOCK), ""):
+                    sound, bad, _ = block.partition("\ufffd")
+                    number += sound.count("\n")
+                    if bad:
+                        return number
+        return 1
 
 
 def _known_encoding(name: str) -> str:
@@ -122,38 +148,13 @@ def _known_encoding(name: str) -> str:
     return codecs.lookup(name).name
 
 
-def guess_encoding(sample: bytes) -> str | None:
-    """The name of the codec that chardet takes the bytes to be in, or None if they are not text."""
-    import chardet
-
-    # Text from Windows passes for these much rarer ones, which garble its curly quotes, or a lone ®.
-    rare = ["iso8859-15", "cp437"]
-    found = chardet.detect(
-        sample, prefer_superset=True, exclude_encodings=rare, compat_names=False, no_match_encoding=None
-    )
-    return found["encoding"]
-
-
-def is_utf8(file: BinaryIO) -> bool:
-    try:
-        for _ in codecs.iterdecode(iter(lambda: file.read(_BLOCK), b""), "utf-8"):
-            pass
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def is_damaged_utf8(sample: bytes) -> bool:
-    """Whether most of what is not ASCII is sound UTF-8, by words or by characters. Any code page would garble it."""
-    runs = re.findall(r"[^\x00-\x7f]+", sample.decode("utf-8", errors="replace"))
-    damage = [run.count("\ufffd") for run in runs]
-    return 2 * damage.count(0) >= len(runs) or 4 * sum(damage) <= sum(map(len, runs))
-
-
-def telling_lines(file: BinaryIO) -> bytes:
-    """The first lines that are not ASCII, however far into the file they are, after a little of the text that is."""
-    context, sample = b"", b""
-    while len(sample) < _SAMPLE and (lines := (file.read(_BLOCK) + file.readline(_BLOCK)).splitlines(keepends=True)):
-        context = context or b"".join(line for line in lines if line.isascii())[:_CONTEXT]
-        sample += b"".join(line for line in lines if not line.isascii())
-    return context + sample
+def share_encoding(sources: Sequence[Source]) -> None:
+    """Have the code page of short files guessed from all of them together, since each alone tells too little."""
+    sample = b""
+    for source in sources:
+        if len(sample) < TELLING_BYTES and not source.options.encoding and not source.is_wide_or_binary:
+            with open_bytes(source.path) as file:
+                start = file.read(TELLING_BYTES)
+            sample += b"" if is_damaged_utf8(start) else start + b"\n"  # which sound UTF-8 also counts as
+    for source in sources:
+        source.shared_sample = sample

@@ -27,6 +27,9 @@ class Findings:
     header: bool | None = None
     sheet: str | None = None
     has_odd_rows: bool = False  # of units, totals or footnotes, which are left out
+    takes_folders: bool = False  # whether the rows depend on where the files lie, and not only on their bytes
+    annotated: list[str] | None = None
+    """In the export of a labelling tool, the columns that are known to be labels. An empty cell is not labelled yet."""
     notes: dict[str, str] = field(default_factory=dict)
 
     def note(self, place: str, assumption: str) -> None:
@@ -75,6 +78,21 @@ class Part:
         schema = pa.schema([column.with_name(names[column.name]) for column in self.schema])
         schema = declaring(schema, {names[column]: words for column, words in declared_in(self.schema).items()})
         return Part(schema, lambda tally: (rename(chunk, names) for chunk in self.chunks(tally)), self.has_rows)
+
+    def with_cells(self, cells: Row) -> "Part":
+        """The part with these cells in every row, but for those whose columns it has already."""
+        if not (cells := {name: cell for name, cell in cells.items() if name not in self.schema.names}):
+            return self
+
+        def widened(chunk: Chunk) -> Chunk:
+            if isinstance(chunk, list):
+                return [row | cells for row in chunk]
+            for name, cell in cells.items():
+                chunk = chunk.append_column(name, pa.repeat(cell, len(chunk)))
+            return chunk
+
+        schema = pa.schema([*self.schema, *as_batch([cells]).schema], self.schema.metadata)
+        return Part(schema, lambda tally: map(widened, self.chunks(tally)), self.has_rows)
 
     def in_words(self, declared: Declared) -> "Part":
         """The part with names in place of the numbers of these columns."""

@@ -39,7 +39,7 @@ def test_empty_lines_are_skipped_and_counted_anew_in_each_pass(table_of):
     [
         ("1 a fine film\n0 dull, slow\n", ["1", "0"]),
         ("pos a fine film\nneg dull, slow\n", ["pos", "neg"]),
-        ("__label__good a fine film\n__label__bad __label__long\tdull, slow\n", ["good", "bad long"]),
+        ("__label__good a fine film\n__label__bad\tdull, slow\n", ["good", "bad"]),
     ],
 )
 def test_labelled_lines_are_split(rows_of, content, labels):

@@ -2,8 +2,23 @@
 
 from pathlib import Path
 
+from tunefork.data.columns import name_key
 from tunefork.data.files import ending_of
-from tunefork.data.formats import arrays, delimited, excel, json, lines, parquet, records
+from tunefork.data.formats import (
+    arrays,
+    delimited,
+    doccano,
+    documents,
+    excel,
+    json,
+    label_studio,
+    lines,
+    markdown,
+    parquet,
+    rasa,
+    records,
+)
+from tunefork.data.formats.annotations import Export
 from tunefork.data.formats.base import Format
 from tunefork.data.formats.verbatim import are_marked_lines
 from tunefork.data.source import Source
@@ -19,11 +34,16 @@ FORMATS = (
     arrays.PICKLE,
     json.JSON_LINES,
     json.JSON,
+    rasa.RASA,
+    markdown.MARKDOWN,
     lines.LABELLED,
     delimited.TSV,
     delimited.CSV,
     lines.PLAIN_TEXT,
+    documents.DOCUMENTS,
 )
+# Kinds of rows that come in several of those formats. --format takes their names too.
+EXPORTS = (label_studio.LABEL_STUDIO, doccano.DOCCANO)
 
 
 def format_named(name: str) -> Format:
@@ -32,7 +52,15 @@ def format_named(name: str) -> Format:
     for format in FORMATS:
         if key == format.name or f".{key}" in format.endings:
             return format
-    raise TuneforkError(f"unknown format {name!r}", f"The formats are {listing((f.name for f in FORMATS), most=20)}.")
+    raise TuneforkError(f"unknown format {name!r}", f"The formats are {listing(format_names(), most=30)}.")
+
+
+def export_named(name: str | None) -> Export | None:
+    return next((export for export in EXPORTS if name_key(export.name) == name_key(name)), None)
+
+
+def format_names() -> list[str]:
+    return [format.name for format in FORMATS] + [export.name for export in EXPORTS]
 
 
 def format_by_ending(path: Path) -> Format | None:

@@ -5,64 +5,38 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import dropwhile, islice, zip_longest
 from pathlib import Path
-from typing import Any
 
 from tunefork.data.chunks import as_rows, text_schema
 from tunefork.data.columns import IDS, TEXT, name_key
 from tunefork.data.formats.base import Format, Target, Write
+from tunefork.data.formats.quoting import EXCEL_HINT, Dialect, grid, is_preamble, settle_quotes
 from tunefork.data.formats.verbatim import as_source, mark_text, verbatim_layout
-from tunefork.data.layout import TOP_ROWS, Layout, find_layout, find_top
+from tunefork.data.layout import TOP_ROWS, find_top
 from tunefork.data.source import Source
 from tunefork.data.table import Part, Tally
 from tunefork.data.values import NUMBER, spelled
 from tunefork.runtime.errors import TuneforkError
 
-LONGEST_CELL = 1 << 26
 # Of two that fit as well, the earlier wins: text is full of commas, and seldom has as many tabs on every line.
 _SEPARATORS = "\t;|,"
 _ONE_COLUMN = "\x1f"
 _SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
-_CODE_FENCE = re.compile(r"```\w*\s*")
 _QUOTED = r'(?:"[^"]*+")++'
 _QUOTED_HEADER = re.compile(rf"{_QUOTED}(?:(?P<separator>[,\t]){_QUOTED})*+\n")
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 
 
-@dataclass(frozen=True)
-class _Dialect:
-    separator: str
-    quotes: str = "doubled"
-    spaced: bool = False
-    may_have_preamble: bool = True
-
-    def reader(self, lines: Iterable[str], *, strict: bool) -> Any:
-        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
-        return csv.reader(
-            lines,
-            delimiter=self.separator,
-            quoting=csv.QUOTE_NONE if self.quotes == "plain" else csv.QUOTE_MINIMAL,
-            escapechar="\\" if self.quotes == "backslashed" else None,
-            skipinitialspace=self.spaced,
-            strict=strict,
-        )
-
-
-class _QuoteError(TuneforkError):
-    pass
-
-
 def read(source: Source, usual: str) -> Part:
     if source.options.header is not False and source.options.separator is None and (dialect := _marked_dialect(source)):
-        layout = verbatim_layout(source, _grid(source, dialect))
+        layout = verbatim_layout(source, grid(source, dialect))
     else:
-        dialect, layout = _settle_quotes(source, _dialect_of(source, usual))
+        dialect, layout = settle_quotes(source, _dialect_of(source, usual))
     source.findings.separator = None if dialect.separator == _ONE_COLUMN else dialect.separator
     if dialect.separator == _ONE_COLUMN and any(usual in line for line in source.sample):
         source.note("read as one column, since no separator divides its lines evenly. --separator names one.")
@@ -72,12 +46,12 @@ def read(source: Source, usual: str) -> Part:
         layout = replace(layout, names={place: tidy(name) for place, name in layout.names.items()})
     return Part(
         text_schema(layout.names.values()),
-        lambda tally: tally.chunked(layout.rows(_grid(source, dialect), tally, tidy)),
+        lambda tally: tally.chunked(layout.rows(grid(source, dialect), tally, tidy)),
         layout.has_rows,
     )
 
 
-def _marked_dialect(source: Source) -> _Dialect | None:
+def _marked_dialect(source: Source) -> Dialect | None:
     """The dialect of a file that `_proofread` has marked."""
     if not source.start.startswith(codecs.BOM_UTF8) or not (header := _QUOTED_HEADER.match("".join(source.sample))):
         return None
@@ -86,7 +60,7 @@ def _marked_dialect(source: Source) -> _Dialect | None:
         quotes = 0
         for line in file:  # to the end of the next row
             if (quotes := quotes + line.count('"')) % 2 == 0:
-                return _Dialect(header["separator"] or ",", may_have_preamble=False) if line.endswith("\r\n") else None
+                return Dialect(header["separator"] or ",", may_have_preamble=False) if line.endswith("\r\n") else None
     return None
 
 
@@ -112,8 +86,8 @@ def looks_like_table(source: Source, separators: str) -> bool:
     return even and len(rows) > 2 and not like_prose and not only_numbers
 
 
-def _dialect_of(source: Source, usual: str) -> _Dialect:
-    hint = _EXCEL_HINT.fullmatch(source.sample[0]) if source.sample else None
+def _dialect_of(source: Source, usual: str) -> Dialect:
+    hint = EXCEL_HINT.fullmatch(source.sample[0]) if source.sample else None
     if source.options.separator is not None:
         separator = _named_separator(source.options.separator)
     elif hint:
@@ -121,7 +95,7 @@ def _dialect_of(source: Source, usual: str) -> _Dialect:
     else:
         present = [separator for separator in _SEPARATORS if any(separator in line for line in source.sample)]
         separator = max([*present, _ONE_COLUMN], key=partial(_rank, source, usual))
-    dialect = _Dialect(separator)
+    dialect = Dialect(separator)
     rows = _sample_rows(source, dialect)
     top = find_top(rows, source.options.header)
     telling = rows[top.title_rows : top.title_rows + 1] if top.has_header else rows[top.title_rows :]
@@ -130,7 +104,7 @@ def _dialect_of(source: Source, usual: str) -> _Dialect:
 
 
 def _rank(source: Source, usual: str, separator: str) -> tuple[int, float, bool]:
-    rows = _sample_rows(source, _Dialect(separator))
+    rows = _sample_rows(source, Dialect(separator))
     top = find_top(rows, source.options.header)
     if separator == _ONE_COLUMN:
         return top.usual_names, 0.75, False
@@ -154,16 +128,16 @@ def _fit(rows: list[list[str]]) -> float:
     return (max(widths.values()) + widths.total()) / (2 * len(rows)) if widths else 0.0
 
 
-def _sample_rows(source: Source, dialect: _Dialect) -> list[list[str]]:
+def _sample_rows(source: Source, dialect: Dialect) -> list[list[str]]:
     """One quote that never closes would swallow the sample, so quotes count only if they are all in order."""
-    lines = list(dropwhile(_is_preamble, source.sample))
+    lines = list(dropwhile(is_preamble, source.sample))
     rows: list[list[str]] = []
     try:
         rows.extend(islice(replace(dialect, spaced=False).reader(lines, strict=True), TOP_ROWS))
     except csv.Error:
         if len(rows) < 10:
             quotes = "plain" if dialect.separator == "\t" else "doubled"
-            return list(islice(_Dialect(dialect.separator, quotes).reader(lines, strict=False), TOP_ROWS))
+            return list(islice(Dialect(dialect.separator, quotes).reader(lines, strict=False), TOP_ROWS))
     return rows
 
 
@@ -172,62 +146,6 @@ def _named_separator(name: str) -> str:
     if len(separator) != 1 or separator in '"\r\n':
         raise TuneforkError(f"--separator is {name!r}", "It must be one character, such as ';', or the word tab.")
     return separator
-
-
-def _settle_quotes(source: Source, dialect: _Dialect) -> tuple[_Dialect, Layout]:
-    """Quotes are doubled, as in Excel; or else have a backslash, as from Spark; or else are plain text, as in GLUE."""
-    plain = replace(dialect, quotes="plain")
-    try:
-        if dialect.separator != "\t" or not _quotes_join_whole_rows(source, dialect):
-            return dialect, find_layout(source, partial(_grid, source, dialect))
-    except TuneforkError as error:
-        backslashed = replace(dialect, quotes="backslashed")
-        with source.open_text() as file:
-            has_backslashes = any('\\"' in line for line in file)
-        if has_backslashes and _is_even(source, backslashed):
-            source.note("a backslash is read as an escape, since the file puts one before its quotes.")
-            return backslashed, find_layout(source, partial(_grid, source, backslashed))
-        quotes_all = all(line.startswith('"') for line in source.sample[:2])
-        if not isinstance(error, _QuoteError) or quotes_all or not _is_even(source, plain):
-            raise
-    source.note("its double quotes are read as part of the text, since they do not enclose cells.")
-    return plain, find_layout(source, partial(_grid, source, plain))
-
-
-def _quotes_join_whole_rows(source: Source, dialect: _Dialect) -> bool:
-    """A quote that opens one row's text and one that closes a later row's look like a single cell of many lines."""
-    joins = any("\t" in cell and "\n" in cell for _, cells in _grid(source, dialect) for cell in cells)
-    return joins and _is_even(source, replace(dialect, quotes="plain"))
-
-
-def _is_even(source: Source, dialect: _Dialect) -> bool:
-    try:
-        return len({len(cells) for _, cells in _grid(source, dialect) if cells}) == 1
-    except _QuoteError:
-        return False
-
-
-def _grid(source: Source, dialect: _Dialect) -> Iterator[tuple[int, list[str]]]:
-    preamble = dialect.may_have_preamble and bool(source.sample) and _is_preamble(source.sample[0])
-    fenced = preamble and source.sample[0].startswith("`")
-    with source.open_text() as file:
-        reader = dialect.reader(islice(file, preamble, None), strict=True)
-        line = 1 + preamble
-        try:
-            for cells in reader:
-                if not (fenced and cells == ["```"]):
-                    yield line, cells
-                line = reader.line_num + 1 + preamble
-        except csv.Error as error:
-            raise _QuoteError(
-                f"{source.name}, line {line:,}: a quoted cell does not end where it should ({error})",
-                'A quote inside a cell is written twice, as in "say ""no""". Or the file was cut short.',
-                "If each line is one text, give --format text.",
-            ) from error
-
-
-def _is_preamble(line: str) -> bool:
-    return bool(_EXCEL_HINT.fullmatch(line) or _CODE_FENCE.fullmatch(line))
 
 
 @contextmanager
@@ -258,8 +176,8 @@ def _proofread(path: Path, names: Sequence[str], separator: str) -> None:
 
 def _reads_as_written(source: Source, names: Sequence[str], separator: str) -> bool:
     with suppress(TuneforkError):
-        found, written = _dialect_of(source, separator), _Dialect(separator)
-        if found.spaced or _is_preamble(source.sample[0]) or (len(names) > 1 and found != written):
+        found, written = _dialect_of(source, separator), Dialect(separator)
+        if found.spaced or is_preamble(source.sample[0]) or (len(names) > 1 and found != written):
             return False
         part = read(source, separator)
         if part.schema.names != list(names):
@@ -267,7 +185,7 @@ def _reads_as_written(source: Source, names: Sequence[str], separator: str) -> b
         if not source.findings.notes:  # whatever is left out or read in another way gets one
             return True
         rows = (list(row.values()) for chunk in part.chunks(Tally()) for row in as_rows(chunk))
-        cells = (list(map(_unguarded, row)) for _, row in _grid(source, written) if any(map(str.strip, row)))
+        cells = (list(map(_unguarded, row)) for _, row in grid(source, written) if any(map(str.strip, row)))
         return all(one == other for one, other in zip_longest(rows, islice(cells, 1, None)))
     return False
 

@@ -10,16 +10,19 @@ from typing import Any, TextIO
 from tunefork.data.chunks import Chunk, as_rows
 from tunefork.data.columns import IDS
 from tunefork.data.formats.base import Format, Target, Write
+from tunefork.data.limits import DEEPEST_NESTING, is_too_deep, meter_of
 from tunefork.data.objects import is_flat, item_chunks, rows_of_columns
 from tunefork.data.source import END_OF_FILE, Source
 from tunefork.data.table import Part
 from tunefork.data.values import as_json
 from tunefork.runtime.errors import TuneforkError, listing
 
-LONGEST_VALUE = 1 << 30
+LONGEST_DOCUMENT = 1 << 30
+"""The characters of a file that is one object, which holds all the rows and is loaded whole."""
 _BLOCK = 1 << 18
 _DECODER = json.JSONDecoder(strict=False)
 _BLANK = re.compile(rf"[\s\ufeff{END_OF_FILE}]*")
+_CELL_END = re.compile(r'"(?<!\\")|\](?<=\d\])')
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -31,6 +34,7 @@ def read(source: Source, may_wrap_rows: bool) -> Part:
             if _is_one_array(source):
                 yield from scanner.items_of_arrays()
                 return
+            scanner.in_document, scanner.by_lines = may_wrap_rows, not may_wrap_rows
             values = scanner.values()
             first = list(islice(values, 2))
             alone = may_wrap_rows and len(first) == 1 and isinstance(first[0], dict)
@@ -82,6 +86,8 @@ class _Scanner:
         self.text, self.at = "", 0
         self.lines_before = 0
         self.has_surrogates = False
+        self.in_document = False  # whether the value in hand may hold all the rows, so that only its cells are limited
+        self.by_lines = False  # whether values end with their lines, so that half a line is not worth decoding
 
     def values(self) -> Iterator[Any]:
         """Values one after another, with None for each empty line between them."""
@@ -93,7 +99,7 @@ class _Scanner:
                 return
             yield self._value()
             self._take(",")
-            ends_own_line = 1
+            ends_own_line, self.in_document = 1, False
 
     def items_of_arrays(self) -> Iterator[Any]:
         self._skip_blanks()
@@ -118,8 +124,13 @@ class _Scanner:
                 if may_go_on and self._read_more():
                     continue
                 raise self._error(error.msg, min(error.pos, len(self.text.rstrip()))) from error
-            except (RecursionError, ValueError) as error:
-                raise self._error("a value is nested too deeply, or a number is too long", self.at) from error
+            except RecursionError as error:
+                raise self._too_deep() from error
+            except ValueError as error:
+                raise self._error("a number is too long", self.at) from error
+            brackets = self.text.count("[", self.at, end) + self.text.count("{", self.at, end)
+            if brackets > DEEPEST_NESTING and is_too_deep(value):
+                raise self._too_deep()
             if self.has_surrogates and _SURROGATE_ESCAPE.search(self.text, self.at, end):
                 value = self._without_half_characters(value)
             self.at = end
@@ -149,25 +160,50 @@ class _Scanner:
                 return line_ends
 
     def _read_more(self) -> bool:
-        pending = self.text[self.at :]
-        if len(pending) > LONGEST_VALUE:
-            raise self._error(f"one value is longer than {LONGEST_VALUE:,} characters", self.at)
-        block = self.file.read(max(_BLOCK, len(pending)))
-        if not block:
+        """Double the text of the value in hand, or return False at the end of the file."""
+        if self.at:
+            self.lines_before += _line_ends(self.text[: self.at])
+            self.text, self.at = self.text[self.at :], 0
+            meter_of(self.file).begin_row(self.lines_before + 1)
+        if len(self.text) > LONGEST_DOCUMENT:
+            problem = (
+                f"{self.source.name} is one object of more than {LONGEST_DOCUMENT:,} characters, which is the limit"
+            )
+            raise TuneforkError(problem, "Save it as JSON Lines.")
+        blocks = list(self._blocks(len(self.text) // _BLOCK or 1))
+        if not any(blocks):
             return False
-        if block.endswith("\r"):
-            block += self.file.read(1)
-        self.lines_before += _line_ends(self.text[: self.at])
-        self.text, self.at = pending + block, 0
+        if blocks[-1].endswith("\r"):
+            blocks.append(self.file.read(1))
+        self.text = "".join([self.text, *blocks])
         self.has_surrogates = bool(_SURROGATE_ESCAPE.search(self.text))
         return True
 
+    def _blocks(self, most: int) -> Iterator[str]:
+        meter = meter_of(self.file)
+        for block in islice(iter(lambda: self.file.read(_BLOCK), ""), most):
+            yield block
+            if self.in_document and _CELL_END.search(block):
+                meter.begin_row(meter.line)
+            if meter.room < 8 * _BLOCK:  # the value may be whole, and the rows after it must not count as its own
+                break
+        if self.by_lines:
+            yield self.file.readline()
+
+    def _too_deep(self) -> TuneforkError:
+        return TuneforkError(
+            f"{self._place(self.at)}: a row is nested more than {DEEPEST_NESTING} deep, which is the limit",
+            "Flatten its lists and objects, or store them as a string.",
+        )
+
+    def _place(self, at: int) -> str:
+        return f"{self.source.name}, line {self.lines_before + _line_ends(self.text[:at]) + 1:,}"
+
     def _error(self, cause: str, at: int) -> TuneforkError:
-        line = self.lines_before + _line_ends(self.text[:at]) + 1
         before = re.split(r"[\r\n]", self.text[max(0, at - 40) : at])[-1]
         after = re.split(r"[\r\n]", self.text[at : at + 30])[0]
         return TuneforkError(
-            f"{self.source.name}, line {line:,} is not valid JSON: {cause.removesuffix(' at')}",
+            f"{self._place(at)} is not valid JSON: {cause.removesuffix(' at')}",
             f"There it reads {before + after!r}.",
             "JSON has double quotes, and no comments or code fences. If the file is not JSON, give --format.",
         )
@@ -195,9 +231,23 @@ def _looks_like_document(source: Source) -> bool:
     return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*("[^"\n]*"\s*,|\[\s*\d)', "".join(source.sample[:9])))
 
 
+def _as_json(chunk: Chunk, target: Target) -> Iterator[str]:
+    for row in as_rows(chunk):
+        try:
+            text = as_json(row)
+        except RecursionError:
+            text = ""
+        if not text or (text.count("[") + text.count("{") > DEEPEST_NESTING and is_too_deep(row)):
+            problem = (
+                f"cannot write {target.path}: a row is nested more than {DEEPEST_NESTING} deep, which is the limit"
+            )
+            raise TuneforkError(problem, "Flatten its lists and dicts, or store them as a string.")
+        yield text
+
+
 @contextmanager
 def write_lines(target: Target) -> Iterator[Write]:
-    yield lambda chunk: target.write("".join(as_json(row) + "\n" for row in as_rows(chunk)))
+    yield lambda chunk: target.write("".join(row + "\n" for row in _as_json(chunk, target)))
 
 
 @contextmanager
@@ -206,7 +256,7 @@ def write_array(target: Target) -> Iterator[Write]:
 
     def write_chunk(chunk: Chunk) -> None:
         nonlocal before
-        target.write(before + ",\n".join(map(as_json, as_rows(chunk))))
+        target.write(before + ",\n".join(_as_json(chunk, target)))
         before = ",\n"
 
     target.write("[")

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from tunefork.data.chunks import Chunk, Row, as_rows, text_schema
 from tunefork.data.columns import IDS, LABEL, TEXT, USUAL_NAMES, is_usual_name, name_key
+from tunefork.data.formats import fasttext
 from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.formats.verbatim import are_marked_lines
 from tunefork.data.opened import KeepingBlanks
@@ -17,7 +19,6 @@ from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.progress import note
 
 COARSE_LABEL = "coarse_label"
-_FASTTEXT = re.compile(r"((?:__label__\S+(?:\s+|$))+)(.*)", re.DOTALL)
 _TWO_LEVELS = re.compile(r"([A-Z]+:[a-z]+)(?:\s+|$)(.*)", re.DOTALL)
 _NUMBERED = re.compile(r"([-+]?\d{1,3}|pos|neg|positive|negative|neutral|ham|spam)(?:\s+|$)(.*)", re.DOTALL | re.I)
 _MEASURE_WORD = re.compile(
@@ -40,22 +41,21 @@ def read_text(source: Source) -> Part:
 
 
 def read_labelled(source: Source) -> Part:
+    if fasttext.are_labelled(_sample(source)):
+        return fasttext.read(source, partial(_lines_below_header, source))
     pattern = _label_pattern(source) or _ANY_WORD
     if source.options.format:
-        pattern = pattern if pattern in (_FASTTEXT, _TWO_LEVELS) else _ANY_WORD
+        pattern = pattern if pattern is _TWO_LEVELS else _ANY_WORD
     elif pattern is _NUMBERED and (counting := _line_that_counts(source)):
         raise TuneforkError(
             f"cannot tell whether the lines of {source.name} begin with a label, as in {counting[:60]!r}",
             "If the number is a label, give --format labelled. If it is part of the text, give --format text.",
         )
-    elif pattern is not _FASTTEXT:
+    else:
         source.note("took the first word of each line for its label. If it is part of the text, give --format text.")
 
     def rows(tally: Tally) -> Iterator[Row]:
-        for number, line in _lines(source, tally):
-            if number == 1 and _is_header(line):
-                source.note(f"took the first line, {line!r}, for a header.")
-                continue
+        for number, line in _lines_below_header(source, tally):
             if not line:
                 yield {TEXT: line}
                 continue
@@ -65,7 +65,7 @@ def read_labelled(source: Source) -> Part:
                     f"{source.name}, line {number:,} does not begin with a label, as the others do: {line[:60]!r}",
                     "Add its label, or give --format text to read each line whole.",
                 )
-            label = " ".join(word.removeprefix("__label__") for word in match[1].split())
+            label = match[1].removeprefix("__label__")
             row = {LABEL: label, TEXT: match[2]}
             yield row | {COARSE_LABEL: label.partition(":")[0]} if pattern is _TWO_LEVELS else row
 
@@ -78,9 +78,25 @@ def _is_header(line: str) -> bool:
     return len(words) == 2 and all(map(is_usual_name, words))
 
 
+def _lines_below_header(source: Source, tally: Tally) -> Iterator[tuple[int, str]]:
+    for number, line in _lines(source, tally):
+        if number == 1 and _is_header(line):
+            source.note(f"took the first line, {line!r}, for a header.")
+        else:
+            yield number, line
+
+
+def _sample(source: Source) -> list[str]:
+    return [line.strip() for line in source.sample if line.strip() and not _is_header(line)]
+
+
+def _looks_labelled(source: Source) -> bool:
+    return fasttext.are_labelled(_sample(source)) or _label_pattern(source) is not None
+
+
 def _label_pattern(source: Source) -> re.Pattern[str] | None:
-    lines = [line.strip() for line in source.sample if line.strip() and not _is_header(line)]
-    for pattern in (_FASTTEXT, _TWO_LEVELS, _NUMBERED):
+    lines = _sample(source)
+    for pattern in (_TWO_LEVELS, _NUMBERED):
         matches = [match for line in lines if (match := pattern.match(line))]
         if not matches or len(matches) < 0.8 * len(lines):
             continue
@@ -108,13 +124,12 @@ def _line_that_counts(source: Source) -> str | None:
 
 
 def _lines(source: Source, tally: Tally) -> Iterator[tuple[int, str]]:
-    with source.open_text() as file:
-        for number, line in enumerate(file, 1):
-            text = line.removesuffix(END_OF_FILE).rstrip()
-            if text or (isinstance(tally, KeepingBlanks) and line != END_OF_FILE):
-                yield number, text
-            else:
-                tally.empty += 1
+    for number, line in source.lines():
+        text = line.removesuffix(END_OF_FILE).rstrip()
+        if text or (isinstance(tally, KeepingBlanks) and line != END_OF_FILE):
+            yield number, text
+        else:
+            tally.empty += 1
 
 
 @contextmanager
@@ -150,5 +165,5 @@ def _text_column(target: Target) -> str:
     return column
 
 
-LABELLED = Format("labelled", (), read_labelled, recognises=lambda source: _label_pattern(source) is not None)
+LABELLED = Format("labelled", (), read_labelled, recognises=_looks_labelled)
 PLAIN_TEXT = Format("text", (".txt",), read_text, write_text, recognises=lambda source: True)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from tunefork.data.files import open_bytes
+from tunefork.data.files import ending_of, open_bytes
 from tunefork.data.layout import Grid, Layout
 from tunefork.data.options import ReadOptions
 from tunefork.data.source import Source
@@ -48,7 +48,7 @@ def verbatim_layout(source: Source, grid: Grid) -> Layout:
 def mark_text(path: Path, first: str, replaced: int) -> None:
     """Put `first` in place of the file's first bytes, and give it the mark of a text file.
 
-    That is a byte-order mark and a first row that ends in LF, where the next ends in CR LF as the caller sees to.
+    That is a byte-order mark and a first row that ends in LF, where any next ends in CR LF as the caller sees to.
     """
     with tempfile.TemporaryFile(dir=path.parent) as rest:
         with path.open("rb") as file:
@@ -67,15 +67,16 @@ def mark_lines(path: Path, is_misread: Callable[[Source], bool]) -> None:
     with open_bytes(path) as file:
         first, second = file.readline(), file.readline()
     with suppress(TuneforkError):
-        if not second or not is_misread(as_source(path)):
+        if not first or not is_misread(as_source(path)):
             return
-    mark_text(path, f"{(first + second).decode()[:-1]}\r\n", len(first + second))
+    mark_text(path, first.decode() + (second and second[:-1] + b"\r\n").decode(), len(first + second))
 
 
 def are_marked_lines(source: Source) -> bool:
     if not source.start.startswith(codecs.BOM_UTF8) or source.options.separator or source.options.header:
         return False
-    return [line.endswith("\r\n") for line in source.sample[:3]] in ([False, True], [False, True, False])
+    ends = [line[len(line.rstrip("\r\n")) :] for line in source.sample[:3]]
+    return len(ends) > (ending_of(source.path) != ".txt") and ends == ["\n", "\r\n", "\n"][: len(ends)]
 
 
 def mark_archive(path: Path) -> None:

@@ -1,0 +1,58 @@
+"""doccano's exports of classified texts: JSON Lines, JSON or CSV, in one file or in one for each annotator."""
+
+import re
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from tunefork.data.archives import archive_of
+from tunefork.data.cell_lists import items_of
+from tunefork.data.columns import name_key
+from tunefork.data.formats.annotations import Export, Task, agreed_part, is_blank, rows_in
+from tunefork.data.source import Source
+from tunefork.data.table import HEAD_ROWS, Part
+from tunefork.data.values import spelled
+from tunefork.runtime.errors import TuneforkError, listing
+
+_BETWEEN_LABELS = re.compile(r"(?<=\S)#(?=[^#\s])")  # in CSV. `C#` and `issue #1` are one label each.
+_USUAL_FILES = ("all", "admin", "unknown")
+
+
+def recognises(source: Source, part: Part) -> bool:
+    """Many other tables have an id, a text and a label, so it takes one more sign of doccano."""
+    names, label = part.schema.names, _label_column(part)
+    keys = [*map(name_key, names)]
+    if label is None or keys[:2] not in (["id", "text"], ["id", "data"]):
+        return False
+    is_in_its_zip = archive_of(source.path) is not None and source.path.stem.lower() in _USUAL_FILES
+    if not (is_in_its_zip or keys[1] == "data" or names[-1] in ("Comments", "COMMENTS")):
+        return False
+    cells = [row.get(label) for row in islice(rows_in(part), HEAD_ROWS)]
+    if source.findings.separator is None and source.findings.sheet is None and list not in map(type, cells):
+        return False
+    return all(isinstance(item, str) for cell in cells for item in items_of(cell) or ())  # and not spans
+
+
+def read(parts: Sequence[Part], source: Source) -> Part:
+    if (label := _label_column(parts[0])) is None or name_key(parts[0].schema.names[0]) != "id":
+        problem = f"{source.name} has the columns {listing(parts[0].schema.names)}, unlike an export of doccano"
+        raise TuneforkError(problem, "Such an export begins with 'id' and 'text', and has 'label'. Leave out --format.")
+    id, text = parts[0].schema.names[:2]
+    tasks: dict[object, Task] = {}
+    for row in (row for part in parts for row in rows_in(part)):
+        task = tasks.setdefault((spelled(row.get(id)), spelled(row.get(text))), Task(row.get(id), dict(row)))
+        task.annotations.append({label: _labels(row.get(label))})
+    return agreed_part(list(tasks.values()), source, [label])
+
+
+def _label_column(part: Part) -> str | None:
+    return next((name for name in part.schema.names if name_key(name) in ("label", "labels", "cats")), None)
+
+
+def _labels(cell: Any) -> Any:
+    if (items := items_of(cell)) is not None:
+        return tuple(items)
+    return tuple(_BETWEEN_LABELS.split(cell)) if isinstance(cell, str) and not is_blank(cell) else cell
+
+
+DOCCANO = Export("doccano", recognises, read)

@@ -1,0 +1,153 @@
+"""Cutting delimited text into cells, and settling what its double quotes mean."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from tunefork.data.layout import TOP_ROWS, Layout, find_layout
+from tunefork.data.limits import LONGEST_ROW, RowTooLong, meter_of
+from tunefork.data.source import Source
+from tunefork.runtime.errors import TuneforkError
+
+EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
+_CODE_FENCE = re.compile(r"```\w*\s*")
+_LINE = re.compile(r"[^\r\n]+")
+_LINE_END = re.compile(r"\r\n?|\n")
+_DIGITS = re.compile(r"\d+")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    quotes: str = "doubled"
+    spaced: bool = False
+    may_have_preamble: bool = True
+
+    def reader(self, lines: Iterable[str], *, strict: bool) -> Any:
+        csv.field_size_limit(max(csv.field_size_limit(), 2 * LONGEST_ROW))  # the file's meter refuses first
+        return csv.reader(
+            lines,
+            delimiter=self.separator,
+            quoting=csv.QUOTE_NONE if self.quotes == "plain" else csv.QUOTE_MINIMAL,
+            escapechar="\\" if self.quotes == "backslashed" else None,
+            skipinitialspace=self.spaced,
+            strict=strict,
+        )
+
+
+class _QuoteError(TuneforkError):
+    pass
+
+
+def grid(source: Source, dialect: Dialect, suspects: set[int] | None = None) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row, after the number of its first line. Rows that may be several are added to `suspects`."""
+    preamble = dialect.may_have_preamble and bool(source.sample) and is_preamble(source.sample[0])
+    fenced = preamble and source.sample[0].startswith("`")
+    with source.open_text() as file:
+        reader, begin_row = dialect.reader(islice(file, preamble, None), strict=True), meter_of(file).begin_row
+        line = 1 + preamble
+        try:
+            for cells in reader:
+                following = reader.line_num + 1 + preamble
+                if following > line + 1 and suspects is not None and _lines_as_rows(cells, dialect):
+                    suspects.add(line)
+                if not (fenced and cells == ["```"]):
+                    yield line, cells
+                begin_row(line := following)
+        except csv.Error as error:
+            raise _QuoteError(
+                f"{source.name}, line {line:,}: a quoted cell does not end where it should ({error})",
+                'A quote inside a cell is written twice, as in "say ""no""". Or the file was cut short.',
+                "If each line is one text, give --format text.",
+            ) from error
+
+
+def is_preamble(line: str) -> bool:
+    return bool(EXCEL_HINT.fullmatch(line) or _CODE_FENCE.fullmatch(line))
+
+
+def settle_quotes(source: Source, dialect: Dialect) -> tuple[Dialect, Layout]:
+    """Quotes are doubled, as in Excel; or else have a backslash, as from Spark; or else are plain text, as in GLUE."""
+    plain, suspects, where = replace(dialect, quotes="plain"), set[int](), ""
+    try:
+        joined = _first_joined_with_tabs(source, dialect)
+        if not (joined and _is_even(source, plain)):
+            layout = find_layout(source, partial(grid, source, dialect, suspects))
+            _check_for_stray_quotes(source, dialect, suspects)
+            return dialect, layout
+        where = f" Otherwise {joined} would be one row."
+    except RowTooLong:
+        raise
+    except TuneforkError as error:
+        backslashed = replace(dialect, quotes="backslashed")
+        if any('\\"' in line for _, line in source.lines()) and _is_even(source, backslashed):
+            source.note("a backslash is read as an escape, since the file puts one before its quotes.")
+            return backslashed, find_layout(source, partial(grid, source, backslashed))
+        quotes_all = all(line.startswith('"') for line in source.sample[:2])
+        if not isinstance(error, _QuoteError) or quotes_all or not _is_even(source, plain):
+            raise
+    source.note(f"its double quotes are read as part of the text, since they do not enclose cells.{where}")
+    return plain, find_layout(source, partial(grid, source, plain))
+
+
+def _first_joined_with_tabs(source: Source, dialect: Dialect) -> str | None:
+    """A quote that opens one row's text and one that closes a later row's look like a single cell of many lines."""
+    for line, cells in grid(source, dialect) if dialect.separator == "\t" else ():
+        if any("\t" in cell and ("\n" in cell or "\r" in cell) for cell in cells):
+            return _lines_of(line, cells)
+    return None
+
+
+def _check_for_stray_quotes(source: Source, dialect: Dialect, suspects: set[int]) -> None:
+    """Refuse a quoted cell whose lines are each a whole row, if they are several or have the other rows' values."""
+    if not suspects:
+        return
+    others = (cells for line, cells in grid(source, dialect) if line not in suspects)
+    usual = {(place, _shape(cell)) for cells in islice(others, TOP_ROWS) for place, cell in enumerate(cells)}
+    for line, cells in grid(source, dialect):
+        rows = _lines_as_rows(cells, dialect) if line in suspects else []
+        if len(rows) > 2 or (rows and any(_fits(place, rows, cells, usual) for place in range(len(cells)))):
+            problem = f"{_lines_of(line, cells)} each look like a row, but double quotes join them into one"
+            if source.options.format:
+                source.note(f"{problem}.")
+                return
+            raise TuneforkError(
+                f"{source.name}: {problem}",
+                'If the quotes are part of the text, enclose each such cell and write them twice, as in "27"" wide".',
+                f"If the lines are one row, give --format {'tsv' if dialect.separator == chr(9) else 'csv'}.",
+            )
+
+
+def _fits(place: int, rows: list[list[str]], cells: list[str], usual: set[tuple[int, str]]) -> bool:
+    """Whether a piece of the quoted cell would stand in a column that has such values."""
+    return any(row[place] != cells[place] and (place, _shape(row[place])) in usual for row in rows)
+
+
+def _lines_as_rows(cells: Sequence[str], dialect: Dialect) -> list[list[str]]:
+    """The rows that the lines of one row would be without its quotes, if each has all the cells and is not prose."""
+    rows = []
+    for line in _LINE.finditer(dialect.separator.join(cells)):
+        rows.append(line[0].split(dialect.separator, len(cells)))
+        like_prose = not dialect.spaced and any(cell[:1] == " " for cell in rows[-1][1:])
+        if len(cells) < 2 or len(rows[-1]) != len(cells) or like_prose:
+            return []
+    return rows if len(rows) > 1 else []
+
+
+def _shape(cell: str) -> str:
+    return _DIGITS.sub("0", cell[:200].strip().casefold())
+
+
+def _lines_of(line: int, cells: Sequence[str]) -> str:
+    return f"lines {line:,} to {line + sum(len(_LINE_END.findall(cell)) for cell in cells):,}"
+
+
+def _is_even(source: Source, dialect: Dialect) -> bool:
+    try:
+        return len({len(cells) for _, cells in grid(source, dialect) if cells}) == 1
+    except _QuoteError:
+        return False
