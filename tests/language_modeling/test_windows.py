@@ -1,12 +1,12 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tunefork.language_modeling.passages import Windows
+from tunefork.language_modeling.windows import Windows
 
 
 @given(st.integers(0, 90), st.integers(1, 12), st.integers(1, 12), st.booleans(), st.none() | st.integers(1, 20))
 def test_each_token_is_scored_once_in_a_window_that_holds_it(length, size, stride, causal, cut_at):
-    windows = Windows(size, min(stride, size), causal, cut_at).over(length)
+    windows = list(Windows(size, min(stride, size), causal, cut_at).over(length))
     assert [position for window in windows for position in window.scored] == list(range(length))
     for seen, scored, _ in windows:
         assert scored and set(scored) <= set(seen) <= set(range(length)) and len(seen) <= size

@@ -133,4 +133,4 @@ class Answers:
                 at: (start - shift, end - shift) if text and max(end, start + 1) > first and start < stop else None
                 for at, (start, end) in spans
             }
-            yield Part(turn.content, offsets, number)
+            yield Part(turn.content, offsets.items(), number)

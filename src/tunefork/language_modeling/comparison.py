@@ -103,9 +103,7 @@ def run(options: CompareOptions) -> CompareResult:
 
 def _on_equal_terms(*sides: Scored) -> Sequence[Scored]:
     """A row that one side cannot read counts for neither."""
-    return (
-        [Scored(one.passage, [], [], unreadable=True) for one in sides] if any(s.unreadable for s in sides) else sides
-    )
+    return [Scored(one.passage, unreadable=True) for one in sides] if any(s.unreadable for s in sides) else sides
 
 
 def _result(first: Tally, second: Tally, paired: Totals, kept: Sequence[Row] | None) -> CompareResult:

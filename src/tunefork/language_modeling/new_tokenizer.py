@@ -9,17 +9,20 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import regex
 import transformers
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from tunefork.data.values import well_formed
 from tunefork.language_modeling.corpus import Corpus
+from tunefork.models.tokenizing import STRETCH
 from tunefork.runtime.errors import TuneforkError
 
 START, PADDING, END, MASK = "<s>", "<pad>", "</s>", "<mask>"
 RESERVED = [START, PADDING, END, MASK, *(f"<0x{byte:02X}>" for byte in range(256))]
 # A word with the space before it, a digit, a run of signs, or a space. Clauses of Chinese count as words.
 _WORD = r" ?[\p{L}\p{M}]{1,32}| ?\p{N}| ?[^\s\p{L}\p{M}\p{N}]{1,8}|\n|[^\S\n]{1,16}(?!\S)|\s"
+_WORD_END = regex.compile(r"\p{L}(?![\p{L}\p{M}])|\p{N}")
 RARE = 1e-4  # of all characters
 
 
@@ -80,4 +83,14 @@ def _spacing(characters: Counter[str]) -> Any:
 def _texts(corpus: Corpus) -> Iterator[list[str]]:
     for first, rows in corpus.chunks():
         places = (f"{corpus.table.name}, row {number}" for number in range(first, first + len(rows)))
-        yield [well_formed(corpus.text(row, place)) for row, place in zip(rows, places, strict=True)]
+        texts = (well_formed(corpus.text(row, place)) for row, place in zip(rows, places, strict=True))
+        yield [piece for text in texts for piece in _pieces(text)]
+
+
+def _pieces(text: str) -> Iterator[str]:
+    """A long text, cut where words end. The trainer takes hundreds of bytes for each byte of a piece."""
+    done = 0
+    while end := _WORD_END.search(text, done + STRETCH):
+        yield text[done : end.end()]
+        done = end.end()
+    yield text[done:]

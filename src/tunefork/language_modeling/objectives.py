@@ -66,8 +66,8 @@ class MaskedObjective:
         ids, scorer = self.rows[visit.row], self.scorer
         positions = [position for position, token in enumerate(ids) if token not in scorer.passages.unscored]
         random = np.random.default_rng([scorer.settings.seed, visit.serial])
-        at, changes = scorer.settings.masking.corrupt(positions, scorer.mask, scorer.replacements, random)
-        shown = tuple(changes.get(position, token) for position, token in enumerate(ids))
+        corruption = scorer.settings.masking.corrupt(positions, scorer.mask, scorer.replacements, random)
+        at, shown = corruption.targets, tuple(corruption.applied(ids, range(len(ids))))
         types = self.rows.types(visit.row)
         return Query(shown, tuple(at), tuple(types) if types else None), [ids[position] for position in at]
 

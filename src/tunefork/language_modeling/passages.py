@@ -1,18 +1,20 @@
-"""From a text or a row of ids to what is scored, checked before the model sees it, and divided into windows."""
+"""From a text or a row of ids to what is scored, checked before the model sees it."""
 
 import hashlib
 import re
 import struct
+from array import array
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
-from tunefork.data.token_ids import BARE_IDS, IdRow, between_padding
+from tunefork.data.token_ids import IdRow, between_padding
 from tunefork.data.values import well_formed
 from tunefork.models.limits import Limits
 from tunefork.models.special_tokens import Frame, decode, encode, special_ids
+from tunefork.models.tokenizing import LONGEST_LIST, Span, TextIds, token_ids, token_spans, token_words
 from tunefork.runtime.errors import TuneforkError
 
 _LONGEST_CHARACTER = 4  # in tokens of one byte each
@@ -22,7 +24,7 @@ class Part(NamedTuple):
     """A text of the user's that is scored."""
 
     text: str
-    offsets: dict[int, tuple[int, int] | None]  # the characters of each token, by position. A template's have none.
+    offsets: Iterable[tuple[int, Span | None]]  # each token's position and characters; a template's have none
     turn: int | None = None  # from 1, in a conversation
 
 
@@ -41,17 +43,17 @@ class Focus(NamedTuple):
 class Passage:
     """A row's own tokens. Its start and end tokens are kept apart, since each window needs them anew."""
 
-    ids: list[int]
+    ids: TextIds
     frame: Frame
-    scorable: list[int]  # positions in `ids`
+    scorable: Sequence[int]  # positions in `ids`
     types: list[int] | None = None  # of the frame's tokens too
     text: str | None = None
-    encoding: Any = None  # from a fast tokenizer: it knows the words and offsets
+    has_spans: bool = False  # the tokenizer can tell which characters of `text` each of `ids` stands for
     spelled: tuple[int, ...] = ()  # special tokens that the text spells out
     focus: Focus | None = None
 
     @property
-    def contents(self) -> Sequence[str | list[int]]:
+    def contents(self) -> Sequence[str | TextIds]:
         """What the model must be able to read."""
         if self.focus is not None:
             return self.focus.contents
@@ -60,8 +62,11 @@ class Passage:
     @property
     def key(self) -> int:
         """A number that depends on the tokens alone, and so not on the row's place in a file or a batch."""
-        digest = hashlib.blake2b(struct.pack(f"<{len(self.ids)}q", *self.ids), digest_size=8).digest()
-        return int.from_bytes(digest, "little")
+        summary = hashlib.blake2b(digest_size=8)
+        for start in range(0, len(self.ids), LONGEST_LIST):
+            some = self.ids[start : start + LONGEST_LIST]
+            summary.update(struct.pack(f"<{len(some)}q", *some))
+        return int.from_bytes(summary.digest(), "little")
 
 
 class Passages:
@@ -80,17 +85,17 @@ class Passages:
         limits.check_ids(self.frame.opening + self.frame.closing, "the tokenizer's start and end tokens")
 
     def from_texts(self, texts: Sequence[str], places: Sequence[str]) -> list[Passage]:
-        texts = [well_formed(text) if text.strip() else "" for text in texts]
-        encoded = self.tokenizer(texts, **BARE_IDS)
-        encodings = encoded.encodings or [None] * len(texts)
-        passages = []
-        for text, ids, encoding, place in zip(texts, encoded["input_ids"], encodings, places, strict=True):
-            self.limits.check_ids(ids, place)
-            spelled = () if self.special.isdisjoint(ids) else tuple(token for token in ids if token in self.special)
-            if not self._framing.isdisjoint(ids) and (spelled_out := self._frame_in(ids)):
-                ids, text, encoding = self._without(spelled_out, ids), self._unframed(text), None
-            passages.append(Passage(ids, self.frame, self._scorable(ids), None, text, encoding, spelled))
-        return passages
+        texts = list(map(to_tokenize, texts))
+        return list(map(self.from_tokenized, texts, token_ids(self.tokenizer, texts), places))
+
+    def from_tokenized(self, text: str, ids: TextIds, place: str) -> Passage:
+        """The passage loses the start and end tokens that its text spells out."""
+        self.limits.check_ids(ids, place)
+        spelled = () if self.special.isdisjoint(ids) else tuple(token for token in ids if token in self.special)
+        has_spans = self.tokenizer.is_fast
+        if not self._framing.isdisjoint(ids) and (spelled_out := self._frame_in(ids)):
+            ids, text, has_spans = self._without(spelled_out, ids), self._unframed(text), False
+        return Passage(ids, self.frame, self._scorable(ids), None, text, has_spans, spelled)
 
     def from_ids(self, row: IdRow, place: str) -> Passage:
         self.limits.check_ids(row.ids, place)
@@ -122,13 +127,13 @@ class Passages:
         return None
 
     def pieces(self, passage: Passage, most: int | None = None) -> list[str]:
-        if passage.text is not None and passage.encoding is not None:
-            return _pieces_of_text(passage.text, passage.encoding.offsets[:most])
+        if passage.text is not None and passage.has_spans:
+            return _pieces_of_text(passage.text, islice(token_spans(self.tokenizer, passage.text), most))
         return _pieces_of_ids(self.tokenizer, passage.ids[:most])
 
-    def words(self, passage: Passage) -> list[int]:
-        if passage.encoding is not None and self.tokenizer.backend_tokenizer.pre_tokenizer is not None:
-            return passage.encoding.word_ids
+    def words(self, passage: Passage) -> Sequence[int]:
+        if passage.text and passage.has_spans and self.tokenizer.backend_tokenizer.pre_tokenizer is not None:
+            return token_words(self.tokenizer, passage.text)
         return _words_of_pieces(self.tokenizer, self.pieces(passage))
 
     def size(self, passage: Passage) -> int | None:
@@ -146,22 +151,28 @@ class Passages:
         unscored = (decode(self.tokenizer, [token]) for token in ids if token in self.unscored)
         return max(0, len(text.encode()) - len("".join(unscored).encode()))
 
-    def _scorable(self, ids: Sequence[int]) -> list[int]:
-        return [position for position, token in enumerate(ids) if token not in self.unscored]
+    def _scorable(self, ids: Sequence[int]) -> Sequence[int]:
+        if self.unscored.isdisjoint(ids):
+            return range(len(ids))
+        return array("i", (position for position, token in enumerate(ids) if token not in self.unscored))
 
     def _frame_in(self, ids: Sequence[int]) -> Frame:
         opening, closing = self.frame.opening, self.frame.closing
         opening = opening if tuple(ids[: len(opening)]) == opening else ()
-        rest = ids[len(opening) :]
-        return Frame(opening, closing if tuple(rest[len(rest) - len(closing) :]) == closing else ())
+        return Frame(opening, closing if tuple(ids[max(len(opening), len(ids) - len(closing)) :]) == closing else ())
 
     @staticmethod
-    def _without(frame: Frame, ids: list[int]) -> list[int]:
+    def _without(frame: Frame, ids: TextIds) -> TextIds:
         return ids[len(frame.opening) : len(ids) - len(frame.closing)]
 
     def _unframed(self, text: str) -> str:
         opening, closing = (decode(self.tokenizer, part) for part in (self.frame.opening, self.frame.closing))
         return text.removeprefix(opening).removesuffix(closing)
+
+
+def to_tokenize(text: str) -> str:
+    """The text as a tokenizer accepts it, and nothing for white space alone. A plain one is not copied."""
+    return "" if text.isspace() else text if text.isascii() else well_formed(text)
 
 
 def _start_token(tokenizer: Any) -> int:
@@ -190,7 +201,7 @@ def _ids_of(tokenizer: Any, token: str) -> set[int]:
     return known
 
 
-def _pieces_of_text(text: str, offsets: Sequence[tuple[int, int]]) -> list[str]:
+def _pieces_of_text(text: str, offsets: Iterable[Span]) -> list[str]:
     """Each token's characters, with the spaces before them. A character of several tokens goes to the last."""
     pieces, done = [], 0
     for (_, end), (next_start, _) in pairwise([*offsets, (len(text), len(text))]):
@@ -227,47 +238,3 @@ def _words_of_pieces(tokenizer: Any, pieces: Sequence[str]) -> list[int]:
         done += len(piece)
         words.append(bisect_right(ends, done - 1 if piece else done))
     return words
-
-
-class Window(NamedTuple):
-    """Positions in the row's text, without its start and end tokens."""
-
-    seen: range
-    scored: range
-    fresh: bool  # it is the first window of the row or of a part cut from it
-
-
-@dataclass(frozen=True)
-class Windows:
-    size: int
-    stride: int
-    causal: bool
-    cut_at: int | None = None  # first cut the row into the fewest equal parts of at most this length
-
-    def over(self, length: int) -> list[Window]:
-        parts = -(-length // (self.cut_at or length)) if length else 0
-        edges = [-(-length * part // parts) for part in range(parts + 1)] if parts else []
-        slide = self._looking_back if self.causal else self._centred
-        return [window for start, stop in pairwise(edges) for window in slide(start, stop)]
-
-    def within(self, stretches: Sequence[range]) -> list[Window]:
-        """Those of a causal model over each stretch, which is never cut."""
-        return [window for stretch in stretches for window in self._looking_back(stretch.start, stretch.stop)]
-
-    def _starts(self, start: int, stop: int) -> range:
-        return range(start, max(start, stop - self.size) + self.stride, self.stride)
-
-    def _looking_back(self, start: int, stop: int) -> Iterator[Window]:
-        """Each window scores the tokens that the one before did not reach."""
-        done = start
-        for first in self._starts(start, stop):
-            end = min(first + self.size, stop)
-            yield Window(range(first, end), range(done, end), first == start)
-            done = end
-
-    def _centred(self, start: int, stop: int) -> Iterator[Window]:
-        """Every window is full, and each token is scored in the one whose middle it is nearest to."""
-        firsts = [min(first, max(start, stop - self.size)) for first in self._starts(start, stop)]
-        edges = [start, *((left + right + self.size) // 2 for left, right in pairwise(firsts)), stop]
-        for first, scored in zip(firsts, pairwise(edges), strict=True):
-            yield Window(range(first, min(first + self.size, stop)), range(*scored), first == start)

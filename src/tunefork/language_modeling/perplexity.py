@@ -9,7 +9,6 @@ import numpy as np
 
 from tunefork.data.intervals import Interval, percentile_interval
 from tunefork.language_modeling.scorer import Scored, Scorer
-from tunefork.models.special_tokens import marker_ids
 from tunefork.runtime.errors import TuneforkError, counted, listing
 from tunefork.runtime.progress import note, warn
 
@@ -68,12 +67,10 @@ class Tally:
         self.scorer, self.totals = scorer, Totals(COLUMNS)
         self.texts = self.empty = self.unknown = self.unreadable = self.straddling = self.shortened = 0
         self.spelled, self.markers = Counter[int](), Counter[int]()
-        self._marker_ids = marker_ids(scorer.loaded.tokenizer) - scorer.passages.unscored
-        self._unknown_id = scorer.loaded.tokenizer.unk_token_id  # each look-up takes as long as the rest of `add`
 
     def add(self, scored: Scored) -> tuple[float, int, float]:
         """Count a row, and return its `COLUMNS`."""
-        passage, surprise, tokens = scored.passage, -scored.logprob, len(scored.logprobs)
+        passage, surprise, tokens = scored.passage, -scored.logprob, scored.tokens
         self.texts += 1
         self.unreadable += scored.unreadable
         self.empty += not (passage.scorable or scored.unreadable)
@@ -82,10 +79,11 @@ class Tally:
             self.shortened += passage.focus.shortened
         if passage.spelled:
             self.spelled.update(passage.spelled)
-        if self._marker_ids and not self._marker_ids.isdisjoint(passage.ids):
-            self.markers.update(passage.ids[at] for at in scored.positions if passage.ids[at] in self._marker_ids)
-        if self._unknown_id in passage.ids:
-            self.unknown += sum(passage.ids[position] == self._unknown_id for position in scored.positions)
+        for token, count in scored.noted.items():
+            if token in self.scorer.markers:
+                self.markers[token] += count
+            else:
+                self.unknown += count
         # `masked` scores a sample of the tokens, which stands for the same share of the bytes.
         size = (self.scorer.passages.size(passage) or 0) * tokens / max(1, len(passage.scorable))
         self.totals.add(passage.key, surprise, tokens, size)

@@ -1,21 +1,21 @@
 """Texts that are scored given a prefix, and whose tokens are traced back to their characters."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import islice
 
 import regex
 
 from tunefork.data.chunks import Row
 from tunefork.data.columns import find_column, named_column
 from tunefork.data.table import Table
-from tunefork.data.token_ids import BARE_IDS
 from tunefork.data.turns import holds_turns
-from tunefork.data.values import well_formed
 from tunefork.data.wording import UNSPACED
 from tunefork.language_modeling.corpus import Corpus, joined
-from tunefork.language_modeling.passages import Focus, Part, Passage, Passages
+from tunefork.language_modeling.passages import Focus, Part, Passage, Passages, to_tokenize
 from tunefork.models.special_tokens import encode, find
+from tunefork.models.tokenizing import TextIds, token_ids, token_spans
 from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime.errors import TuneforkError
 
@@ -56,12 +56,9 @@ class PrefixedCorpus(Corpus):
 
 def given_prefixes(maker: Passages, pairs: Sequence[tuple[str, str]], places: Sequence[str]) -> list[Passage]:
     """Tokenize each prefix and text as one, and leave only the tokens of the text to be scored."""
-    wholes = [well_formed(join(prefix, text)) if text.strip() else "" for prefix, text in pairs]
-    # A passage has lost the start and end tokens that its text spells out, and its offsets with them.
-    encoded = maker.tokenizer(wholes, **BARE_IDS)
-    encodings = encoded.encodings or [None] * len(wholes)
-    each = zip(maker.from_texts(wholes, places), wholes, pairs, encoded["input_ids"], encodings, strict=True)
-    return [_focused(maker, one, whole, len(text), ids, encoding) for one, whole, (_, text), ids, encoding in each]
+    wholes = [to_tokenize(join(prefix, text)) if text and not text.isspace() else "" for prefix, text in pairs]
+    each = zip(wholes, pairs, token_ids(maker.tokenizer, wholes), places, strict=True)
+    return [_focused(maker, whole, len(text), ids, place) for whole, (_, text), ids, place in each]
 
 
 def join(prefix: str, text: str) -> str:
@@ -71,26 +68,26 @@ def join(prefix: str, text: str) -> str:
     return f"{prefix} {text}"
 
 
-def _focused(maker: Passages, passage: Passage, whole: str, length: int, ids: list[int], encoding: Any) -> Passage:
-    """Focus on the last `length` characters of `whole`, and on the one space before them."""
-    start = max(0, len(whole) - length)
+def _focused(maker: Passages, whole: str, length: int, ids: TextIds, place: str) -> Passage:
+    """The passage of `whole`, with a focus on its last `length` characters, and on the one space before them."""
+    passage, start = maker.from_tokenized(whole, ids, place), max(0, len(whole) - length)
     prefix, text = whole[:start], whole[start:]
     cut = len(prefix if text.startswith(" ") else prefix.removesuffix(" "))
-    skipped, straddles, parts = find(passage.ids, ids), False, []
-    if encoding is None:
+    skipped = 0 if passage.ids is ids else find(passage.ids, ids)  # the start tokens that `whole` spells out
+    given, straddles = 0, False
+    if cut and not maker.tokenizer.is_fast:
         alone = encode(maker.tokenizer, whole[:cut])
         given = next((number for number, token in enumerate(ids) if alone[number : number + 1] != [token]), len(ids))
-    else:
-        spans = encoding.offsets
-        given = next((number for number, (_, end) in enumerate(spans) if end > cut or not cut), len(ids))
-        own = enumerate(spans[given:], given - skipped)
-        parts = [Part(text, {position: (first - start, end - start) for position, (first, end) in own})]
-        if given < len(ids) and spans[given][0] < cut:
-            cut, straddles = spans[given][0], bool(whole[spans[given][0] : cut].strip())
-    scorable = [position for position in passage.scorable if position + skipped >= given]
+    elif cut:
+        spans = enumerate(token_spans(maker.tokenizer, whole))
+        given, begins = next(((number, first) for number, (first, end) in spans if end > cut), (len(ids), cut))
+        if begins < cut:
+            cut, straddles = begins, bool(whole[begins:cut].strip())
+    own = enumerate(islice(token_spans(maker.tokenizer, whole), given, None), given - skipped)  # lazy, as few need it
+    part = Part(text, ((position, (first - start, end - start)) for position, (first, end) in own))
     contents = (prefix, text) if prefix else (passage.text or "",)
-    focus = Focus(contents, maker.scored_bytes(whole[cut:], ids[given:]), parts, straddles=straddles)
-    return replace(passage, scorable=scorable, focus=focus)
+    focus = Focus(contents, maker.scored_bytes(whole[cut:], ids[given:]), [part], straddles=straddles)
+    return replace(passage, scorable=passage.scorable[bisect_left(passage.scorable, given - skipped) :], focus=focus)
 
 
 def _refuse_turns(table: Table, columns: Sequence[str]) -> None:

@@ -1,11 +1,12 @@
 """The rows that `score` writes: one for each row of the input, or one for each word."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from tunefork.data.chunks import Row
+from tunefork.data.chunks import Row, in_chunks
 from tunefork.data.table import Table
 from tunefork.data.writing import Location
 from tunefork.language_modeling.scorer import Scored
@@ -22,7 +23,7 @@ Output: TypeAlias = tuple[Callable[[int, Sequence[Row], Sequence[Scored]], None]
 @contextmanager
 def by_row(table: Table, out: Location | None, tokenizer: Any, per_token: bool) -> Iterator[Output]:
     def values(scored: Scored) -> tuple[Any, ...]:
-        return scored.written + _token_values(scored, tokenizer) if per_token else scored.written
+        return scored.written + _token_values(scored, range(scored.tokens), tokenizer) if per_token else scored.written
 
     with row_output(table, out, ROW_COLUMNS + TOKEN_COLUMNS * per_token) as (write, kept):
         yield lambda first, rows, results: write(rows, list(map(values, results))), kept
@@ -32,30 +33,35 @@ def by_row(table: Table, out: Location | None, tokenizer: Any, per_token: bool) 
 def by_word(table: Table, out: Location | None, tokenizer: Any, per_token: bool) -> Iterator[Output]:
     def rows_of(first: int, results: Sequence[Scored]) -> Iterator[Row]:
         for number, scored in enumerate(results, first):
-            for where, share in _words(scored):
-                logprob = share.written[0]
+            for where, own in _words(scored):
+                logprob = None if scored.unreadable else float(sum(scored.logprobs[index] for index in own))
                 bits = None if logprob is None else -logprob / math.log(2)
-                tokens = dict(zip(TOKEN_COLUMNS, _token_values(share, tokenizer), strict=True)) if per_token else {}
-                yield {"row": number, **where, "logprob": logprob, "surprisal": bits, **tokens}
+                tokens = zip(TOKEN_COLUMNS, _token_values(scored, own, tokenizer), strict=True) if per_token else ()
+                yield {"row": number, **where, "logprob": logprob, "surprisal": bits, **dict(tokens)}
+
+    def write_words(first: int, rows: Sequence[Row], results: Sequence[Scored]) -> None:
+        for words in in_chunks(rows_of(first, results)):
+            write(words)
 
     with new_rows(table, out) as (write, kept):
-        yield lambda first, rows, results: write(list(rows_of(first, results))), kept
+        yield write_words, kept
 
 
-def _words(scored: Scored) -> Iterator[tuple[Row, Scored]]:
-    """Where each word is, and its share of the scores."""
+def _words(scored: Scored) -> Iterator[tuple[Row, list[int]]]:
+    """Where each word is, and which of the scores are its own."""
     assert scored.passage.focus is not None
-    logprobs = dict(zip(scored.positions, scored.logprobs, strict=True))
     for text, offsets, turn in scored.passage.focus.parts:
         if scored.unreadable:
-            words = [Word(start, end, []) for start, end in word_spans(text)]
+            words: Iterator[Word] = (Word(start, end, []) for start, end in word_spans(text))
         else:
-            words = words_of(text, {position: span for position, span in offsets.items() if position in logprobs})
-        for start, end, positions in words:
-            where = ({} if turn is None else {"turn": turn}) | {"word": text[start:end], "start": start, "end": end}
-            yield where, Scored(scored.passage, positions, [logprobs[at] for at in positions], scored.unreadable)
+            found = ((bisect_left(scored.positions, position), position, span) for position, span in offsets)
+            words = words_of(text, ((n, span) for n, at, span in found if at in scored.positions[n : n + 1]))
+        for start, end, own in words:
+            yield ({} if turn is None else {"turn": turn}) | {"word": text[start:end], "start": start, "end": end}, own
 
 
-def _token_values(scored: Scored, tokenizer: Any) -> tuple[Any, ...]:
-    strings = tokenizer.convert_ids_to_tokens([scored.passage.ids[position] for position in scored.positions])
-    return scored.positions, [token or "" for token in strings], scored.logprobs
+def _token_values(scored: Scored, own: Sequence[int], tokenizer: Any) -> tuple[Any, ...]:
+    positions = [scored.positions[index] for index in own]
+    ids = [scored.passage.ids[position] for position in positions]
+    strings = {token: tokenizer.convert_ids_to_tokens(token) or "" for token in set(ids)}
+    return positions, [strings[token] for token in ids], [scored.logprobs[index] for index in own]

@@ -1,23 +1,27 @@
 """Log-probabilities of tokens under each of the five methods."""
 
+import math
 import operator
 import re
+from array import array
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from tunefork.language_modeling import masking
 from tunefork.language_modeling.masking import Corruption, Masking
-from tunefork.language_modeling.passages import Passage, Passages, Window, Windows
+from tunefork.language_modeling.passages import Passage, Passages
+from tunefork.language_modeling.windows import Window, Windows
 from tunefork.models.causal import CausalModel
 from tunefork.models.loading import Loaded
 from tunefork.models.masked import MaskedModel, Query
-from tunefork.models.special_tokens import decode
+from tunefork.models.special_tokens import decode, marker_ids
 from tunefork.models.unknown_text import UnknownText
 from tunefork.runs.journal import Dispatch
 from tunefork.runtime.devices import Compute
@@ -43,30 +47,30 @@ class Settings:
     vocabulary: int | None = None  # random tokens come from below this id
 
 
-@dataclass(frozen=True)
+@dataclass
 class Scored:
     """A passage and its scored tokens. Under `masked`, a position may be missing, or come once for each repeat."""
 
     passage: Passage
-    positions: list[int]
-    logprobs: list[float]
     unreadable: bool = False  # then no token is scored
-
-    @cached_property
-    def logprob(self) -> float:
-        return float(sum(self.logprobs))
+    tokens: int = 0
+    logprob: float = 0.0
+    noted: Counter[int] = field(default_factory=Counter)  # the scored tokens that are among `Scorer.noted`
+    # In order, and only where each token's score was asked for.
+    positions: "array[int]" = field(default_factory=lambda: array("i"))
+    logprobs: "array[float]" = field(default_factory=lambda: array("d"))
 
     @property
     def written(self) -> tuple[float | None, int]:
         """The row's `logprob` and `tokens` in an output."""
-        return None if self.unreadable else self.logprob, len(self.logprobs)
+        return None if self.unreadable else self.logprob, self.tokens
 
 
 class Pass(NamedTuple):
     """One input of the model, and where its results belong."""
 
     row: int
-    positions: list[int]
+    positions: Sequence[int]
     query: Query
     targets: tuple[int, ...]
 
@@ -82,6 +86,8 @@ class Scorer:
             self.model.require_causal()
         self.unknown = UnknownText(loaded.tokenizer, loaded.name, "causal" if self.causal else "masked")
         self.mask: int = loaded.tokenizer.mask_token_id
+        self.markers = marker_ids(loaded.tokenizer) - self.passages.unscored
+        self.noted = {*self.markers, loaded.tokenizer.unk_token_id}  # tokens that a result should tell of
         self.windows = self._windows()
         self.divided = 0  # rows that took more than one window
         self._warned_of_words = False
@@ -91,57 +97,74 @@ class Scorer:
         passages: Sequence[Passage],
         advance: Callable[[int], None] = lambda count: None,
         dispatch: Dispatch = operator.call,
+        *,
+        each_token: bool = False,
     ) -> list[Scored]:
-        """`advance` is told of the rows as they get done."""
-        found: list[list[tuple[int, float]]] = [[] for _ in passages]
-        done = 0
+        """`advance` is told of the rows as they get done. Without `each_token`, only a row's totals are kept."""
+        found, done = list(map(Scored, passages)), 0
         for group in self._groups(one for row, passage in enumerate(passages) for one in self.passes(row, passage)):
             for one, values in zip(group, dispatch(self._run, group), strict=True):
-                found[one.row] += zip(one.positions, values, strict=True)
+                self._add(found[one.row], one.positions, values, each_token)
             advance(group[-1].row - done)
             done = group[-1].row
         advance(len(passages) - done)
-        return [self._scored(passage, pairs) for passage, pairs in zip(passages, found, strict=True)]
+        return list(map(self._finished, found))
 
-    def divide(self, passage: Passage, windows: Windows) -> list[Window]:
+    def divide(self, passage: Passage, windows: Windows) -> Iterator[Window]:
         """The passage's windows. A masked model takes it whole if it fits with its own start and end tokens."""
         length, most = len(passage.ids), self.settings.window or len(passage.ids)
         if not self.causal and length <= most and length + len(passage.frame) <= self.loaded.limits.length:
-            return [Window(range(length), range(length), fresh=True)]
+            return iter([Window(range(length), range(length), fresh=True)])
         return windows.over(length)
 
     def passes(self, row: int, passage: Passage) -> Iterator[Pass]:
-        if passage.focus is not None and passage.focus.stretches:
-            windows = self.windows.within(passage.focus.stretches)
-            self.divided += len(windows) > len(passage.focus.stretches)
-        else:
-            windows = self.divide(passage, self.windows)
-            self.divided += len(windows) > 1
+        stretches = () if passage.focus is None else passage.focus.stretches
+        windows = iter(self.windows.within(stretches)) if stretches else self.divide(passage, self.windows)
+        undivided = len(stretches) or 1
+        firsts = list(islice(windows, undivided + 1))
+        self.divided += len(firsts) > undivided
+        windows = chain(firsts, windows)
         if self.causal:
             if passage.focus is not None:  # other rows keep the passes that journals hold
-                windows = list(_narrowed(windows, passage.scorable))
+                windows = _narrowed(windows, passage.scorable)
             yield from (self.causal_pass(row, passage, window) for window in windows)
             return
-        starts = [window.scored.start for window in windows]
-        for targets, changes in self._corruptions(passage):
-            for number, positions in groupby(targets, lambda position: bisect_right(starts, position) - 1):
-                yield self.masked_pass(row, passage, windows[number].seen, list(positions), changes)
+        edges = array("i", (edge for seen, scored, _ in windows for edge in (scored.start, seen.start, seen.stop)))
+        starts = edges[::3]
+        for corruption in self._corruptions(passage):
+            for number, positions in groupby(corruption.targets, lambda at: bisect_right(starts, at) - 1):
+                seen = range(edges[3 * number + 1], edges[3 * number + 2])
+                yield self.masked_pass(row, passage, seen, list(positions), corruption)
 
-    def _scored(self, passage: Passage, pairs: list[tuple[int, float]]) -> Scored:
-        suspect = not passage.scorable or self.unknown.id in passage.ids
+    def _add(self, scored: Scored, positions: Sequence[int], values: Sequence[float], each_token: bool) -> None:
+        ids, scorable = scored.passage.ids, scored.passage.scorable
+        if self.causal and len(scorable) < len(ids):  # a pass gives all of a run of tokens
+            first = positions[0]
+            positions = scorable[bisect_left(scorable, first) : bisect_right(scorable, positions[-1])]
+            values = [values[position - first] for position in positions]
+        scored.tokens += len(values)
+        scored.logprob = float(sum(values, scored.logprob))
+        if positions and not self.noted.isdisjoint(ids[positions[0] : positions[-1] + 1]):
+            scored.noted.update(ids[position] for position in positions if ids[position] in self.noted)
+        if each_token:
+            scored.positions.extend(positions)
+            scored.logprobs.extend(values)
+
+    def _finished(self, scored: Scored) -> Scored:
+        passage = scored.passage
+        suspect = not passage.scorable or (self.unknown.id is not None and self.unknown.id in passage.ids)
         if suspect and any(map(self.unknown.is_unreadable, passage.contents)):
-            return Scored(passage, [], [], unreadable=True)
-        if len(passage.scorable) < len(passage.ids):
-            scorable = set(passage.scorable)
-            pairs = [pair for pair in pairs if pair[0] in scorable]
-        pairs.sort()
-        scored = Scored(passage, [position for position, _ in pairs], [value for _, value in pairs])
-        if np.isnan(scored.logprob):
+            return Scored(passage, unreadable=True)
+        if math.isnan(scored.logprob):
             raise TuneforkError(
                 f"{self.loaded.name} gives log-probabilities that are not numbers",
                 "Its weights probably hold NaN or infinity, left by a training run that diverged.",
                 "Use an earlier checkpoint.",
             )
+        if scored.positions and self.settings.method in ("cover", "masked"):  # they go over the row several times
+            positions, logprobs = np.asarray(scored.positions), np.asarray(scored.logprobs)  # views
+            order = np.lexsort((logprobs, positions))
+            positions[:], logprobs[:] = positions[order], logprobs[order]
         return scored
 
     def causal_pass(self, row: int, passage: Passage, window: Window) -> Pass:
@@ -151,12 +174,12 @@ class Scorer:
         first = opening[0] if opening else passage.ids[window.seen.start - 1]
         context = (first, *passage.ids[window.seen.start : window.scored.start])
         targets = tuple(passage.ids[window.scored.start : window.scored.stop])
-        return Pass(row, list(window.scored), Query(context, ()), targets)
+        return Pass(row, window.scored, Query(context, ()), targets)
 
-    def masked_pass(self, row: int, passage: Passage, seen: range, at: list[int], changes: dict[int, int]) -> Pass:
+    def masked_pass(self, row: int, passage: Passage, seen: range, at: list[int], corruption: Corruption) -> Pass:
         whole, types = len(seen) == len(passage.ids), passage.types
         frame = passage.frame if whole else self.passages.frame
-        ids = (*frame.opening, *map(changes.get, seen, passage.ids[seen.start : seen.stop]), *frame.closing)
+        ids = (*frame.opening, *corruption.applied(passage.ids, seen), *frame.closing)
         if types and not whole:
             own = types[len(passage.frame.opening) :][seen.start : seen.stop]
             types = own[:1] * len(frame.opening) + own + own[-1:] * len(frame.closing)

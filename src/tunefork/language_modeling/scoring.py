@@ -1,6 +1,7 @@
 """The job of `score`: the perplexity of a table, and the log-probability of each row or word."""
 
 import heapq
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -31,6 +32,7 @@ ROWS_SHOWN = 20
 TOKENS_SHOWN = 400
 GIVEN_TOKENS_SHOWN = 100  # of those, before the first that is scored
 MOST_NATS = 16  # the last bar of the histogram takes everything above
+_BINNED_AT_ONCE = 65_536
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,16 @@ class Highlights:
 
     def add(self, scored: Scored) -> None:
         number = next(self._numbers)
-        if not scored.logprobs:
+        if not scored.tokens:
             return
-        np.add.at(self.histogram, np.clip(np.negative(scored.logprobs), 0, MOST_NATS - 1).astype(int), 1)
+        logprobs = np.asarray(scored.logprobs)
+        for start in range(0, len(logprobs), _BINNED_AT_ONCE):
+            nats = -logprobs[start : start + _BINNED_AT_ONCE]
+            np.add.at(self.histogram, np.clip(nats, 0, MOST_NATS - 1).astype(int), 1)
         if len(self.first) < ROWS_SHOWN:
             self.first.append(self._shown(number, scored))
         keep = heapq.heappush if len(self._worst) < ROWS_SHOWN else heapq.heappushpop
-        keep(self._worst, (-scored.logprob / len(scored.logprobs), -number, scored))
+        keep(self._worst, (-scored.logprob / scored.tokens, -number, scored))
 
     @property
     def worst(self) -> list[ShownRow]:
@@ -66,11 +71,12 @@ class Highlights:
 
     def _shown(self, number: int, scored: Scored) -> ShownRow:
         repeats: dict[int, list[float]] = {}
-        for position, logprob in zip(scored.positions, scored.logprobs, strict=True):
+        skipped = max(0, scored.passage.scorable[0] - GIVEN_TOKENS_SHOWN)
+        end = bisect_left(scored.positions, skipped + TOKENS_SHOWN)
+        for position, logprob in zip(scored.positions[:end], scored.logprobs[:end], strict=True):
             repeats.setdefault(position, []).append(-logprob)
         pieces: list[tuple[str, list[float]]] = []
         waiting: list[float] = []  # tokens that begin a character
-        skipped = max(0, scored.passage.scorable[0] - GIVEN_TOKENS_SHOWN)
         shown = self._passages.pieces(scored.passage, skipped + TOKENS_SHOWN)[skipped:]
         for position, piece in enumerate(shown, skipped):
             waiting += [float(np.mean(repeats[position]))] if position in repeats else []
@@ -78,7 +84,7 @@ class Highlights:
                 pieces.append((piece, waiting))
                 waiting = []
         hidden = max(0, len(scored.passage.ids) - skipped - TOKENS_SHOWN)
-        return ShownRow(number, len(scored.logprobs), -scored.logprob / len(scored.logprobs), pieces, skipped, hidden)
+        return ShownRow(number, scored.tokens, -scored.logprob / scored.tokens, pieces, skipped, hidden)
 
 
 class ScoreOptions(StreamOptions):
@@ -124,13 +130,15 @@ def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highli
 
     tally, highlights = Tally(scorer), Highlights(scorer.passages)
     output = (by_word if options.per_word else by_row)(table, options.out, loaded.tokenizer, options.per_token)
+    each_token = options.per_token or options.per_word or report is not None
     used = options.with_values(vars(settings) | vars(settings.masking))
     with resumable("score", used, table, {"model": loaded.model, "tokenizer": loaded.tokenizer} | chat) as stream:
         if stream.finished:
             return ScoreResult(**stream.finished)
         with output as (write, kept), progress("Scoring", total) as advance:
             for first, rows in corpus.chunks():
-                results = scorer.score(corpus.passages(scorer.passages, first, rows), advance, stream.dispatch)
+                passages = corpus.passages(scorer.passages, first, rows)
+                results = scorer.score(passages, advance, stream.dispatch, each_token=each_token)
                 for scored in results:
                     tally.add(scored)
                     if report is not None:

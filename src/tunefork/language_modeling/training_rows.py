@@ -7,6 +7,7 @@ import random
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,11 @@ from tunefork.data.overlap import text_key, unseen
 from tunefork.data.token_ids import parse_ids
 from tunefork.data.values import as_json
 from tunefork.language_modeling.corpus import Corpus
-from tunefork.language_modeling.passages import Passage, Windows
+from tunefork.language_modeling.masking import UNCHANGED
+from tunefork.language_modeling.passages import Passage
 from tunefork.language_modeling.perplexity import MOST_UNKNOWN
 from tunefork.language_modeling.scorer import Scorer
+from tunefork.language_modeling.windows import Windows
 from tunefork.models.chat import Chat, Encoded
 from tunefork.models.packing import Ids
 from tunefork.models.special_tokens import end_token
@@ -153,7 +156,7 @@ class RowReader:
                         doubts[doubt] += 1
                     parts = self._add(passage, end, rows) if passage.scorable else 0
                     self.skipped, divided = self.skipped + (not parts), divided + (parts > 1)
-                    tokens, unknown = tokens + len(passage.scorable), unknown + passage.ids.count(unknown_id)
+                    tokens, unknown = tokens + len(passage.scorable), unknown + countOf(passage.ids, unknown_id)
                 read += len(passages)
                 advance(len(passages))
         if not rows:
@@ -245,14 +248,15 @@ class RowReader:
 
     def _add(self, passage: Passage, end: list[int], rows: TokenRows) -> int:
         """Append the passage's parts, and count them."""
-        scorer = self.scorer
-        if end and passage.ids[-1:] != end:
-            passage = dataclasses.replace(passage, ids=passage.ids + end)
-        windows, text = scorer.divide(passage, self.windows), passage.text and text_key(passage.text)
-        for window in windows:
+        scorer, before = self.scorer, len(rows)
+        if end and passage.ids[-1] != end[0]:
+            passage = dataclasses.replace(passage, ids=passage.ids[:])
+            passage.ids.extend(end)
+        text = passage.text and text_key(passage.text)
+        for number, window in enumerate(scorer.divide(passage, self.windows)):
             if scorer.causal:
-                one = scorer.causal_pass(0, passage, window._replace(fresh=window is windows[0]))
+                one = scorer.causal_pass(0, passage, window._replace(fresh=number == 0))
             else:
-                one = scorer.masked_pass(0, passage, window.seen, [], {})
+                one = scorer.masked_pass(0, passage, window.seen, [], UNCHANGED)
             rows.append(one.query.ids + one.targets, one.query.types, text or None)
-        return len(windows)
+        return len(rows) - before

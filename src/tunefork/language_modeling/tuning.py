@@ -140,7 +140,7 @@ def _of_texts(scorer: Scorer, rows: TokenRows) -> Callable[[], float]:
     def measure() -> float:
         with unpacked():  # a packed copy of every weight would be stale after one step
             scored = spread(exact.score, passages)
-        if not (tokens := sum(len(row.logprobs) for row in scored)):
+        if not (tokens := sum(row.tokens for row in scored)):
             raise TuneforkError(
                 "no token of the rows to measure on was picked", "Raise --mask-rate, or give more rows in --eval."
             )

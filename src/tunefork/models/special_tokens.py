@@ -7,6 +7,7 @@ from typing import Any
 
 from tunefork.models.limits import Limits
 from tunefork.models.packing import Ids
+from tunefork.models.tokenizing import token_ids
 from tunefork.runtime.errors import TuneforkError
 
 _MARKER = re.compile(r"(?=.*[^\W_])([\W_].*|.*[\W_]|[A-Z]+_\w+)")
@@ -67,7 +68,7 @@ def padding_on_the_right(tokenizer: Any) -> Any:
 
 def encode(tokenizer: Any, text: str) -> list[int]:
     """The ids of the text alone, however long."""
-    return tokenizer(text, add_special_tokens=False, return_attention_mask=False, verbose=False)["input_ids"]
+    return list(token_ids(tokenizer, [text])[0])
 
 
 def decode(tokenizer: Any, ids: Ids) -> str:
