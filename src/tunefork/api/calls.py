@@ -23,6 +23,7 @@ from tunefork.runtime.commits import commits_kept
 from tunefork.runtime.context import set_within
 from tunefork.runtime.device_errors import device_errors_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
+from tunefork.runtime.full_disk import full_disk_advised
 from tunefork.runtime.slow_paths import slow_paths_recorded
 from tunefork.runtime.spelling import kept_as_given
 
@@ -84,6 +85,7 @@ def command(function: Callable[P, T]) -> Callable[P, T]:
             device_errors_explained(),
             slow_paths_recorded(),
             commits_kept(),
+            full_disk_advised(can_resume="resume" in signature.parameters),
         ):
             return typing.cast(Callable[..., T], function)(**given)
 
