@@ -17,6 +17,7 @@ MISLEADING = [
     *("007", "3.10", "1", "0", "1e5", "-1", "=1+1", "'=1", "'", "@x", "+", " a", "a ", "a;b;c", "a|b", "a\tb", "a,b"),
     *('"', '""', '\\"', "a\nb", "a\r\nb", "\r", "\0", "\x1a", "\x1f", "\ufeff", "\u2028", "\x85", "❤️", "[1, 2]"),
     *("_x0041_", "_x005F_", "_x000D_", "<r>a</r>", "<r>\x01_x0041_</r>", "&amp;"),
+    *("@timestamp", "+1", "'@x", "#fail", "|---|", "| a |", "__label__a", "nlu:", "- intent: a", "{}", "a,b\nc,d\ne"),
 ]
 pieces = st.sampled_from(MISLEADING) | st.text(max_size=6)
 texts = (pieces | st.builds(str.__add__, pieces, pieces)).filter(lambda text: not {*text} & {"\ufffe", "\uffff"})
@@ -55,6 +56,25 @@ def test_any_names_labels_and_texts_go_through_each_pair_of_formats_and_back(fol
     tunefork.convert(paths[0], paths[1])
     tunefork.convert(paths[1], paths[2])
     assert read(paths[2]) == [{name: cell or None for name, cell in row.items()} for row in rows]
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv", "jsonl", "json"])
+@settings(max_examples=100)
+@given(rows=tables())
+def test_a_text_format_gives_back_its_names_and_cells_trip_after_trip(folder, ending, rows):
+    tunefork.write_rows(folder / f"a.{ending}", rows)
+    tunefork.convert(folder / f"a.{ending}", folder / f"b.{ending}")
+    assert read(folder / f"b.{ending}") == [{name: cell or None for name, cell in row.items()} for row in rows]
+
+
+lines = texts.filter(lambda text: text.strip() and text == text.rstrip() and not {*text} & {*"\r\n\x1a"})
+
+
+@settings(max_examples=200)
+@given(written=st.lists(lines, min_size=1, max_size=4))
+def test_any_lines_of_text_are_read_back(folder, written):
+    tunefork.write_rows(folder / "a.txt", written)
+    assert read(folder / "a.txt") == [{"text": line} for line in written]
 
 
 @pytest.mark.parametrize("ending", [*ENDINGS, "csv.gz"])

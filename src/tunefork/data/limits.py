@@ -22,7 +22,7 @@ def is_too_deep(row: Any) -> bool:
     return True
 
 
-class RowTooLong(TuneforkError):
+class RowTooLongError(TuneforkError):
     pass
 
 
@@ -37,10 +37,12 @@ class RowMeter(io.BufferedIOBase):
         self.line, self.room = line, LONGEST_ROW
 
     def read(self, size: int | None = -1) -> bytes:
-        content = self.file.read(self.room + 1 if size is None or size < 0 else size)
+        if size is None or size < 0:
+            return b"".join(iter(lambda: self.read(1 << 16), b""))
+        content = self.file.read(size)
         self.room -= len(content)
         if self.room < 0:
-            raise RowTooLong(
+            raise RowTooLongError(
                 f"{self.name}, line {self.line:,}: a row is longer than {LONGEST_ROW:,} bytes, which is the limit",
                 "If it is one text, cut it into several rows. If not, look there for a quote that is never closed.",
             )

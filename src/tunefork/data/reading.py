@@ -118,11 +118,9 @@ def _open_files(name: str, found: Found, options: ReadOptions) -> OpenedTable:
     _check_columns_agree(name, {source.name: part for source, part in zip(sources, parts, strict=False)}, findings)
     filled = [part for part in parts if part.has_rows]
     if not (export or options.format):
-        export = next((export for export in EXPORTS if export.recognises(sources[0], filled[0])), None)
+        export = next((export for export in EXPORTS if export.recognises(filled[0], sources)), None)
     if export:
-        findings.note(
-            name, f"read as an export of {export.name}. For its rows as they are, give --format {format.name}."
-        )
+        findings.note(name, f"read as an export of {export.name}. For the rows as saved, give --format {format.name}.")
         parts, findings.format = [export.read(filled, sources[0])], export.name
     paths = list(dict.fromkeys(archive_of(path) or path for path in found.files))
     findings.takes_folders = format is DOCUMENTS or any(found.cells) or any(map(archive_of, found.files))

@@ -104,3 +104,38 @@ def test_a_column_name_that_looks_like_a_formula_is_read_back(tmp_path, rows_of)
     content = (tmp_path / "out.csv").read_bytes()
     assert content.decode("utf-8-sig").startswith("'@id,text")
     assert rows_of("back.csv", content) == rows
+
+
+@pytest.mark.parametrize(
+    "content, lines",
+    [
+        ('text,label\nfine,good\n"so dull,bad\nslow,bad\na 12",good\n', "3 to 5"),
+        ('text;label\r\n"so dull;bad\r\na 12";good\r\nslow;bad\r\n', "2 to 3"),
+        ('id,text\n1,fine\n2,"so dull\n3,a 12"\n', "3 to 4"),
+        ('text\tlabel\n"so dull\tbad\nslow\tbad\na 12"\tgood\nshort\n', "2 to 4"),
+    ],
+)
+def test_rows_that_two_stray_quotes_would_join_are_refused_with_their_lines(rows_of, content, lines):
+    with pytest.raises(TuneforkError, match=f"lines {lines} each look like a row"):
+        rows_of("a.csv", content)
+
+
+@pytest.mark.parametrize("text", ["Dear Ann,\nthanks", "Well, good\nthen, good\nbye", "f(a,b)\nreturn"])
+def test_a_cell_of_several_lines_with_commas_is_one_cell(rows_of, text):
+    assert rows_of("a.csv", f'text,label\n"{text}",bad\nfine,good\n')[0] == {"text": text, "label": "bad"}
+
+
+def test_with_a_named_format_quotes_join_whatever_lines_they_enclose(rows_of):
+    assert rows_of("a.csv", 'text,label\n"a,b\nc,d\ne",f\n', format="csv") == [{"text": "a,b\nc,d\ne", "label": "f"}]
+
+
+@pytest.mark.parametrize(
+    "first", ["#tbt to the old menu,praise", "#1 for pizza in this town,award", "# of stars: five,praise"]
+)
+def test_a_first_row_that_begins_with_a_hashtag_is_no_title(rows_of, first):
+    rows = rows_of("a.csv", f"{first}\nthe soup was cold,complaint\nwe will be back,praise\nopen on sunday,question\n")
+    assert [",".join(row.values()) for row in rows][:2] == [first, "the soup was cold,complaint"]
+
+
+def test_a_comment_as_wide_as_the_table_is_skipped_above_usual_names(rows_of):
+    assert rows_of("a.csv", "#made by a tool,v2\ntext,label\nfine,good\n") == [{"text": "fine", "label": "good"}]

@@ -97,3 +97,17 @@ def test_labelled_lines_may_have_a_header(rows_of):
 def test_plain_text_output_holds_the_token_ids_where_there_is_no_text(tmp_path):
     write_rows(tmp_path / "a.txt", [{"label": 1, "input_ids": [5, 8]}])
     assert (tmp_path / "a.txt").read_text() == "[5, 8]\n"
+
+
+def test_each_fasttext_label_is_one_wherever_it_stands(rows_of):
+    content = "0 stars __label__bad\n__label__good __label__short fine\nso __label__odd very\t__label__a__label__b\n"
+    assert rows_of("a.train", content) == [
+        {"label": ["bad"], "text": "0 stars"},
+        {"label": ["good", "short"], "text": "fine"},
+        {"label": ["odd", "a", "b"], "text": "so very"},
+    ]
+
+
+def test_a_fasttext_line_without_a_label_is_refused(rows_of):
+    with pytest.raises(TuneforkError, match="line 1 has no __label__"):
+        rows_of("a.txt", "forgotten\nfine __label__good\ndull __label__bad\n")

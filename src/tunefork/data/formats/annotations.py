@@ -17,9 +17,10 @@ class Export:
     """A tool's rows, which may be saved in any format."""
 
     name: str
-    recognises: Callable[[Source, Part], bool]
+    recognises: Callable[[Part, Sequence[Source]], bool]
+    """Takes the rows of the first file, and all the files."""
     read: Callable[[Sequence[Part], Source], Part]
-    """Takes the parts of all the files, and the first file."""
+    """Takes the rows of each file, and the first file."""
 
 
 @dataclass

@@ -15,6 +15,7 @@ from pathlib import Path
 from tunefork.data.chunks import as_rows, text_schema
 from tunefork.data.columns import IDS, TEXT, name_key
 from tunefork.data.formats.base import Format, Target, Write
+from tunefork.data.formats.markdown import has_rule
 from tunefork.data.formats.quoting import EXCEL_HINT, Dialect, grid, is_preamble, settle_quotes
 from tunefork.data.formats.verbatim import as_source, mark_text, verbatim_layout
 from tunefork.data.layout import TOP_ROWS, find_top
@@ -72,7 +73,7 @@ def looks_like_table(source: Source, separators: str) -> bool:
     rows = _sample_rows(source, dialect)
     if dialect.separator == _ONE_COLUMN:
         return "," in separators and bool(rows) and any(cell in (TEXT, IDS) for cell in map(name_key, rows[0]))
-    if dialect.separator not in separators:
+    if dialect.separator not in separators or (dialect.separator == "|" and has_rule(source)):
         return False
     top = find_top(rows)
     if (top.usual_names and len(rows[top.title_rows]) > 1 and not dialect.spaced) or top.usual_names > 1:

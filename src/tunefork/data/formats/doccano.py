@@ -18,17 +18,17 @@ _BETWEEN_LABELS = re.compile(r"(?<=\S)#(?=[^#\s])")  # in CSV. `C#` and `issue #
 _USUAL_FILES = ("all", "admin", "unknown")
 
 
-def recognises(source: Source, part: Part) -> bool:
+def recognises(part: Part, sources: Sequence[Source]) -> bool:
     """Many other tables have an id, a text and a label, so it takes one more sign of doccano."""
     names, label = part.schema.names, _label_column(part)
     keys = [*map(name_key, names)]
     if label is None or keys[:2] not in (["id", "text"], ["id", "data"]):
         return False
-    is_in_its_zip = archive_of(source.path) is not None and source.path.stem.lower() in _USUAL_FILES
+    is_in_its_zip = any(archive_of(source.path) and source.path.stem.lower() in _USUAL_FILES for source in sources)
     if not (is_in_its_zip or keys[1] == "data" or names[-1] in ("Comments", "COMMENTS")):
         return False
     cells = [row.get(label) for row in islice(rows_in(part), HEAD_ROWS)]
-    if source.findings.separator is None and source.findings.sheet is None and list not in map(type, cells):
+    if sources[0].findings.header is None and list not in map(type, cells):  # its JSON has lists
         return False
     return all(isinstance(item, str) for cell in cells for item in items_of(cell) or ())  # and not spans
 

@@ -20,6 +20,7 @@ from tunefork.runtime.errors import TuneforkError, listing
 LONGEST_DOCUMENT = 1 << 30
 """The characters of a file that is one object, which holds all the rows and is loaded whole."""
 _BLOCK = 1 << 18
+_MARGIN = 4 * _BLOCK  # the most bytes that a block may have
 _DECODER = json.JSONDecoder(strict=False)
 _BLANK = re.compile(rf"[\s\ufeff{END_OF_FILE}]*")
 _CELL_END = re.compile(r'"(?<!\\")|\](?<=\d\])')
@@ -180,15 +181,17 @@ class _Scanner:
         return True
 
     def _blocks(self, most: int) -> Iterator[str]:
+        if self.by_lines and self.text and not _line_ends(self.text):
+            yield self.file.readline()
+            return
         meter = meter_of(self.file)
+        had_room = meter.room > _MARGIN
         for block in islice(iter(lambda: self.file.read(_BLOCK), ""), most):
             yield block
-            if self.in_document and _CELL_END.search(block):
+            if self.in_document and ('"' in block or "]" in block) and _CELL_END.search(block):
                 meter.begin_row(meter.line)
-            if meter.room < 8 * _BLOCK:  # the value may be whole, and the rows after it must not count as its own
+            if had_room and meter.room <= _MARGIN:  # the value may be whole, and the next rows must not count as it
                 break
-        if self.by_lines:
-            yield self.file.readline()
 
     def _too_deep(self) -> TuneforkError:
         return TuneforkError(
@@ -231,23 +234,9 @@ def _looks_like_document(source: Source) -> bool:
     return bool(re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:|\s*\[\s*("[^"\n]*"\s*,|\[\s*\d)', "".join(source.sample[:9])))
 
 
-def _as_json(chunk: Chunk, target: Target) -> Iterator[str]:
-    for row in as_rows(chunk):
-        try:
-            text = as_json(row)
-        except RecursionError:
-            text = ""
-        if not text or (text.count("[") + text.count("{") > DEEPEST_NESTING and is_too_deep(row)):
-            problem = (
-                f"cannot write {target.path}: a row is nested more than {DEEPEST_NESTING} deep, which is the limit"
-            )
-            raise TuneforkError(problem, "Flatten its lists and dicts, or store them as a string.")
-        yield text
-
-
 @contextmanager
 def write_lines(target: Target) -> Iterator[Write]:
-    yield lambda chunk: target.write("".join(row + "\n" for row in _as_json(chunk, target)))
+    yield lambda chunk: target.write("".join(as_json(row) + "\n" for row in as_rows(chunk)))
 
 
 @contextmanager
@@ -256,7 +245,7 @@ def write_array(target: Target) -> Iterator[Write]:
 
     def write_chunk(chunk: Chunk) -> None:
         nonlocal before
-        target.write(before + ",\n".join(_as_json(chunk, target)))
+        target.write(before + ",\n".join(map(as_json, as_rows(chunk))))
         before = ",\n"
 
     target.write("[")

@@ -16,7 +16,7 @@ _BOOKKEEPING = {"annotation_id", "annotator", "lead_time", "created_at", "update
 _VERDICTS = ("choices", "taxonomy", "rating", "number", "selected")
 
 
-def recognises(source: Source, part: Part) -> bool:
+def recognises(part: Part, sources: Sequence[Source]) -> bool:
     if _is_flat(part):
         return True
     return "data" in map(name_key, part.schema.names) and _annotations(_keyed(next(rows_in(part)))) is not None
@@ -82,7 +82,7 @@ def _annotations(task: Row) -> list[Row] | None:
     if not isinstance(task.get("data"), dict) or not isinstance(found, list):
         return None
     annotations = [*map(_keyed, found)]
-    return annotations if all(isinstance(one.get("result", 0) or [], list) and one for one in annotations) else None
+    return annotations if all(isinstance(one.get("result", 0), list | None) for one in annotations) else None
 
 
 def _flat_value(cell: Any) -> Any:

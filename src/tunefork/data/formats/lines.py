@@ -1,6 +1,7 @@
 """One text a line, alone or after its label."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -37,6 +38,7 @@ def read_text(source: Source) -> Part:
     def chunks(tally: Tally) -> Iterator[Chunk]:
         return tally.chunked({column: line} for _, line in _lines(source, tally))
 
+    deque(source.lines(), maxlen=0)  # so that a fault in the last line shows before any work
     return Part(text_schema([column]), chunks, has_rows=any(_lines(source, Tally())))
 
 

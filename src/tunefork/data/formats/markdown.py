@@ -75,11 +75,15 @@ def _cells(line: str) -> list[str]:
     return [_BREAK.sub("\n", cell.strip()) for cell in cells[not cells[0] : len(cells) - (not cells[-1])]]
 
 
+def has_rule(source: Source) -> bool:
+    return any(map(_RULE.fullmatch, source.sample[1:]))
+
+
 def _is_mostly_table(source: Source) -> bool:
     """A document that only has a table in it is read as any other text."""
-    lines = [line.strip() for line in source.sample if line.strip() and not _FENCE.match(line)]
-    if not any(map(_RULE.fullmatch, lines[1:])):
+    if not has_rule(source):
         return False
+    lines = [line for line in source.sample if line.strip() and not _FENCE.match(line)]
     if 2 * sum("|" in line for line in lines) < len(lines):
         source.note("for the rows of its table alone, give --format markdown.")
         return False

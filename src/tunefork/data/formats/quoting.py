@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from tunefork.data.layout import TOP_ROWS, Layout, find_layout
-from tunefork.data.limits import LONGEST_ROW, RowTooLong, meter_of
+from tunefork.data.limits import LONGEST_ROW, RowTooLongError, meter_of
 from tunefork.data.source import Source
 from tunefork.runtime.errors import TuneforkError
 
@@ -80,7 +80,7 @@ def settle_quotes(source: Source, dialect: Dialect) -> tuple[Dialect, Layout]:
             _check_for_stray_quotes(source, dialect, suspects)
             return dialect, layout
         where = f" Otherwise {joined} would be one row."
-    except RowTooLong:
+    except RowTooLongError:
         raise
     except TuneforkError as error:
         backslashed = replace(dialect, quotes="backslashed")
@@ -115,10 +115,11 @@ def _check_for_stray_quotes(source: Source, dialect: Dialect, suspects: set[int]
             if source.options.format:
                 source.note(f"{problem}.")
                 return
+            format = "tsv" if dialect.separator == "\t" else "csv"
             raise TuneforkError(
                 f"{source.name}: {problem}",
                 'If the quotes are part of the text, enclose each such cell and write them twice, as in "27"" wide".',
-                f"If the lines are one row, give --format {'tsv' if dialect.separator == chr(9) else 'csv'}.",
+                f"If the lines are one row, give --format {format}.",
             )
 
 

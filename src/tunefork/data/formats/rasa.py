@@ -78,6 +78,8 @@ def _documents(source: Source) -> list[Any]:
         return list(yaml.compose_all(text, _LOADER))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "nesting depth" in str(error.problem):  # the parser looks ahead, and may reach its own limit first
+            raise _too_deep(f"{source.name}, line {line:,}") from error
         advice = "Check the indentation, which must be spaces. If the file is not YAML, give --format."
         raise TuneforkError(f"{source.name}, line {line:,} is not valid YAML: {error.problem}", advice) from error
     except yaml.YAMLError as error:
@@ -102,11 +104,15 @@ def _check_size(text: str, source: Source) -> None:
         elif isinstance(event, yaml.AliasEvent):
             size += sizes.get(event.anchor, 0)
         if len(opened) > DEEPEST_NESTING:
-            problem = f"{_place(source, event)}: it is nested more than {DEEPEST_NESTING} deep, which is the limit"
-            raise TuneforkError(problem, "Rasa's training data is nested about five deep. Check the file.")
+            raise _too_deep(_place(source, event))
         if size > most:
             problem = f"{_place(source, event)}: aliases make the file more than {MOST_GROWTH} times as large"
             raise TuneforkError(f"{problem}, which is the limit", "Write out the examples that they stand for.")
+
+
+def _too_deep(place: str) -> TuneforkError:
+    problem = f"{place}: it is nested more than {DEEPEST_NESTING} deep, which is the limit"
+    return TuneforkError(problem, "Rasa's training data is nested about five deep. Check the file.")
 
 
 def _fields(node: Any, source: Source) -> dict[str, Any]:

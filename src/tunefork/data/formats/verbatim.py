@@ -67,7 +67,7 @@ def mark_lines(path: Path, is_misread: Callable[[Source], bool]) -> None:
     with open_bytes(path) as file:
         first, second = file.readline(), file.readline()
     with suppress(TuneforkError):
-        if not first or not is_misread(as_source(path)):
+        if not first or not (first.startswith(codecs.BOM_UTF8) or is_misread(as_source(path))):
             return
     mark_text(path, first.decode() + (second and second[:-1] + b"\r\n").decode(), len(first + second))
 
