@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tunefork import TuneforkError, read_batches, write_rows
+from tunefork import TuneforkError, classify, convert, read_batches, write_rows
 from tunefork.data.formats.arrays import npy_writer
+from tunefork.runtime.full_disk import scratch_folder
 
 pytestmark = pytest.mark.filterwarnings("error")  # such as one of a file that was left open
 
@@ -60,7 +61,7 @@ def test_a_disk_that_fills_at_the_first_a_middle_or_the_last_byte_leaves_the_old
         Disk(monkeypatch, room)
         with pytest.raises(TuneforkError, match="the disk is full") as caught:
             write_rows(path, ROWS, shards=shards)
-        assert str(path) in caught.value.problem
+        assert str(tmp_path / "rows") in caught.value.problem
         del caught
         assert contents(tmp_path) == old
 
@@ -71,6 +72,32 @@ def test_a_full_disk_under_the_rows_that_wait_names_the_output(tmp_path, monkeyp
     with pytest.raises(TuneforkError, match=r"rows\.csv: the disk is full"):
         write_rows(tmp_path / "out" / "rows.csv", ROWS)
     assert not contents(tmp_path / "out")
+
+
+def test_only_a_command_that_can_resume_advises_it(tmp_path, monkeypatch, classifier_folder):
+    rows, out = ["the film was good"], tmp_path / "out.csv"
+    Disk(monkeypatch, 0)
+    with pytest.raises(TuneforkError, match=r"(?s)out\.csv: the disk is full.*run the command again\.$"):
+        convert(rows, out)
+    with pytest.raises(TuneforkError, match=r"(?s)out\.csv: the disk is full.*again with --resume"):
+        classify(rows, model=classifier_folder, out=out)
+
+
+def test_a_full_temporary_folder_is_not_blamed_on_the_workbook(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr("xlsxwriter.worksheet.Worksheet.write_string", full)  # which writes to a temporary file
+    with pytest.raises(TuneforkError, match="TMPDIR") as caught:
+        write_rows(tmp_path / "out" / "rows.xlsx", ROWS)
+    assert caught.value.problem == f"cannot write in the temporary folder {tmp_path}: the disk is full"
+
+
+def test_a_file_in_a_scratch_folder_is_not_named_since_it_is_gone(monkeypatch):
+    Disk(monkeypatch, 0)
+    with pytest.raises(TuneforkError, match="the temporary folder"), scratch_folder() as folder:
+        write_rows(folder / "rows.jsonl", ROWS)
 
 
 def test_a_full_disk_leaves_no_matrix(tmp_path, monkeypatch):

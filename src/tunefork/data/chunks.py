@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from tunefork.data.arrow_types import values_of
 from tunefork.data.values import spelled, unboxed
 from tunefork.runtime.errors import TuneforkError
 
@@ -27,6 +28,10 @@ _TYPE_NAMES = {
     "bool": "boolean",
     "struct": "object",
     "date|timestamp": "date",
+    "duration": "duration",
+    "time": "time",
+    "map": "list of pairs",
+    "fixed_size_binary": "bytes",
     "null": "empty",
 }
 _UNFIT = (pa.ArrowException, OverflowError, TypeError, ValueError)
@@ -41,7 +46,10 @@ def in_chunks(rows: Iterable[Row]) -> Iterator[list[Row]]:
 
 
 def as_rows(chunk: Chunk) -> list[Row]:
-    return chunk if isinstance(chunk, list) else chunk.to_pylist()
+    if isinstance(chunk, list):
+        return chunk
+    names = chunk.schema.names
+    return [dict(zip(names, cells)) for cells in zip(*map(values_of, chunk.columns))]  # noqa: B905 - all are as long
 
 
 def as_batch(chunk: Chunk) -> pa.RecordBatch:
@@ -139,7 +147,7 @@ def _column(chunk: Chunk, field: pa.Field) -> pa.Array:
     elif chunk[field.name].type == field.type:
         return chunk[field.name]
     else:
-        values = chunk[field.name].to_pylist()
+        values = values_of(chunk[field.name])
     if field.metadata == MIXED:
         return _text_array(values)
     if (array := _array(values, field.type)) is None:

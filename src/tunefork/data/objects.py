@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tunefork.data.arrow_types import plain_batch, too_deep
 from tunefork.data.chunks import CHUNK_ROWS, Chunk, Row
 from tunefork.data.columns import IDS, TEXT, unnamed
+from tunefork.data.limits import is_too_deep
 from tunefork.data.opened import KeepingBlanks
 from tunefork.data.table import Tally
 from tunefork.data.values import unboxed
@@ -20,6 +22,18 @@ _ACCEPTED = "Give strings, dicts or lists of token ids, a pandas frame, a datase
 
 def object_chunks(source: Any, tally: Tally, name: str = "the data") -> Iterator[Chunk]:
     """Stream an object's rows. Those of pandas and `datasets` are known by their methods, without an import."""
+    for chunk in _chunks(source, tally, name):
+        if isinstance(chunk, list) and is_too_deep(list(filter(_may_be_deep, chain(*map(dict.values, chunk))))):
+            raise too_deep(f"a row of {name}")
+        yield chunk if isinstance(chunk, list) else plain_batch(chunk, name)
+
+
+def _may_be_deep(cell: Any) -> bool:
+    """Lists of numbers and of words are known by their first item, since looking at each would take long."""
+    return type(cell) is dict or (type(cell) is list and bool(cell) and type(cell[0]) not in (int, float, str))
+
+
+def _chunks(source: Any, tally: Tally, name: str) -> Iterator[Chunk]:
     if isinstance(source, pa.RecordBatch | pa.Table):
         return (batch for batch in pa.table(source).to_batches(max_chunksize=8 * CHUNK_ROWS))
     if isinstance(source, list) and _are_rows_already(source):
@@ -29,9 +43,9 @@ def object_chunks(source: Any, tally: Tally, name: str = "the data") -> Iterator
     if hasattr(source, "with_format") and hasattr(source, "iter"):
         return (batch for table in source.with_format("arrow").iter(CHUNK_ROWS) for batch in table.to_batches())
     if hasattr(source, "itertuples"):
-        return _frame_chunks(source, tally)
+        return _frame_chunks(source, tally, name)
     if hasattr(source, "to_arrow"):
-        return object_chunks(source.to_arrow(), tally, name)
+        return _chunks(source.to_arrow(), tally, name)
     if hasattr(source, "notna"):
         source = source.astype(object).where(source.notna(), None)
     if isinstance(source, str | bytes) or not isinstance(source, Iterable):
@@ -118,15 +132,17 @@ def _row_of(item: Any, name: str, number: int) -> Row:
     )
 
 
-def _frame_chunks(frame: Any, tally: Tally) -> Iterator[Chunk]:
+def _frame_chunks(frame: Any, tally: Tally, name: str) -> Iterator[Chunk]:
     if not frame.columns.is_unique:
         repeated = frame.columns[frame.columns.duplicated()]
         raise TuneforkError(f"the frame has more than one column named {repeated[0]!r}", "Rename or drop one.")
     if any(frame.index.names):  # an index with a name is data
         frame = frame.reset_index(drop=bool({*frame.index.names} & {*frame.columns}))
     frame = frame.rename(columns=str)
+    for column in [column for column, kind in frame.dtypes.items() if kind.name.startswith("period")]:
+        frame[column] = frame[column].astype("string")  # Arrow would give May 2024 as the number 652
     try:
         table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-    except (pa.ArrowException, OverflowError):  # a column of mixed values
-        return object_chunks(frame.astype(object).where(frame.notna(), None).to_dict("records"), tally)
-    return object_chunks(table, tally)
+    except (pa.ArrowException, OverflowError, TypeError):  # a column of mixed values, or of a type that Arrow lacks
+        return _chunks(frame.astype(object).where(frame.notna(), None).to_dict("records"), tally, name)
+    return _chunks(table, tally, name)

@@ -7,8 +7,12 @@ import math
 import re
 import struct
 import unicodedata
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
 
 from tunefork.data.lookalikes import folded
 
@@ -17,6 +21,8 @@ NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _WHOLE = re.compile(r"[-+]?((0|[1-9]\d{0,39})(\.0*)?|\d\.\d+e\+[0-3]\d)", re.ASCII)
 _LONG_FRACTION = re.compile(r"-?\d{1,6}\.\d{9,20}", re.ASCII)
 _MOST_DIGITS = 40
+BEYOND_PYTHON = (ValueError, OverflowError, KeyError)
+"""What Arrow raises for a time in nanoseconds, after the year 9999 or in an unknown zone."""
 
 
 class Named(int):
@@ -118,7 +124,22 @@ def _json_value(value: Any) -> Any:
             return "base64:" + base64.b64encode(value).decode("ascii")
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
+    if isinstance(value, pa.Scalar) and pa.types.is_temporal(value.type):
+        return _spelled_time(value)
     return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _spelled_time(time: pa.Scalar) -> str:
+    """Spell a time that Python cannot hold as Python would, with all its digits."""
+    kind, unit = time.type, getattr(time.type, "unit", "D" if time.type == pa.date32() else "ms")
+    if unit == "ns":
+        micro, nano = divmod(time.value, 1000)
+        with suppress(*BEYOND_PYTHON):
+            text = spelled(pa.scalar(micro * 1000, kind).as_py())
+            return re.sub(r"(:\d\d:\d\d)(\.\d+)?", lambda at: f"{at[1]}{at[2] or '.000000'}{nano:03}", text, count=1)
+    if pa.types.is_duration(kind):
+        return f"{time.value} {unit}"
+    return str(np.datetime64(time.value, unit)) + ("+00:00" if getattr(kind, "tz", None) else "")
 
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, default=_json_value)

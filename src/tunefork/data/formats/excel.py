@@ -4,25 +4,25 @@ import datetime
 import math
 import re
 import shutil
-import tempfile
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
-
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from typing import TYPE_CHECKING, Any
 
 from tunefork.data.chunks import Chunk, as_rows, text_schema
 from tunefork.data.formats.base import Format, Target, Write
 from tunefork.data.formats.verbatim import has_archive_mark, mark_archive, verbatim_layout
-from tunefork.data.layout import TOP_ROWS, find_layout, find_top
+from tunefork.data.layout import TOP_ROWS, Layout, find_layout, find_top
 from tunefork.data.source import Source
-from tunefork.data.table import Part
+from tunefork.data.table import Part, Tally
 from tunefork.data.values import spelled
 from tunefork.runtime.errors import TuneforkError, counted, listing
+from tunefork.runtime.full_disk import full_disk_explained, scratch_folder
+
+if TYPE_CHECKING:
+    from tunefork.data.formats.workbook import Sheet, Workbook
 
 MOST_ROWS, MOST_COLUMNS, LONGEST_CELL = 1_048_576, 16_384, 32_767
 _EXACT_BELOW = 10**15
@@ -37,34 +37,52 @@ _USE_ANOTHER = "Write CSV or Parquet, which have no such limit."
 
 
 def read(source: Source) -> Part:
-    try:
-        with source.path.open("rb") as file:
-            sheet = _chosen_sheet(CalamineWorkbook.from_filelike(file), source)
-    except CalamineError as error:
-        raise TuneforkError(
-            f"cannot read {source.name} as a workbook: {error}",
-            "It is damaged or has a password: save it again. If it is really CSV, give --format csv.",
-        ) from error
+    from tunefork.data.formats.workbook import Workbook
+
+    workbook = Workbook(source.path)
+    sheet = _chosen_sheet(workbook, source)
     source.findings.sheet = sheet.name
-    is_ours = sheet.height and has_archive_mark(source)
-    layout = verbatim_layout(source, _grid(sheet)) if is_ours else find_layout(source, lambda: _grid(sheet))
+    layout = (
+        verbatim_layout(source, sheet.grid()) if sheet.rows and has_archive_mark(source) else _layout(source, sheet)
+    )
     if not layout.has_rows:
         return Part(text_schema(layout.names.values()), lambda tally: iter(()), has_rows=False)
-    if _has_error_cells(source):
+    sheet.spread()  # only now, since titles and totals are known by their empty cells
+    if workbook.scanned.has_errors:
         source.note("cells that show an error, such as #N/A or #NAME?, are read as empty.")
-    return Part.surveyed(lambda tally: tally.chunked(layout.rows(_grid(sheet), tally, _empty_as_none)))
+    if gaps := [gap for gap in sheet.long_gaps() if gap.start > 1]:
+        source.note(f"line {gaps[-1].stop:,} lies far below the rest, and is read too. If it is stray, delete it.")
+
+    def chunks(tally: Tally) -> Iterator[Chunk]:
+        yield from tally.chunked(layout.rows(sheet.grid(), tally, _empty_as_none))
+        tally.empty += sum(len(gap) - 1 for gap in gaps)
+
+    return Part.surveyed(chunks)
 
 
 def sheet_names(path: Path) -> list[str]:
     """The sheets of a file, whatever its ending. A file that is not a workbook has none."""
-    with suppress(CalamineError, OSError), path.open("rb") as file:
+    with suppress(TuneforkError, OSError), path.open("rb") as file:
         if file.peek().startswith((b"PK", _OLD_EXCEL)):
-            return CalamineWorkbook.from_filelike(file).sheet_names
+            from tunefork.data.formats.workbook import Workbook
+
+            return Workbook(path).names
     return []
 
 
-def _chosen_sheet(workbook: Any, source: Source) -> Any:
-    names = workbook.sheet_names
+def _layout(source: Source, sheet: "Sheet") -> Layout:
+    start = list(islice(sheet.grid(), TOP_ROWS))
+    top = find_top([cells for _, cells in start], source.options.header)
+    if start and top.has_header and (lines := sheet.join_header(start[top.title_rows][0])):
+        if len(lines) > 1:
+            source.note(f"lines {lines[0]:,} to {lines[-1]:,} are one header, and the lowest cell names each column.")
+        if top.is_sure:
+            source = replace(source, options=replace(source.options, header=True))
+    return find_layout(source, sheet.grid)
+
+
+def _chosen_sheet(workbook: "Workbook", source: Source) -> "Sheet":
+    names = workbook.names
     if source.options.sheet is not None:
         wanted = str(source.options.sheet).strip().casefold()
         known = {str(place): name for place, name in enumerate(names, 1)}
@@ -74,13 +92,8 @@ def _chosen_sheet(workbook: Any, source: Source) -> Any:
                 f"{source.name} has no sheet {source.options.sheet!r}",
                 f"Its sheets are {listing(names)}. Give one to --sheet, by name or by position from 1.",
             )
-        return workbook.get_sheet_by_name(known[wanted])
-    sheets = [
-        workbook.get_sheet_by_name(sheet.name)
-        for sheet in workbook.sheets_metadata
-        if sheet.visible == SheetVisibleEnum.Visible and sheet.typ == SheetTypeEnum.WorkSheet
-    ]
-    filled = [sheet for sheet in sheets if sheet.height]
+        return workbook.sheet(known[wanted])
+    filled = [sheet for sheet in map(workbook.sheet, workbook.visible_names) if sheet.rows]
     if not filled:
         raise TuneforkError(f"{source.name} has no rows", f"Its sheets, {listing(names)}, are empty or hidden.")
     outlines = [_Outline.of(sheet) for sheet in filled]
@@ -102,18 +115,18 @@ def _chosen_sheet(workbook: Any, source: Source) -> Any:
 class _Outline:
     """What tells a sheet of data from one of notes."""
 
-    sheet: Any
+    sheet: "Sheet"
     rows: int  # below any header
     width: int
     has_header: bool
 
     @classmethod
-    def of(cls, sheet: Any) -> "_Outline":
-        start = [cells for _, cells in islice(_grid(sheet), TOP_ROWS)]
+    def of(cls, sheet: "Sheet") -> "_Outline":
+        start = [cells for _, cells in islice(sheet.grid(), TOP_ROWS)]
         top = find_top(start)
         widths = [width for cells in start[top.title_rows :] if (width := sum(cell != "" for cell in cells))]
         has_header = top.has_header and top.is_sure
-        rows = len(widths) - top.has_header + max(0, sheet.height - TOP_ROWS)
+        rows = len(widths) - top.has_header + len(sheet.rows) - sum(cells.count("") < len(cells) for cells in start)
         # A lone line, or a row without usual names, is not an empty table.
         return cls(sheet, rows or int(not has_header), max(widths, default=0), has_header)
 
@@ -128,29 +141,6 @@ class _Outline:
         if other.has_header:
             return is_short and self.width != other.width and self.rows <= other.rows * (2 if self.width == 1 else 0.25)
         return is_short and self.width == 1 < other.width and self.rows < other.rows
-
-
-def _has_error_cells(source: Source) -> bool:
-    """Whether any cell shows an error such as #N/A. Calamine does not tell those from empty cells."""
-    for name in source.zip_members:
-        if name.startswith("xl/worksheets/"):
-            with zipfile.ZipFile(source.path) as archive, archive.open(name) as sheet:
-                block = b""
-                while more := sheet.read(1 << 20):
-                    block = block[-8:] + more
-                    if b' t="e"' in block:
-                        return True
-    return False
-
-
-def _grid(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
-    # A workbook has one kind of number, so that 3 comes as 3.0.
-    for line, cells in enumerate(sheet.iter_rows() if sheet.height else [], 1):
-        yield line, [int(cell) if _is_whole(cell) else cell for cell in cells]
-
-
-def _is_whole(cell: Any) -> bool:
-    return isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**53
 
 
 def _empty_as_none(cell: Any) -> Any:
@@ -192,8 +182,8 @@ def write(target: Target) -> Iterator[Write]:
             write_row([row.get(name) for name in names])
 
     # The workbook gets a file of its own: after a failure XlsxWriter leaves its archive open, to write on later.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        finished = Path(scratch, "book.xlsx")
+    with scratch_folder() as scratch:
+        finished = scratch / "book.xlsx"
         with xlsxwriter.Workbook(finished, {"constant_memory": True, "tmpdir": scratch}) as workbook:
             sheet = workbook.add_worksheet(worksheet_class=ExactSheet)
             sheet.freeze_panes(1, 0)
@@ -205,7 +195,7 @@ def write(target: Target) -> Iterator[Write]:
             write_row(names)
             yield write_chunk
         mark_archive(finished)
-        with finished.open("rb") as file:
+        with finished.open("rb") as file, full_disk_explained(target.path):
             shutil.copyfileobj(file, target.file)
 
 
@@ -215,7 +205,8 @@ def _write_cell(sheet: Any, line: int, place: int, cell: Any, dates: dict[Any, A
         return sheet.write_boolean(line, place, cell)
     if (isinstance(cell, int) and abs(cell) < _EXACT_BELOW) or (isinstance(cell, float) and math.isfinite(cell)):
         return sheet.write_number(line, place, cell)
-    if type(cell) in dates and cell.year > 1900 and getattr(cell, "tzinfo", None) is None:
+    is_finer = isinstance(cell, datetime.datetime) and (cell.tzinfo is not None or cell.microsecond % 1000)
+    if type(cell) in dates and cell.year > 1900 and not is_finer:
         return sheet.write_datetime(line, place, cell, dates[type(cell)])
     return sheet.write_string(line, place, spelled(cell).encode(errors="backslashreplace").decode())
 

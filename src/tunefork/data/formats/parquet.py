@@ -1,14 +1,17 @@
 """Parquet, and the Arrow files that `datasets` saves."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import pyarrow as pa
 
+from tunefork.data.arrow_types import check_fields, plain_batch, plain_schema
 from tunefork.data.chunks import CHUNK_ROWS, Chunk, conform
 from tunefork.data.declared import declared_in, declaring
 from tunefork.data.files import open_bytes
+from tunefork.data.formats.arrow_sizes import check_buffers, check_pages
 from tunefork.data.formats.base import Format, Target, Write, note_mixed_columns
 from tunefork.data.source import Source
 from tunefork.data.table import Part, Tally
@@ -25,11 +28,13 @@ def read_parquet(source: Source) -> Part:
         with _refusing(source, "Parquet"), open_bytes(source.path) as file:
             parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             for group in range(parquet.num_row_groups):  # one reader for all groups would keep what it has read
-                yield from map(_checked, parquet.iter_batches(4 * CHUNK_ROWS, [group], use_threads=False))
+                for batch in parquet.iter_batches(4 * CHUNK_ROWS, [group], use_threads=False):
+                    yield _checked(batch, source)
 
     with _refusing(source, "Parquet"), open_bytes(source.path) as file:
         parquet = pq.ParquetFile(file)
-        return Part(parquet.schema_arrow, chunks, has_rows=parquet.metadata.num_rows > 0)
+        check_pages(source.name, file, parquet.metadata)
+        return Part(plain_schema(parquet.schema_arrow, source.name), chunks, has_rows=parquet.metadata.num_rows > 0)
 
 
 def read_arrow(source: Source) -> Part:
@@ -40,18 +45,19 @@ def read_arrow(source: Source) -> Part:
                 batches = map(reader.get_batch, range(reader.num_record_batches))
             else:
                 batches = pa.ipc.open_stream(file)
-            yield from map(_checked, batches)
+            yield from (_checked(batch, source) for batch in batches)
 
+    check_buffers(source)
     part, info = Part.surveyed(chunks), source.path.with_name("dataset_info.json")  # as `save_to_disk` writes it
     if info.is_file() and (declared := declared_in(part.schema, info.read_bytes())):
         return replace(part, schema=declaring(part.schema, declared))
     return part
 
 
-def _checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+def _checked(batch: pa.RecordBatch, source: Source) -> pa.RecordBatch:
     """Check a batch's offsets and that its text is UTF-8, both of which Arrow takes on trust."""
     batch.validate(full=True)
-    return batch
+    return plain_batch(batch, source.name)
 
 
 @contextmanager
@@ -76,19 +82,32 @@ def write_parquet(target: Target) -> Iterator[Write]:
         group.append(conform(chunk, target.schema))
         size += group[-1].nbytes
         if size >= _GROUP_BYTES:
-            writer.write_table(pa.Table.from_batches(group))
-            group.clear()
-            size = 0
+            write_group()
 
+    def write_group() -> None:
+        nonlocal size
+        table = pa.Table.from_batches(group)
+        writer.write_table(table, max(1, len(table) * 4 * _GROUP_BYTES // max(size, _GROUP_BYTES)))  # of long rows, few
+        group.clear()
+        size = 0
+
+    check_fields(target.schema, str(target.path))
     note_mixed_columns(target.path, target.schema)
     unmarked = pa.schema([field.remove_metadata() for field in target.schema], target.schema.metadata)
     try:
         with pq.ParquetWriter(target.file, unmarked, compression="zstd") as writer:
             yield write_chunk
             if group:
-                writer.write_table(pa.Table.from_batches(group))
+                write_group()
     except pa.ArrowNotImplementedError as error:
         raise TuneforkError(f"Parquet cannot hold these rows: {error}", "JSON Lines can.") from error
+
+
+def _proofread(path: Path, columns: Sequence[str]) -> None:
+    import pyarrow.parquet as pq
+
+    with path.open("rb") as file:
+        check_pages("the output", file, pq.read_metadata(file))
 
 
 PARQUET = Format(
@@ -99,6 +118,7 @@ PARQUET = Format(
     lambda source: source.start.startswith(b"PAR1\x15"),
     is_text=False,
     writes_arrow=True,
+    proofread=_proofread,
     never_written_as=(".gz", ".gzip", ".zlib"),
 )
 ARROW = Format(

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -47,6 +48,10 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.block)
+
+    def has(self, column: Column) -> bool:
+        places = {column.has_steps, column.has_steps or column.is_matrix}
+        return any((column.feature, has_steps) in self.features for has_steps in places)
 
     def _features(self) -> dict[Key, Ints]:
         """Each feature's entries, at most one a record. Features are in the order of their first appearance."""
@@ -147,7 +152,8 @@ def decode(examples: Examples, columns: Sequence[Column]) -> Iterator[pa.RecordB
 def _decode_column(examples: Examples, column: Column) -> pa.Array:
     entries = examples.features.get((column.feature, column.has_steps))
     if entries is None:
-        _check_not_misplaced(examples, column)
+        if not column.is_matrix:
+            _check_not_misplaced(examples, column)
         entries = examples.entries[:0]
     lists, records = examples.lists_of(entries)
     if column.has_steps:
@@ -159,7 +165,25 @@ def _decode_column(examples: Examples, column: Column) -> pa.Array:
         if not present.all():
             lists, records = lists[present], records[present]
         cells = _decode_lists(examples, column, lists, records)
+    if column.is_matrix and (entries := examples.features.get((column.feature, True))) is not None:
+        entries = entries[~np.isin(entries[:, wire.RECORD], records)]
+        cells = pa.concat_arrays([cells, _decode_matrices(examples, column, entries)])
+        return _fill_gaps(examples, column, cells, np.append(records, entries[:, wire.RECORD]))
     return cells if len(records) == len(examples) else _fill_gaps(examples, column, cells, records)
+
+
+def _decode_matrices(examples: Examples, column: Column, entries: Ints) -> pa.Array:
+    """A fixed shape from feature lists, which is how lists of lists are written."""
+    height, *rest = column.shape or ()
+    steps = entries[:, wire.END_LIST] - entries[:, wire.FIRST_LIST]
+    if (wrong := steps != height).any():
+        raise TuneforkError(
+            f"the feature {column.name!r} has {steps[wrong.argmax()]:,} rows, not {height:,}"
+            f" ({examples.block.place(entries[wrong.argmax(), wire.RECORD])})",
+            "If their number varies, give it the shape [][] in the schema.",
+        )
+    rows = _decode_lists(examples, replace(column, shape=tuple(rest), has_steps=True), *examples.lists_of(entries))
+    return pa.FixedSizeListArray.from_arrays(rows, height)
 
 
 def _decode_lists(examples: Examples, column: Column, lists: Ints, records: Ints) -> pa.Array:
@@ -200,7 +224,7 @@ def _fill_gaps(examples: Examples, column: Column, cells: pa.Array, records: Int
     """Spread the cells over the records that have them. The others get the default."""
     sources = np.full(len(examples), len(cells))
     sources[records] = np.arange(len(cells))
-    if column.required:
+    if column.required and len(records) < len(examples):
         record = int(sources.argmax())
         held = [name.decode(errors="replace") for name, _ in Examples(examples.block[[record]]).features]
         raise TuneforkError(

@@ -4,18 +4,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tunefork.data.arrow_types import values_of
 from tunefork.data.tfrecord import frames
 from tunefork.data.tfrecord.compiled import Ints
 from tunefork.data.tfrecord.protobuf import empty_where_null, join_columns, join_rows, nest, tag, varints
 from tunefork.data.tfrecord.spans import from_strings, is_utf8, offsets_of, to_strings
+from tunefork.data.values import spelled
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import warn
 
 _LIST_TAGS = {"text or bytes": [tag(1)], "floats": [tag(2), tag(1)], "integers": [tag(3), tag(1)]}
 """Numbers are packed into one field of their list; strings have a field each."""
 _CONTEXT, _FEATURE_LISTS = 1, 2
-_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
-_BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
+_TEXT_TYPES = (pa.string(), pa.large_string())
+_BINARY_TYPES = (pa.binary(), pa.large_binary())
 
 
 def frame_records(payloads: pa.LargeBinaryArray, first_row: int) -> memoryview:
@@ -52,11 +54,6 @@ class ExampleEncoder:
 
     def encode(self, batch: pa.RecordBatch, first_row: int) -> pa.LargeBinaryArray:
         names = batch.schema.names
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
-            raise TuneforkError(
-                f"two columns are called {twice!r}", "A record holds one feature of a name. Rename one."
-            )
         if not names:
             raise TuneforkError(f"row {first_row:,} has no columns", "A record needs at least one feature.")
         for name, column in zip(names, batch.columns, strict=True):
@@ -69,7 +66,8 @@ class ExampleEncoder:
         sections: dict[int, list[pa.LargeBinaryArray]] = {}
         for name, column in zip(names, batch.columns, strict=True):
             feature = self._features[name]
-            entries = feature.encode(_plain(column), rows, keep_nulls)
+            cells = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+            entries = feature.encode(cells, rows, keep_nulls)
             sections.setdefault(_FEATURE_LISTS if feature.has_steps else _CONTEXT, []).append(entries)
         return join_columns(*(nest([tag(section)], join_columns(*sections[section])) for section in sorted(sections)))
 
@@ -93,7 +91,7 @@ class _FeatureEncoder:
         self.warned: set[str] = set()
 
     def look_at(self, column: pa.Array) -> None:
-        kind = _plain(column[:0]).type
+        kind = column.type
         inner = kind.value_type if _is_list(kind) else kind
         if not pa.types.is_null(inner):  # nulls and empty lists fit either
             self.has_steps = _is_list(inner)
@@ -186,8 +184,9 @@ class _FeatureEncoder:
             if len(strings) and self.binary_is_utf8 is not False:
                 self.binary_is_utf8 = is_utf8(strings)
             return strings
-        if pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
+        if pa.types.is_temporal(kind) or pa.types.is_decimal(kind) or kind == pa.uuid():
             self._warn(f"is of type {kind}, which TFRecord lacks, so it is written as text")
+            values = pa.array(map(spelled, values_of(values)), pa.large_string())
         elif kind not in _TEXT_TYPES:
             raise TuneforkError(
                 f"the column {self.name!r} holds values of type {kind}",
@@ -228,19 +227,13 @@ def _is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(kind)
 
 
-def _plain(array: pa.Array) -> pa.Array:
-    if isinstance(array, pa.ExtensionArray):
-        return _plain(array.storage)
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-
-
 def _unnest(cells: pa.Array) -> tuple[pa.Array, Ints]:
     """The values of all cells and each cell's offset. A cell is a list, a single value, or null for none."""
     if pa.types.is_list(cells.type) and len(cells) and not cells.null_count:
         offsets = cells.offsets.to_numpy().astype(np.int64)
-        return _plain(cells.flatten()), offsets - offsets[0]
+        return cells.flatten(), offsets - offsets[0]
     if _is_list(cells.type):
-        return _plain(cells.flatten()), offsets_of(pc.list_value_length(cells).fill_null(0).to_numpy())
+        return cells.flatten(), offsets_of(pc.list_value_length(cells).fill_null(0).to_numpy())
     if not cells.null_count:
         return cells, np.arange(len(cells) + 1, dtype=np.int64)
     return cells.drop_null(), offsets_of(cells.is_valid().to_numpy(zero_copy_only=False))

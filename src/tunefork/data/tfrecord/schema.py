@@ -48,6 +48,11 @@ class Column:
     def size(self) -> int:
         return math.prod(self.shape or ())
 
+    @property
+    def is_matrix(self) -> bool:
+        """Whether it has a fixed shape of several axes. Records may hold that flat, or as a step for each row."""
+        return not self.has_steps and len(self.shape or ()) > 1
+
 
 def parse_schema(schema: Schema) -> list[Column]:
     if not isinstance(schema, Mapping) or not schema or not all(isinstance(name, str) for name in schema):

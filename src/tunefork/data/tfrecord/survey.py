@@ -65,7 +65,7 @@ class Survey:
     def add(self, examples: Examples) -> None:
         self._records += len(examples)
         if self._declared:
-            self._absent = [each for each in self._absent if (each.feature, each.has_steps) not in examples.features]
+            self._absent = [each for each in self._absent if not examples.has(each)]
             return
         self._first_place = self._first_place or examples.block.place(0)
         for key, entries in examples.features.items():
