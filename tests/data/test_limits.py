@@ -82,6 +82,12 @@ def test_only_a_row_counts_towards_the_limit_and_not_the_rows_around_it(tmp_path
     assert list(open_table(tmp_path / f"a.{ending}").rows()) == rows
 
 
+def test_a_long_cell_of_many_lines_is_read_with_the_rows_after_it(rows_of):
+    book = 'He said "no".\r\n' * 200_000
+    rows = rows_of("a.csv", 'text,label\n"' + book.replace('"', '""') + '",long\n' + "Short.,short\n" * 20_000)
+    assert rows == [{"text": book, "label": "long"}, *[{"text": "Short.", "label": "short"}] * 20_000]
+
+
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_json_on_one_line_may_be_longer_than_a_row(rows_of, monkeypatch, wrapped):
     monkeypatch.setattr(limits, "LONGEST_ROW", 3 * MEGABYTE)

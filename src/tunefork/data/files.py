@@ -77,6 +77,7 @@ def find_files(source: str | os.PathLike[str], *, to_train: bool = False) -> Fou
 
 
 def expand(source: str | os.PathLike[str]) -> list[Path]:
+    """Only the files of `find_files`."""
     return find_files(source).files
 
 

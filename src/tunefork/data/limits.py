@@ -34,13 +34,17 @@ class RowMeter(io.BufferedIOBase):
         self.begin_row(1)
 
     def begin_row(self, line: int) -> None:
-        self.line, self.room = line, LONGEST_ROW
+        self.line, self.used = line, 0
+
+    @property
+    def room(self) -> int:
+        return LONGEST_ROW - self.used
 
     def read(self, size: int | None = -1) -> bytes:
         if size is None or size < 0:
             return b"".join(iter(lambda: self.read(1 << 16), b""))
         content = self.file.read(size)
-        self.room -= len(content)
+        self.used += len(content)
         if self.room < 0:
             raise RowTooLongError(
                 f"{self.name}, line {self.line:,}: a row is longer than {LONGEST_ROW:,} bytes, which is the limit",

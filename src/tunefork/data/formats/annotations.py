@@ -43,7 +43,8 @@ def is_blank(cell: Any) -> bool:
 def agreed_part(tasks: Sequence[Task], source: Source, labels: Sequence[str]) -> Part:
     """One row a task, with what most of its annotations say. `labels` are the annotated columns, if they are known."""
     columns = dict.fromkeys([*(name for task in tasks for one in task.annotations for name in one), *labels])
-    rows, outvoted, tied, bare = [], defaultdict(list), defaultdict(list), []
+    rows, bare = [], []
+    outvoted, tied = defaultdict[str, list[Any]](list), defaultdict[str, list[Any]](list)
     for task in tasks:
         rows.append(row := dict(task.cells))
         for column in columns:

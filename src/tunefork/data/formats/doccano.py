@@ -20,12 +20,11 @@ _USUAL_FILES = ("all", "admin", "unknown")
 
 def recognises(part: Part, sources: Sequence[Source]) -> bool:
     """Many other tables have an id, a text and a label, so it takes one more sign of doccano."""
-    names, label = part.schema.names, _label_column(part)
-    keys = [*map(name_key, names)]
-    if label is None or keys[:2] not in (["id", "text"], ["id", "data"]):
+    if (columns := _columns(part)) is None:
         return False
+    _, text, label = columns
     is_in_its_zip = any(archive_of(source.path) and source.path.stem.lower() in _USUAL_FILES for source in sources)
-    if not (is_in_its_zip or keys[1] == "data" or names[-1] in ("Comments", "COMMENTS")):
+    if not (is_in_its_zip or name_key(text) == "data" or {"Comments", "COMMENTS"} & {*part.schema.names}):
         return False
     cells = [row.get(label) for row in islice(rows_in(part), HEAD_ROWS)]
     if sources[0].findings.header is None and list not in map(type, cells):  # its JSON has lists
@@ -34,10 +33,10 @@ def recognises(part: Part, sources: Sequence[Source]) -> bool:
 
 
 def read(parts: Sequence[Part], source: Source) -> Part:
-    if (label := _label_column(parts[0])) is None or name_key(parts[0].schema.names[0]) != "id":
+    if (columns := _columns(parts[0])) is None:
         problem = f"{source.name} has the columns {listing(parts[0].schema.names)}, unlike an export of doccano"
-        raise TuneforkError(problem, "Such an export begins with 'id' and 'text', and has 'label'. Leave out --format.")
-    id, text = parts[0].schema.names[:2]
+        raise TuneforkError(problem, "Such an export has 'id', 'text' and 'label'. Leave out --format.")
+    id, text, label = columns
     tasks: dict[object, Task] = {}
     for row in (row for part in parts for row in rows_in(part)):
         task = tasks.setdefault((spelled(row.get(id)), spelled(row.get(text))), Task(row.get(id), dict(row)))
@@ -45,8 +44,12 @@ def read(parts: Sequence[Part], source: Source) -> Part:
     return agreed_part(list(tasks.values()), source, [label])
 
 
-def _label_column(part: Part) -> str | None:
-    return next((name for name in part.schema.names if name_key(name) in ("label", "labels", "cats")), None)
+def _columns(part: Part) -> list[str] | None:
+    """The columns of the id, the text and the labels, which have had several names."""
+    names = {name_key(name): name for name in part.schema.names}
+    roles = (["id"], ["text", "data"], ["label", "labels", "cats"])
+    found = [next((names[key] for key in keys if key in names), "") for keys in roles]
+    return found if all(found) else None
 
 
 def _labels(cell: Any) -> Any:

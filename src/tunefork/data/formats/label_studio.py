@@ -35,7 +35,8 @@ def _read_tasks(parts: Sequence[Part], source: Source) -> Part:
         done = [one for one in annotations if not (one.get("was_cancelled") or one.get("skipped"))]
         task = Task(item.get("id", number), {"id": item.get("id", number)} | item["data"])
         for annotation in [one for one in done if one.get("ground_truth")] or done:
-            task.annotations.append(said := {})
+            said: Row = {}
+            task.annotations.append(said)
             for result in map(_keyed, annotation.get("result") or []):
                 name, value = str(result.get("from_name", result.get("type"))), _keyed(result.get("value"))
                 if "start" in value or "x" in value or not value.keys() & {*_VERDICTS, "text"}:

@@ -1,12 +1,13 @@
 """Cutting delimited text into cells, and settling what its double quotes mean."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, TextIO
 
 from tunefork.data.layout import TOP_ROWS, Layout, find_layout
 from tunefork.data.limits import LONGEST_ROW, RowTooLongError, meter_of
@@ -17,6 +18,7 @@ EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*')
 _CODE_FENCE = re.compile(r"```\w*\s*")
 _LINE = re.compile(r"[^\r\n]+")
 _LINE_END = re.compile(r"\r\n?|\n")
+_LONG_CELL = 1 << 20
 _DIGITS = re.compile(r"\d+")
 
 
@@ -48,7 +50,7 @@ def grid(source: Source, dialect: Dialect, suspects: set[int] | None = None) -> 
     preamble = dialect.may_have_preamble and bool(source.sample) and is_preamble(source.sample[0])
     fenced = preamble and source.sample[0].startswith("`")
     with source.open_text() as file:
-        reader, begin_row = dialect.reader(islice(file, preamble, None), strict=True), meter_of(file).begin_row
+        reader, begin_row = dialect.reader(islice(_lines(file), preamble, None), strict=True), meter_of(file).begin_row
         line = 1 + preamble
         try:
             for cells in reader:
@@ -64,6 +66,21 @@ def grid(source: Source, dialect: Dialect, suspects: set[int] | None = None) -> 
                 'A quote inside a cell is written twice, as in "say ""no""". Or the file was cut short.',
                 "If each line is one text, give --format text.",
             ) from error
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    """The lines of a file. Those of a long cell wait for its closing quote, since `csv` takes 4 bytes a character."""
+    meter = meter_of(file)
+    for line in file:
+        yield line
+        if meter.used > _LONG_CELL:  # the same row goes on, so a quote is open
+            blocks = []
+            while block := "".join(file.readlines(_LONG_CELL // 16)):
+                blocks.append(block)
+                if '"' in block.replace('""', ""):
+                    break
+            for block in blocks:
+                yield from io.StringIO(block, newline="")
 
 
 def is_preamble(line: str) -> bool:
