@@ -1,8 +1,10 @@
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from tunefork import BiRNN
+from tunefork.models import recurrent
 from tunefork.models.recurrent import step_by_step
 from tunefork.runtime.errors import TuneforkError
 
@@ -52,3 +54,35 @@ def test_the_elementary_operators_equal_the_fused_layer(cell):
 def test_lengths_that_do_not_fit_are_refused(shape, lengths):
     with pytest.raises(TuneforkError, match="lengths"):
         BiRNN(3, 4)(torch.zeros(shape), lengths)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("cell", CELLS)
+def test_a_copy_of_pytorchs_layer_gives_its_outputs_state_and_gradients_on_packed_rows(cell, bias, fused, monkeypatch):
+    monkeypatch.setattr(recurrent, "supports", lambda *_: fused)
+    theirs = CELLS[cell](3, 4, 3, bias=bias, dropout=0.5, bidirectional=True).double().eval()
+    lengths, inputs = [2, 5, 1, 4], torch.randn(4, 6, 3).double().requires_grad_()
+    packed, state = theirs(pack_padded_sequence(inputs, lengths, batch_first=True, enforce_sorted=False))
+    expected = pad_packed_sequence(packed, batch_first=True, total_length=6)[0], state
+    ours = BiRNN.from_torch(theirs)
+    found = ours(inputs, lengths, return_state=True)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(ours(inputs, lengths), expected[0])
+    torch.testing.assert_close(*(torch.autograd.grad(one[1][-1].square().sum(), inputs) for one in (found, expected)))
+    trainable = [sum(weight.numel() for weight in one.parameters() if weight.requires_grad) for one in (ours, theirs)]
+    assert trainable[0] == trainable[1] and ours.dropout.p == 0.5
+
+
+def test_an_empty_row_keeps_the_first_state():
+    _, (outputs, memories) = BiRNN(3, 4, cell="lstm")(torch.randn(2, 3, 3), [0, 2], return_state=True)
+    assert not outputs[:, 0].any() and not memories[:, 0].any() and memories[:, 1].all()
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [nn.GRU(3, 4), nn.LSTM(3, 4, bidirectional=True, proj_size=2), nn.RNN(3, 4, bidirectional=True), nn.GRUCell(3, 4)],
+)
+def test_a_layer_that_cannot_be_copied_is_refused(layer):
+    with pytest.raises(TuneforkError, match="bidirectional=True and no proj_size"):
+        BiRNN.from_torch(layer)

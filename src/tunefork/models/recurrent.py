@@ -1,14 +1,15 @@
 """A bidirectional GRU or LSTM that takes lengths."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.placement import supports
+from tunefork.runtime.placement import seeded, supports
 
 
 class BiRNN(nn.Module):
@@ -45,10 +46,30 @@ class BiRNN(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.input_size = input_size
 
-    def forward(self, inputs: Tensor, lengths: Tensor | Sequence[int]) -> Tensor:
+    @classmethod
+    def from_torch(cls, layer: nn.GRU | nn.LSTM) -> Self:
+        """A copy of a bidirectional `nn.GRU` or `nn.LSTM`. It takes rows first, whatever `batch_first` was."""
+        if not (isinstance(layer, nn.GRU | nn.LSTM) and layer.bidirectional and not layer.proj_size):
+            given = repr(layer) if isinstance(layer, nn.RNNBase) else f"a {type(layer).__name__}"
+            advice = "It takes an nn.GRU or an nn.LSTM with bidirectional=True and no proj_size."
+            raise TuneforkError(f"BiRNN.from_torch was given {given}", advice)
+        cell: Literal["gru", "lstm"] = "gru" if isinstance(layer, nn.GRU) else "lstm"
+        with seeded(0):
+            ours = cls(layer.input_size, layer.hidden_size, cell=cell, layers=layer.num_layers, dropout=layer.dropout)
+        ours.to(next(layer.parameters())).train(layer.training)
+        for name, weight in ours.named_parameters():
+            direction, depth, part = name.split(".")
+            theirs = getattr(layer, part.removesuffix("0") + depth + "_reverse" * (direction == "backwards"), None)
+            theirs = torch.zeros_like(weight) if theirs is None else theirs  # it was made with bias=False
+            weight.requires_grad_(theirs.requires_grad).detach().copy_(theirs.detach())
+        return ours
+
+    def forward(self, inputs: Tensor, lengths: Tensor | Sequence[int], *, return_state: bool = False) -> Any:
         """[rows, longest, input_size] to [rows, longest, 2 * hidden_size], with zeros in place of the padding.
 
         The first half of an output has read the row up to that place, the second half from the row's end back to it.
+        With `return_state`, the final state comes second, as PyTorch's layers give it for packed rows:
+        [2 * layers, rows, hidden_size], or for an LSTM a pair of those, the outputs and the memories.
         """
         ends = self._checked(inputs, torch.as_tensor(lengths).cpu())[:, None]
         rows, longest, _ = inputs.shape
@@ -61,11 +82,24 @@ class BiRNN(nn.Module):
         def mirrored(x: Tensor) -> Tensor:
             return x.flatten(0, 1).index_select(0, mirror).view(rows, longest, x.shape[2])
 
+        finals: list[Tensor] = []
+
+        def run(layer: Any, x: Tensor) -> Tensor:
+            if not return_state:
+                return layer(x)[0] if supports(x.device, "fused_recurrent") else step_by_step(layer, x)
+            outputs, final = _with_final_state(layer, x, ends[:, 0].clamp(min=1))
+            finals.append(final.masked_fill(padding[:, 0], 0))  # an empty row keeps the first state
+            return outputs
+
         x = inputs.masked_fill(padding, 0)
         for depth, (forwards, backwards) in enumerate(zip(self.forwards, self.backwards, strict=True)):
             x = self.dropout(x) if depth else x
-            x = torch.cat([_run(forwards, x), mirrored(_run(backwards, mirrored(x)))], dim=2)
-        return x.masked_fill(padding, 0)
+            x = torch.cat([run(forwards, x), mirrored(run(backwards, mirrored(x)))], dim=2)
+        outputs = x.masked_fill(padding, 0)
+        if not return_state:
+            return outputs
+        state = torch.stack(finals, dim=1)
+        return outputs, state[0] if len(state) == 1 else (state[0], state[1])
 
     def _checked(self, inputs: Tensor, lengths: Tensor) -> Tensor:
         if inputs.shape[2:] != (self.input_size,) or lengths.shape != inputs.shape[:1] or not inputs.numel():
@@ -81,23 +115,34 @@ class BiRNN(nn.Module):
         return lengths.long()
 
 
-def _run(layer: Any, x: Tensor) -> Tensor:
-    return layer(x)[0] if supports(x.device, "fused_recurrent") else step_by_step(layer, x)
+def _with_final_state(layer: Any, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """One direction's outputs, and its state at each row's end: [1, rows, hidden], or [2, ...] for an LSTM."""
+    if supports(x.device, "fused_recurrent"):
+        packed, final = layer(pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False))
+        outputs = pad_packed_sequence(packed, batch_first=True, total_length=x.shape[1])[0]
+        return outputs, torch.cat(final) if isinstance(layer, nn.LSTM) else final
+    states = torch.stack([torch.stack(state) for state in _states(layer, x)], dim=2)  # [1 or 2, rows, longest, hidden]
+    last = torch.arange(len(x)) * x.shape[1] + lengths - 1
+    return states[0], states.flatten(1, 2).index_select(1, last.to(x.device))
 
 
 def step_by_step(layer: Any, x: Tensor) -> Tensor:
     """What one direction of an `nn.GRU` or `nn.LSTM` gives, from elementary operators."""
+    return torch.stack([state[0] for state in _states(layer, x)], dim=1)
+
+
+def _states(layer: Any, x: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """After each place: the output [rows, hidden] and, for an LSTM, its memory."""
     state = memory = x.new_zeros(len(x), layer.hidden_size)
-    outputs = []
     for given in F.linear(x, layer.weight_ih_l0, layer.bias_ih_l0).unbind(1):
         carried = F.linear(state, layer.weight_hh_l0, layer.bias_hh_l0)
         if isinstance(layer, nn.LSTM):
             enter, forget, candidate, leave = (given + carried).chunk(4, dim=1)
             memory = forget.sigmoid() * memory + enter.sigmoid() * candidate.tanh()
             state = leave.sigmoid() * memory.tanh()
+            yield state, memory
         else:
             (reset, keep, candidate), (old_reset, old_keep, old) = given.chunk(3, dim=1), carried.chunk(3, dim=1)
             candidate = (candidate + (reset + old_reset).sigmoid() * old).tanh()
             state = candidate + (keep + old_keep).sigmoid() * (state - candidate)
-        outputs.append(state)
-    return torch.stack(outputs, dim=1)
+            yield (state,)
