@@ -60,7 +60,8 @@ def test_half_precision_views_under_autocast_lose_nothing_more_and_have_finite_g
     [
         (torch.ones(3, 4), {}, r"shape \(3, 4\)"),
         (torch.ones(2, 2, 4), {}, "2N, dimension"),
-        (VIEWS, {}, "takes tensors, not ndarray"),
+        (VIEWS, {}, "takes PyTorch tensors, and was given a ndarray"),
+        ([torch.ones(2, 4), torch.ones(2, 4)], {}, r"nce_loss\(torch.cat\(\[a, b\]\)"),
         (torch.ones(4, 4), {"temperature": 0}, "above 0"),
         (torch.ones(4, 4), {"kind": "n"}, "nxn"),
         (torch.ones(4, 4), {"negatives": torch.ones(2, 3)}, "any, 4"),
@@ -69,3 +70,16 @@ def test_half_precision_views_under_autocast_lose_nothing_more_and_have_finite_g
 def test_a_wrong_call_is_explained(views, options, message):
     with pytest.raises(TuneforkError, match=message):
         nce_loss(views, **options)
+
+
+@pytest.mark.parametrize("second", [torch.ones(4, 8), torch.ones(3, 8), torch.arange(4), VIEWS, [0, 1, 0, 1]])
+def test_a_second_batch_in_the_place_of_the_temperature_gets_the_right_call(second):
+    with pytest.raises(TuneforkError, match=r"(?s)temperature second.*nce_loss\(torch.cat\(\[a, b\]\)"):
+        nce_loss(torch.ones(len(second), 8), second)
+
+
+def test_the_temperature_may_be_learned():
+    views, temperature = torch.tensor(VIEWS), torch.tensor(0.5, requires_grad=True)
+    nce_loss(views, temperature).backward()
+    slope = (nce_loss(views, 0.501) - nce_loss(views, 0.499)) / 0.002
+    assert temperature.grad.item() == pytest.approx(slope.item(), rel=1e-2)

@@ -31,3 +31,22 @@ def test_missing_lone_and_equal_rewards_give_no_gradient():
 def test_shapes_that_do_not_go_together_are_refused():
     with pytest.raises(TuneforkError, match=r"\[8\] do not go with rewards of shape \[8\]"):
         policy_gradient_loss(torch.zeros(8), torch.zeros(8))
+
+
+LOGPROBS, REWARDS = torch.full((2, 3), -1.0, requires_grad=True), torch.arange(6.0).view(2, 3)
+
+
+@pytest.mark.parametrize(
+    ("logprobs", "rewards", "message"),
+    [
+        (LOGPROBS, REWARDS.tolist(), "rewards is a list"),
+        (LOGPROBS, REWARDS.numpy(), "rewards is a ndarray"),
+        (list(LOGPROBS), REWARDS, "torch.stack"),
+        (REWARDS, LOGPROBS, r"policy_gradient_loss\(logprobs, rewards\)"),
+        (REWARDS.long(), REWARDS, "not their ids"),
+        (LOGPROBS.view(6, 1), REWARDS.view(6, 1), "each group has one sample"),
+    ],
+)
+def test_a_call_that_could_train_nothing_is_explained(logprobs, rewards, message):
+    with pytest.raises(TuneforkError, match=message):
+        policy_gradient_loss(logprobs, rewards)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -14,9 +15,11 @@ from tunefork.runtime.errors import TuneforkError
 
 Kind: TypeAlias = Literal["2n", "nxn"]
 
+_CALL = "Give both views as one tensor [2N, dimension]: nce_loss(torch.cat([a, b]), temperature=0.05)."
+
 
 def nce_loss(
-    embeddings: Tensor, temperature: float = 0.05, *, kind: Kind = "2n", negatives: Tensor | None = None
+    embeddings: Tensor, temperature: float | Tensor = 0.05, *, kind: Kind = "2n", negatives: Tensor | None = None
 ) -> Tensor:
     """The contrastive loss of 2N views [2N, dimension], of which row `i` and row `i + N` are a pair.
 
@@ -24,12 +27,16 @@ def nce_loss(
     view picks among all the others. With `nxn` each of the first N picks among the last N, as in SimCSE.
     `negatives` [any, dimension] are further wrong choices for all.
     """
+    if not (temperature.numel() == 1 if isinstance(temperature, Tensor) else isinstance(temperature, Real)):
+        shape = f" of shape {list(temperature.shape)}" if isinstance(temperature, Tensor) else ""
+        problem = f"nce_loss takes the temperature second, and was given a {type(temperature).__name__}{shape}"
+        raise TuneforkError(problem, _CALL)
     for given in (embeddings, embeddings if negatives is None else negatives):
         if not isinstance(given, Tensor):
-            raise TuneforkError(f"nce_loss takes tensors, not {type(given).__name__}", "Use torch.as_tensor.")
+            raise TuneforkError(f"nce_loss takes PyTorch tensors, and was given a {type(given).__name__}", _CALL)
     if embeddings.ndim != 2 or len(embeddings) % 2 or not len(embeddings):
         problem = f"the embeddings have the shape {tuple(embeddings.shape)}"
-        raise TuneforkError(problem, "Give [2N, dimension], as in torch.cat([first_views, second_views]).")
+        raise TuneforkError(problem, _CALL)
     if negatives is not None and negatives.shape[1:] != embeddings.shape[1:]:
         raise TuneforkError(
             f"the negatives have the shape {tuple(negatives.shape)}", f"Give [any, {embeddings.shape[1]}]."
@@ -53,7 +60,7 @@ class Contrast:
     pairs: int
     texts: Tensor  # [views], equal where the views are of the same text
     kind: Kind
-    temperature: float
+    temperature: float | Tensor
 
     @property
     def anchors(self) -> int:
