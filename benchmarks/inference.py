@@ -1,4 +1,4 @@
-"""Sampling, scoring, filling and embedding beside their peers, on models that are already loaded.
+"""Sampling, scoring, filling, classifying and embedding beside their peers, on models that are already loaded.
 
 tunefork's time is that of a whole library call, with tokenizing and with preparing its weights.
 """
@@ -123,6 +123,28 @@ def fill(precision: str, tiny: bool) -> list[Row]:
         row(f"One `fill` call, {how}", "`transformers`", theirs, found, precision=precision, target=1.5)
         for how, found in (("a loaded model", by_model), ("by name", by_name))
     ]
+
+
+def classify(precision: str, tiny: bool) -> list[Row]:
+    """One text a call, as in a user's loop, with a classifier in a folder. The two take turns on each."""
+    model = loaded(transformers.AutoModelForSequenceClassification, parts.JUDGE)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(parts.JUDGE)
+
+    @torch.inference_mode()
+    def peer(text):
+        return model(**tokenizer(text, return_tensors="pt")).logits.softmax(-1).argmax().item()
+
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        model.save_pretrained(folder), tokenizer.save_pretrained(folder)
+        model.to(DTYPES[precision])
+
+        def ours(text):
+            return tunefork.classify([text], model=folder, device="cpu", precision=precision)
+
+        texts = parts.texts(parts.sentences(2 if tiny else 61))
+        calls = [[timed(job, text)[:2] for job in (peer, ours)] for text in texts]
+    theirs, by_name = (Timed(*mean) for mean in np.mean(calls[1:], axis=0).tolist())
+    return [row("One `classify` call, by name", "`transformers`", theirs, by_name, precision=precision, target=1)]
 
 
 def _scorers(peer_class, auto_class, name: str, precision: str, **options):

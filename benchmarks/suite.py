@@ -26,6 +26,7 @@ BENCHMARKS = {  # a function from (precision, tiny) to rows, and the peer's pack
     "causal": ("inference:causal", "minicons"),
     "embed": ("inference:embed", "sentence-transformers"),
     "fill": ("inference:fill", "transformers"),
+    "classify": ("inference:classify", "transformers"),
     "events": ("event_loss:losses", "torch"),
     "tfrecord": ("tfrecord:reading_and_writing", "tensorflow-cpu"),
 }

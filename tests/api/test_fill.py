@@ -7,7 +7,7 @@ import tunefork
 from tests import tiny
 from tests.language_modeling import models
 from tunefork import TuneforkError
-from tunefork.models.loading import model as loading
+from tunefork.models.loading import kept as loading
 
 
 def close(expected):

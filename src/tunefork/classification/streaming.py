@@ -2,8 +2,10 @@
 
 import math
 import operator
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import compress, islice
 from typing import Any
@@ -31,6 +33,7 @@ from tunefork.models.classifier import (
     load_classifier,
     pair_columns,
 )
+from tunefork.models.fast.dense import packed, unpacked
 from tunefork.models.label_matching import BY_INDEX, describe_match, match_labels
 from tunefork.models.special_tokens import decode
 from tunefork.models.tasks import OneLabel, Score, SeveralLabels
@@ -40,9 +43,10 @@ from tunefork.runs.resuming import StreamOptions, resumable, resume_commits
 from tunefork.runs.rows import RowOptions, row_output
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.processes import on_first
-from tunefork.runtime.progress import note, progress
+from tunefork.runtime.progress import Advance, note, progress
 
 MOST_UNLEARNED_SHARE = 0.25  # of the data's labels
+FEW_ROWS = 8
 
 
 class ClassifyOptions(StreamOptions):
@@ -84,13 +88,14 @@ def run_classify(options: ClassifyOptions) -> Classified:
     with resumable("classify", options, table, _identity(classifier, options, reader)) as stream:
         if stream.finished:
             return Classified(**stream.finished)
-        with row_output(table, out, columns) as (write, kept):
+        with row_output(table, out, columns) as (write, kept), _pace(options, table) as advance:
             for block, found in _classified(classifier, islice(reader.every_row(), options.limit), stream.dispatch):
                 values = [row[: len(columns)] for row in _values(classifier, found)]
                 counts.update(label for row in values for label in _labels_in(row[0]))
                 rows, empty = rows + len(block), empty + sum(row[0] is None for row in values)
                 marked += int(np.nansum(found[:, len(classifier.labels) :]))
                 write(with_names([dict(example.row) for example in block], as_numbers=numbered), values)
+                advance(len(block))
             if empty == rows:
                 reader.report(found=0)
         if empty:
@@ -125,13 +130,15 @@ def run_evaluation(options: EvaluationOptions) -> Scores:
     outputs |= {label: output for output, label in enumerate(unlearned, count)}
     tally, width = tally_for(labelling(classifier), names), len(names) if reader.sets else None
     none_rows, caught, marked = 0, 0, 0
-    for block, found in _classified(classifier, iter(examples)):
-        is_read, is_none = ~np.isnan(found[:, 0]), np.array([example.label == none for example in block])
-        belongs, strays = is_read & ~is_none, is_read & is_none
-        targets = targets_for([one.label for one in compress(block, belongs)], outputs, width)
-        tally.add(targets, found[belongs, :count])
-        caught, marked = caught + found[strays, count:].sum(), marked + found[belongs, count:].sum()
-        none_rows += int(strays.sum())
+    with _pace(options, reader.table) as advance:
+        for block, found in _classified(classifier, iter(examples)):
+            is_read, is_none = ~np.isnan(found[:, 0]), np.array([example.label == none for example in block])
+            belongs, strays = is_read & ~is_none, is_read & is_none
+            targets = targets_for([one.label for one in compress(block, belongs)], outputs, width)
+            tally.add(targets, found[belongs, :count])
+            caught, marked = caught + found[strays, count:].sum(), marked + found[belongs, count:].sum()
+            none_rows += int(strays.sum())
+            advance(len(block))
     scores = tally.scores()
     if has_rule(classifier):
         scores = replace(scores, wrongly_marked=float(marked / scores.rows))
@@ -191,12 +198,14 @@ def _open_classifier(options: RowOptions, reader: ExampleReader, **needs: bool) 
     """Load `--model`, and give `reader` its tokenizer where the rows are ids."""
     tried_on = [] if reader.ids else [example.input for example in islice(reader, 2)]
     source = options.model if options.tokenizer is None else (options.model, options.tokenizer)
-    classifier = load_classifier(source, compute := options.compute(), tried_on or ["text"], packs=True, **needs)
+    compute = options.compute()
+    classifier = load_classifier(source, compute, tried_on or ["text"], packs=True, keeps=True, **needs)
     check_shape(classifier, pairs=bool(reader.pair))
     if isinstance(classifier, ModelClassifier):
         reader.decode = lambda ids: decode(classifier.tokenizer, [n for n in ids if 0 <= n < len(classifier.tokenizer)])
-        columns = filter(None, (reader.text, reader.pair, reader.ids))
-        note(f"{classifier.name} on {compute}: classifying {listing(columns)}")
+        if reader.table.paths:  # rows in memory may come from a loop, which stays quiet
+            columns = filter(None, (reader.text, reader.pair, reader.ids))
+            note(f"{classifier.name} on {compute}: classifying {listing(columns)}")
     elif reader.ids:
         raise TuneforkError(
             f"{classifier.name} takes text, and {reader.ids!r} holds token ids", "Name a --text column."
@@ -218,13 +227,22 @@ def _classified(
     classifier: Classifier, examples: Iterator[Example], dispatch: Dispatch = operator.call
 ) -> Iterator[tuple[list[Example], np.ndarray]]:
     """Blocks of examples with their `answers`. Those of an example without text are NaN."""
-    with progress("Classifying") as advance:
-        while block := list(islice(examples, ROWS_AT_ONCE)):
-            found = np.full((len(block), len(classifier.labels) + has_rule(classifier)), np.nan)
-            filled = [number for number, example in enumerate(block) if example.has_text]
-            found[filled] = answers(classifier, [block[number] for number in filled], dispatch)
-            yield block, found
-            advance(len(block))
+    while block := list(islice(examples, ROWS_AT_ONCE)):
+        found = np.full((len(block), len(classifier.labels) + has_rule(classifier)), np.nan)
+        filled = [number for number, example in enumerate(block) if example.has_text]
+        found[filled] = answers(classifier, [block[number] for number in filled], dispatch)
+        yield block, found
+
+
+@contextmanager
+def _pace(options: RowOptions, table: Table) -> Iterator[Advance]:
+    """Show progress, but not for so few rows as a loop gives. For those, packing weights pays only if they are kept."""
+    if len(table.head) > FEW_ROWS:
+        with progress("Classifying") as advance:
+            yield advance
+    else:
+        with packed() if isinstance(options.model, str | os.PathLike) else unpacked():
+            yield lambda count=1, status="": None
 
 
 def _columns(classifier: Classifier, probabilities: bool) -> list[str]:

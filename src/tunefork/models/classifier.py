@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -18,7 +18,9 @@ from tunefork.models.families.record import EncoderFamily, family_of
 from tunefork.models.fast.dense import unpacked
 from tunefork.models.fast.encoder import Encoder
 from tunefork.models.fast.layer import fast_family, or_plain_path
+from tunefork.models.function_classifier import FunctionClassifier
 from tunefork.models.loading import Loaded, load, load_config
+from tunefork.models.loading.kept import kept, load_again
 from tunefork.models.off_topic import CONFIG_KEY, OffTopicRule
 from tunefork.models.packing import Ids, Packed, as_index, pack
 from tunefork.models.plain import batches_for, map_batches, run_padded, without_wrapper
@@ -27,7 +29,7 @@ from tunefork.models.tasks import PAIR_KEY, Labelling, OneLabel, Score, SeveralL
 from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, listing
-from tunefork.runtime.user_code import blaming, describe, load_function, names_a_function
+from tunefork.runtime.user_code import describe, load_object, names_a_function
 
 USUAL_LENGTH = 512  # a sentence encoder's tokenizer may state less, for the length that it was last tuned on
 
@@ -59,23 +61,31 @@ def load_classifier(
     packs: bool = False,
     needs_labels: bool = False,
     several: bool = False,
+    keeps: bool = False,
 ) -> Classifier:
-    """From a model, a (model, tokenizer) pair, a function or FILE.py:NAME.
+    """From a model, a (model, tokenizer) pair, a function, another library's model, or FILE.py:NAME.
 
     A function is tried on `examples`, and with `several` its probabilities need not add up to 1. Packed weights are
-    faster and take more memory, which a judge shares with the model that it trains.
+    faster and take more memory, which a judge shares with the model that it trains. With `keeps`, a named model is
+    `kept` for the next call, and must not be changed.
     """
     if names_a_function(source):
-        return FunctionClassifier(load_function(source), source, examples, several=several, most=compute.batch_rows)
+        return FunctionClassifier(load_object(source), source, examples, several=several, most=compute.batch_rows)
     model, tokenizer = source if isinstance(source, tuple) else (source, None)
-    if isinstance(model, str | os.PathLike) or (isinstance(model, torch.nn.Module) and hasattr(model, "config")):
+
+    def by_name() -> ModelClassifier:
         loaded = load(model, "classifier", compute.device, tokenizer)
         classifier = ModelClassifier(loaded, compute, packs=packs, needs_labels=needs_labels)
-        if isinstance(model, str | os.PathLike):
-            classifier.rule = OffTopicRule.load(os.fspath(model), classifier.model.config)
-            if classifier.encoder is not None and compute.dtype == torch.bfloat16:
-                _shrink(classifier.model, classifier.encoder.family.layers, compute.dtype)
+        classifier.rule = OffTopicRule.load(os.fspath(model), classifier.model.config)
+        if classifier.encoder is not None and compute.dtype == torch.bfloat16:
+            _shrink(classifier.model, classifier.encoder.family.layers, compute.dtype)
         return classifier
+
+    if isinstance(model, str | os.PathLike):
+        return kept(by_name, [model, tokenizer], (compute, packs, needs_labels)) if keeps else by_name()
+    if isinstance(model, torch.nn.Module) and hasattr(model, "config"):
+        loaded = (load_again if keeps else load)(model, "classifier", compute.device, tokenizer)
+        return ModelClassifier(loaded, compute, packs=packs, needs_labels=needs_labels)
     return FunctionClassifier(source, describe(source), examples, several=several, most=compute.batch_rows)
 
 
@@ -257,65 +267,6 @@ def ends_in_averaging(model: Any) -> bool:
     if not isinstance(family, EncoderFamily) or family.classifier_dense is None:
         return False
     return not model.base_model.get_submodule(family.layers)[-1].get_submodule(family.qkv_proj[0]).weight.cpu().any()
-
-
-class FunctionClassifier:
-    """A user's function. For each text it gives a row of probabilities, a dict of them by label, or p(label 1).
-
-    A pair reaches it as a tuple of two texts. It is given at `most` so many texts in a call.
-    """
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        name: str,
-        examples: Sequence[Text],
-        *,
-        several: bool = False,
-        most: int | None = None,
-    ) -> None:
-        self.function, self.name, self.most = function, name, most
-        answer = self._ask(examples)
-        owner = getattr(function, "__self__", function)  # scikit-learn's predict_proba has its labels on its object
-        names = getattr(owner, "classes_", getattr(owner, "labels", None))
-        if answer and isinstance(answer[0], Mapping):
-            names = list(answer[0])
-        elif names is None:
-            names = range(max(2, np.size(answer[0]) if answer else 0))
-        self.keys = list(names)
-        self.labels = [str(key) for key in self.keys]
-        self.task: Task = SeveralLabels.even(len(self.labels)) if several else OneLabel()
-        self._probabilities(answer, len(examples))
-
-    def __call__(self, texts: Sequence[Text]) -> np.ndarray:
-        return self._probabilities(self._ask(texts), len(texts)) if texts else np.empty((0, len(self.labels)))
-
-    def _ask(self, texts: Sequence[Text]) -> list[Any]:
-        if self.most and len(texts) > self.most:
-            return [row for at in range(0, len(texts), self.most) for row in self._ask(texts[at : at + self.most])]
-        with blaming(f"the classifier {self.name}"), torch.no_grad():
-            answer = self.function(list(texts))
-            return answer.tolist() if hasattr(answer, "tolist") else list(answer)
-
-    def _probabilities(self, answer: list[Any], count: int) -> np.ndarray:
-        advice = "For each text, return a list of probabilities that add up to 1, or a dict of them by label."
-        try:
-            rows = [[row[key] for key in self.keys] if isinstance(row, Mapping) else row for row in answer]
-            values = np.array(rows, dtype=np.float64).reshape(len(rows), -1)
-        except (KeyError, TypeError, ValueError) as error:
-            raise TuneforkError(f"the classifier {self.name} returned {str(answer)[:80]}", advice) from error
-        if values.shape[1] == 1:
-            values = np.hstack([1 - values, values])
-        if values.shape != (count, len(self.labels)):
-            shape = f"{len(values)} rows of {values.shape[1]} for {count} texts and {len(self.labels)} labels"
-            raise TuneforkError(f"the classifier {self.name} returned {shape}", advice)
-        excess = abs(values.sum(axis=1) - 1) if isinstance(self.task, OneLabel) else values.max(axis=1) - 1
-        wrong = ~((values >= 0).all(axis=1) & (excess < 0.02))
-        if wrong.any():
-            problem = f"the classifier {self.name} returned {answer[wrong.argmax()]}, which are not probabilities"
-            several = "They need not add up to 1 for rows that list several labels, or with --label-separator."
-            raise TuneforkError(problem, advice, "If they are logits, apply a softmax.", several)
-        return values
 
 
 def _shrink(model: Any, layers: str, dtype: torch.dtype) -> None:

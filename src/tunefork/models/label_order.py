@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from tunefork.data.values import NUMBER, stored_key
-from tunefork.models.classifier import Classifier, FunctionClassifier
+from tunefork.models.classifier import Classifier
+from tunefork.models.function_classifier import FunctionClassifier
 from tunefork.models.off_topic import CONFIG_KEY
 
 ORDER_KEY = "label_order_is_chosen"  # in the config of a classifier from `tune classifier`
@@ -19,7 +20,7 @@ def sort_key(label: str) -> tuple[int, float, str]:
 def has_chosen_order(classifier: Classifier) -> bool:
     """Not so where tunefork or scikit-learn sorted the names, nor for a function that answers with dicts."""
     if isinstance(classifier, FunctionClassifier):
-        owner = getattr(classifier.function, "__self__", classifier.function)
+        owner = classifier.owner
         return not hasattr(owner, "classes_") and list(getattr(owner, "labels", ())) == classifier.keys
     return config_has_chosen_order(getattr(getattr(classifier, "model", None), "config", None), classifier.labels)
 

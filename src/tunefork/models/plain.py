@@ -1,9 +1,11 @@
 """The plain path: a packed batch through a model's own `transformers` forward pass."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -18,6 +20,8 @@ from tunefork.runtime.placement import supports
 
 A = TypeVar("A")
 R = TypeVar("R")
+
+_LOCKS = WeakKeyDictionary[Any, AbstractContextManager[object]]()
 
 
 def lookahead_setting(config: Any) -> str | None:
@@ -76,7 +80,7 @@ def run_padded(model: Any, batch: Packed, compute: Compute, **options: Any) -> A
     if batch.types is not None:
         options["token_type_ids"] = batch.types[batch.grid]
     lacks_dropout = model.training and not supports(compute.device, "attention_dropout")
-    with compute.autocast(), AroundGaps() if lacks_dropout else nullcontext():
+    with _alone(model), compute.autocast(), AroundGaps() if lacks_dropout else nullcontext():
         return model(input_ids=ids, attention_mask=batch.real.long(), **options)
 
 
@@ -114,7 +118,7 @@ def ends_in_output_layer(model: Any, compute: Compute, **options: Any) -> bool:
         given.append(torch.linspace(-100, 100, output.numel()).view(output.shape).to(output))
         return given[-1].clone()
 
-    with model.get_output_embeddings().register_forward_hook(replace):
+    with _alone(model), model.get_output_embeddings().register_forward_hook(replace):
         logits = run_padded(model, pack([[0, 0]], compute.device), compute, **options).logits
     return len(given) == 1 and logits.shape[:2] == (1, 2) and torch.equal(logits.float().cpu(), given[0].float().cpu())
 
@@ -123,8 +127,16 @@ def _run_with_output_layer_fed(
     feed: Callable[[Tensor], Tensor], model: Any, batch: Packed, compute: Compute, **options: Any
 ) -> Tensor:
     layer = model.get_output_embeddings()
-    with nullcontext() if layer is None else layer.register_forward_pre_hook(lambda _, x: (feed(x[0]), *x[1:])):
+    with (
+        _alone(model),
+        nullcontext() if layer is None else layer.register_forward_pre_hook(lambda _, x: (feed(x[0]), *x[1:])),
+    ):
         return run_padded(model, batch, compute, **options).logits
+
+
+def _alone(model: Any) -> AbstractContextManager[object]:
+    """Threads that share a model take turns, since its forward pass may change it, and our hooks do."""
+    return _LOCKS.setdefault(model, threading.RLock())
 
 
 def without_wrapper(model: Any) -> Any:

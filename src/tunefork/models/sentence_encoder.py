@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from tunefork.data.token_ids import BARE_IDS
 from tunefork.models.body import Body, pool
 from tunefork.models.loading import Loaded, language_model_kind, load, quietly
+from tunefork.models.loading.kept import load_again
 from tunefork.models.loading.sentence_folder import SentenceSettings, read_settings
 from tunefork.models.loading.tokenizer_changes import lowering
 from tunefork.models.packing import Packed, pack
@@ -199,8 +201,12 @@ def load_sentence_encoder(
     pooling: str = "auto",
     max_length: int | None = None,
     to_train: bool = False,
+    keeps: bool = False,
 ) -> SentenceEncoder:
-    """`pooling` and `max_length` override the model's own. Where it names none, a causal model pools its last token."""
+    """`pooling` and `max_length` override the model's own. Where it names none, a causal model pools its last token.
+
+    With `keeps`, a named model stays in memory for the next call, and must not be changed.
+    """
     if any(ancestor.__name__ == "SentenceTransformer" for ancestor in type(source).__mro__):
         with scratch_folder() as folder, quietly():
             source.save(str(folder), create_model_card=False)
@@ -214,7 +220,7 @@ def load_sentence_encoder(
     found = read_settings(getattr(source, "name_or_path", "") if in_memory else describe(source), in_memory=in_memory)
     body = source if in_memory or not found else found[0]
     try:
-        loaded = load(body, "encoder", compute.device, tokenizer, to_train=to_train)
+        loaded = (load_again if keeps else partial(load, to_train=to_train))(body, "encoder", compute.device, tokenizer)
     except NotImplementedError as error:  # as from CLIP, which has no one embedding table
         advice = "Use a model of text alone, such as sentence-transformers/all-MiniLM-L6-v2."
         raise TuneforkError(f"{describe(source)} is not a text encoder", str(error), advice) from error
@@ -242,8 +248,9 @@ def open_encoder(
 ) -> SentenceEncoder:
     """Load `model`, and note how it pools. The pooling `tokens` stands for none."""
     per_token = pooling == "tokens"
+    pooling = "auto" if per_token else pooling
     encoder = load_sentence_encoder(
-        model, compute, tokenizer, pooling="auto" if per_token else pooling, max_length=max_length, to_train=to_train
+        model, compute, tokenizer, pooling=pooling, max_length=max_length, to_train=to_train, keeps=not to_train
     )
     steps = [f"{encoder.pooling} pooling", *(type(layer).__name__ for layer in encoder.settings.layers)]
     note(f"{encoder.loaded.name} on {compute}: {'a vector for each token' if per_token else ', '.join(steps)}")

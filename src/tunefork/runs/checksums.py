@@ -7,13 +7,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from tunefork.data.checksums import checksum, file_checksum
 from tunefork.models.loading import model_checksum
 from tunefork.models.loading.hub import is_hub_name
 from tunefork.runs.files import TOKENIZER_FILES
-from tunefork.runtime.user_code import describe, names_a_function, split_function
+from tunefork.runtime.user_code import describe, is_keras, names_a_function, split_function
 
 
 def source_checksum(option: str, source: Any) -> str:
@@ -23,7 +24,9 @@ def source_checksum(option: str, source: Any) -> str:
             return file_checksum(filter(Path.is_file, (Path(source, name) for name in TOKENIZER_FILES)))
         name = describe(source)
         return checksum([(name if "@" in name and is_hub_name(name) else Path(name).name).encode(errors="replace")])
-    if callable(source) and not isinstance(source, torch.nn.Module):
+    if is_keras(source):
+        return checksum(np.asarray(weight).tobytes() for weight in source.get_weights())
+    if (callable(source) or hasattr(source, "predict")) and not isinstance(source, torch.nn.Module):
         return function_checksum(source)
     if option == "reward" or names_a_function(source):
         return function_checksum(str(source))

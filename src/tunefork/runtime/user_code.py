@@ -31,7 +31,15 @@ def split_function(source: str) -> tuple[Path, str]:
 
 
 def load_function(source: str) -> Callable[..., Any]:
-    """Import the file and return the function. NAME may be dotted, as in `judge.py:pipeline.predict_proba`."""
+    if not callable(found := load_object(source)):
+        raise TuneforkError(
+            f"{source} is a {type(found).__name__}, not a function", "Name something that can be called."
+        )
+    return found
+
+
+def load_object(source: str) -> Any:
+    """Import the file and return what NAME stands for. It may be dotted, as in `judge.py:pipeline.predict_proba`."""
     path, name = split_function(source)
     file = source.rpartition(".py:")[0]
     module_name = f"{path.stem}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
@@ -48,10 +56,6 @@ def load_function(source: str) -> Callable[..., Any]:
         if not hasattr(found, part):
             raise TuneforkError(f"{file}.py has no {name!r}", did_you_mean(part, dir(found)) or "Check the name.")
         found = getattr(found, part)
-    if not callable(found):
-        raise TuneforkError(
-            f"{source} is a {type(found).__name__}, not a function", "Name something that can be called."
-        )
     return found
 
 
@@ -62,6 +66,21 @@ def describe(source: object) -> str:
     return getattr(source, "name_or_path", "") or getattr(source, "__qualname__", type(source).__name__)
 
 
+def is_instance(thing: object, *class_names: str) -> bool:
+    """`isinstance` by the names of classes, for those of a library that need not be installed."""
+    return any(ancestor.__name__ in class_names for ancestor in type(thing).__mro__)
+
+
+def is_keras(thing: object) -> bool:
+    """Whether it is a model or a layer of Keras."""
+    return any(re.match(r"(tf_)?keras\.", ancestor.__module__) for ancestor in type(thing).__mro__)
+
+
+def error_text(error: BaseException) -> str:
+    """Its type and its message, without the codes by which Keras makes a part bold."""
+    return re.sub("\x1b\\[[01]m", "", f"{type(error).__name__}: {error}")
+
+
 @contextmanager
 def blaming(what: str) -> Iterator[None]:
     """Report an exception in a user's code as their input's fault, with the line that raised it."""
@@ -70,8 +89,8 @@ def blaming(what: str) -> Iterator[None]:
     except Exception as error:
         package = Path(__file__).parents[1]
         frames = [f for f in traceback.extract_tb(error.__traceback__) if not Path(f.filename).is_relative_to(package)]
+        frames = [frame for frame in frames if not {"site-packages", "dist-packages"} & set(Path(frame.filename).parts)]
         own = [frame for frame in frames if frame.filename == frames[0].filename]
         place = f"It happened at {own[-1].filename}, line {own[-1].lineno}: {own[-1].line}" if own else ""
-        raise TuneforkError(
-            f"{what} raised {type(error).__name__}: {error}", place, "Fix that code; --debug shows the whole traceback."
-        ) from error
+        advice = "Fix that code; " * bool(own) + "--debug shows the whole traceback."
+        raise TuneforkError(f"{what} raised {error_text(error)}", place, advice) from error
