@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from tunefork.data.examples import evenly_spaced
 from tunefork.models.body import Body
+from tunefork.models.classifier import ends_in_averaging
 from tunefork.models.families.record import EncoderFamily
 from tunefork.models.fast.layer import part
 from tunefork.models.packing import Ids, pack
@@ -57,6 +58,16 @@ def add_averaging(
     layers.append(layer)
     model.config.num_hidden_layers += 1
     return [middle, layer]
+
+
+def remove_averaging(model: Any, family: EncoderFamily) -> bool:
+    """Take off the layers that `add_averaging` has added, and say whether there were any."""
+    layers = model.base_model.get_submodule(family.layers)
+    depth = len(layers)
+    while len(layers) > 1 and ends_in_averaging(model):
+        del layers[-1]
+    model.config.num_hidden_layers = len(layers)
+    return len(layers) < depth
 
 
 def _towards_even_heads(model: Any, family: EncoderFamily, centred: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import transformers
 from torch import nn
 
-from tunefork.classification.averaging import add_averaging
+from tunefork.classification.averaging import add_averaging, remove_averaging
 from tunefork.classification.encoders import choose_depth
 from tunefork.classification.labelled import Labels
 from tunefork.classification.predicting import inputs_of
@@ -20,6 +20,7 @@ from tunefork.models.classifier import ModelClassifier
 from tunefork.models.families.record import EncoderFamily, family_of
 from tunefork.models.label_order import ORDER_KEY, config_has_chosen_order
 from tunefork.models.loading import Loaded, load, load_config, quietly
+from tunefork.models.off_topic import CONFIG_KEY
 from tunefork.models.plain import without_wrapper
 from tunefork.models.sentence_encoder import load_sentence_encoder
 from tunefork.models.tasks import THRESHOLDS_KEY, OneLabel, SeveralLabels, task_of
@@ -62,10 +63,14 @@ class Start:
         """Make the head read the mean state, and return the modules that need no training.
 
         With `cuts_layers`, the encoder loses its last layers if the examples are better told apart without them.
+        That of an earlier classifier keeps the depth and the pooling that it was given then.
         """
         model, family = self.loaded.model, family_of(self.loaded.model.config)
         if not isinstance(family, EncoderFamily) or family.classifier_dense is None:
             return []
+        averaged = remove_averaging(model, family)
+        if averaged or getattr(model.config, CONFIG_KEY, False):
+            cuts_layers, self.pools_first_token = False, not averaged
         classifier = ModelClassifier(self.loaded, compute)
         rows = [classifier.windows(row)[0] for row in inputs_of(classifier, examples)]
         if cuts_layers and not self.pools_first_token:

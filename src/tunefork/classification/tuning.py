@@ -37,6 +37,7 @@ DEFAULT_LR, LEAST_STEPS, ROWS_FOR_ONE_EPOCH = 5e-5, 100, 20_000
 LEAST_ROWS_TO_TUNE, LEAST_ROWS_A_LABEL_TO_TUNE = 500, 30
 HELD_OUT_SHARE, LEAST_HELD_OUT, MOST_HELD_OUT = 0.1, 100, 1000
 MOST_HEAD_ROWS, LEAST_HEAD_ROWS_A_LABEL = 2000, 20  # where the whole model is tuned afterwards
+TUNED_KEY = "encoder_is_tuned"  # in the saved config
 
 
 @dataclass(frozen=True)
@@ -149,20 +150,25 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
             logits = _calibrated(exact.model, logits, targets)
             task = _choose_thresholds(exact.model.config, logits, targets, options) if labels.several else task
         scores = tally_for(task, labels.names).add(targets, task.values(logits)).scores()
-    if start.has_trained_head and rows.held_out_of_data and getattr(exact.model.config, CONFIG_KEY, False):
-        scores = None  # an earlier run made this classifier, perhaps from these very rows
+    config = exact.model.config
+    # What an earlier run has trained may have seen these very rows. A release that did not say may have tuned it all.
+    was_tuned = getattr(config, TUNED_KEY, getattr(config, CONFIG_KEY, False))
+    knows_rows = getattr(config, CONFIG_KEY, False) and (start.has_trained_head or was_tuned)
+    setattr(config, TUNED_KEY, was_tuned or bool(trained.history))
+    if knows_rows and rows.held_out_of_data:
+        scores = None
     if fitted and not training.steps:
         rule = fitted.rule
     else:
         rule = fit_rule(exact, sample.real, labels, unseen if len(rows.held_out) >= LEAST_ROWS_TO_CALIBRATE else None)
-    _describe(exact.model.config, rows)
+    _describe(config, rows)
 
     def save(folder: Path) -> None:
         save_model(loaded, folder)
         rule.save(folder)
 
     run.save(save)
-    run.finish(trained.summary() | _figures(options, rows, task, scores, fitted))
+    run.finish(trained.summary() | _figures(options, rows, task, scores, fitted, validates=not knows_rows))
 
 
 def _calibrated(model: Any, logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -193,13 +199,19 @@ def _describe(config: Any, rows: Rows) -> None:
 
 
 def _figures(
-    options: ClassifierOptions, rows: Rows, task: Labelling, scores: Scores | None, fitted: Fitted | None
+    options: ClassifierOptions,
+    rows: Rows,
+    task: Labelling,
+    scores: Scores | None,
+    fitted: Fitted | None,
+    *,
+    validates: bool,
 ) -> dict[str, Any]:
-    """The result as JSON values, from the `scores` on held-out rows or else from the head's cross-validation."""
-    cross_validated = False
+    """The result as JSON values, from the `scores` on held-out rows or, if it `validates`, from the head's folds."""
+    cross_validated, validates = False, validates and rows.has_real_rows and not options.training.steps
     if rows.held_out_of_data and (rows.synthetic or not rows.has_real_rows):
         scores = None  # a model-written row is a relative of every row that its writer or its judge has seen
-    elif not scores and fitted and len(fitted.targets) and rows.has_real_rows and not options.training.steps:
+    elif not scores and fitted and len(fitted.targets) and validates:
         scores = tally_for(task, rows.labels.names).add(fitted.targets, task.values(fitted.logits)).scores()
         cross_validated = True
         scores = replace(scores, interval=cross_validated_interval(scores.accuracy, scores.rows, fitted.folds))
