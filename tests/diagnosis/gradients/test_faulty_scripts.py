@@ -423,16 +423,16 @@ CUTS = {
 
 OTHERS = {
     "layers in a plain list": (
-        "made at train.py.*ModuleList",
+        "model.layers.0.*unregistered.*ModuleList",
         """
         class Net(nn.Module):
             def __init__(self):
                 super().__init__()
-                self.layers, self.head = [nn.Linear(4, 4) for _ in range(2)], nn.Linear(4, 3)
+                self.layers, self.head = [nn.Linear(4, 4) for _ in range(2)], nn.Linear(4, 3)  # here
             def forward(self, x):
                 return self.head(self.layers[1](self.layers[0](x)))
         model = Net()
-        optimizer = torch.optim.Adam(model.parameters())  # here
+        optimizer = torch.optim.Adam(model.parameters())
         for _ in range(5):
             model(x).sum().backward()
             optimizer.step()

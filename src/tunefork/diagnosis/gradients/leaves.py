@@ -50,6 +50,7 @@ class Leaf:
     path: str = ""  # in its model
     attribute: str = ""  # like "Linear.weight", for a layer that is gone before it could be named
     model: int | None = None  # the id of the outermost module that holds it now
+    unregistered: str = ""  # its layer's path, if only a plain list or dict of a model holds that
     training: bool = True  # that module's mode
     trainable: bool = False  # it required a gradient at some backward pass
 

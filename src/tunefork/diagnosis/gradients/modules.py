@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tunefork.diagnosis.gradients.leaves import Leaves
 from tunefork.diagnosis.gradients.sites import frames, is_users
+from tunefork.diagnosis.unregistered import unregistered
 
 ModuleRef = Callable[[], nn.Module | None]
 
@@ -48,21 +49,28 @@ class Modules:
 
     def survey(self, stack: Iterable[FrameType] | None = None) -> None:
         """Name each model after its global variable, or else its class, and tell each parameter where it belongs."""
-        known = list(self._known.values())
-        inner = {id(child) for module in known for child in module.modules() if child is not module}
         # Reading a function's locals would keep them alive.
         scopes = [frame.f_globals for frame in stack or frames() if is_users(frame)]
+        for value in (value for scope in scopes for value in list(scope.values())):
+            if issubclass(type(value), nn.Module) and not (value._modules or value._parameters):
+                self.add(value)  # no hook has seen one that registers nothing, until it runs
+        known = list(self._known.values())
+        inner = {id(child) for module in known for child in module.modules() if child is not module}
         variables = {id(value): name for scope in scopes for name, value in list(scope.items())[::-1]}
         for leaf, _ in self._leaves.living():
-            leaf.model = None
+            leaf.model, leaf.unregistered = None, ""
             if not leaf.path:
                 leaf.path = variables.get(id(leaf.tensor()), "")
-        for model in (module for module in known if id(module) not in inner):
-            prefix = variables.get(id(model), type(model).__name__)
+        models = [(one, variables.get(id(one), type(one).__name__)) for one in known if id(one) not in inner]
+        for model, prefix in models:
             self._paths |= {id(module): path for path, module in model.named_modules(prefix=prefix)}
             for path, parameter in model.named_parameters(prefix=prefix):
                 leaf = self._leaves.of(parameter)
                 leaf.path, leaf.model, leaf.training = path, id(model), model.training
+        for one in (one for model, prefix in models for one in unregistered(model, prefix)):
+            for path, parameter in one.parameters.items():
+                if (leaf := self._leaves.of(parameter)).model in (None, id(one.part)):  # else it is another model's
+                    leaf.path, leaf.unregistered = path, one.name
 
     def loose_tensors(self) -> Iterator[tuple[str, Tensor]]:
         """Attributes that require a gradient and are not parameters."""

@@ -40,6 +40,7 @@ class Recording:
         self.modules = Modules(self.leaves)
         self.lineage = Lineage(self.leaves, self.modules)
         self.given: int | None = None  # the leaves that the user asked about
+        self.given_unregistered = 0  # and those that they hold in plain lists
         self.optimizers: list[Held] = []
         self.passes: dict[Any, Pass] = {}  # the first of each kind
         self.pass_count = 0
@@ -63,6 +64,7 @@ class Recording:
         """The finding on the error that ended the run, or None if others account for it."""
         if str(error) in self.explained:
             return None
+        self.modules.survey([frame for frame, _ in traceback.walk_tb(error.__traceback__)])
         stack = stack_of(error)
         asks_for_backward = isinstance(error, AttributeError) and error.name == "backward"
         if stack and asks_for_backward and isinstance(getattr(error, "obj", None), float | np.number | np.ndarray):
@@ -75,7 +77,6 @@ class Recording:
 
     def _backward_of_a_number(self, error: BaseException) -> None:
         """PyTorch never saw the call, so it is recorded here, as that of a loss that came from outside."""
-        self.modules.survey([frame for frame, _ in traceback.walk_tb(error.__traceback__)])
         for held in self.optimizers:
             self._update(held)
         for leaf, tensor in self.leaves.living():

@@ -17,6 +17,7 @@ from tunefork.diagnosis.gradients.recording import Recording
 from tunefork.diagnosis.gradients.sites import is_users_file
 from tunefork.diagnosis.gradients.tracer import Tracer
 from tunefork.diagnosis.gradients.verdict import findings
+from tunefork.diagnosis.other_frameworks import cannot_trace, framework_among, names_in
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.options import Options
 from tunefork.runtime.progress import note
@@ -49,7 +50,11 @@ def run(options: TraceOptions) -> TraceResult:
     if "--json" in options.args:
         note("--json comes after SCRIPT, so the script gets it. The options of tunefork go before SCRIPT.")
 
-    recording, crash, stopped = Recording(), None, False
+    names, imported = names_in(path), set(sys.modules)
+    if "GradientTape" in names and "torch" not in names:  # nothing would stop its training
+        raise cannot_trace(str(script), "TensorFlow")
+    recording, stopped = Recording(), False
+    error: BaseException | None = None
 
     def pause() -> None:
         nonlocal stopped
@@ -62,21 +67,29 @@ def run(options: TraceOptions) -> TraceResult:
             runpy.run_path(str(path), run_name="__main__")
     except _Enough:
         pass
-    except (Exception, SystemExit) as error:
-        if not stopped and not (isinstance(error, SystemExit) and not error.code):
-            if not recording.lineage.used_parameter:
-                crash = describe_crash(error)
-                place = f"It happened at {crash.file}, line {crash.line}." if crash.file else ""
-                problem = f"{script} ended before it used a PyTorch parameter"
-                raise TuneforkError(problem, crash.message, place, "--debug shows the whole traceback.") from error
-            crash = recording.explain(error)
+    except (Exception, SystemExit) as raised:
+        if not stopped and not (isinstance(raised, SystemExit) and not raised.code):
+            error = raised
     if not recording.lineage.used_parameter:
-        raise TuneforkError(
-            f"{script} used no PyTorch parameter, so there is nothing to trace",
-            "Name the script that trains, with the arguments that make it do so.",
-            "Training in another process or thread is not seen: put tunefork.trace_gradients(model) around it there.",
-        )
+        framework = None if "torch" in names else framework_among(names | (set(sys.modules) - imported))
+        raise _nothing_to_trace(str(script), framework, error) from error
+    crash = recording.explain(error) if error else None
     return TraceResult(findings(recording, crash), recording.steps, recording.pass_count, stopped)
+
+
+def _nothing_to_trace(script: str, framework: str | None, error: BaseException | None) -> TuneforkError:
+    if framework:
+        return cannot_trace(script, framework)
+    if error:
+        crash = describe_crash(error)
+        place = f"It happened at {crash.file}, line {crash.line}." if crash.file else ""
+        problem = f"{script} ended before it used a PyTorch parameter"
+        return TuneforkError(problem, crash.message, place, "--debug shows the whole traceback.")
+    return TuneforkError(
+        f"{script} used no PyTorch parameter, so there is nothing to trace",
+        "Name the script that trains, with the arguments that make it do so.",
+        "Training in another process or thread is not seen: put tunefork.trace_gradients(model) around it there.",
+    )
 
 
 def _has_enough(recording: Recording, steps: int) -> bool:

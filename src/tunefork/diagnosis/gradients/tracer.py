@@ -21,8 +21,11 @@ from tunefork.diagnosis.gradients.operations import name_of, tensors_in
 from tunefork.diagnosis.gradients.recording import Recording
 from tunefork.diagnosis.gradients.sites import frames_outside, here, user_stack
 from tunefork.diagnosis.gradients.verdict import findings
+from tunefork.diagnosis.other_frameworks import cannot_trace
+from tunefork.diagnosis.unregistered import unregistered
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.progress import note
+from tunefork.runtime.user_code import is_keras
 
 _BACKWARD = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 _LOOKUPS = (nn.functional.embedding, nn.functional.embedding_bag)
@@ -259,10 +262,14 @@ def _recording_of(model: Any) -> Recording:
         if isinstance(part, nn.Module):
             recording.modules.add(part)
             tensors += part.parameters()
+            for one in unregistered(part):
+                recording.given_unregistered |= bits_of(map(recording.leaves.of, one.parameters.values()))
         elif isinstance(part, Tensor):
             tensors.append(part)
             if part.requires_grad and not is_leaf(part):
                 recording.not_a_leaf("A tensor given to trace_gradients", part, always=True)
+        elif is_keras(part):
+            raise cannot_trace("the model given to trace_gradients", "Keras")
         else:
             problem = f"trace_gradients was given a {type(part).__name__}"
             raise TuneforkError(problem, "It takes an nn.Module, or a list of modules and tensors.")

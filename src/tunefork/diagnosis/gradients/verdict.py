@@ -10,6 +10,7 @@ from functools import reduce
 from operator import or_
 from typing import TypeVar
 
+from tunefork.diagnosis import unregistered
 from tunefork.diagnosis.findings import Level, LineFinding, any_failed, named
 from tunefork.diagnosis.gradients import operations
 from tunefork.diagnosis.gradients.backward import Pass
@@ -17,7 +18,7 @@ from tunefork.diagnosis.gradients.blame import Blame, blame, candidates
 from tunefork.diagnosis.gradients.leaves import Leaf, Origin, bits_of
 from tunefork.diagnosis.gradients.recording import Recording
 from tunefork.diagnosis.gradients.sites import Site, finding
-from tunefork.runtime.errors import counted
+from tunefork.runtime.errors import counted, listing
 
 T = TypeVar("T")
 
@@ -46,6 +47,9 @@ class _Verdict:
         self.meant = meant & ~self.followers
         self.useful = self.meant | self.held | used | (0 if self.optimizers else self.parameters)
         self.judged = self.meant if recording.given is not None else self.useful | self.parameters
+        self.unregistered = self._where(lambda leaf: leaf.unregistered)
+        if recording.given is not None:
+            self.unregistered &= recording.given_unregistered & ~recording.given
         self.blamed = 0
         self.cut_at: set[Site | None] = set()
 
@@ -55,6 +59,7 @@ class _Verdict:
         yield from self._broken()
         yield from self._zeros()
         yield from self._wiped()
+        yield from self._unregistered()
         yield from self._lacking()
         yield from self._unused()
         yield from self._followers()
@@ -192,12 +197,24 @@ class _Verdict:
                 message = "The optimizer made here never stepped, so nothing was updated."
                 yield finding("warn", held.made, message, "Call its step() after backward().")
 
+    def _unregistered(self) -> Iterator[LineFinding]:
+        """Hiding a teacher or a judge in a list may be meant. It gets no gradient, or is in evaluation mode."""
+        found = self.unregistered & (-1 if self.crashed and not self.passes else self.trained)
+        lost = found & ~self.held & self._where(lambda leaf: leaf.training and not leaf.updated)
+        parts: list[tuple[Level, int]] = [("fail", lost), ("warn", found & ~lost)]
+        for level, bits in parts:
+            if bits:
+                leaves = self.leaves.among(bits)
+                names = listing(dict.fromkeys(leaf.unregistered for leaf in leaves), most=3)
+                message = f"The parameters of {names} are unregistered. {unregistered.CAUSE}"
+                yield finding(level, leaves[0].made, message, unregistered.FIX)
+
     def _lacking(self) -> Iterator[LineFinding]:
         if not self.optimizers:
             return
         left_out = self._where(lambda leaf: leaf.accumulated and not leaf.updated) & self.parameters & ~self.held
         wrapped_outputs = self._where(lambda leaf: leaf.made is not None and leaf.made in self.cut_at)
-        left_out &= self.judged & ~self.recording.moved & ~wrapped_outputs
+        left_out &= self.judged & ~self.recording.moved & ~wrapped_outputs & ~self.unregistered
         left_out &= self.recording.reached_since_optimizer or -1
         if self.held & self._where(lambda leaf: leaf.applied and not leaf.reached):  # gradients are handed over
             left_out &= ~self._where(lambda leaf: leaf.read)
@@ -208,8 +225,8 @@ class _Verdict:
         if not self.trained & self.held and not self.blamed:
             judges = 0
         fix = (
-            "Make the optimizer after the model is complete, from all its parameters; layers in a plain list need an "
-            "nn.ModuleList. If these are meant to stay as they are, freeze them with requires_grad_(False)."
+            "Make the optimizer after the model is complete, from all its parameters. If these are meant to stay as "
+            "they are, freeze them with requires_grad_(False)."
         )
         unfrozen = "If they should learn, give them to an optimizer. If not, requires_grad_(False) saves their time."
         parts: list[tuple[Level, int, str]] = [("fail", left_out & ~judges, fix), ("warn", left_out & judges, unfrozen)]

@@ -10,6 +10,8 @@ from typing import Any, Literal
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from tunefork.diagnosis.unregistered import unregistered
+from tunefork.models.recurrent import BiRNN
 from tunefork.runtime.errors import visible
 
 _HOLDERS = (nn.ModuleList, nn.ModuleDict)  # never called themselves
@@ -25,6 +27,7 @@ class Weight:
     shape: Shape
     size: int
     trainable: bool
+    registered: bool = True
 
 
 @dataclass(eq=False)
@@ -45,6 +48,7 @@ class Step:
     weights: set[Weight] = field(default_factory=set, repr=False)
     operations: list[str] = field(default_factory=list)
     tied_to: list[str] = field(default_factory=list)  # the first names of its parameters that have an earlier owner
+    unregistered: dict[str, int] = field(default_factory=dict)  # of the model: each such part's count of parameters
     again: bool = False  # the same module has run before
     repeats: int = 1  # how many equal steps it stands for
     last: str = ""  # the name of the last of them
@@ -67,6 +71,7 @@ class Step:
         facts = {
             "failed here": self.state == "failed" and not any(step.state == "failed" for step in self.steps),
             "not called": self.state == "not called",
+            "unregistered": self.weights and not any(weight.registered for weight in self.weights),
             "frozen": self.parameters and not self.trainable,
             "partly frozen": 0 < self.trainable < self.parameters,
             f"tied to {''.join(self.tied_to[:1]).removesuffix('.weight')}": self.tied_to,
@@ -101,14 +106,21 @@ class Failure:
 
 class Parts:
     def __init__(self, model: nn.Module) -> None:
+        self.model, self.unregistered = model, unregistered(model)
         self.names: dict[nn.Module, list[str]] = defaultdict(list)
-        for name, module in model.named_modules(remove_duplicate=False):
-            if "parametrizations" not in name.split("."):  # they compute a weight, and belong to its layer
+        tops = [("", model), *((one.name, one.part) for one in self.unregistered if isinstance(one.part, nn.Module))]
+        modules = [found for name, top in tops for found in top.named_modules(prefix=name, remove_duplicate=False)]
+        # It stands for one nn.GRU or nn.LSTM, and so is one box.
+        insides = tuple(f"{name}." for name, module in modules if isinstance(module, BiRNN))
+        for name, module in modules:
+            if "parametrizations" not in name.split(".") and not name.startswith(insides):  # those compute a weight
                 self.names[module].append(visible(name))
         names: dict[Tensor, list[str]] = defaultdict(list)
         for name, parameter in model.named_parameters(remove_duplicate=False):
             names[parameter].append(visible(name))
         self.weights = {tensor: _weight(tensor, its) for tensor, its in names.items()}
+        for name, tensor in (found for one in self.unregistered for found in one.parameters.items()):
+            self.weights[tensor] = dataclasses.replace(_weight(tensor, [visible(name)]), registered=False)
 
     def step(self, module: nn.Module, within: str) -> Step:
         """A new step for a call of `module` from the module named `within`."""
@@ -117,6 +129,8 @@ class Parts:
         step = Step("module", name, visible(_type_of(module)), weights=self._weights(module))
         own = [self.weights[tensor] for tensor in module.parameters(recurse=False) if tensor in self.weights]
         step.tied_to = [weight.names[0] for weight in own if weight.names[0].rpartition(".")[0] not in names]
+        for one in self.unregistered if module is self.model else ():
+            step.unregistered[visible(one.name)] = sum(self.weights[tensor].size for tensor in one.parameters.values())
         return step
 
     def add_uncalled(self, calls: Mapping[nn.Module, list[Step]], read: set[Weight]) -> None:
@@ -134,7 +148,8 @@ class Parts:
         return step
 
     def _uncalled(self, module: nn.Module, calls: Mapping[nn.Module, list[Step]]) -> Iterator[nn.Module]:
-        for child in module.children():
+        held = (one.part for one in self.unregistered if one.holder is module and isinstance(one.part, nn.Module))
+        for child in [*module.children(), *held]:
             if child in calls or child not in self.names:
                 continue
             if isinstance(child, _HOLDERS) or any(inner in calls for inner in child.modules()):

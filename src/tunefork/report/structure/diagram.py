@@ -14,8 +14,8 @@ _LONGEST = 48  # characters
 _FAMILIES = {  # by the words in a class's or an operation's name; the first that fits
     "norm": "norm",
     "embedding": "embedding",
-    "attention": "attention|lstm|gru|rnn",
-    "linear": "linear|conv|matmul|bmm|addmm|einsum|experts",
+    "attention": "attention|lstm|gru|rnn|bidirectional",
+    "linear": "linear|dense|conv|matmul|bmm|addmm|einsum|experts",
 }
 _SIGNS = {"add": "+", "mul": "×"}
 _WIDTHS = {**dict.fromkeys(" .,:·ijlI'", 0.32), **dict.fromkeys("frt()-", 0.41), **dict.fromkeys("mwMW×→+", 0.92)}

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from rich.cells import cell_len
 
+from tunefork.diagnosis import unregistered
 from tunefork.diagnosis.inspection import InspectOptions
 from tunefork.diagnosis.structure.steps import Failure, Shape, State, Step, spelled
 from tunefork.report.page import write_page
 from tunefork.report.structure.drawing import draw
 from tunefork.runtime.atomic import write_text
-from tunefork.runtime.errors import visible
+from tunefork.runtime.errors import listing, visible
 from tunefork.runtime.user_code import describe
 
 
@@ -65,13 +66,18 @@ def tree_lines(rows: Sequence[Row], *, ascii_only: bool = False) -> list[list[st
     return lines
 
 
-def totals(parameters: int, trainable: int, tied: int) -> str:
-    """`tied` counts the parameters that have several names."""
-    if not parameters:
-        return "No parameters"
+def totals(root: Step, tied: int) -> list[str]:
+    """Lines that count the parameters. `tied` is the count of those that have several names."""
+    parameters, trainable, hidden = root.parameters, root.trainable, root.unregistered
     state = {0: "all frozen", parameters: "all trainable"}.get(trainable)
     state = state or f"{trainable:,} trainable and {parameters - trainable:,} frozen"
-    return f"{parameters:,} parameters, {state}" + f"; {tied:,} are tied and count once" * bool(tied)
+    lines = [f"{parameters:,} parameters, {state}" + f"; {tied:,} are tied and count once" * bool(tied)] * bool(
+        parameters
+    )
+    if hidden:
+        count = f"{sum(hidden.values()):,} {'more' if parameters else 'parameters'}"
+        lines += [f"{count} are unregistered, in {listing(hidden, most=3)}", unregistered.CAUSE, unregistered.FIX]
+    return lines or ["No parameters"]
 
 
 def failure_lines(failure: Failure) -> list[str]:
@@ -92,6 +98,7 @@ class InspectResult:
     trainable: int
     frozen: int
     tied: list[tuple[str, ...]]  # the names of each parameter that has several
+    unregistered: list[str]  # layers and parameters in a plain list or dict, which none of the counts includes
     modules: Sequence[Row]
     failure: Failure | None
     summary: str = field(repr=False)
@@ -115,8 +122,8 @@ def present(root: Step, failure: Failure | None, options: InspectOptions) -> Ins
     path = None if options.out is None else Path(options.out)
     rows = list(outline(root, options.depth))
     tied = sorted((weight for weight in root.weights if len(weight.names) > 1), key=lambda weight: weight.names)
-    summary = totals(root.parameters, root.trainable, sum(weight.size for weight in tied))
-    caption = [name] * (name != root.type) + [summary]
+    summary = totals(root, sum(weight.size for weight in tied))
+    caption = [name] * (name != root.type) + summary[: 1 + bool(root.parameters and root.unregistered)]
     drawing = draw(root, options.depth, root.type, caption, failure_lines(failure) if failure else [])
     if path is not None and path.suffix.lower() == ".svg":
         write_text(path, drawing)
@@ -128,8 +135,9 @@ def present(root: Step, failure: Failure | None, options: InspectOptions) -> Ins
         trainable=root.trainable,
         frozen=root.parameters - root.trainable,
         tied=[weight.names for weight in tied],
+        unregistered=list(root.unregistered),
         modules=rows,
         failure=failure,
-        summary=summary,
+        summary="\n".join(summary),
         svg=drawing,
     )
