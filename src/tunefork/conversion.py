@@ -1,8 +1,10 @@
 """The `convert` job: rows to another format, or to token ids. It lies above `models/`, which loads tokenizers."""
 
 import os
-from collections.abc import Iterable, Iterator
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,10 @@ from tunefork.data.declared import declaring
 from tunefork.data.formats import export_named, format_by_ending, format_named
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
-from tunefork.data.token_ids import BARE_IDS, COMPANIONS
+from tunefork.data.token_ids import COMPANIONS
 from tunefork.data.values import text_of
 from tunefork.data.writing import check_output, open_writer
+from tunefork.models.tokenizing import token_ids
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.options import Options
 from tunefork.runtime.progress import note, progress
@@ -118,26 +121,26 @@ class _Tokenizing:
             for ids, row in encoded
         )
 
-    def _row(self, ids: list[int]) -> Row:
+    def _row(self, ids: Sequence[int]) -> Row:
         ids = [*self.opening, *ids, *self.closing]
         self.tokens += len(ids)
         return {IDS: ids}
 
-    def _encoded(self, chunks: Iterable[Chunk]) -> Iterator[tuple[list[int], Row]]:
+    def _encoded(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Sequence[int], Row]]:
         for chunk in chunks:
             rows = [row for row in as_rows(chunk) if text_of(row.get(self.column)).strip()]
             self.skipped += len(chunk) - len(rows)
             if rows:
                 texts = [text_of(row[self.column]) for row in rows]
-                yield from zip(self.tokenizer(texts, **BARE_IDS)["input_ids"], rows, strict=True)
+                yield from zip(token_ids(self.tokenizer, texts), rows, strict=True)
 
-    def _packed(self, texts: Iterable[list[int]], length: int) -> Iterator[list[int]]:
+    def _packed(self, texts: Iterable[Sequence[int]], length: int) -> Iterator[Sequence[int]]:
         room = length - len(self.opening) - len(self.closing)
         ends = (self.tokenizer.sep_token_id, self.tokenizer.eos_token_id)
         between = self.closing[-1:] or [token for token in ends if token is not None][-1:]
-        pending: list[int] = []
+        pending = array("i")
         for ids in texts:
-            pending += [*between, *ids] if pending or (not self.closing and self.tokens) else ids
+            pending.extend(chain(between if pending or (not self.closing and self.tokens) else (), ids))
             whole = len(pending) - len(pending) % room
             yield from (pending[start : start + room] for start in range(0, whole, room))
             del pending[:whole]

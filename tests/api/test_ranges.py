@@ -49,7 +49,7 @@ def test_the_command_line_refuses_them_without_loading_pytorch(tmp_path):
     assert done.returncode == 0, done.stderr
     for message in (
         "--repetition-penalty is 1e+300\n  It must be from 0.001 to 1,000.",
-        "--warm-steps is 1000000000\n  It must be from 0 to 1,000,000.",
+        "--warm-steps is 1000000000\n  It must be from 0 to 10,000.",
         "batch_size in options.toml is 1000000000\n  It must be from 1 to 100,000.",
         "--samples is 1\n  It must be from 2 to 1,024.",
         "--batch-size times --samples is 1,000,000",

@@ -31,7 +31,7 @@ RANGES: dict[str, Range] = {
         "top_k": Range(0, 10**12),
         "max_length max_new_tokens max_prompt_tokens window against_window stride pack": Range(1, 100_000_000),
         "steps reinforce_steps": Range(0, 100_000_000),
-        "warm_steps": Range(0, 1_000_000),
+        "warm_steps": Range(0, 10_000),  # their rows are all made beforehand
         "epochs": Range(0, 100_000, has_low=False),
         "batch_size accumulate samples": Range(1, 100_000),
         "shards": Range(1, 99_999),
@@ -52,7 +52,7 @@ RANGES: dict[str, Range] = {
     for name in names.split()
 }
 _IN_TUNING = {"samples": Range(2, 1_024)}  # each sample is judged against the others of its prompt
-MOST_SAMPLES_A_STEP = 262_144
+MOST_SAMPLES_A_STEP = 65_536
 
 
 def range_of(name: str, *, tunes: bool) -> Range:

@@ -21,6 +21,7 @@ from tunefork.models.loading import Loaded
 from tunefork.models.packing import Ids, pack
 from tunefork.models.plain import map_batches
 from tunefork.models.sentence_encoder import load_sentence_encoder
+from tunefork.models.tokenizing import token_ids
 from tunefork.models.unknown_text import MULTILINGUAL_ENCODER, UnknownText
 from tunefork.runtime import processes
 from tunefork.runtime.devices import Compute
@@ -72,7 +73,7 @@ def choose_depth(body: Body, examples: Sequence[Example], rows: Sequence[Ids], s
 def confused_texts(tokenizer: Any, examples: Sequence[Example]) -> list[str]:
     """The texts that only unknown tokens set apart from a text of another label, if there are many such."""
     checked = evenly_spaced(examples, CHECKED_ROWS)
-    rows = tokenizer([example.whole for example in checked], verbose=False)["input_ids"]
+    rows = token_ids(tokenizer, [example.whole for example in checked])
     alike: dict[tuple[int, ...], dict[str, str]] = defaultdict(dict)
     for example, row in zip(checked, rows, strict=True):
         if tokenizer.unk_token_id in row:

@@ -12,7 +12,6 @@ from tunefork.data.conversations import Conversation, Layout, find_layout
 from tunefork.data.examples import Example, ExampleReader
 from tunefork.data.label_sets import SetCells, has_lists
 from tunefork.data.table import Table
-from tunefork.data.token_ids import BARE_IDS
 from tunefork.data.turns import ASSISTANT, USER, Turn
 from tunefork.data.wording import join_words
 from tunefork.generation.conversations import ConversationReader
@@ -21,6 +20,7 @@ from tunefork.generation.template import PLAIN, Piece, Template
 from tunefork.models.chat import Chat
 from tunefork.models.loading import Loaded
 from tunefork.models.special_tokens import end_token
+from tunefork.models.tokenizing import token_ids
 from tunefork.models.unknown_text import UnknownText
 from tunefork.runs.prompting import Prompting
 from tunefork.runtime.errors import TuneforkError
@@ -96,11 +96,11 @@ class Codec:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of plain texts, in which the name of a special token is text like any other."""
-        return self.tokenizer(list(texts), split_special_tokens=True, **BARE_IDS)["input_ids"]
+        return list(map(list, token_ids(self.tokenizer, texts, split_special_tokens=True)))
 
     def encode_prompts(self, prompts: Sequence[Sequence[Piece]]) -> list[list[int]]:
         """The ids of each prompt. The name of a special token stands for that token, except in a piece of data."""
-        rows = self.tokenizer(["".join(piece.text for piece in pieces) for pieces in prompts], **BARE_IDS)["input_ids"]
+        rows = map(list, token_ids(self.tokenizer, ["".join(piece.text for piece in pieces) for pieces in prompts]))
         return [
             self._by_pieces(pieces) if any(one.is_data and self.special.search(one.text) for one in pieces) else ids
             for pieces, ids in zip(prompts, rows, strict=True)

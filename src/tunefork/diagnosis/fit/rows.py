@@ -22,6 +22,7 @@ from tunefork.models.label_matching import match_labels
 from tunefork.models.language_fit import MOST_UNKNOWN_SHARE, language_misfit
 from tunefork.models.limits import Limits
 from tunefork.models.special_tokens import Frame, marker_ids, unknown_id
+from tunefork.models.tokenizing import token_ids
 from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime.errors import TuneforkError, counted
 from tunefork.runtime.progress import progress
@@ -86,10 +87,10 @@ class Rows:
         return id_row(row, self.corpus.column, place)
 
     def _encoded(self, texts: list[str]) -> Sequence[IdRow | None]:
-        if self.tokenizer is None or not texts:
+        if self._passages is None:
             return [None] * len(texts)
-        rows = self.tokenizer(texts, return_attention_mask=False, return_token_type_ids=False, verbose=False)
-        return [IdRow(ids, None, had_mask=True) for ids in rows["input_ids"]]
+        frame, rows = self._passages.frame, token_ids(self.tokenizer, texts)
+        return [IdRow([*frame.opening, *ids, *frame.closing], None, had_mask=True) for ids in rows]
 
     def _add(self, number: int, row: Row, cell: str | IdRow, tokens: IdRow | None) -> None:
         label = self._add_label(number, row)
