@@ -49,7 +49,7 @@ def check_fields(schema: pa.Schema, place: str) -> None:
 
 def too_deep(what: str) -> TuneforkError:
     return TuneforkError(
-        f"{what} is nested beyond the limit of {DEEPEST_NESTING} levels", "Flatten it, or store it as text."
+        f"{what} is nested more than {DEEPEST_NESTING} deep, which is the limit", "Flatten it, or store it as text."
     )
 
 

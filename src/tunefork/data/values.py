@@ -131,7 +131,8 @@ def _json_value(value: Any) -> Any:
 
 def _spelled_time(time: pa.Scalar) -> str:
     """Spell a time that Python cannot hold as Python would, with all its digits."""
-    kind, unit = time.type, getattr(time.type, "unit", "D" if time.type == pa.date32() else "ms")
+    kind = time.type
+    unit: Any = getattr(kind, "unit", "D" if kind == pa.date32() else "ms")
     if unit == "ns":
         micro, nano = divmod(time.value, 1000)
         with suppress(*BEYOND_PYTHON):

@@ -40,9 +40,8 @@ def save_ods(path, cells):
         line, column = row + 1, 0
         for (top, left, bottom, right), value in sorted((corners(place), value) for place, value in cells.items()):
             if top == row:
-                spans = (
-                    f'table:number-rows-spanned="{bottom - top + 1}" table:number-columns-spanned="{right - left + 1}"'
-                )
+                across = right - left + 1 if right > left else 0  # as pandas writes it
+                spans = f'table:number-rows-spanned="{bottom - top + 1}" table:number-columns-spanned="{across}"'
                 kind = '"string"' if isinstance(value, str) else f'"float" office:value="{value}"'
                 rows += f"{empty('cell', left - column)}<table:table-cell {spans} office:value-type={kind}>"
                 rows, column = f"{rows}<text:p>{value}</text:p></table:table-cell>", left + 1

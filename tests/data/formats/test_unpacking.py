@@ -30,7 +30,7 @@ def feather(path, texts, codec="zstd"):
 
 
 def packed_pickle(path, texts):
-    with gzip.open(path, "wb", 4) as file:
+    with gzip.open(path, "wb", 6) as file:
         pickle.dump(texts, file)
 
 
@@ -48,6 +48,13 @@ def test_a_huge_cell_in_a_small_file_is_refused_in_little_memory(tmp_path, name)
     SAVERS[name](tmp_path / name, [*(f"Row {number}" for number in range(3000)), "a" * HUGE])
     code, said = capped("peek", tmp_path / name)
     assert code == 2 and "more than the limit of 120,000,000" in said
+
+
+def test_padded_token_ids_are_read_though_they_pack_well(tmp_path, low_limit):
+    ids = np.zeros((200, 1024), np.int64)
+    ids[:, :12] = np.random.default_rng(0).integers(1, 30_000, (200, 12))
+    np.savez_compressed(tmp_path / "a.npz", input_ids=ids, attention_mask=np.sign(ids))
+    assert [row["input_ids"] for row in open_table(tmp_path / "a.npz").rows()] == ids.tolist()
 
 
 def test_a_huge_record_is_refused_by_its_header(tmp_path):
@@ -99,7 +106,7 @@ def test_the_deepest_row_comes_back_and_a_deeper_one_is_not_written(tmp_path, wr
     write_rows(tmp_path / f"a.{ending}", [{"x": cell}])
     assert open_table(tmp_path / f"a.{ending}").head == [{"x": cell}]
     for rows in ([{"x": wrap(cell)}], pa.table({"x": [wrap(cell)]})):
-        with pytest.raises(TuneforkError, match=f"limit of {DEEPEST_NESTING} levels"):
+        with pytest.raises(TuneforkError, match=f"more than {DEEPEST_NESTING} deep"):
             write_rows(tmp_path / f"b.{ending}", rows)
     assert not (tmp_path / f"b.{ending}").exists()
 
@@ -107,5 +114,5 @@ def test_the_deepest_row_comes_back_and_a_deeper_one_is_not_written(tmp_path, wr
 def test_a_list_that_holds_itself_is_refused(tmp_path):
     endless = []
     endless.append(endless)
-    with pytest.raises(TuneforkError, match="nested beyond"):
+    with pytest.raises(TuneforkError, match="nested more than"):
         write_rows(tmp_path / "a.parquet", [{"x": endless}])

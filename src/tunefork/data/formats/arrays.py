@@ -14,7 +14,7 @@ from tunefork.data.chunks import Chunk
 from tunefork.data.columns import IDS
 from tunefork.data.files import open_bytes
 from tunefork.data.formats.base import Format
-from tunefork.data.formats.unpacking import check_file_growth
+from tunefork.data.formats.unpacking import check_arrays_growth
 from tunefork.data.objects import is_flat, item_chunks, rows_of_columns
 from tunefork.data.source import Source
 from tunefork.data.table import Part, Tally
@@ -31,7 +31,7 @@ _SAVE_PLAINLY = "Save the rows as lists, dicts, NumPy arrays or tensors, or as P
 
 def read_pickle(source: Source) -> Part:
     with _refusing(source):
-        check_file_growth(source)
+        check_arrays_growth(source)
         with open_bytes(source.path) as file:
             objects = load_pickles(file)
         if len(objects) == 1:
@@ -42,7 +42,7 @@ def read_pickle(source: Source) -> Part:
 
 def read_numpy(source: Source) -> Part:
     with _refusing(source):
-        check_file_growth(source)
+        check_arrays_growth(source)
         if source.zip_members:
             with zipfile.ZipFile(source.path) as archive:
                 arrays = {name.removesuffix(".npy"): _load(archive.open(name)) for name in archive.namelist()}

@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
-from tunefork.data.formats.unpacking import check_growth
+import pyarrow as pa
+
+from tunefork.data.formats.unpacking import MOST_GROWTH, MOST_GROWTH_OF_ARRAYS, check_growth
 from tunefork.data.limits import LONGEST_ROW
 from tunefork.data.source import Source
 
@@ -15,14 +17,16 @@ _BOOLEANS, _INTEGERS, _BINARY, _STRUCT = (1, 2), (4, 5, 6), 8, 12  # the types i
 _UNPACKED, _PACKED = 2, 3  # fields of a page's header
 
 
-def check_buffers(source: Source) -> None:
+def check_buffers(source: Source, schema: pa.Schema) -> None:
     """Refuse an Arrow file with a buffer that is far larger than the file."""
+    has_text = any(re.search("string|binary", str(field.type)) for field in schema)
+    growth = MOST_GROWTH if has_text else MOST_GROWTH_OF_ARRAYS
     with source.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         at = 0
         while found := _BUFFER.search(content, at):
             at = found.end()
             if at % 8 == 4:
-                check_growth(source.name, len(content), int.from_bytes(content[at - 12 : at - 4], "little"))
+                check_growth(source.name, len(content), int.from_bytes(content[at - 12 : at - 4], "little"), growth)
 
 
 def check_pages(name: str, file: BinaryIO, metadata: Any) -> None:

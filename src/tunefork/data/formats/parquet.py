@@ -38,17 +38,21 @@ def read_parquet(source: Source) -> Part:
 
 
 def read_arrow(source: Source) -> Part:
+    is_checked = False  # until the first pass has ended
+
     def chunks(tally: Tally) -> Iterator[Chunk]:
         with _refusing(source, "Arrow"), open_bytes(source.path) as file:
             if source.start.startswith(_ARROW_FILE):
                 reader = pa.ipc.open_file(file)
                 batches = map(reader.get_batch, range(reader.num_record_batches))
             else:
-                batches = pa.ipc.open_stream(file)
+                batches = reader = pa.ipc.open_stream(file)
+            if not is_checked:
+                check_buffers(source, reader.schema)
             yield from (_checked(batch, source) for batch in batches)
 
-    check_buffers(source)
     part, info = Part.surveyed(chunks), source.path.with_name("dataset_info.json")  # as `save_to_disk` writes it
+    is_checked = True
     if info.is_file() and (declared := declared_in(part.schema, info.read_bytes())):
         return replace(part, schema=declaring(part.schema, declared))
     return part

@@ -198,7 +198,7 @@ class _Walk:
         self.rows = self.columns = range(0)
 
     def step(self, tag: re.Match[bytes]) -> dict[bytes, int]:
-        counts = {name: int(count) for name, count in _COUNT.findall(tag[0])}
+        counts = {name: int(count) or 1 for name, count in _COUNT.findall(tag[0])}  # pandas writes a span of 0
         if tag[1] == b"table":
             self.rows = self.columns = range(0)
         elif tag[1] == b"table-row":
