@@ -38,7 +38,8 @@ def show_inspect(result: InspectResult, console: Console) -> None:
         line.rstrip()
         console.print(line, soft_wrap=True)
     console.print()
-    console.print(result.summary, style="bold", soft_wrap=True)
+    for text in result.summary.splitlines():
+        console.print(text, style="bold", soft_wrap=True)
     if result.failure:
         console.print()
         for number, text in enumerate(failure_lines(result.failure)):
