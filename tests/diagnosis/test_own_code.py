@@ -51,6 +51,12 @@ def test_a_layer_in_a_plain_container_is_named_as_unregistered(name, head):
     assert finding.level == "fail" and f"0.{name}" in finding.message and "unregistered" in finding.message
 
 
+def test_the_command_line_prints_the_cause_and_the_fix_on_lines_of_their_own(cli, tmp_path):
+    (tmp_path / "net.py").write_text(f"from torch import nn\n{NET}", encoding="utf-8")
+    count, cause, fix = cli("inspect", "--model", f"{tmp_path / 'net.py'}:Net", "--inputs", "2x4").out.splitlines()[-3:]
+    assert count == "15 parameters are unregistered, in 'layers.0'" and "plain list" in cause and "ModuleList" in fix
+
+
 def test_bare_parameters_in_a_list_are_named_too():
     weight = nn.Parameter(torch.ones(5))
     model = Holding(lambda _: [weight], lambda x: x * weight)

@@ -38,7 +38,8 @@ _lock = threading.RLock()  # also held while loading, for which `transformers` c
 def kept(make: Callable[[], T], sources: Sequence[Any], settings: Hashable) -> T:
     """What `make` gave for the same `sources` and `settings`, unless their files have changed or it was idle too long.
 
-    `sources` are names of models and tokenizers, or tokenizers that the result holds. Threads share the result.
+    That is a tokenizer, or something with a `model` and a `tokenizer`, and threads share it. `sources` are names of
+    models and tokenizers, or tokenizers that it holds.
     """
     key = (settings, *(os.fspath(one) if isinstance(one, str | os.PathLike) else id(one) for one in sources))
     with _lock:
@@ -46,12 +47,13 @@ def kept(make: Callable[[], T], sources: Sequence[Any], settings: Hashable) -> T
         if key not in _entries or _entries[key].stamps != stamps:
             _drop(key)
             _make_room(0)
-            value = make()
+            value: Any = make()
             model = getattr(value, "model", None)
             weights = list(model.parameters()) if isinstance(model, torch.nn.Module) else []
             if (size := sum(weight.nbytes for weight in weights)) > MOST_BYTES:
                 return value
             _make_room(size)
+            getattr(value, "tokenizer", value)("")  # its first call drops a stored truncation, which threads race for
             for weight in weights if sys.platform == "win32" else ():
                 weight.data = weight.data.clone()  # Windows cannot replace or delete a file that is still mapped
             _entries[key] = _Entry(value, stamps, size)
@@ -80,7 +82,7 @@ def _stamp(source: Any) -> object:
     with suppress(OSError):  # a file may go while it is being replaced
         if folder := hub.at_hand(name := os.fspath(source)):
             files = {file.name: file.stat() for file in folder.iterdir() if file.is_file()}
-            changes = {name: (it.st_size, it.st_mtime_ns, it.st_ctime_ns, it.st_ino) for name, it in files.items()}
+            changes = {file: (it.st_size, it.st_mtime_ns, it.st_ctime_ns, it.st_ino) for file, it in files.items()}
             base = adapter_base(name)
             return folder.resolve(), changes, base and Path(base).resolve() != folder.resolve() and _stamp(base)
     return object()
