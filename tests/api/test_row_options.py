@@ -26,6 +26,7 @@ JOBS = {
 @pytest.mark.parametrize("name", JOBS)
 def test_every_argument_reaches_the_option_of_its_name(name, monkeypatch):
     function = inspect.unwrap(getattr(tunefork, name))
-    arguments = {argument: Path(argument) for argument in inspect.signature(function).parameters.keys() - {"config"}}
+    names = inspect.signature(function).parameters.keys() - {"config", "input"}  # these stand for other arguments
+    arguments = {argument: Path(argument) for argument in names}
     monkeypatch.setattr(f"tunefork.{JOBS[name]}", lambda options, *_: options.values())
     assert function(**arguments).items() >= arguments.items()

@@ -235,7 +235,7 @@ def test_an_id_that_the_model_lacks_is_refused_by_row_before_anything_is_written
         ("causal", {"eval": ["", "<|end|>"]}, "no usable rows"),
         ({"model_type": "gpt2"}, {}, "no tokenizer was found"),
         ({"model_type": "gpt2"}, {"new_tokenizer": 300, "lora": 2}, "lora= would freeze weights that are random"),
-        ({"model_type": "gpt2"}, {"new_tokenizer": 100}, "must be above 260"),
+        ({"model_type": "gpt2"}, {"new_tokenizer": 100}, "must be from 261"),
         ({"model_type": "gpt2", "n_embd": 10, "n_head": 3}, {"new_tokenizer": 300}, "cannot build a model"),
         ({"model_type": "gtp2"}, {}, "unknown model_type 'gtp2'"),
         ([], {}, "no model_type"),

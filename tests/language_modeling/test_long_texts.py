@@ -50,11 +50,18 @@ def run_with_room(megabytes, *lines):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 @pytest.mark.parametrize(
-    "command", ["score --stride 64 --model", "tune causal --steps 1 --model", "convert --pack 64 --tokenizer"]
+    "command",
+    [
+        *("score --stride 64 --model", "tune causal --steps 1 --model", "convert --pack 64 --tokenizer"),
+        *("embed --model", "classify --model"),
+    ],
 )
 def test_a_line_ten_times_as_long_needs_little_more_memory(tmp_path, command):
     """Tokenized whole, the longer line of 2 MB takes over 300 MB."""
-    model = tiny.save(tmp_path / "model", **models.causal(**SMALL))
+    pair = models.causal(**SMALL)
+    if command.startswith("classify"):
+        pair = {"model": tiny.classifier(**SMALL), "tokenizer": tiny.word_tokenizer()}
+    model = tiny.save(tmp_path / "model", **pair)
     lines = []
     for words in (40_000, 400_000):
         (tmp_path / f"{words}.txt").write_text(book(words), encoding="utf-8")

@@ -171,8 +171,8 @@ def _check_range(place: str, name: str, given: Mapping[str, Any], *, tunes: bool
 def _in_stored_run(given: Mapping[str, Any]) -> dict[str, Any]:
     """The options of the run to go on with. The release that began it may have had wider ranges."""
     for folder in (given.get("work_dir") or f"{given.get('out')}.work", given.get("out")):
-        with suppress(TuneforkError, TypeError):
-            return read_toml(Path(folder, "config.toml"))
+        with suppress(TuneforkError):
+            return read_toml(Path(str(folder), "config.toml"))
     return {}
 
 

@@ -26,6 +26,7 @@ from tunefork.models.packing import Ids, Packed, as_index, pack
 from tunefork.models.plain import batches_for, map_batches, run_padded, without_wrapper
 from tunefork.models.special_tokens import Frame, PairLayout
 from tunefork.models.tasks import PAIR_KEY, Labelling, OneLabel, Score, SeveralLabels, Task, task_of
+from tunefork.models.tokenizing import token_ids
 from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError, listing
@@ -173,7 +174,7 @@ class ModelClassifier:
 
     def encode(self, texts: Sequence[Text]) -> list[list[int]]:
         parts = [part for text in texts for part in ([text] if isinstance(text, str) else text)]
-        bare = iter(self.tokenizer(parts, add_special_tokens=False, verbose=False)["input_ids"] if parts else [])
+        bare = iter(token_ids(self.tokenizer, parts))
         rows = [
             self.framed(next(bare)) if isinstance(text, str) else PairIds(*self._pairs.join(next(bare), next(bare)))
             for text in texts

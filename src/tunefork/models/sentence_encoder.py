@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tunefork.data.token_ids import BARE_IDS
 from tunefork.models.body import Body, pool
 from tunefork.models.loading import Loaded, language_model_kind, load, quietly
 from tunefork.models.loading.kept import load_again
@@ -20,6 +19,7 @@ from tunefork.models.loading.tokenizer_changes import lowering
 from tunefork.models.packing import Packed, pack
 from tunefork.models.plain import map_batches
 from tunefork.models.special_tokens import Frame, PairLayout, encode
+from tunefork.models.tokenizing import token_ids
 from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime.device_errors import is_out_of_memory
 from tunefork.runtime.devices import Compute
@@ -83,9 +83,9 @@ class SentenceEncoder:
         if place is not None and not checked:
             self.check_reads(texts, place)
         tokenizer, frame, room = self.loaded.tokenizer, self.frame, self.length - len(self.frame)
-        kept = slice(-room, None) if tokenizer.truncation_side == "left" else slice(room)
+        kept, enough = (slice(-room, None), None) if tokenizer.truncation_side == "left" else (slice(room), room + 1)
         unpooled, inputs, cut = self._unpooled(prompt), [], 0
-        for text, ids in zip(texts, self._encoded(texts, prompt, place or "the data"), strict=True):
+        for text, ids in zip(texts, self._encoded(texts, prompt, place or "the data", enough), strict=True):
             cut += len(ids) > room
             # With no special tokens an empty text has no state to pool, so one token stands for it.
             framed = (*frame.opening, *ids[kept], *frame.closing) or (tokenizer.eos_token_id or 0,)
@@ -182,13 +182,15 @@ class SentenceEncoder:
             raise TuneforkError(problem, "Give a shorter --prompt, or a higher --max-length.")
         return 0 if self.settings.pools_prompt else len(self.frame.opening) + tokens
 
-    def _is_unreadable(self, text: str, ids: list[int]) -> bool:
+    def _is_unreadable(self, text: str, ids: Sequence[int]) -> bool:
         return (not ids or self.unknown.id in ids) and self.unknown.is_unreadable(self.cased(text))
 
-    def _encoded(self, texts: Sequence[str], prompt: str, place: str) -> Iterator[list[int]]:
+    def _encoded(
+        self, texts: Sequence[str], prompt: str, place: str, enough: int | None = None
+    ) -> Iterator[Sequence[int]]:
         for start in range(0, len(texts), TEXTS_AT_ONCE):
             block = [self.cased(prompt + text) for text in texts[start : start + TEXTS_AT_ONCE]]
-            for text, ids in zip(block, self.tokenizer(block, **BARE_IDS)["input_ids"], strict=True):
+            for text, ids in zip(block, token_ids(self.tokenizer, block, enough), strict=True):
                 self.loaded.limits.check_ids(ids, f"{place}, the text {text[:40]!r}")
                 yield ids
 

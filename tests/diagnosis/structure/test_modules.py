@@ -176,7 +176,7 @@ def test_inputs_are_tensors_or_shapes_by_place_or_by_name(inputs):
         ({"inputs": "0x8"}, "has 0 values"),
         ({"inputs": "2x8", "prompt": "hello"}, "both given"),
         ({"prompt": "hello"}, "tokenizer="),
-        ({"depth": 0}, "at least 1"),
+        ({"depth": 0}, "depth= is 0"),
         ({"out": "model.png"}, r"\.svg or \.html"),
         ({"model": 3}, "Give an nn.Module"),
     ],
