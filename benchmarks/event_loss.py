@@ -13,9 +13,9 @@ from benchmarks.timing import timed
 from tests.events import loops
 from tests.events.samples import extractor_for
 from tunefork.events.corpus import read_corpus
-from tunefork.events.evaluation import Scorer
 from tunefork.events.objectives import Pretraining, Reinforcement, estimate, negative_logprob
 from tunefork.events.policy import Logits
+from tunefork.events.scoring import Scorer
 from tunefork.training.loop import Schedule, train
 from tunefork.training.objective import Visit
 

@@ -13,9 +13,9 @@ from tunefork.api.events import DEFAULT_ENCODER
 from tunefork.events import tuning
 from tunefork.events.corpus import read_corpus
 from tunefork.events.documents import split
-from tunefork.events.evaluation import Counts, Scorer
 from tunefork.events.extractor import PRETRAINED
 from tunefork.events.pretrained import most_words
+from tunefork.events.scoring import Counts, Scorer
 from tunefork.training.loop import train
 
 F1_TARGET = 0.5

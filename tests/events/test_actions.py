@@ -8,8 +8,8 @@ from tunefork.events.actions import Trigger, annotate, learn_schema, lower_actio
 from tunefork.events.corpus import read_corpus
 from tunefork.events.decoding import Reading, coverage, round_trip
 from tunefork.events.documents import Event
-from tunefork.events.evaluation import Counts, Scorer
 from tunefork.events.schema import ENTITY, TRIGGER
+from tunefork.events.scoring import Counts, Scorer
 
 RICH = document(
     "[Protein IL-2] {Up sets off} {Binding binding} of [Protein p53] at {Entity its tail}, "

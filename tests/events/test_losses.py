@@ -10,10 +10,10 @@ from tests.events import loops
 from tests.events.samples import EXAMPLES, document, extractor_for
 from tunefork.events.actions import annotate, lower_actions, triggers_of, upper_actions
 from tunefork.events.corpus import read_corpus
-from tunefork.events.evaluation import Scorer
 from tunefork.events.extractor import load_extractor
 from tunefork.events.objectives import Pretraining, Reinforcement
 from tunefork.events.schema import class_weights
+from tunefork.events.scoring import Scorer
 from tunefork.events.tuning import AlikeSchedule
 from tunefork.runtime.errors import TuneforkError
 from tunefork.training.loop import Schedule, train

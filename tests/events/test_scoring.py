@@ -1,4 +1,5 @@
 import json
+import re
 import tarfile
 
 import pytest
@@ -6,7 +7,7 @@ import pytest
 import tunefork
 from tests.events.samples import EXAMPLES, files, write
 from tunefork.events.corpus import read_corpus, read_predictions
-from tunefork.events.evaluation import Scorer
+from tunefork.events.scoring import Scorer
 from tunefork.runtime.errors import TuneforkError
 
 COUNTS = ("gold", "gold_match", "answer", "answer_match")
@@ -99,3 +100,54 @@ def test_arg1_and_arg2_are_told_apart_in_an_answer_that_tells_them_apart(tmp_pat
     marked = "[P A] {Block blocks} [P B]"
     gold = write(tmp_path / "gold", files(marked, "T2 Arg1:T1 Arg2:T3"))
     assert tunefork.evaluate_events(write(tmp_path / "answer", files(marked, f"T2 {answer}")), gold=gold).f1 == f1
+
+
+def test_equiv_lines_that_share_a_span_are_one_set(tmp_path):
+    gold = write(tmp_path / "gold", files(MARKED, "T4 Theme:T5", more="*\tEquiv T6 T9\n*\tEquiv T5 T6\n"))
+    assert tunefork.evaluate_events(write(tmp_path / "answer", files(MARKED, "T4 Theme:T9")), gold=gold).f1 == 1
+
+
+@pytest.mark.parametrize(
+    ("mode", "negation", "speculation"),
+    [("approximate", (3, 2, 4, 2), (2, 1, 1, 1)), ("strict", (3, 1, 4, 1), (2, 1, 1, 1))],
+)
+def test_the_counts_of_negation_and_speculation_are_those_worked_out_here(tmp_path, cli, mode, negation, speculation):
+    marked = "[P A] {Up raises} [P B] ([P b]), [P C], [P D] and [P E], which {Down fall}"
+    gold = {
+        "T2 Theme:T3 Cause:T1": ["Negation"],
+        "T2 Theme:T5 Cause:T1": ["Negation", "Speculation"],
+        "T2 Theme:T6 Cause:T1": [],
+        "T8 Theme:T7": ["Negation", "Speculation"],  # the event is not found, so both are missed
+    }
+    answer = {
+        "T2 Theme:T3 Cause:T1": ["Negation"],  # right
+        "T2 Theme:T4 Cause:T1": ["Negation"],  # the same event under its other name, which counts once
+        "T2 Theme:T5": ["Negation"],  # without its Cause: right only where an argument needs just its Themes
+        "T2 Theme:T5 Cause:T1": ["Speculation"],  # right
+        "T2 Theme:T6 Cause:T1": ["Negation"],  # a right event that is not negated
+        "T8 Theme:T1": ["Negation"],  # a wrong event
+    }
+    for name, events in (("gold", gold), ("answer", answer)):
+        modified = [(kind, number) for number, kinds in enumerate(events.values(), 1) for kind in kinds]
+        lines = "".join(f"M{n}\t{kind} E{number}\n" for n, (kind, number) in enumerate(modified, 1))
+        write(tmp_path / name, files(marked, *events, more=lines + "*\tEquiv T3 T4\n"))
+    command = ("evaluate", "events", tmp_path / "answer", "--gold", tmp_path / "gold", "--mode", mode)
+    result = cli(*command, "--json").json
+    assert {kind: counts(row) for kind, row in result["modifiers"].items()} == {
+        "Negation": negation,
+        "Speculation": speculation,
+    }
+    assert counts(result) == (4, 3, 5, 3)
+    assert re.search(r"Speculation +2 +1 +0\.500 +1\.000 +0\.667", cli(*command).out)
+
+
+def test_every_predicted_event_that_is_not_counted_has_its_reason(tmp_path, cli):
+    gold = files("[P A] ([P a]) was {Up raised}", "T3 Theme:T1", more="*\tEquiv T1 T2\n")
+    wider = "T9\tUp 6 16\twas raised\nE3\tUp:T9 Theme:T1\n"
+    answer = files("[P A] ([P a]) was {Up raised}", "T3 Theme:T1", "T3 Theme:T2", more=wider)
+    write(write(tmp_path / "gold", gold), {".txt": gold[".txt"]}, "raw")
+    write(write(tmp_path / "answer", answer), answer, "raw")
+    command = ("evaluate", "events", tmp_path / "answer", "--gold", tmp_path / "gold")
+    result = cli(*command, "--json").json
+    assert (result["answer"], result["not_counted"]) == (1, {"repeated": 1, "surplus": 1, "without_gold": 3})
+    assert cli(*command).out.count("Not counted") == 3

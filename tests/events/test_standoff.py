@@ -45,7 +45,7 @@ def test_in_a_brat_file_triggers_are_no_entities_even_when_no_event_uses_them(tm
 
 def test_other_lines_and_discontinuous_spans_are_accepted(tmp_path):
     gapped = "T9\tProtein 0 2;24 25\tIL A\n"
-    others = "R1\tfrag Arg1:T1 Arg2:T4\nA1\tNegation E1\nM1\tSpeculation E2\nN1\tReference T1 X:1\tx\n#1\tNote T1\thi\n"
+    others = "R1\tfrag Arg1:T1 Arg2:T4\nA1\tLevel E1 L2\nM1\tFamily T1\nN1\tReference T1 X:1\tx\n#1\tNote T1\thi\n"
     found = read_one(tmp_path, NESTED | {".a1": NESTED[".a1"] + gapped, ".a2": NESTED[".a2"] + others})
     assert found.passed_over == dict.fromkeys("RAMN#", 1)
     assert (found.entities[-1].start, found.entities[-1].end) == (0, 25)
@@ -70,6 +70,7 @@ def test_offsets_count_the_characters_of_the_file_as_it_is(tmp_path):
         ("E9\tBinding:T3 Theme:T77", "no span has the id 'T77'"),
         ("E9\tBinding:T3 Theme:E9", "argument of itself"),
         ("*\tEquiv T1 T77", "no span has the id 'T77'"),
+        ("M1\tNegation E77", "no event has the id 'E77'"),
         (b"T9\tBinding 5 12\t\xe9", "not UTF-8"),
     ],
 )

@@ -36,6 +36,9 @@ def read_corpus(
             files.pop(".a2", None)
         read.append((name, files, _lines(files, Lines(_decoded(*files[".txt"])))))
     types = {*event_types, *(kind for *_, lines in read for kind in lines.event_types())}
+    apart = [lines for *_, lines in read if lines.given is not None]  # with the given entities in a file of their own
+    given = {span.type for lines in apart for span in lines.given or ()}
+    types |= {span.type for lines in apart for span in lines.spans.values()} - given
     return [_document(name, files, lines, types) for name, files, lines in read]
 
 
@@ -60,7 +63,10 @@ def read_predictions(source: Path, gold: Mapping[str, Document]) -> list[Documen
 
 
 def _is_brat(files: Files) -> bool:
-    return ".ann" in files and ".a1" not in files and ".a2" not in files
+    """brat saves corrections to `.a1` and `.a2` files in an `.ann` file, which then counts alone unless it is empty."""
+    if ".ann" in files and files.keys() & {".a1", ".a2"}:
+        return bool(_decoded(*files[".ann"]).removeprefix("\ufeff").strip())
+    return ".ann" in files
 
 
 def _lines(files: Files, lines: Lines) -> Lines:
@@ -109,7 +115,10 @@ def _documents(source: Path, *, to_train: bool = False) -> dict[str, Files]:
         note(f"{source} holds several splits, and {names[0]} is trained on")
     if len(names) > 1 and str(source) not in names:
         raise TuneforkError(f"{source} holds documents in {len(names)} folders", f"Name one of {listing(names)}.")
-    return dict(sorted(folders[names[0] if len(names) == 1 else str(source)].items()))
+    found = dict(sorted(folders[names[0] if len(names) == 1 else str(source)].items()))
+    if both := [name for name, files in found.items() if files.keys() & {".a1", ".a2"} and _is_brat(files)]:
+        note(f"as in brat, the .ann file is read in place of the .a1 and .a2 of {listing(both, most=3)}")
+    return found
 
 
 def _files(source: Path) -> Iterator[tuple[str, PurePosixPath, bytes]]:

@@ -12,8 +12,8 @@ import numpy as np
 from tunefork.events import grouping
 from tunefork.events.actions import Annotated, Trigger, lower_actions, triggers_of, upper_actions
 from tunefork.events.documents import Document, Event, Sentence, Span, inner_first
-from tunefork.events.evaluation import Counts, Scorer
 from tunefork.events.schema import ENTITY, EVENT, TEXT, TRI_B, TRI_I, TRIGGER, Schema
+from tunefork.events.scoring import Counts, Scorer
 
 LEAST_ARGUMENT = 0.5  # the chance of a likely link
 MOST_ARGUMENTS, MOST_EVENTS, MOST_DEPTH = 14, 48, 10  # for one trigger

@@ -10,7 +10,7 @@ from itertools import pairwise
 MOST_WORDS = 160
 
 # Hyphens and slashes end a word, since triggers and entities are often parts: "IL-2-induced". Han has no spaces.
-_WORD = re.compile(r"[^\W_\u3400-\u9fff]+|\S")
+_WORD = re.compile(r"[^\W_\u3400-\u9fff]+|[^\s\ufeff]")
 _ABBREVIATIONS = frozenset(["al", "approx", "ca", "cf", "dr", "eq", "fig", "figs", "no", "ref", "refs", "st", "vs"])
 
 
@@ -22,7 +22,7 @@ class Span:
     start: int
     end: int
     id: str = field(default="", compare=False)
-    offsets: str = field(default="", compare=False)  # as they were written, if the span has gaps
+    offsets: str = field(default="", compare=False)  # as in '0 2;24 25', if the span has gaps
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +30,7 @@ class Event:
     trigger: Span  # its type is the event's
     arguments: tuple[tuple[str, "Span | Event"], ...]  # each with its role; a second Theme is Theme, not Theme2
     chance: float = 1.0  # as the model that found it sees it
+    modifiers: tuple[str, ...] = ()  # such as Negation and Speculation
 
 
 @dataclass(frozen=True)

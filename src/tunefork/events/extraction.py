@@ -174,6 +174,7 @@ def as_row(document: Document) -> dict[str, Any]:
             {
                 **described(event),
                 "confidence": round(event.chance, 4),
+                "modifiers": list(event.modifiers),
                 "arguments": [{"role": role, **described(target)} for role, target in event.arguments],
             }
             for event in inner_first(document.events or ())

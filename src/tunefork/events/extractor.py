@@ -16,11 +16,11 @@ import torch
 from tunefork.events.actions import Trigger
 from tunefork.events.decoding import Reading
 from tunefork.events.documents import Document, Sentence, Span, split
-from tunefork.events.evaluation import Counts, Scorer
 from tunefork.events.inputs import OUTSIDE, Inputs, Prepared
 from tunefork.events.policy import Cell, EventPolicy
 from tunefork.events.pretrained import WordStates, most_words
 from tunefork.events.schema import WEIGHTS, Schema, class_weights
+from tunefork.events.scoring import Counts, Scorer
 from tunefork.models.loading import Loaded, load
 from tunefork.models.packing import batches_by_length
 from tunefork.runs.files import RECORD_FILE

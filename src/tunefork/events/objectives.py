@@ -15,11 +15,11 @@ from torch import Tensor
 
 from tunefork.events.actions import Annotated, Trigger, lower_actions, triggers_of, upper_actions
 from tunefork.events.decoding import decode_actions
-from tunefork.events.evaluation import Scorer
 from tunefork.events.extractor import Extractor, split_rows
 from tunefork.events.inputs import Pairs, Words
 from tunefork.events.policy import Logits
 from tunefork.events.schema import PLAIN, TRI_B, TRI_I, Schema
+from tunefork.events.scoring import Scorer
 from tunefork.models.head import pick_logprobs
 from tunefork.models.packing import as_index
 from tunefork.training.objective import Loss, Visit

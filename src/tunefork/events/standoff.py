@@ -1,11 +1,12 @@
 """The lines of BioNLP's `.a1` and `.a2` files and of brat's `.ann` files."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 from tunefork.events.documents import Document, Event, Span, inner_first, unnumbered
+from tunefork.events.offsets import Parts, counting_for, fits, parts_of, spelled, within_lines
 from tunefork.runtime.errors import TuneforkError
 
 MOST_DEPTH = 50
@@ -28,18 +29,26 @@ class Lines:
     given: list[Span] | None = None  # those of the `.a1` file
     events: dict[str, tuple[str, list[tuple[str, str]]]] = field(default_factory=dict)
     equivalents: list[tuple[str, list[str]]] = field(default_factory=list)
+    modifiers: dict[str, dict[str, str]] = field(default_factory=lambda: defaultdict(dict))  # event, modifier: place
     passed_over: Counter[str] = field(default_factory=Counter)
 
     def read(self, file: str, content: str) -> None:
-        for number, line in enumerate(re.split(r"\r\n|\r|\n", content.removeprefix("\ufeff")), 1):
+        lines = re.split(r"\r\n|\r|\n", content.removeprefix("\ufeff"))
+        quotes = [(parts_of(span[3]), span[4] or "") for span in map(_SPAN.fullmatch, lines) if span]
+        located = counting_for(self.text, quotes)
+        for number, line in enumerate(lines, 1):
             if line.strip():
-                self._read_line(line, f"{file}, line {number}")
+                self._read_line(line, f"{file}, line {number}", located)
 
     def event_types(self) -> set[str]:
         return {parts[0][0] for _, parts in self.events.values()}
 
     def document(self, name: str, *, annotated: bool, brat: bool, event_types: Collection[str]) -> Document:
         """brat keeps entities and triggers in one file. A span there is a trigger if its type is an event's."""
+        for key, places in self.modifiers.items():
+            if key not in self.events:
+                problem = f"no event has the id {key!r} ({next(iter(places.values()))})"
+                raise TuneforkError(problem, "Define it, or remove this line.")
         built: dict[str, tuple[Event, int]] = {}
         events = [self._event(key, built, ())[0] for key in self.events]
         entities = self.given
@@ -60,35 +69,37 @@ class Lines:
             brat,
         )
 
-    def _read_line(self, line: str, place: str) -> None:
+    def _read_line(self, line: str, place: str, located: Callable[[Parts], Parts]) -> None:
         letter, words = line[0], line.split()
-        if letter in "RAMN#" or (letter == "*" and (words[1:2] != ["Equiv"] or len(words) < 3)):
+        if letter in "AM" and len(words) == 3 and words[2].startswith("E"):
+            self.modifiers[words[2]][words[1]] = place
+        elif letter in "RAMN#" or (letter == "*" and (words[1:2] != ["Equiv"] or len(words) < 3)):
             self.passed_over[letter] += 1
         elif letter == "*":
             self.equivalents.append((place, words[2:]))
         elif words[0] in self.spans or words[0] in self.events:
             raise TuneforkError(f"the id {words[0]!r} is used twice ({place})", "Give each line its own id.")
         elif span := _SPAN.fullmatch(line):
-            self.spans[span[1]] = self._checked(span[1], span[2], span[3], span[4], place)
+            self.spans[span[1]] = self._checked(span[1], span[2], located(parts_of(span[3])), span[4] or "", place)
         elif _EVENT.fullmatch(line):
             self.events[words[0]] = place, [word.rpartition(":")[::2] for word in words[1:]]
         else:
             advice = _SHAPES.get(letter, "A standoff line starts with T, E, R, A, M, N, * or #.")
             raise TuneforkError(f"cannot read {line[:80]!r} ({place})", advice)
 
-    def _checked(self, key: str, kind: str, offsets: str, quoted: str | None, place: str) -> Span:
-        parts = [(int(start), int(end)) for start, end in map(str.split, offsets.split(";"))]
-        if not all(start < end <= len(self.text) for start, end in parts):
+    def _checked(self, key: str, kind: str, parts: Parts, quoted: str, place: str) -> Span:
+        offsets = spelled(parts)
+        if not fits(self.text, parts, ""):
             raise TuneforkError(
                 f"the offsets {offsets[:80]} are not a span of the text ({place})",
                 f"The text has {len(self.text):,} characters. Offsets count from 0, and the end is excluded.",
             )
-        found = " ".join(self.text[start:end] for start, end in parts)
-        if quoted and quoted.strip() and quoted.split() != found.split():
+        if not fits(self.text, parts, quoted):
+            found = " ".join(self.text[start:end] for start, end in parts)
             raise TuneforkError(
                 f"the text at {offsets[:80]} is {found[:80]!r}, not {quoted[:80]!r} ({place})",
-                "Offsets count the characters of the .txt file as it is, line ends included.",
-                "Check that the text was not edited or converted after it was annotated.",
+                "Offsets count the characters of the .txt file, and no way of counting its line ends makes them fit.",
+                "Check that the text was not edited after it was annotated.",
             )
         return Span(kind, min(parts)[0], max(end for _, end in parts), key, offsets if len(parts) > 1 else "")
 
@@ -116,7 +127,8 @@ class Lines:
         if len(outer) + depth > MOST_DEPTH:
             raise TuneforkError(f"events are nested more than {MOST_DEPTH} deep ({place})", "Check their arguments.")
         span = self._span(trigger, place)
-        built[key] = Event(Span(kind, span.start, span.end, span.id, span.offsets), tuple(arguments)), depth
+        modifiers = tuple(sorted(self.modifiers.get(key, ())))
+        built[key] = Event(replace(span, type=kind), tuple(arguments), modifiers=modifiers), depth
         return built[key]
 
 
@@ -143,17 +155,25 @@ def numbered(document: Document) -> dict[Span | Event, str]:
 
 def written(document: Document) -> tuple[str, str]:
     """The content of the `.a1` and of the `.a2` file. One after the other, they are the `.ann` file."""
-    ids, entities = numbered(document), set(document.entities or ())
-    first = [_span_line(span.id or ids[span], span, document.text) for span in document.entities or ()]
-    second = [_span_line(ids[s], s, document.text) for s in ids if isinstance(s, Span) and s not in entities]
+    ids = numbered(document)
+    entities, events = spans_and_events(document, within_lines)
+    modified = [(name, key) for event, key in ids.items() if isinstance(event, Event) for name in event.modifiers]
+    return entities, events + "".join(f"M{n}\t{name} {key}\n" for n, (name, key) in enumerate(modified, 1))
+
+
+def spans_and_events(document: Document, cut: Callable[[str, Parts], Parts]) -> tuple[str, str]:
+    """The lines of the entities, and those of the other spans and the events. `cut` gives the parts of a span."""
+    ids, entities, text = numbered(document), set(document.entities or ()), document.text
+
+    def span_line(key: str, span: Span) -> str:
+        parts = cut(text, parts_of(span.offsets) if span.offsets else [(span.start, span.end)])
+        quoted = " ".join(text[start:end] for start, end in parts)
+        return f"{key}\t{span.type} {spelled(parts)}\t{' '.join(quoted.splitlines())}\n"
+
+    first = [span_line(span.id or ids[span], span) for span in document.entities or ()]
+    second = [span_line(ids[span], span) for span in ids if isinstance(span, Span) and span not in entities]
     second += [_event_line(event, ids) for event in ids if isinstance(event, Event)]
     return "".join(first), "".join(second)
-
-
-def _span_line(key: str, span: Span, text: str) -> str:
-    offsets = span.offsets or f"{span.start} {span.end}"
-    quoted = " ".join(text[int(start) : int(end)] for start, end in map(str.split, offsets.split(";")))
-    return f"{key}\t{span.type} {offsets}\t{' '.join(quoted.splitlines())}\n"
 
 
 def _event_line(event: Event, ids: Mapping[Span | Event, str]) -> str:

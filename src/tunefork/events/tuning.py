@@ -18,13 +18,13 @@ from tunefork.events.actions import Annotated, annotate, learn_schema
 from tunefork.events.corpus import read_corpus
 from tunefork.events.decoding import Coverage, coverage
 from tunefork.events.documents import Document
-from tunefork.events.evaluation import Scorer
 from tunefork.events.extractor import PRETRAINED, Extractor, calibrate, save_extractor
 from tunefork.events.inputs import learn_lexicon
 from tunefork.events.objectives import Pretraining, Reinforcement, worth_visiting
 from tunefork.events.pretrained import layers_to_read, most_words
 from tunefork.events.schema import class_weights
-from tunefork.events.standoff import written
+from tunefork.events.scoring import Scorer
+from tunefork.events.standoff import spans_and_events
 from tunefork.models.language_fit import needs_multilingual
 from tunefork.models.loading import load
 from tunefork.models.unknown_text import MULTILINGUAL_ENCODER, UnknownText
@@ -157,7 +157,8 @@ def hold_out(documents: Sequence[Document], seed: int) -> tuple[list[Document], 
 
 
 def _digest(documents: Sequence[Document]) -> str:
-    return hashlib.sha256(ascii([(document.text, written(document)) for document in documents]).encode()).hexdigest()
+    content = [(document.text, spans_and_events(document, lambda _, parts: parts)) for document in documents]
+    return hashlib.sha256(ascii(content).encode()).hexdigest()
 
 
 def _train(

@@ -1,7 +1,7 @@
 """A page that draws each sentence's entities and triggers, and an arc from each trigger to each of its arguments."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -27,6 +27,7 @@ class Piece:
     text: str = ""
     spans: list[Span] = field(default_factory=list)
     is_trigger: bool = False
+    modifiers: list[str] = field(default_factory=list)  # of the events that it triggers
     x: float = 0
     width: float = 0
     text_width: float = 0
@@ -67,8 +68,7 @@ def _sentences(document: Document) -> Iterator[dict[str, Any]]:
             "pieces": _pieces(row, [*row.sentence.entities, *used]),
             "drawing": _drawing(_pieces(row, used), row.events) if row.events else None,
             "events": [
-                (ids[event], event.trigger.type, [(role, named(target)) for role, target in event.arguments])
-                for event in row.events
+                (ids[event], event, [(role, named(target)) for role, target in event.arguments]) for event in row.events
             ],
         }
 
@@ -89,6 +89,11 @@ def _pieces(row: Annotated, spans: Sequence[Span]) -> list[Piece]:
     pieces.append(Piece(pieces[-1].end, row.sentence.ends[-1]))
     for piece in pieces:
         piece.text = row.sentence.text[piece.start : piece.end]
+        events = [event for event in row.events if event.trigger in piece.spans]
+        counts = Counter(name for event in events for name in event.modifiers)
+        piece.modifiers = [
+            name if count == len(events) else f"{name}, {count} of {len(events)}" for name, count in counts.items()
+        ]
     return pieces
 
 
@@ -100,10 +105,12 @@ def _drawing(pieces: list[Piece], events: Sequence[Event]) -> dict[str, Any]:
             start, end = piece.text[:13].rpartition(" ")[0], piece.text[-13:].partition(" ")[2]
             piece.text = f"{start} … {end}".strip()
         piece.text_width = LETTER * sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in piece.text)
-        piece.x, piece.width = x, 12 + max([piece.text_width, *(LABEL_LETTER * len(span.type) for span in piece.spans)])
+        labels = [*(span.type for span in piece.spans), *piece.modifiers]
+        piece.x, piece.width = x, 12 + max([piece.text_width, *(LABEL_LETTER * len(label) for label in labels)])
         x += piece.width
     arcs = _arcs(pieces, events)
-    above, below = 1 + max((arc.level for arc in arcs), default=-1), max(len(piece.spans) for piece in pieces)
+    above = 1 + max((arc.level for arc in arcs), default=-1)
+    below = max(len(piece.spans) + len(piece.modifiers) for piece in pieces)
     return {"pieces": pieces, "arcs": arcs, "width": x + 2, "top": 10 + LEVEL * above, "bottom": 28 + 13 * below}
 
 
