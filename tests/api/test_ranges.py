@@ -10,9 +10,9 @@ import pytest
 import tunefork
 from tests import tiny
 from tunefork import TuneforkError
-from tunefork.api import ranges
 from tunefork.api.calls import typed_hints
 from tunefork.cli.parser import COMMANDS
+from tunefork.runtime import ranges
 
 NUMBERS = {
     (command, name): kind

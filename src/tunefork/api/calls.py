@@ -16,7 +16,6 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from tunefork.api.arguments import AS_TYPED, PATHS, Words
 from tunefork.api.config_file import BACKSLASH_ADVICE, read_toml
-from tunefork.api.ranges import MOST_SAMPLES_A_STEP, range_of
 from tunefork.data.options import ReadOptions
 from tunefork.runs.settings import located
 from tunefork.runtime.commits import commits_kept
@@ -24,6 +23,7 @@ from tunefork.runtime.context import set_within
 from tunefork.runtime.device_errors import device_errors_explained
 from tunefork.runtime.errors import TuneforkError, did_you_mean, flag, listing
 from tunefork.runtime.full_disk import full_disk_advised
+from tunefork.runtime.ranges import MOST_SAMPLES_A_STEP, range_of
 from tunefork.runtime.slow_paths import slow_paths_recorded
 from tunefork.runtime.spelling import kept_as_given
 

@@ -183,10 +183,16 @@ def _devices(_: object) -> list[str]:
 
 
 def _formats(_: object) -> list[str]:
+    from tunefork.data.formats import format_names
+
+    return format_names()
+
+
+def _written_formats(_: object) -> list[str]:
     from tunefork.data.formats import FORMATS
 
-    return [format.name for format in FORMATS]
+    return [format.name for format in FORMATS if format.write]
 
 
 # For flags that accept more than is suggested, such as `cuda:1` or a format's ending.
-SUGGESTIONS = {"device": _devices, "format": _formats, "to": _formats}
+SUGGESTIONS = {"device": _devices, "format": _formats, "to": _written_formats}

@@ -26,10 +26,9 @@ from tunefork.runtime.atomic import atomic_set, check_writable
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.full_disk import full_disk_explained
 from tunefork.runtime.progress import note
+from tunefork.runtime.ranges import RANGES
 
 Location: TypeAlias = str | os.PathLike[str]
-
-MOST_SHARDS = 99_999
 
 
 class Writer:
@@ -82,8 +81,8 @@ def check_output(
     path = Path(path)
     if str(path) == "-":
         raise TuneforkError("cannot write rows to standard output", "Give the name of a file, such as rows.jsonl.")
-    if shards is not None and not 1 <= shards <= MOST_SHARDS:
-        raise TuneforkError(f"--shards is {shards}", f"It must be from 1 to {MOST_SHARDS:,}.")
+    if shards is not None and not RANGES["shards"].holds(shards):
+        raise TuneforkError(f"--shards is {shards}", f"It must be {RANGES['shards']}.")
     files = _shard_paths(path, shards)
     check_replaceable(*files, inputs=inputs, lossless=lossless)
     if shards:
