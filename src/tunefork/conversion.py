@@ -16,11 +16,12 @@ from tunefork.data.declared import declaring
 from tunefork.data.formats import export_named, format_by_ending, format_named
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
+from tunefork.data.table import Table
 from tunefork.data.token_ids import COMPANIONS
 from tunefork.data.values import text_of
 from tunefork.data.writing import check_output, open_writer
 from tunefork.models.tokenizing import token_ids
-from tunefork.runtime.errors import TuneforkError
+from tunefork.runtime.errors import TuneforkError, counted
 from tunefork.runtime.options import Options
 from tunefork.runtime.progress import note, progress
 
@@ -66,6 +67,9 @@ def run(options: ConvertOptions) -> ConvertResult:
     table = open_table(options.data, reading)
 
     chunks, schema, tokenizing = table.chunks(options.limit), table.schema, None
+    labels = [] if written.name == "text" or options.pack else _annotated_sets(table)
+    if labels:
+        chunks = _with_labels(chunks, labels, out)
     if options.tokenizer is not None:
         column = find_column(table, "text", options.text)
         tokenizing = _Tokenizing(_load_tokenizer(options), column, options.pack)
@@ -73,7 +77,7 @@ def run(options: ConvertOptions) -> ConvertResult:
     elif options.text is not None:
         schema = text_schema([find_column(table, "text", options.text)])
 
-    lossless = keeps_columns and options.limit is None
+    lossless = keeps_columns and options.limit is None and not labels
     with (
         open_writer(out, to, table.paths, shards=shards, schema=schema, lossless=lossless) as writer,
         progress("Converting") as advance,
@@ -90,6 +94,28 @@ def run(options: ConvertOptions) -> ConvertResult:
         damaged=table.damaged,
         tokens=tokenizing.tokens if tokenizing else None,
     )
+
+
+def _annotated_sets(table: Table) -> list[str]:
+    """The label columns of a labelling tool's export, if a text may have several labels. Otherwise there are none."""
+    if table.findings.annotated is None:
+        return []
+    lists = [field.name for field in table.schema if pa.types.is_list(field.type)]
+    labels = table.findings.annotated or lists
+    return labels if {*labels} & {*lists} else []
+
+
+def _with_labels(chunks: Iterable[Chunk], labels: list[str], out: Path) -> Iterator[Chunk]:
+    """The rows that were annotated. Outside an export, an empty cell among lists says that no label applies."""
+    left_out = 0
+    for chunk in chunks:
+        yield (rows := [row for row in as_rows(chunk) if any(row.get(column) is not None for column in labels)])
+        left_out += len(chunk) - len(rows)
+    if left_out:
+        note(
+            f"{out}: left out {counted(left_out, 'row')} without an annotation, since an empty cell would say that no "
+            "label applies. To classify those texts, give the export itself."
+        )
 
 
 class _Tokenizing:

@@ -69,11 +69,39 @@ def test_short_documents_in_a_code_page_are_guessed_together(tmp_path):
     assert {text for _, text in pairs(open_table(save(tmp_path, files)))} == {*texts, "żółć"}
 
 
-def test_a_glob_and_a_named_format_still_read_lines(tmp_path):
-    save(tmp_path, {"a/1.txt": "One.\nTwo.\n", "b/2.txt": "Three.\n"})
-    assert len(list(open_table(tmp_path / "*" / "*").rows())) == 3
+def test_a_glob_over_all_the_label_folders_is_read_as_their_folder_is(tmp_path):
+    files = {"a/1.txt": "One.\nTwo.\n", "a/desktop.ini": "[Shell]", "b/re v1.2 final": "Three.\n", "LICENSE": "MIT"}
+    assert pairs(open_table(save(tmp_path, files) / "*" / "*")) == [("a", "One.\nTwo."), ("b", "Three.")]
+
+
+def test_any_other_glob_reads_lines_and_labels_them_if_each_is_a_file(tmp_path):
+    save(tmp_path, {"a/1.txt": "One.\n", "b/2.txt": "Three.\n"})
+    assert pairs(open_table(tmp_path / "*" / "*.txt")) == [("a", "One."), ("b", "Three.")]
+    save(tmp_path, {"a/1.txt": "One.\nTwo.\n"})
+    assert len(list(open_table(tmp_path / "*" / "*.txt").rows())) == 3
     assert len(list(open_table(tmp_path, ReadOptions(format="text")).rows())) == 3
-    assert pairs(open_table(tmp_path / "*" / "*", ReadOptions(format="documents")))[1] == ("b", "Three.")
+    assert pairs(open_table(tmp_path / "*" / "*.txt", ReadOptions(format="documents")))[0] == ("a", "One.\nTwo.")
+
+
+@pytest.mark.parametrize("content", ['{"text": "One.", "label": "x"}\n' * 2, "text\tlabel\n" + "One.\tx\n" * 2])
+def test_tables_without_an_ending_are_not_taken_for_documents(tmp_path, content):
+    assert pairs(open_table(save(tmp_path, {"AA/wiki_00": content, "AB/wiki_00": content}))) == [("x", "One.")] * 4
+
+
+def test_the_glob_that_is_advised_reaches_the_files(tmp_path):
+    with pytest.raises(TuneforkError, match="no data files") as refusal:
+        open_table(save(tmp_path, {"a/old/1.csv": "text,label\nOne.,x\n"}))
+    assert pairs(open_table(refusal.value.details[0].split('"')[1])) == [("x", "One.")]
+
+
+@pytest.mark.parametrize("pattern", ["", "*/*"])
+@pytest.mark.parametrize(
+    "column, values", [("label", ["test", "train"]), ("license", ["gpl", "mit"]), ("_file", ["a.csv", "b.csv"])]
+)
+def test_a_partition_may_be_named_like_a_split_or_a_file(tmp_path, pattern, column, values):
+    rows = [{"text": f"About {value}.", column: value} for value in values]
+    pq.write_to_dataset(pa.Table.from_pylist(rows), tmp_path, partition_cols=[column])
+    assert list(open_training_table(tmp_path / pattern, ReadOptions()).rows()) == rows
 
 
 def test_a_table_beside_folders_of_text_is_still_what_is_read(tmp_path):

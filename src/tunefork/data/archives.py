@@ -11,13 +11,11 @@ from functools import cache
 from pathlib import Path
 
 from tunefork.data.encodings import guess_encoding, is_utf8
-from tunefork.data.limits import LONGEST_ROW
+from tunefork.data.limits import LONGEST_ROW, MOST_GROWTH
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.full_disk import full_disk_explained
 from tunefork.runtime.progress import note
 
-MOST_PACKING = 100
-"""How many times its own size an archive may unpack to, beyond the longest row. Text unpacks to about four."""
 _NAMED_IN_UTF8 = 0x800
 _ARCHIVES: dict[Path, Path] = {}  # by the folder that stands for each
 
@@ -47,7 +45,7 @@ def as_typed(text: str) -> str:
 
 @cache
 def _unpacked(archive: Path, version: object) -> Path | None:
-    """None for a file that is no archive, or a workbook, tensor or array under this ending."""
+    """Unpack an archive, once for each `version` of it. Return None for a workbook, a tensor, an array or no ZIP."""
     with archive.open("rb") as file:
         if file.read(2) != b"PK":
             return None
@@ -73,7 +71,7 @@ def _unpacked(archive: Path, version: object) -> Path | None:
 
 
 def _below_wrappers(folder: Path) -> Path:
-    """An archive is often made of a folder, and not of what is in it."""
+    """The folder that holds the data, below any that only wrap it. An archive is often made of one folder."""
     inner = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "__MACOSX"))]
     is_wrapper = len(inner) == 1 and inner[0].is_dir() and "=" not in inner[0].name
     return _below_wrappers(inner[0]) if is_wrapper else folder
@@ -81,15 +79,15 @@ def _below_wrappers(folder: Path) -> Path:
 
 def _check_size(archive: Path, packed: zipfile.ZipFile) -> None:
     size = sum(member.file_size for member in packed.infolist())
-    if size > LONGEST_ROW + MOST_PACKING * archive.stat().st_size:
+    if size > LONGEST_ROW + MOST_GROWTH * archive.stat().st_size:
         raise TuneforkError(
-            f"{archive} unpacks to {size:,} bytes, more than {MOST_PACKING} times its size, which is the limit",
+            f"{archive} unpacks to {size:,} bytes, more than {MOST_GROWTH} times its size, which is the limit",
             "If that is as it should be, unpack it and give the folder.",
         )
 
 
 def _encoding_of_names(archive: Path) -> str | None:
-    """Windows writes the names in the computer's own code page, and macOS in UTF-8, and neither says so."""
+    """The encoding of the names in an archive. Windows uses its code page and macOS UTF-8, and neither says so."""
     with zipfile.ZipFile(archive) as packed:
         unmarked = [member.orig_filename for member in packed.infolist() if not member.flag_bits & _NAMED_IN_UTF8]
     names = "\n".join(unmarked).encode("cp437")

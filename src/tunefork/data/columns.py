@@ -53,8 +53,8 @@ def name_key(name: Any) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", str(name)).strip().casefold())
 
 
-def is_usual_name(cell: str) -> bool:
-    return len(cell) < 40 and name_key(cell) in _ALL_NAMES
+def is_usual_name(cell: str, role: Role | None = None) -> bool:
+    return len(cell) < 40 and name_key(cell) in (_NAMES[role] if role else _ALL_NAMES)
 
 
 def unnamed(index: int) -> str:

@@ -10,6 +10,7 @@ from tunefork.data.limits import LONGEST_ROW
 
 TELLING_BYTES = 1 << 16
 _BLOCK = 1 << 18
+_TEXT_PACKING = 20
 _CONTEXT = 200  # bytes of ASCII: they show the language around a lone accent, and more would drown a line of Chinese
 
 
@@ -26,11 +27,11 @@ def guess_encoding(sample: bytes) -> str | None:
     return found["encoding"]
 
 
-def is_utf8(file: BinaryIO) -> bool:
-    """Whether the file is UTF-8 as far as the longest row reaches. Reading on would delay the refusal of a longer."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
+def is_utf8(file: BinaryIO, size_on_disk: int = 0) -> bool:
+    """Whether a file is UTF-8. One that unpacks to far more than text would is judged by its start."""
+    decoder, most = codecs.getincrementaldecoder("utf-8")(), max(LONGEST_ROW, _TEXT_PACKING * size_on_disk)
     try:
-        for block in islice(iter(lambda: file.read(_BLOCK), b""), LONGEST_ROW // _BLOCK + 1):
+        for block in islice(iter(lambda: file.read(_BLOCK), b""), most // _BLOCK + 1):
             decoder.decode(block)
         decoder.decode(b"", final=not file.read(1))
     except UnicodeDecodeError:

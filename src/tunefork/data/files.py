@@ -23,6 +23,7 @@ from typing import Any, BinaryIO
 from tunefork.data.archives import as_typed, through_archives
 from tunefork.data.folders import (
     are_documents,
+    are_label_partitions,
     are_split_partitions,
     entries_of,
     labelled_documents,
@@ -54,7 +55,9 @@ class Found:
     cells: list[dict[str, Any]]
     """For each file, the values that its partition gives to all its rows."""
     are_documents: bool = False
-    """Whether each file is one row, which its folder labels."""
+    """Whether they are laid out as documents in a folder for each label."""
+    is_folder: bool = False
+    """Whether they are all of a folder, and not picked by a glob."""
 
 
 def find_files(source: str | os.PathLike[str], *, to_train: bool = False) -> Found:
@@ -66,19 +69,14 @@ def find_files(source: str | os.PathLike[str], *, to_train: bool = False) -> Fou
         raise TuneforkError("the name of the data file is empty", "Give a file, a glob, a folder or - for a pipe.")
     # Path.expanduser raises on a name such as "~draft.csv".
     path = through_archives(Path(os.path.expanduser(source)))  # noqa: PTH111
+    root = next((folder for folder in (path, *path.parents) if folder.is_dir()), path)
+    if path == root / "*" / "*" and (documents := labelled_documents(root)):
+        return Found(documents, [{} for _ in documents], are_documents=True, is_folder=True)
     try:
         files = _files_of_folder(path, to_train) if path.is_dir() else _files_named(path, to_train)
     except TuneforkError as error:
         raise TuneforkError(*map(as_typed, error.args)) from None
-    root = next((folder for folder in (path, *path.parents) if folder.is_dir()), path)
-    if not path.is_dir() and are_documents(files):
-        note(f"{source}: for one row a file, labelled by its folder, give --format documents.")
-    return Found(files, partition_cells(files, root), path.is_dir() and are_documents(files))
-
-
-def expand(source: str | os.PathLike[str]) -> list[Path]:
-    """Only the files of `find_files`."""
-    return find_files(source).files
+    return Found(files, partition_cells(files, root), are_documents(files), path.is_dir())
 
 
 def _files_of_folder(folder: Path, to_train: bool) -> list[Path]:
@@ -101,7 +99,7 @@ def _files_named(path: Path, to_train: bool) -> list[Path]:
         return [path]
     matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207 - may be absolute
     if files := sorted((match for match in matches if match.is_file()), key=natural_order):
-        splits = splits_among(files)
+        splits = [] if are_label_partitions([file.parent for file in files]) else splits_among(files)
         return _whole_sets(_one_split(path, splits, to_train) if splits else files, path.name)
     if re.search(r"[*?]", str(path)):
         raise TuneforkError(f"no file matches {path}", "Check the pattern and the folder that you are in.")
@@ -215,7 +213,9 @@ def _files_in(folder: Path) -> list[Path]:
     files = [entry for entry in entries if entry.is_file()]
     shards = [file for file in files if SHARD_NUMBER.search(file.name)] or files
     if not shards:
-        inside = f'For the files in its folders, give a glob such as "{folder / "*" / "*"}".' if entries else ""
+        patterns = (pattern for pattern in ("*/*", "*/*/*", "**/*") if any(map(Path.is_file, folder.glob(pattern))))
+        pattern = next(patterns, None)
+        inside = f'For the files in its folders, give a glob such as "{folder / pattern}".' if pattern else ""
         raise TuneforkError(f"the folder {folder} holds no data files", inside)
     if left_out := sorted({*entries} - {*shards}):
         names = listing((entry.name for entry in left_out), most=4)

@@ -7,15 +7,17 @@ from typing import Any
 from urllib.parse import unquote
 
 from tunefork.data.archives import as_typed
+from tunefork.data.columns import is_usual_name
 from tunefork.data.splits import SHARD_NUMBER, is_split_name
 from tunefork.runtime.errors import listing
 from tunefork.runtime.progress import note
 
-# Hidden files, Spark's markers, Excel's lock files, and what describes a data set.
-_NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e|thumbs\.db|desktop\.ini)\b", re.IGNORECASE)
+# Hidden files, Spark's markers, Excel's lock files, and what describes a data set. `license=mit` is a partition.
+_NOT_DATA = re.compile(r"\.|~\$|(?!.*=)(_|(readme|licen[cs]e|thumbs\.db|desktop\.ini)\b)", re.IGNORECASE)
 # A label or a document may well be called `_other` or `license renewal.txt`.
 _NOT_LABELLED = re.compile(r"(\.|__|~\$).*|(readme|thumbs|desktop)\.(md|txt|db|ini)|readme", re.IGNORECASE)
-_DOCUMENT = re.compile(r"\.(txt|text|md|rst|eml|html?|\d+|[0-9a-f]{32})|", re.IGNORECASE)
+_DOCUMENT = re.compile(r"\.(txt|text|md|rst|eml|html?|\d+|[0-9a-f]{32}|.*\s.*)|", re.IGNORECASE)
+_PACKED = re.compile(r"\.(gz|bz2|xz)$", re.IGNORECASE)
 _TABLE = re.compile(r"(?i).*\.([ct]sv|(nd)?jsonl?|parquet|arrow|xls.?|ods|tfrec.*|pkl|pickle|np[yz])(\.\w+)?")
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
@@ -37,17 +39,17 @@ def are_documents(files: Sequence[Path]) -> bool:
     folders = {file.parent for file in files}
     if len(folders) < 2 or all(_PARTITION.fullmatch(folder.name) for folder in folders):
         return False
-    return all(_DOCUMENT.fullmatch(file.suffix) for file in files) and 2 * sum(map(bool, are_tables)) < len(files)
+    return all(map(_is_document, files)) and 2 * sum(map(bool, are_tables)) < len(files)
 
 
 def labelled_documents(folder: Path) -> list[Path]:
     """The documents in the folders of `folder`, if it has one for each label. Otherwise there are none."""
-    entries = _shown(folder)
-    loose, labels = [entry for entry in entries if entry.is_file()], [entry for entry in entries if entry.is_dir()]
+    loose = [entry for entry in entries_of(folder) if entry.is_file()]
+    labels = [entry for entry in _shown(folder) if entry.is_dir()]
     if len(labels) < 2 or _are_splits(labels) or any(_TABLE.fullmatch(file.name) for file in loose):
         return []
     inside = [entry for label in labels for entry in _shown(label)]
-    documents = [entry for entry in inside if entry.is_file() and _DOCUMENT.fullmatch(entry.suffix)]
+    documents = [entry for entry in inside if entry.is_file() and _is_document(entry)]
     is_most = 2 * len(documents) > len(inside) and len(documents) > len(labels) * len(loose)
     if not is_most or not are_documents(documents):
         return []
@@ -60,7 +62,9 @@ def partitioned_files(folder: Path) -> list[Path]:
     entries = entries_of(folder)
     parts = [entry for entry in entries if entry.is_dir() and _PARTITION.fullmatch(entry.name)]
     # A Delta table keeps the files of its old versions beside the current ones.
-    if not parts or any(_TABLE.fullmatch(entry.name) for entry in entries) or (folder / "_delta_log").exists():
+    if not parts or (folder / "_delta_log").exists():
+        return []
+    if any(entry.is_file() and _TABLE.fullmatch(entry.name) for entry in entries):
         return []
     _note_left_out(folder, sorted({*entries} - {*parts}))
     return [file for part in parts for file in partitioned_files(part) or _files_of_partition(part)]
@@ -68,7 +72,15 @@ def partitioned_files(folder: Path) -> list[Path]:
 
 def are_split_partitions(folder: Path) -> bool:
     """Whether a folder is partitioned into splits, as by `split=train` and `split=test`."""
-    return _are_splits([entry for entry in entries_of(folder) if _PARTITION.fullmatch(entry.name)])
+    parts = [entry for entry in entries_of(folder) if _PARTITION.fullmatch(entry.name)]
+    return _are_splits(parts) and not are_label_partitions(parts)
+
+
+def are_label_partitions(folders: Sequence[Path]) -> bool:
+    """Whether these are the partitions of one table by its label, so that `label=test` is no split."""
+    found = (_PARTITION.fullmatch(folder.name) for folder in folders)
+    is_one_table = len({folder.parent for folder in folders}) == 1
+    return is_one_table and all(match and is_usual_name(unquote(match[1]), "label") for match in found)
 
 
 def partition_cells(files: Sequence[Path], root: Path) -> list[dict[str, Any]]:
@@ -85,12 +97,16 @@ def _files_of_partition(folder: Path) -> list[Path]:
     return [entry for entry in entries if entry.is_file()]
 
 
+def _is_document(file: Path) -> bool:
+    return bool(_DOCUMENT.fullmatch(Path(_PACKED.sub("", file.name)).suffix))
+
+
 def _shown(folder: Path) -> list[Path]:
     return sorted((entry for entry in folder.iterdir() if not _NOT_LABELLED.fullmatch(entry.name)), key=natural_order)
 
 
 def _are_splits(folders: list[Path]) -> bool:
-    """Beside `bus` and `plane`, `train` is a label."""
+    """Whether most of the folders are named for splits. Beside `bus` and `plane`, `train` is a label."""
     return sum(is_split_name(folder.name) for folder in folders) >= max(2, len(folders) / 2)
 
 

@@ -1,4 +1,4 @@
-"""How long and how deep a row may be. Both limits lie far above real rows, and keep a refusal cheap."""
+"""How long and deep a row may be, and how far a file may unpack. The limits lie far above real files."""
 
 import io
 from typing import Any, BinaryIO, TextIO, cast
@@ -7,6 +7,8 @@ from tunefork.runtime.errors import TuneforkError
 
 LONGEST_ROW = 120_000_000
 """The bytes of one row of a text file, once unpacked: a line, a row of CSV, a JSON value or a document."""
+MOST_GROWTH = 100
+"""How many times its size a file may unpack to at once, where that is over `LONGEST_ROW`. Real rows grow tenfold."""
 DEEPEST_NESTING = 40
 """The levels of lists and objects in one row, the row itself included. Parquet cannot read back many more."""
 
@@ -28,6 +30,8 @@ class RowTooLongError(TuneforkError):
 
 class RowMeter(io.BufferedIOBase):
     """A file that refuses to give more than `LONGEST_ROW` bytes to one row. Its reader says where each row begins."""
+
+    closed = False  # asked for at every line, and the inherited property is slow
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         self.file, self.name = file, name

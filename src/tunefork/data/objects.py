@@ -29,7 +29,7 @@ def object_chunks(source: Any, tally: Tally, name: str = "the data") -> Iterator
 
 
 def _may_be_deep(cell: Any) -> bool:
-    """Lists of numbers and of words are known by their first item, since looking at each would take long."""
+    """Whether a cell may hold nested values. A list is judged by its first item, since looking at each takes long."""
     return type(cell) is dict or (type(cell) is list and bool(cell) and type(cell[0]) not in (int, float, str))
 
 

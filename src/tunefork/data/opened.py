@@ -1,7 +1,7 @@
 """A table that a command has opened, which tells the user what is taken from it."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,6 +32,7 @@ class OpenedTable(Table):
 
     is_trained_on = False
     keeps_blanks = False
+    unsaid: Collection[str | None] = ()  # columns that are taken without a word
 
     @cached_property
     def taken(self) -> dict[str, str]:
@@ -39,7 +40,7 @@ class OpenedTable(Table):
         return {}
 
     def chunks(self, limit: int | None = None) -> Iterator[Chunk]:
-        if self.taken and len(self.columns) > 1:
+        if len(self.columns) > 1 and any(column not in self.unsaid for column in self.taken.values()):
             *most, last = (
                 f"{column!r} for " + (f"{HELD[option]} ({flag(option)})" if option in HELD else flag(option))
                 for option, column in sorted(self.taken.items(), key=lambda item: item[0] not in ("text", "ids"))

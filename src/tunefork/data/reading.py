@@ -11,10 +11,14 @@ import pyarrow as pa
 from tunefork.data.archives import archive_of
 from tunefork.data.columns import name_key
 from tunefork.data.files import Found, find_files, keep_stream, name_of
-from tunefork.data.formats import EXPORTS, export_named, format_named, format_of
+from tunefork.data.formats import EXPORTS, FORMATS, export_named, format_named, format_of
 from tunefork.data.formats.base import Format
+from tunefork.data.formats.delimited import CSV, TSV
 from tunefork.data.formats.documents import DOCUMENTS
 from tunefork.data.formats.excel import sheet_names
+from tunefork.data.formats.json import JSON_LINES
+from tunefork.data.formats.lines import PLAIN_TEXT
+from tunefork.data.formats.markdown import MARKDOWN
 from tunefork.data.formats.records import TFRECORD, RecordOptions
 from tunefork.data.objects import detached, object_chunks
 from tunefork.data.opened import OpenedTable
@@ -23,6 +27,8 @@ from tunefork.data.source import Source
 from tunefork.data.table import Findings, Part, Table
 from tunefork.runtime.errors import TuneforkError, flag, listing
 from tunefork.runtime.progress import note
+
+_PROBED_FILES = 20
 
 
 def read_batches(
@@ -59,7 +65,7 @@ def open_table(source: Any, options: ReadOptions = ReadOptions()) -> OpenedTable
     if isinstance(source, list | tuple) and source and all(isinstance(item, os.PathLike) for item in source):
         each = [find_files(item) for item in source]
         files, cells = [file for one in each for file in one.files], [row for one in each for row in one.cells]
-        found = Found(files, cells, all(one.are_documents for one in each))
+        found = Found(files, cells, all(one.are_documents for one in each), all(one.is_folder for one in each))
         return _open_files(f"{name_of(files[0])} and the files after it", found, options)
     rows = list(map(detached, source)) if isinstance(source, Iterator) else source
     part = Part.surveyed(lambda tally: object_chunks(rows, tally))
@@ -94,10 +100,10 @@ def _open_files(name: str, found: Found, options: ReadOptions) -> OpenedTable:
     if export:
         options = replace(options, format=None)
     elif found.are_documents and not (options.format or options.separator or options.header):
-        options = replace(options, format=DOCUMENTS.name)
-        findings.note(name, "read each file as one row, labelled by its folder. For a row a line, give --format text.")
+        options = replace(options, format=_format_of_documents(name, found, findings))
     files = [path if path.is_file() else keep_stream(path) for path in found.files] or [keep_stream(None)]
-    sources = [Source(file, options, findings) for file in files if file.stat().st_size or found.are_documents]
+    are_rows = options.format == DOCUMENTS.name
+    sources = [Source(file, options, findings) for file in files if file.stat().st_size or are_rows]
     if not sources:
         raise TuneforkError(f"{name} is empty", "Check the step that made it.")
     format = _common_format(name, sources)
@@ -127,8 +133,24 @@ def _open_files(name: str, found: Found, options: ReadOptions) -> OpenedTable:
     return OpenedTable(name, paths, parts, findings)
 
 
+def _format_of_documents(name: str, found: Found, findings: Findings) -> str | None:
+    """Choose `documents` for files in label folders, unless they hold tables or a glob picks them for their lines."""
+    # Their shape shows in any encoding, and a guess of the right one would be told to the user.
+    probes = [Source(file, ReadOptions(encoding="latin-1"), Findings()) for file in found.files if file.stat().st_size]
+    tables = [format for format in FORMATS if not format.is_text or format in (JSON_LINES, TSV, CSV)]
+    if probes and any(all(format.recognises(probe) for probe in probes[:_PROBED_FILES]) for format in tables):
+        return None
+    if not found.is_folder and any(sum(bool(line.strip()) for line in probe.sample) > 1 for probe in probes):
+        findings.note(name, "for one row a file, labelled by its folder, give --format documents.")
+        return None
+    findings.note(name, "read each file as one row, labelled by its folder. For a row a line, give --format text.")
+    return DOCUMENTS.name
+
+
 def _common_format(name: str, sources: list[Source]) -> Format:
     formats = {format_of(source): source for source in sources}
+    if formats.keys() == {MARKDOWN, PLAIN_TEXT}:  # documents, of which some are mostly a table
+        return PLAIN_TEXT
     if len(formats) > 1:
         raise TuneforkError(
             f"the files of {name} are in different formats",

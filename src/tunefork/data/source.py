@@ -92,13 +92,19 @@ class Source:
                 f"{self.name} is not {encoding} text (line {self._first_bad_line(encoding):,})", _NAME_ENCODING
             ) from error
 
-    def lines(self) -> Iterator[tuple[int, str]]:
-        """Each line, with its end, after its number."""
+    def line_blocks(self) -> Iterator[tuple[int, list[str]]]:
+        """The lines with their ends, many at a time, after the number of the first."""
         with self.open_text() as file:
-            begin_row = meter_of(file).begin_row
-            for number, line in enumerate(file, 1):
-                begin_row(number + 1)
-                yield number, line
+            number, unfinished = 1, ""
+            while block := file.read(_BLOCK):
+                *lines, unfinished = io.StringIO(unfinished + block, newline="").readlines()
+                meter_of(file).begin_row(number + len(lines))
+                if not lines and not unfinished.endswith(("\r", "\n")):  # a long line
+                    lines, unfinished = [unfinished + file.readline()], ""
+                    meter_of(file).begin_row(number + 1)
+                yield number, lines
+                number += len(lines)
+            yield number, [unfinished] * bool(unfinished)
 
     @cached_property
     def _encoding(self) -> str:
@@ -107,7 +113,7 @@ class Source:
         sample = self.start
         if not self.is_wide_or_binary:
             with open_bytes(self.path) as file:
-                if is_utf8(file):
+                if is_utf8(file, self.path.stat().st_size):
                     return "utf-8"
             with open_bytes(self.path) as file:
                 sample = sample if b"\0" in sample else telling_lines(file)

@@ -111,6 +111,8 @@ def test_a_column_name_that_looks_like_a_formula_is_read_back(tmp_path, rows_of)
     [
         ('text,label\nfine,good\n"so dull,bad\nslow,bad\na 12",good\n', "3 to 5"),
         ('text;label\r\n"so dull;bad\r\na 12";good\r\nslow;bad\r\n', "2 to 3"),
+        ('label,text\nbad,"dull, so dull\ngood,fun, at 12"\ngood,"yes, fun"\n', "2 to 3"),
+        ('text,label\n"dull,0\nslow, so slow,1\na 12",1\nfine,1\n"no, never",0\n', "2 to 4"),
         ('id,text\n1,fine\n2,"so dull\n3,a 12"\n', "3 to 4"),
         ('text\tlabel\n"so dull\tbad\nslow\tbad\na 12"\tgood\nshort\n', "2 to 4"),
     ],
@@ -120,9 +122,23 @@ def test_rows_that_two_stray_quotes_would_join_are_refused_with_their_lines(rows
         rows_of("a.csv", content)
 
 
-@pytest.mark.parametrize("text", ["Dear Ann,\nthanks", "Well, good\nthen, good\nbye", "f(a,b)\nreturn"])
+@pytest.mark.parametrize(
+    "text", ["Dear Ann,\nthanks", "Well, good\nthen, good\nbye", "f(a,b)\nreturn", "Hi,\nhelp me,\nAnn"]
+)
 def test_a_cell_of_several_lines_with_commas_is_one_cell(rows_of, text):
     assert rows_of("a.csv", f'text,label\n"{text}",bad\nfine,good\n')[0] == {"text": text, "label": "bad"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'text,label\n"it cost 1,000\ntoo much",0\nfine,1\ndull,0\n',
+        'label,text\n0,"优点:\n1,便宜\n2,好用"\n1,"好,很好"\n0,差\n',
+        'label,text\n0,"不错\n便宜,好用\n快,满意"\n1,"好,很好"\n0,差\n',
+    ],
+)
+def test_prices_and_numbered_lists_in_a_cell_are_not_taken_for_labels(rows_of, content):
+    assert len(rows_of("a.csv", content)) == 3
 
 
 def test_with_a_named_format_quotes_join_whatever_lines_they_enclose(rows_of):

@@ -10,6 +10,7 @@ import pytest
 import tunefork
 from tunefork.data.label_sets import members
 from tunefork.data.labelled import training_reader
+from tunefork.data.reading import open_table
 
 
 def result(kind, value, name="verdict"):
@@ -148,3 +149,28 @@ def test_an_export_without_its_signs_can_be_named(rows_of):
     assert [row["label"] for row in rows] == ["late", None]
     with pytest.raises(tunefork.TuneforkError, match="lacks the 'data' or the 'annotations'"):
         rows_of("a.jsonl", as_lines(doccano(["late"])), format="label-studio")
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+def test_a_converted_export_teaches_what_the_export_does(tmp_path, ending, capsys):
+    (tmp_path / "a.json").write_text(export([chose("late", "wet")], [], [chose("lost")]), encoding="utf-8")
+    assert tunefork.convert(tmp_path / "a.json", tmp_path / f"b.{ending}").rows == 2
+    assert "left out 1 row without an annotation" in capsys.readouterr().err
+    reader = training_reader(open_table(tmp_path / f"b.{ending}"), None, None, None, "verdict", None)
+    assert [members(example.label) for example in reader] == [["late", "wet"], ["lost"]]
+    assert tunefork.convert(tmp_path / "a.json", tmp_path / "b.txt").rows == 3
+
+
+def test_a_first_task_need_not_have_the_key_for_annotations(rows_of):
+    tasks = [{"data": {"text": "One."}}, {"data": {"text": "Two."}, "annotations": [chose("late")]}]
+    assert [row["verdict"] for row in rows_of("a.json", json.dumps(tasks))] == [None, "late"]
+
+
+def test_the_file_of_doccanos_admin_is_known_outside_its_zip(rows_of):
+    assert [row["label"] for row in rows_of("admin.jsonl", as_lines(doccano(["late"], [])))] == ["late", None]
+
+
+@pytest.mark.parametrize("header, ids", [("ID,Text,Label", "12"), ("id,text,label", "11"), ("id,text,label", "ab")])
+def test_a_sheet_with_a_column_of_comments_is_not_doccanos(rows_of, header, ids):
+    rows = rows_of("a.csv", f"{header},Comments\n" + "".join(f"{id},It is late.,bug#{id},\n" for id in ids))
+    assert [[*row.values()][2] for row in rows] == [f"bug#{id}" for id in ids]

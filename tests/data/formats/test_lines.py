@@ -111,3 +111,13 @@ def test_each_fasttext_label_is_one_wherever_it_stands(rows_of):
 def test_a_fasttext_line_without_a_label_is_refused(rows_of):
     with pytest.raises(TuneforkError, match="line 1 has no __label__"):
         rows_of("a.txt", "forgotten\nfine __label__good\ndull __label__bad\n")
+
+
+@pytest.mark.parametrize("block", range(1, 8))
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_lines_keep_their_numbers_wherever_a_block_ends(rows_of, monkeypatch, block, end):
+    monkeypatch.setattr("tunefork.data.source._BLOCK", block)
+    lines = ["__label__a one", "", "__label__b 2", "", "", "__label__a three"]
+    assert [row["text"] for row in rows_of("a.txt", end.join(lines))] == ["one", "2", "three"]
+    with pytest.raises(TuneforkError, match="line 7 has no __label__"):
+        rows_of("a.txt", end.join([*lines, "x", ""]))

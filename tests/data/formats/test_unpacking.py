@@ -116,3 +116,36 @@ def test_a_list_that_holds_itself_is_refused(tmp_path):
     endless.append(endless)
     with pytest.raises(TuneforkError, match="nested more than"):
         write_rows(tmp_path / "a.parquet", [{"x": endless}])
+
+
+def repeated(text, times):
+    return pa.DictionaryArray.from_arrays(np.zeros(times, np.int32), [text])
+
+
+@pytest.mark.parametrize("in_one_row", [False, True])
+def test_a_huge_text_that_parquet_stores_once_for_many_rows_is_refused_in_little_memory(tmp_path, in_one_row):
+    texts = repeated("a" * 900_000, 5000)
+    table = pa.table({"text": pa.ListArray.from_arrays([0, 5000], texts) if in_one_row else texts})
+    pq.write_table(table, tmp_path / "a.parquet", compression="zstd", store_schema=False)
+    code, said = capped("peek", tmp_path / "a.parquet")
+    assert code == 2 and "the column 'text" in said and "more than the limit" in said
+
+
+def test_a_long_document_that_many_rows_share_is_read_in_little_memory(tmp_path):
+    table = pa.table({"context": repeated("a word " * 25_000, 4200), "label": [0, 1] * 2100})
+    pq.write_table(table, tmp_path / "a.parquet", store_schema=False)
+    code, said = capped("peek", tmp_path / "a.parquet")
+    assert code == 0 and "4,200 rows" in said
+
+
+def test_padded_ids_beside_a_column_of_text_may_pack_as_well_as_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(unpacking, "LONGEST_ROW", 1000)
+    ids = np.zeros((1000, 512), np.int64)
+    ids[:, :8] = np.random.default_rng(0).integers(1, 30_000, (1000, 8))
+    table = pa.table({"input_ids": list(ids), "label": ["good", "bad"] * 500})
+    with pa.ipc.new_file(
+        tmp_path / "a.arrow", table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")
+    ) as file:
+        file.write_table(table)
+    assert ids.nbytes > 100 * (tmp_path / "a.arrow").stat().st_size
+    assert sum(map(len, open_table(tmp_path / "a.arrow").chunks())) == 1000

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from tunefork.data.archives import archive_of
@@ -15,18 +16,20 @@ from tunefork.data.values import spelled
 from tunefork.runtime.errors import TuneforkError, listing
 
 _BETWEEN_LABELS = re.compile(r"(?<=\S)#(?=[^#\s])")  # in CSV. `C#` and `issue #1` are one label each.
-_USUAL_FILES = ("all", "admin", "unknown")
 
 
 def recognises(part: Part, sources: Sequence[Source]) -> bool:
-    """Many other tables have an id, a text and a label, so it takes one more sign of doccano."""
+    """Whether the rows have an id, a text and a label, and one more sign of doccano, since many tables have those."""
     if (columns := _columns(part)) is None:
         return False
-    _, text, label = columns
-    is_in_its_zip = any(archive_of(source.path) and source.path.stem.lower() in _USUAL_FILES for source in sources)
-    if not (is_in_its_zip or name_key(text) == "data" or {"Comments", "COMMENTS"} & {*part.schema.names}):
+    id, text, label = columns
+    is_named_so = any(_has_usual_name(source.path) for source in sources)
+    if not (is_named_so or name_key(text) == "data" or {"Comments", "COMMENTS"} & {*part.schema.names}):
         return False
-    cells = [row.get(label) for row in islice(rows_in(part), HEAD_ROWS)]
+    head = list(islice(rows_in(part), HEAD_ROWS))
+    ids, cells = {spelled(row.get(id)) for row in head}, [row.get(label) for row in head]
+    if text.istitle() or len(ids) < len(head) or not all(map(str.isdecimal, ids)):  # a sheet that somebody typed
+        return False
     if sources[0].findings.header is None and list not in map(type, cells):  # its JSON has lists
         return False
     return all(isinstance(item, str) for cell in cells for item in items_of(cell) or ())  # and not spans
@@ -42,6 +45,11 @@ def read(parts: Sequence[Part], source: Source) -> Part:
         task = tasks.setdefault((spelled(row.get(id)), spelled(row.get(text))), Task(row.get(id), dict(row)))
         task.annotations.append({label: _labels(row.get(label))})
     return agreed_part(list(tasks.values()), source, [label])
+
+
+def _has_usual_name(path: Path) -> bool:
+    """Whether a file is named as doccano names its own. `all` and `unknown` tell that only inside an archive."""
+    return path.stem.lower() in (("admin", "all", "unknown") if archive_of(path) else ("admin",))
 
 
 def _columns(part: Part) -> list[str] | None:

@@ -1,6 +1,7 @@
 """Label Studio's exports. JSON has an object a task; JSON-MIN, CSV and TSV have a row for each annotation."""
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from tunefork.data.cell_lists import structure_of
@@ -8,7 +9,7 @@ from tunefork.data.chunks import Row
 from tunefork.data.columns import name_key
 from tunefork.data.formats.annotations import Export, Task, agreed_part, is_blank, rows_in
 from tunefork.data.source import Source
-from tunefork.data.table import Part
+from tunefork.data.table import HEAD_ROWS, Part
 from tunefork.runtime.errors import TuneforkError, listing
 
 _SIGNS_OF_FLAT = {"id", "annotation_id", "annotator", "lead_time"}
@@ -19,7 +20,10 @@ _VERDICTS = ("choices", "taxonomy", "rating", "number", "selected")
 def recognises(part: Part, sources: Sequence[Source]) -> bool:
     if _is_flat(part):
         return True
-    return "data" in map(name_key, part.schema.names) and _annotations(_keyed(next(rows_in(part)))) is not None
+    names = {*map(name_key, part.schema.names)}
+    if "data" not in names or not names & {"annotations", "completions"}:
+        return False
+    return all(_annotations(_keyed(row)) is not None for row in islice(rows_in(part), HEAD_ROWS))
 
 
 def read(parts: Sequence[Part], source: Source) -> Part:
@@ -79,7 +83,7 @@ def _is_flat(part: Part) -> bool:
 
 def _annotations(task: Row) -> list[Row] | None:
     """A task's annotations, or None if it is no task. Before version 1 they were called completions."""
-    found = task.get("annotations", task.get("completions"))
+    found = task.get("annotations", task.get("completions")) or []
     if not isinstance(task.get("data"), dict) or not isinstance(found, list):
         return None
     annotations = [*map(_keyed, found)]

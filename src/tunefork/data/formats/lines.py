@@ -1,10 +1,10 @@
 """One text a line, alone or after its label."""
 
 import re
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 
 from tunefork.data.chunks import Chunk, Row, as_rows, text_schema
 from tunefork.data.columns import IDS, LABEL, TEXT, USUAL_NAMES, is_usual_name, name_key
@@ -38,7 +38,6 @@ def read_text(source: Source) -> Part:
     def chunks(tally: Tally) -> Iterator[Chunk]:
         return tally.chunked({column: line} for _, line in _lines(source, tally))
 
-    deque(source.lines(), maxlen=0)  # so that a fault in the last line shows before any work
     return Part(text_schema([column]), chunks, has_rows=any(_lines(source, Tally())))
 
 
@@ -126,7 +125,7 @@ def _line_that_counts(source: Source) -> str | None:
 
 
 def _lines(source: Source, tally: Tally) -> Iterator[tuple[int, str]]:
-    for number, line in source.lines():
+    for number, line in chain.from_iterable(enumerate(lines, first) for first, lines in source.line_blocks()):
         text = line.removesuffix(END_OF_FILE).rstrip()
         if text or (isinstance(tally, KeepingBlanks) and line != END_OF_FILE):
             yield number, text
@@ -161,7 +160,7 @@ def _text_column(target: Target) -> str:
     if column is None:
         raise TuneforkError(
             f"{target.path} can hold one column, but the rows have {listing(names)}",
-            "Write CSV or JSON Lines, or pick one with convert --text.",
+            "Write CSV or JSON Lines, or pick one with `tunefork convert --text`.",
         )
     note(f"{target.path}: plain text holds only {column!r}, and not {listing(n for n in names if n != column)}.")
     return column

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from tunefork.data.chunks import Chunk, text_schema
-from tunefork.data.columns import name_key, unnamed
+from tunefork.data.columns import is_usual_name, name_key, unnamed
 from tunefork.data.formats.base import Format
 from tunefork.data.layout import unique_names
 from tunefork.data.source import END_OF_FILE, Source
@@ -79,15 +80,20 @@ def has_rule(source: Source) -> bool:
     return any(map(_RULE.fullmatch, source.sample[1:]))
 
 
-def _is_mostly_table(source: Source) -> bool:
-    """A document that only has a table in it is read as any other text."""
+def _is_table_of_rows(source: Source) -> bool:
+    """Whether the file is mostly a table, or has one of texts and labels. Any other document is read as text."""
     if not has_rule(source):
         return False
     lines = [line for line in source.sample if line.strip() and not _FENCE.match(line)]
-    if 2 * sum("|" in line for line in lines) < len(lines):
+    headers = (above.split("|") for above, line in pairwise(lines) if _RULE.fullmatch(line))
+    if 2 * sum("|" in line for line in lines) < len(lines) and not any(map(_names_text_and_label, headers)):
         source.note("for the rows of its table alone, give --format markdown.")
         return False
     return True
 
 
-MARKDOWN = Format("markdown", (), read, recognises=_is_mostly_table)
+def _names_text_and_label(header: list[str]) -> bool:
+    return any(is_usual_name(cell, "text") for cell in header) and any(is_usual_name(cell, "label") for cell in header)
+
+
+MARKDOWN = Format("markdown", (), read, recognises=_is_table_of_rows)

@@ -8,10 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from tunefork.data.arrow_types import check_fields, plain_batch, plain_schema
-from tunefork.data.chunks import CHUNK_ROWS, Chunk, conform
+from tunefork.data.chunks import Chunk, conform
 from tunefork.data.declared import declared_in, declaring
 from tunefork.data.files import open_bytes
-from tunefork.data.formats.arrow_sizes import check_buffers, check_pages
+from tunefork.data.formats.arrow_sizes import check_buffers, check_pages, rows_at_once
 from tunefork.data.formats.base import Format, Target, Write, note_mixed_columns
 from tunefork.data.source import Source
 from tunefork.data.table import Part, Tally
@@ -24,11 +24,15 @@ _ARROW_FILE, _ARROW_STREAM = b"ARROW1\0\0", b"\xff\xff\xff\xff"
 def read_parquet(source: Source) -> Part:
     import pyarrow.parquet as pq
 
+    batch_rows: dict[int, int] = {}  # by row group
+
     def chunks(tally: Tally) -> Iterator[Chunk]:
         with _refusing(source, "Parquet"), open_bytes(source.path) as file:
             parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             for group in range(parquet.num_row_groups):  # one reader for all groups would keep what it has read
-                for batch in parquet.iter_batches(4 * CHUNK_ROWS, [group], use_threads=False):
+                if group not in batch_rows:
+                    batch_rows[group] = rows_at_once(source.name, file, parquet.metadata, group)
+                for batch in parquet.iter_batches(batch_rows[group], [group], use_threads=False):
                     yield _checked(batch, source)
 
     with _refusing(source, "Parquet"), open_bytes(source.path) as file:

@@ -3,10 +3,11 @@
 import csv
 import io
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, TextIO
 
 from tunefork.data.layout import TOP_ROWS, Layout, find_layout
@@ -19,7 +20,7 @@ _CODE_FENCE = re.compile(r"```\w*\s*")
 _LINE = re.compile(r"[^\r\n]+")
 _LINE_END = re.compile(r"\r\n?|\n")
 _LONG_CELL = 1 << 20
-_DIGITS = re.compile(r"\d+")
+_WHOLE = re.compile(r"-?\d{1,18}")
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def grid(source: Source, dialect: Dialect, suspects: set[int] | None = None) -> 
         try:
             for cells in reader:
                 following = reader.line_num + 1 + preamble
-                if following > line + 1 and suspects is not None and _lines_as_rows(cells, dialect):
+                if following > line + 1 and suspects is not None and _swallowed_cells(cells, dialect):
                     suspects.add(line)
                 if not (fenced and cells == ["```"]):
                     yield line, cells
@@ -88,7 +89,7 @@ def is_preamble(line: str) -> bool:
 
 
 def settle_quotes(source: Source, dialect: Dialect) -> tuple[Dialect, Layout]:
-    """Quotes are doubled, as in Excel; or else have a backslash, as from Spark; or else are plain text, as in GLUE."""
+    """Find how a file writes its quotes: doubled, as in Excel; after a backslash, as from Spark; or as plain text."""
     plain, suspects, where = replace(dialect, quotes="plain"), set[int](), ""
     try:
         joined = _first_joined_with_tabs(source, dialect)
@@ -101,7 +102,7 @@ def settle_quotes(source: Source, dialect: Dialect) -> tuple[Dialect, Layout]:
         raise
     except TuneforkError as error:
         backslashed = replace(dialect, quotes="backslashed")
-        if any('\\"' in line for _, line in source.lines()) and _is_even(source, backslashed):
+        if any('\\"' in line for _, lines in source.line_blocks() for line in lines) and _is_even(source, backslashed):
             source.note("a backslash is read as an escape, since the file puts one before its quotes.")
             return backslashed, find_layout(source, partial(grid, source, backslashed))
         quotes_all = all(line.startswith('"') for line in source.sample[:2])
@@ -112,7 +113,7 @@ def settle_quotes(source: Source, dialect: Dialect) -> tuple[Dialect, Layout]:
 
 
 def _first_joined_with_tabs(source: Source, dialect: Dialect) -> str | None:
-    """A quote that opens one row's text and one that closes a later row's look like a single cell of many lines."""
+    """The lines of the first TSV cell that holds both tabs and line breaks, as when stray quotes join rows."""
     for line, cells in grid(source, dialect) if dialect.separator == "\t" else ():
         if any("\t" in cell and ("\n" in cell or "\r" in cell) for cell in cells):
             return _lines_of(line, cells)
@@ -120,14 +121,18 @@ def _first_joined_with_tabs(source: Source, dialect: Dialect) -> str | None:
 
 
 def _check_for_stray_quotes(source: Source, dialect: Dialect, suspects: set[int]) -> None:
-    """Refuse a quoted cell whose lines are each a whole row, if they are several or have the other rows' values."""
+    """Refuse a quoted cell whose lines hold labels or ids, or are all rows in a file that has no other quotes."""
     if not suspects:
         return
-    others = (cells for line, cells in grid(source, dialect) if line not in suspects)
-    usual = {(place, _shape(cell)) for cells in islice(others, TOP_ROWS) for place, cell in enumerate(cells)}
+    others = list(islice((cells for line, cells in grid(source, dialect) if line not in suspects), TOP_ROWS))
+    values = {(place, cell) for cells in others for place, cell in enumerate(cells)}
+    uses_quotes = any(mark in cell for _, cell in values for mark in (dialect.separator, '"', "\n"))
     for line, cells in grid(source, dialect):
-        rows = _lines_as_rows(cells, dialect) if line in suspects else []
-        if len(rows) > 2 or (rows and any(_fits(place, rows, cells, usual) for place in range(len(cells)))):
+        if line not in suspects:
+            continue
+        separators = [text.count(dialect.separator) for text in _LINE.findall(dialect.separator.join(cells))]
+        are_even = len(separators) > 2 and set(separators) == {len(cells) - 1}
+        if (are_even and not uses_quotes) or _fit(_swallowed_cells(cells, dialect), cells, values):
             problem = f"{_lines_of(line, cells)} each look like a row, but double quotes join them into one"
             if source.options.format:
                 source.note(f"{problem}.")
@@ -140,24 +145,40 @@ def _check_for_stray_quotes(source: Source, dialect: Dialect, suspects: set[int]
             )
 
 
-def _fits(place: int, rows: list[list[str]], cells: list[str], usual: set[tuple[int, str]]) -> bool:
-    """Whether a piece of the quoted cell would stand in a column that has such values."""
-    return any(row[place] != cells[place] and (place, _shape(row[place])) in usual for row in rows)
+def _swallowed_cells(cells: Sequence[str], dialect: Dialect) -> list[tuple[int, str]]:
+    """The cells of other columns that a cell of several lines would hold if its quotes were stray, with their places.
 
-
-def _lines_as_rows(cells: Sequence[str], dialect: Dialect) -> list[list[str]]:
-    """The rows that the lines of one row would be without its quotes, if each has all the cells and is not prose."""
-    rows = []
-    for line in _LINE.finditer(dialect.separator.join(cells)):
-        rows.append(line[0].split(dialect.separator, len(cells)))
-        like_prose = not dialect.spaced and any(cell[:1] == " " for cell in rows[-1][1:])
-        if len(cells) < 2 or len(rows[-1]) != len(cells) or like_prose:
+    There are none if a line has too few separators, or if they are those of prose: before a space or a line's end.
+    """
+    place = next((place for place, cell in enumerate(cells) if "\n" in cell or "\r" in cell), 0)
+    after, swallowed = len(cells) - place - 1, list[tuple[int, str]]()
+    for above, below in pairwise(line[0] for line in _LINE.finditer(cells[place])):
+        end, start = above.rsplit(dialect.separator, after)[1:], below.split(dialect.separator, place)[:-1]
+        like_prose = not dialect.spaced and any(cell[:1] == " " for cell in end + start)
+        if len(end + start) < len(cells) - 1 or like_prose or not any(end + start):
             return []
-    return rows if len(rows) > 1 else []
+        swallowed += [*enumerate(end, place + 1), *enumerate(start)]
+    return [(place, cell.strip() if dialect.spaced else cell) for place, cell in swallowed if cell]
 
 
-def _shape(cell: str) -> str:
-    return _DIGITS.sub("0", cell[:200].strip().casefold())
+def _fit(swallowed: list[tuple[int, str]], row: Sequence[str], values: set[tuple[int, str]]) -> bool:
+    """Whether swallowed cells fit their columns: a word is among the `values`, or the numbers are labels or ids.
+
+    One number that fits is not enough, since texts have prices and numbered lists.
+    """
+    numbers = defaultdict[int, list[str]](list)
+    for place, cell in swallowed:
+        if _WHOLE.fullmatch(cell):
+            numbers[place].append(cell)
+        elif (place, cell) in values:
+            return True
+    for place, cells in numbers.items():
+        if (place, row[place]) in values:  # the column's values repeat
+            if all((place, cell) in values for cell in cells):
+                return True
+        elif _WHOLE.fullmatch(row[place]) and all(abs(int(cell) - int(row[place])) <= len(cells) for cell in cells):
+            return True
+    return False
 
 
 def _lines_of(line: int, cells: Sequence[str]) -> str:

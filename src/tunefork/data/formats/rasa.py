@@ -23,13 +23,14 @@ _NOT_INTENTS = {"synonym", "regex", "lookup"}
 
 
 def read_shards(sources: Sequence[Source]) -> Part:
-    """A project keeps its rules and stories in the same folder, so files without intents are passed over."""
+    """Read the examples of all the files. Those without intents, such as rules and stories, are passed over."""
     found = {source: list(_rows(source)) for source in sources}
     rows = [row for some in found.values() for row in some]
     if not rows:
         raise TuneforkError(
             f"{sources[0].name} has no examples of intents under a key 'nlu'",
             "Of YAML, only Rasa's training data is read. If each line is one text, give --format text.",
+            'For the files in the folders of a project, give a glob such as "data/**/*.yml".',
         )
     if others := [source.path.name for source in sources if not found[source]]:
         sources[0].findings.note(str(sources[0].path.parent), f"no examples of intents in {listing(others, most=4)}.")

@@ -4,14 +4,12 @@ import io
 import zipfile
 
 from tunefork.data.files import open_bytes
-from tunefork.data.limits import LONGEST_ROW
+from tunefork.data.limits import LONGEST_ROW, MOST_GROWTH
 from tunefork.data.source import Source
 from tunefork.runtime.errors import TuneforkError
 
-MOST_GROWTH = 100
-"""Real rows unpack to about ten times their size. Anything up to `LONGEST_ROW` bytes is read, however small it was."""
-MOST_GROWTH_OF_ARRAYS = 500
-"""Padded token ids are mostly zeros."""
+MOST_GROWTH_OF_REPEATS = 500
+"""Padded token ids are mostly zeros, and a sheet may show one prompt in every row."""
 
 
 def check_growth(what: str, packed: int, unpacked: int, growth: int = MOST_GROWTH) -> None:
@@ -32,5 +30,5 @@ def check_arrays_growth(source: Source) -> None:
     else:
         with open_bytes(source.path) as file:
             is_plain = isinstance(file, io.BufferedReader)  # in any other, seeking stops at the end
-            unpacked = packed if is_plain else file.seek(max(LONGEST_ROW, MOST_GROWTH_OF_ARRAYS * packed) + 1)
-    check_growth(source.name, packed, unpacked, MOST_GROWTH_OF_ARRAYS)
+            unpacked = packed if is_plain else file.seek(max(LONGEST_ROW, MOST_GROWTH_OF_REPEATS * packed) + 1)
+    check_growth(source.name, packed, unpacked, MOST_GROWTH_OF_REPEATS)

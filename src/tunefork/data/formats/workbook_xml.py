@@ -17,7 +17,7 @@ from typing import TypeAlias
 
 from xlsxwriter.utility import xl_cell_to_rowcol, xl_col_to_name
 
-from tunefork.data.formats.unpacking import check_growth
+from tunefork.data.formats.unpacking import MOST_GROWTH_OF_REPEATS, check_growth
 from tunefork.data.limits import LONGEST_ROW
 from tunefork.runtime.errors import TuneforkError
 
@@ -67,7 +67,7 @@ def scan_workbook(archive: zipfile.ZipFile, name: str, size: int) -> Scanned:
             scan.sheet(member)
         elif member == _OPEN_DOCUMENT:
             scan.tables(member)
-    check_growth(name, size, unpacked + scan.repeated_bytes)
+    check_growth(name, size, unpacked + scan.repeated_bytes, MOST_GROWTH_OF_REPEATS)
     rows, columns = sorted(scan.rows), sorted(scan.columns)
     for row, column in scan.corners:
         height, width = bisect_left(rows, row) + 1, bisect_left(columns, column) + 1

@@ -13,7 +13,7 @@ import pyarrow as pa
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from tunefork.data.files import expand
+from tunefork.data.files import find_files
 from tunefork.data.tfrecord.decode import Examples, decode, decode_raw
 from tunefork.data.tfrecord.records import Block
 from tunefork.data.tfrecord.schema import Column
@@ -66,7 +66,7 @@ class RecordDataset(IterableDataset[dict[str, Any]]):
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()
         survey = Survey(schema, raw=raw)
         named = [path] if isinstance(path, str | os.PathLike) else path
-        files = [file.absolute() for each in named for file in expand(each)]
+        files = [file.absolute() for each in named for file in find_files(each).files]
         self._shards = Shards(files, survey, raw=raw, skip_damaged=skip_damaged)
         self._columns = [_without_nulls(column) for column in survey.columns()]
         survey.warn_of_absent_features()
