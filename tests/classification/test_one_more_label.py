@@ -1,5 +1,7 @@
 """`tune classifier` from an earlier classifier, for other labels."""
 
+import json
+
 import pytest
 import transformers
 
@@ -7,6 +9,7 @@ import tunefork
 from tests import tiny
 from tests.api.test_few_rows import TOPICS, VOCABULARY, rows_of, save_encoder
 from tunefork.classification import starting
+from tunefork.training.step import MetricsLog
 
 
 def depth(folder):
@@ -63,3 +66,28 @@ def test_an_encoder_that_was_tuned_on_the_rows_is_measured_only_on_others(tmp_pa
     second = tuned(first.out, 3, tmp_path / "second")
     assert depth(second.out) == 2 and second.accuracy is tuned(second.out, 4, tmp_path / "third").accuracy is None
     assert tuned(second.out, 4, tmp_path / "measured", eval=rows_of(5, seed=9)).measured_rows == 20
+
+
+@pytest.mark.parametrize("is_from_before", [True, False])
+def test_a_stopped_run_resumes_with_the_layers_that_it_began_with(is_from_before, tmp_path, monkeypatch):
+    first = tuned(save_encoder(tmp_path / "encoder"), 2, tmp_path / "first").out
+    options, append = {"steps": 4, "save_every": 2, "lr": 1e-3}, MetricsLog.append
+
+    def append_or_stop(log, metrics):
+        if metrics["step"] == 3:
+            raise KeyboardInterrupt
+        append(log, metrics)
+
+    with monkeypatch.context() as patch:
+        if is_from_before:  # an earlier release put a second pooling layer on the first
+            patch.setattr(starting.Start, "reuse_pooling", lambda _: None)
+        whole = tuned(first, 3, tmp_path / "whole", **options)
+        patch.setattr(MetricsLog, "append", append_or_stop)
+        with pytest.raises(KeyboardInterrupt):
+            tuned(first, 3, tmp_path / "parts", **options)
+    if is_from_before:
+        record = json.loads((file := tmp_path / "parts" / "tunefork.json").read_text())
+        del record["reuses_pooling"]
+        file.write_text(json.dumps(record))
+    parts = tuned(first, 3, tmp_path / "parts", resume=True, **options)
+    assert depth(parts.out) == 2 + is_from_before and probabilities(parts) == probabilities(whole)

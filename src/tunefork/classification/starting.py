@@ -36,6 +36,7 @@ class Start:
     labels: Labels  # in the order of the model's outputs
     has_trained_head: bool
     pools_first_token: bool = False
+    keeps_depth: bool = False
     last_layers_harm: bool = False  # known once the head is shaped
 
     @classmethod
@@ -59,21 +60,25 @@ class Start:
         loaded.tokenizer.model_max_length = ModelClassifier(loaded, compute).longest
         return cls(loaded, labels, has_trained_head=False, pools_first_token=encoder.settings.modes == ("first",))
 
+    def reuse_pooling(self) -> None:
+        """Have an earlier classifier's encoder keep the depth and the pooling that it was given then."""
+        model, family = self.loaded.model, family_of(self.loaded.model.config)
+        if isinstance(family, EncoderFamily) and family.classifier_dense is not None:
+            averaged = remove_averaging(model, family)
+            if averaged or getattr(model.config, CONFIG_KEY, False):
+                self.keeps_depth, self.pools_first_token = True, not averaged
+
     def shape_head(self, examples: Sequence[Example], compute: Compute, seed: int, *, cuts_layers: bool) -> list[Any]:
         """Make the head read the mean state, and return the modules that need no training.
 
         With `cuts_layers`, the encoder loses its last layers if the examples are better told apart without them.
-        That of an earlier classifier keeps the depth and the pooling that it was given then.
         """
         model, family = self.loaded.model, family_of(self.loaded.model.config)
         if not isinstance(family, EncoderFamily) or family.classifier_dense is None:
             return []
-        averaged = remove_averaging(model, family)
-        if averaged or getattr(model.config, CONFIG_KEY, False):
-            cuts_layers, self.pools_first_token = False, not averaged
         classifier = ModelClassifier(self.loaded, compute)
         rows = [classifier.windows(row)[0] for row in inputs_of(classifier, examples)]
-        if cuts_layers and not self.pools_first_token:
+        if cuts_layers and not (self.pools_first_token or self.keeps_depth):
             depth, self.last_layers_harm = choose_depth(Body(model, compute), examples, rows, seed)
             if depth < model.config.num_hidden_layers:
                 note(f"the head reads layer {depth} of {model.config.num_hidden_layers}, which suits these rows better")

@@ -115,12 +115,16 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
     how = f"{training.steps:,} steps" if start.has_trained_head else how
     written = f" and {len(rows.synthetic):,} model-written ones" * bool(rows.synthetic)
     note(f"{loaded.name} on {compute}: {len(rows.real):,} rows{written}, {len(labels):,} labels, {how}")
+    # A checkpoint from before this entry has a second pooling layer on an earlier classifier, and needs it again.
+    run.record["reuses_pooling"] = run.record.get("reuses_pooling", False) or not run.started
     run.begin(options)  # without steps where they are left to a trial on the rows
     weights = _weights(labels.targets(rows.real), options.balance)
     some, shares = _head_rows(rows, MOST_HEAD_ROWS if training.steps else len(rows.real))
     sample = replace(rows, real=[rows.real[row] for row in some])
     fitted, fixed, trained = None, [], Trained([])
     if not start.has_trained_head:
+        if run.record["reuses_pooling"]:
+            start.reuse_pooling()
         fixed = start.shape_head(rows.real, compute.fp32, training.seed, cuts_layers=not training.steps)
         fitted = fit_head(ModelClassifier(loaded, compute.fp32), sample, weights[some] * shares, training.seed)
     if fitted and labels.several:
