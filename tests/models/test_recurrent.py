@@ -57,14 +57,16 @@ def test_lengths_that_do_not_fit_are_refused(shape, lengths):
 
 
 @pytest.mark.parametrize("fused", [True, False])
-@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize(("bias", "first"), [(True, False), (False, True)])
 @pytest.mark.parametrize("cell", CELLS)
-def test_a_copy_of_pytorchs_layer_gives_its_outputs_state_and_gradients_on_packed_rows(cell, bias, fused, monkeypatch):
+def test_a_copy_of_pytorchs_layer_gives_its_outputs_state_and_gradients_on_packed_rows(
+    cell, bias, first, fused, monkeypatch
+):
     monkeypatch.setattr(recurrent, "supports", lambda *_: fused)
-    theirs = CELLS[cell](3, 4, 3, bias=bias, dropout=0.5, bidirectional=True).double().eval()
-    lengths, inputs = [2, 5, 1, 4], torch.randn(4, 6, 3).double().requires_grad_()
-    packed, state = theirs(pack_padded_sequence(inputs, lengths, batch_first=True, enforce_sorted=False))
-    expected = pad_packed_sequence(packed, batch_first=True, total_length=6)[0], state
+    theirs = CELLS[cell](3, 4, 3, bias=bias, batch_first=first, dropout=0.5, bidirectional=True).double().eval()
+    lengths, inputs = [2, 5, 1, 4], torch.randn((4, 6, 3) if first else (6, 4, 3)).double().requires_grad_()
+    packed, state = theirs(pack_padded_sequence(inputs, lengths, batch_first=first, enforce_sorted=False))
+    expected = pad_packed_sequence(packed, batch_first=first, total_length=6)[0], state
     ours = BiRNN.from_torch(theirs)
     found = ours(inputs, lengths, return_state=True)
     torch.testing.assert_close(found, expected)
@@ -72,6 +74,14 @@ def test_a_copy_of_pytorchs_layer_gives_its_outputs_state_and_gradients_on_packe
     torch.testing.assert_close(*(torch.autograd.grad(one[1][-1].square().sum(), inputs) for one in (found, expected)))
     trainable = [sum(weight.numel() for weight in one.parameters() if weight.requires_grad) for one in (ours, theirs)]
     assert trainable[0] == trainable[1] and ours.dropout.p == 0.5
+
+
+def test_the_state_can_be_asked_for_once_and_a_call_may_say_otherwise():
+    inputs, theirs = torch.randn(2, 3, 5), nn.GRU(5, 4, batch_first=True, bidirectional=True)
+    torch.testing.assert_close(BiRNN.from_torch(theirs, return_state=True)(inputs, [3, 3]), theirs(inputs))
+    outputs, state = (layer := BiRNN(5, 4, return_state=True))(inputs, [3, 1])
+    torch.testing.assert_close(state, torch.stack([outputs[[0, 1], [2, 0], :4], outputs[:, 0, 4:]]))
+    torch.testing.assert_close(layer(inputs, [3, 1], return_state=False), outputs)
 
 
 def test_an_empty_row_keeps_the_first_state():

@@ -21,7 +21,11 @@ class BiRNN(nn.Module):
         cell: "gru" or "lstm".
         layers: How many layers to stack.
         dropout: Applied to the outputs of every layer but the last.
+        batch_first: False for inputs and outputs of [longest, rows, width].
+        return_state: Return the final state too. A call may say otherwise.
     """
+
+    batch_first, return_state = True, False  # for a layer that was pickled without them
 
     def __init__(
         self,
@@ -31,6 +35,8 @@ class BiRNN(nn.Module):
         cell: Literal["gru", "lstm"] = "gru",
         layers: int = 1,
         dropout: float = 0.0,
+        batch_first: bool = True,
+        return_state: bool = False,
     ) -> None:
         super().__init__()
         if cell not in ("gru", "lstm"):
@@ -44,11 +50,11 @@ class BiRNN(nn.Module):
         self.forwards = nn.ModuleList(kind(width, hidden_size, batch_first=True) for width in widths)
         self.backwards = nn.ModuleList(kind(width, hidden_size, batch_first=True) for width in widths)
         self.dropout = nn.Dropout(dropout)
-        self.input_size = input_size
+        self.input_size, self.batch_first, self.return_state = input_size, batch_first, return_state
 
     @classmethod
-    def from_torch(cls, layer: nn.GRU | nn.LSTM) -> Self:
-        """A copy of a bidirectional `nn.GRU` or `nn.LSTM`. It takes rows first, whatever `batch_first` was."""
+    def from_torch(cls, layer: nn.GRU | nn.LSTM, *, return_state: bool = False) -> Self:
+        """A copy of a bidirectional `nn.GRU` or `nn.LSTM`, with its weights and its `batch_first`."""
         if not (isinstance(layer, nn.GRU | nn.LSTM) and layer.bidirectional and not layer.proj_size):
             given = repr(layer) if isinstance(layer, nn.RNNBase) else f"a {type(layer).__name__}"
             advice = "It takes an nn.GRU or an nn.LSTM with bidirectional=True and no proj_size."
@@ -56,6 +62,7 @@ class BiRNN(nn.Module):
         cell: Literal["gru", "lstm"] = "gru" if isinstance(layer, nn.GRU) else "lstm"
         with seeded(0):
             ours = cls(layer.input_size, layer.hidden_size, cell=cell, layers=layer.num_layers, dropout=layer.dropout)
+        ours.batch_first, ours.return_state = layer.batch_first, return_state
         ours.to(next(layer.parameters())).train(layer.training)
         for name, weight in ours.named_parameters():
             direction, depth, part = name.split(".")
@@ -64,7 +71,7 @@ class BiRNN(nn.Module):
             weight.requires_grad_(theirs.requires_grad).detach().copy_(theirs.detach())
         return ours
 
-    def forward(self, inputs: Tensor, lengths: Tensor | Sequence[int], *, return_state: bool = False) -> Any:
+    def forward(self, inputs: Tensor, lengths: Tensor | Sequence[int], *, return_state: bool | None = None) -> Any:
         """[rows, longest, input_size] to [rows, longest, 2 * hidden_size], with zeros in place of the padding.
 
         The first half of an output has read the row up to that place, the second half from the row's end back to it.
@@ -72,6 +79,8 @@ class BiRNN(nn.Module):
         [2 * layers, rows, hidden_size], or for an LSTM a pair of those, the outputs and the memories.
         """
         ends = self._checked(inputs, torch.as_tensor(lengths).cpu())[:, None]
+        inputs = inputs if self.batch_first else inputs.transpose(0, 1)
+        return_state = self.return_state if return_state is None else return_state
         rows, longest, _ = inputs.shape
         places = torch.arange(longest)
         padding = (places >= ends)[..., None].to(inputs.device)
@@ -96,21 +105,23 @@ class BiRNN(nn.Module):
             x = self.dropout(x) if depth else x
             x = torch.cat([run(forwards, x), mirrored(run(backwards, mirrored(x)))], dim=2)
         outputs = x.masked_fill(padding, 0)
+        outputs = outputs if self.batch_first else outputs.transpose(0, 1).contiguous()
         if not return_state:
             return outputs
         state = torch.stack(finals, dim=1)
         return outputs, state[0] if len(state) == 1 else (state[0], state[1])
 
     def _checked(self, inputs: Tensor, lengths: Tensor) -> Tensor:
-        if inputs.shape[2:] != (self.input_size,) or lengths.shape != inputs.shape[:1] or not inputs.numel():
+        rows, places, order = (0, 1, "rows, longest") if self.batch_first else (1, 0, "longest, rows")
+        if inputs.shape[2:] != (self.input_size,) or lengths.shape != (inputs.shape[rows],) or not inputs.numel():
             raise TuneforkError(
                 f"inputs of shape {list(inputs.shape)} do not go with lengths of shape {list(lengths.shape)}",
-                f"Inputs are [rows, longest, {self.input_size}] and not empty, and there is one length a row.",
+                f"Inputs are [{order}, {self.input_size}] and not empty, and there is one length a row.",
             )
-        if lengths.is_floating_point() or lengths.min() < 0 or lengths.max() > inputs.shape[1]:
+        if lengths.is_floating_point() or lengths.min() < 0 or lengths.max() > inputs.shape[places]:
             raise TuneforkError(
                 f"the lengths run from {lengths.min().item()} to {lengths.max().item()}",
-                f"They must be whole numbers from 0 to {inputs.shape[1]}, the length of the padded rows.",
+                f"They must be whole numbers from 0 to {inputs.shape[places]}, the length of the padded rows.",
             )
         return lengths.long()
 
