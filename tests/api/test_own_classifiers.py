@@ -27,6 +27,9 @@ class Dense:
     def __init__(self, activation):
         self.activation = activation
 
+    def call(self, logits):
+        return {"linear": lambda x: x, "sigmoid": expit, "softmax": lambda x: softmax(x, 1)}[self.activation](logits)
+
 
 class Sequential:
     """Stands in for Keras, which takes an array of objects, and neither a list nor NumPy's own strings."""
@@ -36,14 +39,21 @@ class Sequential:
     def __init__(self, activation, outputs, loss=None, weight=0.9):
         self.layers, self.outputs, self.loss, self.weight = [Dense(activation)], outputs, loss, weight
 
+    def _flatten_layers(self):
+        return [self, *self.layers]
+
     def get_weights(self):
         return [np.array([self.weight])]
 
+    def call(self, texts):
+        logits = np.array([[0.0, self.weight if set(tiny.GOOD) & set(text.split()) else -0.4] for text in texts])
+        return self.layers[0].call(logits[:, -self.outputs :])
+
+    __call__ = call
+
     def predict(self, texts, verbose="auto"):
         assert texts.dtype == object and verbose == 0
-        logits = np.array([[0.0, self.weight if set(tiny.GOOD) & set(text.split()) else -0.4] for text in texts])
-        activation = {"linear": lambda x: x, "sigmoid": expit, "softmax": lambda x: softmax(x, 1)}
-        return activation[self.layers[0].activation](logits[:, -self.outputs :])
+        return self(texts)
 
 
 def chances(model, data=TABLE, label="1"):
@@ -118,6 +128,12 @@ def test_the_command_line_names_such_a_model_in_a_file(cli, tmp_path):
     assert "cannot be called" in cli(*words, f"{tmp_path / 'own.py'}:size").err
 
 
+def test_the_file_of_such_a_model_is_refused_with_the_way_to_give_it(tmp_path):
+    (tmp_path / "own.keras").touch()
+    with pytest.raises(TuneforkError, match=r"FILE\.py:NAME"):
+        chances(tmp_path / "own.keras")
+
+
 def test_an_error_inside_a_library_does_not_ask_to_fix_that_library():
     with pytest.raises(TuneforkError, match="NotFittedError") as caught:
         chances(make_pipeline(CountVectorizer(), LogisticRegression()))
@@ -144,7 +160,9 @@ def keras_model(kind):
             return self.dense(self.words(texts))
 
     if "subclass" in kind:
-        (model := Own()).compile(loss=None if activation else keras.losses.BinaryCrossentropy(from_logits=True))
+        model = Own()
+    elif "cast" in kind:  # as the guide to mixed precision has it
+        model = keras.Sequential([texts, words, dense, layers.Activation("linear", dtype="float32")])
     elif "nested" in kind:
         model = keras.Sequential([words, keras.Sequential([dense]), layers.Activation("sigmoid")])
     elif "operation" in kind:
@@ -181,12 +199,27 @@ def frame():
         "nested",
         "operation",
         "dropout",
+        "sigmoid, cast",
+        "softmax, cast",
     ],
 )
 def test_real_keras_models_give_their_probabilities(kind, frame, capsys):
     model = keras_model(kind)
     np.testing.assert_allclose(chances(model, frame), expit(LOGITS), atol=1e-5)
+    np.testing.assert_allclose(chances(model, ["good"]), expit([0.9]), atol=1e-5)
     assert not capsys.readouterr().out
+
+
+@pytest.mark.peer
+@pytest.mark.parametrize(("kind", "listed"), [("two logits", False), ("two logits", True), ("sigmoid, two", False)])
+def test_the_probabilities_of_a_real_keras_model_are_those_of_its_loss(kind, listed, frame):
+    import keras
+    import tensorflow as tf
+
+    model, loss = keras_model(kind), keras.losses.SparseCategoricalCrossentropy(from_logits="logits" in kind)
+    model.compile(loss=[loss] if listed else loss)
+    expected = model.evaluate(tf.constant(TEXTS), np.ones(len(TEXTS)), verbose=0)
+    assert -np.log(chances(model, frame)).mean() == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.peer

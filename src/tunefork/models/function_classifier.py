@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from tunefork.data.examples import Text
-from tunefork.models.keras_classifier import keras_model_of, keras_outputs, predicting
+from tunefork.models.keras_classifier import ToLogits, keras_model_of, keras_outputs, predicting
 from tunefork.models.tasks import OneLabel, SeveralLabels, Task
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.user_code import blaming
@@ -36,7 +36,7 @@ class FunctionClassifier:
         self.name, self.most = name, most
         self.owner = getattr(source, "__self__", source)  # of a method such as predict_proba, whose labels it has
         keras = keras_model_of(source)
-        self.function, self.gives_logits = _function_of(source if keras is None else predicting(keras, name), name)
+        self.function, self.to_logits = _function_of(source if keras is None else predicting(keras, name), name)
         self.form, answer = self._first_answer(examples, _forms(self.owner) if keras is None else _tensors() or _ARRAYS)
         names = getattr(self.owner, "classes_", getattr(self.owner, "labels", None))
         if answer and isinstance(answer[0], Mapping):
@@ -46,7 +46,7 @@ class FunctionClassifier:
         self.keys = list(names)
         self.labels = [str(key) for key in self.keys]
         if keras is not None:
-            self.gives_logits, are_separate = keras_outputs(keras, self._numbers(answer))
+            self.to_logits, are_separate = keras_outputs(keras, self.form(examples), self._numbers(answer))
             several |= are_separate
         self.task: Task = SeveralLabels.even(len(self.labels)) if several else OneLabel()
         self._probabilities(answer, len(examples))
@@ -81,7 +81,8 @@ class FunctionClassifier:
             raise TuneforkError(f"the classifier {self.name} returned {str(answer)[:80]}", _ADVICE) from error
 
     def _probabilities(self, answer: list[Any], count: int) -> np.ndarray:
-        values = self.task.values(self._numbers(answer)) if self.gives_logits else self._numbers(answer)
+        values = self._numbers(answer)
+        values = self.task.values(self.to_logits(values)) if self.to_logits else values
         if values.shape[1] == 1:
             values = np.hstack([1 - values, values])
         if values.shape != (count, len(self.labels)):
@@ -96,16 +97,16 @@ class FunctionClassifier:
         return values
 
 
-def _function_of(source: Any, name: str) -> tuple[Callable[[Any], Any], bool]:
-    """What to call with texts, and whether it is known to give logits."""
+def _function_of(source: Any, name: str) -> tuple[Callable[[Any], Any], ToLogits | None]:
+    """What to call with texts, and how its answers become logits if they are not probabilities."""
     if hasattr(source, "predict_proba"):
-        return source.predict_proba, False
+        return source.predict_proba, None
     if hasattr(source, "decision_function"):  # as a support vector machine has
-        return source.decision_function, True
+        return source.decision_function, np.asarray
     if not callable(source):
         advice = "Give a function from texts to probabilities, a Keras model, or an object with predict_proba."
         raise TuneforkError(f"the classifier {name} is a {type(source).__name__}, which cannot be called", advice)
-    return source, False
+    return source, None
 
 
 def _forms(owner: Any) -> list[Form]:

@@ -1,16 +1,21 @@
 """How a Keras text model is called, and what its outputs mean."""
 
 import re
+import threading
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 
 from tunefork.runtime.errors import TuneforkError
-from tunefork.runtime.user_code import is_instance, is_keras
+from tunefork.runtime.user_code import is_keras
 
-_KEEPING_VALUES = ("Dropout", "Flatten", "Identity", "Reshape", "Squeeze")
+ToLogits = Callable[[np.ndarray], np.ndarray]
+
 _OF_PLAIN_VALUES = re.compile("crossentropy|^m[sa]e$|^mean_?(squared|absolute)|huber")  # losses, unless `from_logits`
+_watching = threading.Lock()
 
 
 def keras_model_of(source: Any) -> Any:
@@ -39,26 +44,58 @@ def predicting(model: Any, name: str) -> Callable[[Any], np.ndarray]:
     return predict
 
 
-def keras_outputs(model: Any, values: np.ndarray) -> tuple[bool, bool]:
-    """Whether `model` gives logits, and whether a row may have several labels.
+def keras_outputs(model: Any, texts: Any, values: np.ndarray) -> tuple[ToLogits | None, bool]:
+    """How the outputs of `model` become logits, unless they are probabilities, and whether a row has several labels.
 
-    Some of its `values` [rows, outputs] decide only where its last layer and its loss do not: a logit may be 0.9 too.
+    Its `values` [rows, outputs] for `texts` decide only where its layers and its loss do not: a logit may be 0.9 too.
     """
-    last, loss = model, getattr(model, "loss", None)
-    while is_instance(last, "Functional", "Sequential"):  # in any other model, the order of the layers says nothing
-        *_, last = (one for one in getattr(last, "operations", last.layers) if not is_instance(one, *_KEEPING_VALUES))
-        loss = loss or getattr(last, "loss", None)
-    activation = _name(last if hasattr(last, "layers") else getattr(last, "activation", last))
+    layers = list(model._flatten_layers())  # the model itself comes first
+    loss = next(filter(None, (getattr(layer, "loss", None) for layer in layers)), None)
+    while isinstance(loss, list | tuple | dict):  # that of its one output
+        loss = next(iter(loss.values() if isinstance(loss, dict) else loss), None)
+    last = _maker_of(values, texts, model, layers)
+    activation = _name(getattr(last, "activation", last))
+    if activation == "sigmoid" and "categorical" in _name(loss):  # Keras trains it as a softmax of the same logits
+        return lambda chances: logit(chances.clip(1e-30, 1 - 1e-8)), False
     if activation in ("sigmoid", "softmax"):
         are_logits = False
-    elif getattr(loss, "from_logits", False):
+    elif hasattr(loss, "get_config") and loss.get_config().get("from_logits"):
         are_logits = True
     elif _OF_PLAIN_VALUES.search(_name(loss)):
         are_logits = False
     else:
         are_logits = activation == "linear" or bool(((values < 0) | (values > 1)).any())
     add_up = np.allclose(values.sum(1), 1)  # as after a softmax, which some train by a binary loss
-    return are_logits, values.shape[1] > 1 and (activation == "sigmoid" or ("binary" in _name(loss) and not add_up))
+    several = values.shape[1] > 1 and (activation == "sigmoid" or ("binary" in _name(loss) and not add_up))
+    return np.asarray if are_logits else None, several
+
+
+def _maker_of(values: np.ndarray, texts: Any, model: Any, layers: list[Any]) -> Any:
+    """The first layer or operation that gives these `values` for `texts`, or None.
+
+    The model is watched as it runs, since a subclass has its layers in any order, and many layers change nothing.
+    """
+    makers: list[Any] = []
+
+    def watched(part: Any, call: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            output = call(*args, **kwargs)
+            with suppress(Exception):  # it may give anything
+                if np.allclose(np.asarray(output, np.float64).reshape(values.shape), values, rtol=1e-3, atol=1e-5):
+                    makers.append(part)
+            return output
+
+        return run
+
+    parts = {id(part): part for layer in layers for part in (layer, *getattr(layer, "operations", ()))}
+    with _watching, ExitStack() as stack:
+        for part in parts.values():
+            own = vars(part)
+            stack.callback(own.update, call=own["call"]) if "call" in own else stack.callback(own.pop, "call")
+            own["call"] = watched(part, part.call)
+        with suppress(Exception):  # some models run only in `predict`
+            model(texts)
+    return makers[0] if makers else None
 
 
 def _name(part: Any) -> str:

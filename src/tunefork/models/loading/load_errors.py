@@ -29,7 +29,10 @@ def quietly() -> Iterator[None]:
 def while_loading(what: str, name: str) -> Iterator[None]:
     """Turn any failure to load `name` into one clear error. `what` is "model", "adapter" or "tokenizer"."""
     if Path(name).is_file():
-        raise TuneforkError(f"cannot load the {what} {name}: it is a file", "Name the folder that holds it.")
+        advice = "Name the folder that holds it."
+        if Path(name).suffix in (".keras", ".h5", ".joblib", ".pkl"):
+            advice = "Load a model of Keras or scikit-learn yourself, and give it as an object or as FILE.py:NAME."
+        raise TuneforkError(f"cannot load the {what} {name}: it is a file", advice)
     if not Path(name).is_dir() and not is_hub_name(name):
         advice = "Check the path." + " Only a Hub name takes a @REVISION." * ("@" in name)
         raise TuneforkError(f"cannot load the {what} {name!r}: there is no such folder", advice)
