@@ -3,9 +3,11 @@
 import gc
 import os
 import shutil
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -66,6 +68,27 @@ def test_embed_and_score_in_a_loop_load_once(classifier_folder, generator_folder
     np.testing.assert_allclose(vectors, tunefork.embed(TEXTS[:3], model=classifier_folder).output, atol=1e-5)
     assert scores == pytest.approx([row["logprob"] for row in tunefork.score(TEXTS[:3], model=generator_folder).output])
     assert len(loads) == 2
+
+
+@pytest.mark.parametrize("command", ["classify", "embed", "score"])
+def test_a_loop_hears_only_of_a_column_that_is_a_guess(
+    command, classifier_folder, generator_folder, capsys, monkeypatch
+):
+    model = generator_folder if command == "score" else classifier_folder
+    call, text = partial(getattr(tunefork, command), model=model, device="cpu"), "the film was good"
+    capsys.readouterr()
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    call([text]), call(input=text), call([{"id": 1, "text": text}]), call([{"id": 1, "said": text}], text="said")
+    assert not [line for line in "".join(capsys.readouterr()).splitlines() if "better than guessing" not in line]
+    call([{"id": 1, "said": text}])
+    assert "took 'said' for the text" in capsys.readouterr().err
+
+
+def test_a_loop_hears_once_that_its_model_is_off_the_fast_path(tmp_path, capsys):
+    folder = saved(tmp_path, family="ernie")
+    for text in TEXTS[:3]:
+        tunefork.embed([text], model=folder)
+    assert capsys.readouterr().err.count("off the fast path") == 1
 
 
 def test_weights_that_are_copied_over_the_old_ones_are_noticed_even_with_the_same_date(tmp_path, loads):

@@ -5,7 +5,7 @@ import operator
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import compress, islice
 from typing import Any
@@ -40,13 +40,12 @@ from tunefork.models.tasks import OneLabel, Score, SeveralLabels
 from tunefork.runs.checksums import function_checksum
 from tunefork.runs.journal import ROWS_ASKED, Dispatch, answers_checksum
 from tunefork.runs.resuming import StreamOptions, resumable, resume_commits
-from tunefork.runs.rows import RowOptions, row_output
+from tunefork.runs.rows import FEW_ROWS, RowOptions, row_output, row_progress
 from tunefork.runtime.errors import TuneforkError, listing
 from tunefork.runtime.processes import on_first
-from tunefork.runtime.progress import Advance, note, progress
+from tunefork.runtime.progress import Advance, note
 
 MOST_UNLEARNED_SHARE = 0.25  # of the data's labels
-FEW_ROWS = 8
 
 
 class ClassifyOptions(StreamOptions):
@@ -236,13 +235,10 @@ def _classified(
 
 @contextmanager
 def _pace(options: RowOptions, table: Table) -> Iterator[Advance]:
-    """Show progress, but not for so few rows as a loop gives. For those, packing weights pays only if they are kept."""
-    if len(table.head) > FEW_ROWS:
-        with progress("Classifying") as advance:
-            yield advance
-    else:
-        with packed() if isinstance(options.model, str | os.PathLike) else unpacked():
-            yield lambda count=1, status="": None
+    """Show progress. For so few rows as a loop gives, pack the weights only if they are kept for the next call."""
+    for_few = packed if isinstance(options.model, str | os.PathLike) else unpacked
+    with for_few() if len(table.head) <= FEW_ROWS else nullcontext(), row_progress("Classifying", table) as advance:
+        yield advance
 
 
 def _columns(classifier: Classifier, probabilities: bool) -> list[str]:

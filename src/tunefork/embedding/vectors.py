@@ -16,7 +16,6 @@ from tunefork.data.formats import format_by_ending
 from tunefork.data.formats.arrays import npy_writer
 from tunefork.data.objects import detached
 from tunefork.data.pairs import PairColumns
-from tunefork.data.reading import open_table
 from tunefork.data.table import Table
 from tunefork.data.values import text_of
 from tunefork.data.writing import Location, check_output, check_replaceable, open_writer
@@ -24,9 +23,10 @@ from tunefork.embedding import streaming
 from tunefork.embedding.streaming import RowEmbedder, token_vector_column, vector_column
 from tunefork.models.sentence_encoder import open_encoder
 from tunefork.runs.resuming import StreamOptions, resumable, resume_commits
+from tunefork.runs.rows import row_progress
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import is_first
-from tunefork.runtime.progress import note, progress
+from tunefork.runtime.progress import note
 
 VECTOR_COLUMN, TOKEN_COLUMN = "embedding", "token_strings"
 
@@ -57,14 +57,16 @@ def run(options: EmbedOptions) -> Embedded:
     out, per_token = options.out, options.pooling == "tokens"
     if options.pair is None and options.pair_layout != "auto":
         raise TuneforkError("--pair-layout has no effect without --pair", "Name the second column, or leave it out.")
-    table = open_table(_with_empty_texts(options.data), options.reading)
+    table = replace(options, data=_with_empty_texts(options.data)).open_data()
     resume_commits("embed", options, table)
     is_jsonl = out is not None and _check_out(Path(out), table, per_token) == "jsonl"  # Arrow has one type a column
     table.keeps_blanks = out is None or Path(out).suffix.lower() == ".npy"  # only its place ties a vector to its row
     columns = None if options.pair is None else PairColumns.find(table, options.text, options.pair, None)
     first = columns.first if columns else find_column(table, "text", options.text)
 
-    encoder = open_encoder(options.model, options.compute(), options.tokenizer, options.pooling, options.max_length)
+    encoder = open_encoder(
+        options.model, options.compute(), options.tokenizer, options.pooling, options.max_length, quiet=not table.paths
+    )
     second = (columns.second, encoder.pair_layout(options.pair_layout)) if columns else None
     pooling, prompt = "tokens" if per_token else encoder.pooling, encoder.prompt(options.prompt)
     chunks = in_chunks(table.rows(options.limit)) if is_jsonl else table.batches(options.limit)
@@ -76,7 +78,7 @@ def run(options: EmbedOptions) -> Embedded:
     with resumable("embed", used, table, {"model": encoder.module, "tokenizer": encoder.loaded.tokenizer}) as stream:
         if stream.finished:
             return Embedded(**stream.finished)
-        with _output(table, out, per_token) as (write, kept), progress("Embedding") as advance:
+        with _output(table, out, per_token) as (write, kept), row_progress("Embedding", table) as advance:
             embedder = RowEmbedder(encoder, table.name, first, second, prompt, stream.dispatch, advance)
             embedder.check_reads(table, options.limit)
             for block in streaming.blocks(chunks, streaming.TOKEN_BLOCK_ROWS if per_token else streaming.BLOCK_ROWS):

@@ -24,9 +24,10 @@ from tunefork.language_modeling.prefixes import PrefixedCorpus
 from tunefork.language_modeling.score_output import by_row, by_word
 from tunefork.language_modeling.scorer import Scored, Scorer
 from tunefork.runs.resuming import StreamOptions, resumable, resume_commits
+from tunefork.runs.rows import row_progress
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.processes import on_first
-from tunefork.runtime.progress import note, progress
+from tunefork.runtime.progress import note
 
 ROWS_SHOWN = 20
 TOKENS_SHOWN = 400
@@ -126,7 +127,8 @@ def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highli
     corpus, chat = read_by(corpus, [scorer], per_word=options.per_word)
     loaded, settings, total = scorer.loaded, scorer.settings, corpus.check([scorer.passages])
     corpus.check_reads(scorer.unknown)
-    note(f"{loaded.name} on {scorer.model.compute}: scoring {what_is_scored(corpus)} by {settings.method}")
+    if table.paths:  # rows in memory may come from a loop, which stays quiet
+        note(f"{loaded.name} on {scorer.model.compute}: scoring {what_is_scored(corpus)} by {settings.method}")
 
     tally, highlights = Tally(scorer), Highlights(scorer.passages)
     output = (by_word if options.per_word else by_row)(table, options.out, loaded.tokenizer, options.per_token)
@@ -135,7 +137,7 @@ def run(options: ScoreOptions, write_report: Callable[[Path, ScoreResult, Highli
     with resumable("score", used, table, {"model": loaded.model, "tokenizer": loaded.tokenizer} | chat) as stream:
         if stream.finished:
             return ScoreResult(**stream.finished)
-        with output as (write, kept), progress("Scoring", total) as advance:
+        with output as (write, kept), row_progress("Scoring", table, total) as advance:
             for first, rows in corpus.chunks():
                 passages = corpus.passages(scorer.passages, first, rows)
                 results = scorer.score(passages, advance, stream.dispatch, each_token=each_token)

@@ -26,7 +26,7 @@ from tunefork.runtime.devices import Compute
 from tunefork.runtime.errors import TuneforkError
 from tunefork.runtime.full_disk import scratch_folder
 from tunefork.runtime.progress import note
-from tunefork.runtime.user_code import describe
+from tunefork.runtime.user_code import describe, is_instance
 
 TEXTS_AT_ONCE = 256  # for the tokenizer, which holds a dozen values for each token before any is cut
 NO_VECTOR = "have no vector: where one is needed, it is all zeros"
@@ -209,7 +209,7 @@ def load_sentence_encoder(
 
     With `keeps`, a named model stays in memory for the next call, and must not be changed.
     """
-    if any(ancestor.__name__ == "SentenceTransformer" for ancestor in type(source).__mro__):
+    if is_instance(source, "SentenceTransformer"):
         with scratch_folder() as folder, quietly():
             source.save(str(folder), create_model_card=False)
             saved = load_sentence_encoder(folder, compute, tokenizer, pooling=pooling, max_length=max_length)
@@ -246,14 +246,22 @@ def load_sentence_encoder(
 
 
 def open_encoder(
-    model: Any, compute: Compute, tokenizer: Any, pooling: str, max_length: int | None, *, to_train: bool = False
+    model: Any,
+    compute: Compute,
+    tokenizer: Any,
+    pooling: str,
+    max_length: int | None,
+    *,
+    to_train: bool = False,
+    quiet: bool = False,
 ) -> SentenceEncoder:
-    """Load `model`, and note how it pools. The pooling `tokens` stands for none."""
+    """Load `model`, and note how it pools unless `quiet`. The pooling `tokens` stands for none."""
     per_token = pooling == "tokens"
     pooling = "auto" if per_token else pooling
     encoder = load_sentence_encoder(
         model, compute, tokenizer, pooling=pooling, max_length=max_length, to_train=to_train, keeps=not to_train
     )
-    steps = [f"{encoder.pooling} pooling", *(type(layer).__name__ for layer in encoder.settings.layers)]
-    note(f"{encoder.loaded.name} on {compute}: {'a vector for each token' if per_token else ', '.join(steps)}")
+    if not quiet:
+        steps = [f"{encoder.pooling} pooling", *(type(layer).__name__ for layer in encoder.settings.layers)]
+        note(f"{encoder.loaded.name} on {compute}: {'a vector for each token' if per_token else ', '.join(steps)}")
     return encoder

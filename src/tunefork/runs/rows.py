@@ -5,12 +5,14 @@ import tempfile
 import weakref
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from tunefork.data.chunks import Row
+from tunefork.data.columns import TEXT
 from tunefork.data.examples import make_room
+from tunefork.data.opened import OpenedTable
 from tunefork.data.options import ReadOptions
 from tunefork.data.reading import open_table
 from tunefork.data.table import Table
@@ -19,7 +21,9 @@ from tunefork.runtime.devices import Compute, inference_compute
 from tunefork.runtime.full_disk import full_disk_explained
 from tunefork.runtime.options import Inference, Options
 from tunefork.runtime.processes import is_first
+from tunefork.runtime.progress import Advance, progress
 
+FEW_ROWS = 8  # as one call of a loop has
 _BYTES_IN_MEMORY = 1 << 20
 
 
@@ -31,15 +35,24 @@ class RowOptions(Options):
     reading: ReadOptions
     hardware: Inference
 
-    def open_data(self, out: Location | None = None) -> Table:
+    def open_data(self, out: Location | None = None) -> OpenedTable:
         """Open DATA, and refuse an `out` that cannot take its rows."""
         table = open_table(self.data, self.reading)
+        if not table.paths:  # rows in memory may come from a loop, which hears only of a column that is a guess
+            table.unsaid = [TEXT, *map(self.values().get, ("text", "pair", "ids", "prefix"))]
         if out is not None:
             check_output(out, inputs=table.paths)
         return table
 
     def compute(self, *other_models: object) -> Compute:
         return inference_compute(self.hardware, self.model, *other_models)
+
+
+def row_progress(title: str, table: Table, total: int | None = None) -> AbstractContextManager[Advance]:
+    """As `progress`, but with no bar for a few rows in memory: it would flicker at each call of a loop."""
+    if table.paths or len(table.head) > FEW_ROWS:
+        return progress(title, total)
+    return nullcontext(lambda count=1, status="": None)
 
 
 class KeptRows(Sequence[Row]):

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 from tunefork.runtime.context import set_within
 from tunefork.runtime.progress import note
@@ -17,6 +18,7 @@ class SlowPath:
 
 
 _FOUND = ContextVar[list[SlowPath] | None]("slow_paths", default=None)
+_NOTED = WeakValueDictionary[tuple[int, str], Any]()  # the configs of models that a loop may use again
 
 
 def slow_paths_recorded() -> AbstractContextManager[list[SlowPath]]:
@@ -29,4 +31,6 @@ def report_slow_path(config: Any, reason: str) -> None:
     found, path = _FOUND.get(), SlowPath(config.name_or_path or "the model", config.model_type, reason)
     if found is not None and path not in found:
         found.append(path)
-        note(f"{path.model} is off the fast path, and so slower: {reason}")
+        if (id(config), reason) not in _NOTED:
+            _NOTED[id(config), reason] = config
+            note(f"{path.model} is off the fast path, and so slower: {reason}")
