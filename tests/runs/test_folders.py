@@ -159,7 +159,7 @@ def test_a_finished_run_without_its_whole_weights_is_not_reported_as_finished(pr
 def test_another_base_model_under_the_same_name_is_refused(project, refused, folder):
     for kind in ("causal", "masked", "speller"):
         damage(project / "models" / kind / "model.safetensors")
-    refused(folder, "model= .*(causal|masked|speller) has changed since the run began")
+    refused(folder, "model='.*(causal|masked|speller)' has changed since the run began")
 
 
 @every_command
@@ -204,7 +204,7 @@ def test_an_edited_function_is_refused_and_a_new_comment_is_not(models, tmp_path
     (tmp_path / "reward_scale.py").write_bytes(b"SCALE = 1  # for now\n")
     assert run("reward", models, tmp_path / "run", **options) == first
     (tmp_path / "reward_scale.py").write_bytes(b"SCALE = 2\n")
-    with pytest.raises(TuneforkError, match=r"reward= .*reward\.py:reward has changed"):
+    with pytest.raises(TuneforkError, match=r"reward='.*reward\.py:reward' has changed"):
         run("reward", models, tmp_path / "run", **options)
 
 

@@ -23,6 +23,12 @@ from tunefork.runtime.spelling import SWITCHES
         ('Add --text "a --b" or --label none', 'Add text="a --b" or label="none"'),
         ("no label '--text' or \"it's --text\" in --label", "no label '--text' or \"it's --text\" in label="),
         ("Run `hf download x --revision v1`, or --resume.", "Run `hf download x --revision v1`, or resume=True."),
+        ("Give some, as in --inputs 2x16:int64.", 'Give some, as in inputs="2x16:int64".'),
+        ("Give --model small/config.json, or --lr 5e-05.", 'Give model="small/config.json", or lr=5e-05.'),
+        ("Call the columns of --eval sentence1 and score.", "Call the columns of eval= sentence1 and score."),
+        ("Go on with --resume --device cuda:1.", 'Go on with resume=True, device="cuda:1".'),
+        ("Give --pooling last or mean.", 'Give pooling="last" or "mean".'),
+        ("Use --device cpu, or update it.", 'Use device="cpu", or update it.'),
         ("a--b, --rows.csv, x/--text and --out/a", "a--b, --rows.csv, x/--text and --out/a"),
     ],
 )
@@ -45,6 +51,13 @@ def test_notes_and_errors_of_functions_that_are_no_commands_name_arguments(tmp_p
     assert "sheet= does not apply" in capsys.readouterr().err
     with pytest.raises(TuneforkError, match="separator= is 'ab'"):
         list(tunefork.read_batches(tmp_path / "rows.csv", separator="ab"))
+
+
+def test_the_findings_of_doctor_name_arguments_in_the_library(cli, classifier_folder, tmp_path):
+    (path := tmp_path / "rows.csv").write_text("text,label\nthe film was good,x\nthe film was bad,y\nit was bad,z\n")
+    fixes = " ".join(finding.fix for finding in tunefork.doctor(path, model=classifier_folder).findings)
+    assert "label_map=" in fixes and "--" not in fixes
+    assert "--label-map" in cli("doctor", path, "--model", classifier_folder).out
 
 
 def test_what_a_users_function_raises_is_repeated_unchanged():

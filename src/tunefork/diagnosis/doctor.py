@@ -20,6 +20,7 @@ from tunefork.runtime.devices import choose_compute
 from tunefork.runtime.errors import TuneforkError, flag
 from tunefork.runtime.options import Options
 from tunefork.runtime.progress import note
+from tunefork.runtime.spelling import respelled
 
 
 class DoctorOptions(Options):
@@ -86,4 +87,8 @@ def _check(subject: Subject, rows: Rows | None) -> list[CheckFinding]:
         "loss": check_loss(subject, rows) if rows else (),
         "gradients": check_gradients(subject, rows),
     }
-    return [CheckFinding(**vars(finding), check=name) for name, findings in checks.items() for finding in findings]
+    return [
+        CheckFinding(finding.level, respelled(finding.message), respelled(finding.fix), check=name)
+        for name, findings in checks.items()
+        for finding in findings
+    ]

@@ -143,7 +143,7 @@ class Run(RunFolder):
 
     def _change_of(self, name: str, now: str) -> str:
         renamed = self._differences({name: now})
-        return renamed[0] if renamed else f"{flag(name)} {self._readable(name, now)} has changed since the run began."
+        return renamed[0] if renamed else f"{flag(name)} {self._readable(name, now)!r} has changed since the run began."
 
     def _differences(self, now: dict[str, Any]) -> list[str]:
         """A sentence for each setting that differs from the record, with paths as the user knows them."""

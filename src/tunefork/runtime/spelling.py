@@ -23,7 +23,11 @@ _NO_ARGUMENT = {"help": "--help", "json": "--json", "debug": "this error's __cau
 # Users' values stand in quotes, and shell commands in backticks.
 _QUOTED = r"""(?<!\w)'(?:\\.|[^'\\\n])*'|"(?:\\.|[^"\\\n])*"|`[^`\n]*`"""
 _FLAG = r"(?<![^\s(])--(?P<name>[a-z][a-z0-9]*(?:-[a-z0-9]+)*)(?![\w/\\=-]|\.\w)"
-_VALUE = r"""(?: (?P<literal>\d+(?:\.\d+)?(?![\w-])|"[^"\n]*"|'[^'\n]*')|(?= (?P<word>[a-z][\w-]*)))?"""
+_LITERAL = r"""(?:-?\d+(?:\.\d+)?(?:e-?\d+)?(?![\w/-]|\.\w)|"[^"\n]*"|'[^'\n]*')"""
+_WORD = r"[\w./\\~][\w./\\~@:-]*(?<![.:])"  # without the stop that ends a sentence
+_VALUE = rf"(?: (?P<literal>{_LITERAL})|(?= (?P<word>{_WORD})))?"
+_NO_PLAIN_WORD = re.compile(r"^\d|[./\\]")  # but a shape or a path
+_OTHER_CHOICE = re.compile(r",? or (?P<word>[a-z][\w-]*)(?=[,.]|$)")
 
 _names_flags = False  # no context variable, since the command line's threads need it too
 _callers_texts = ContextVar[tuple[str, ...]]("callers_texts", default=())
@@ -56,7 +60,8 @@ def respelled(message: str) -> str:
     for found in re.finditer("|".join([*kept, _QUOTED, _FLAG + _VALUE]), message):
         if found["name"]:
             argument, end = _argument(found)
-            parts += [message[done : found.start()], argument]
+            between = message[done : found.start()]
+            parts += [", " if parts and between == " " else between, argument]
             done = end
     return "".join([*parts, message[done:]])
 
@@ -68,6 +73,11 @@ def _argument(found: re.Match[str]) -> tuple[str, int]:
         return _NO_ARGUMENT[name], found.end("name")
     if name.removeprefix("no_") in SWITCHES and word not in ("is", "was"):
         return f"{name.removeprefix('no_')}={not name.startswith('no_')}", found.end("name")
-    if word == "none" or (word and name in _CHOICES and word not in _PROSE):
+    if word and name in _CHOICES and word not in _PROSE:
+        values, end = [word], found.end("word")
+        while other := _OTHER_CHOICE.match(found.string, end):
+            values, end = [*values, other["word"]], other.end()
+        return f"{name}=" + " or ".join(f'"{value}"' for value in values), end
+    if word == "none" or (word and _NO_PLAIN_WORD.search(word)):
         return f'{name}="{word}"', found.end("word")
     return f"{name}={found['literal'] or ''}", found.end()
