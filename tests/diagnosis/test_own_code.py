@@ -64,6 +64,11 @@ def test_bare_parameters_in_a_list_are_named_too():
     assert traced(model).failed
 
 
+def test_what_a_recurrent_layer_remembers_of_its_weights_is_no_fault():
+    layer = nn.utils.parametrizations.weight_norm(nn.GRU(3, 4), "weight_hh_l0")
+    assert tunefork.inspect(layer).unregistered == []
+
+
 def test_a_list_of_registered_layers_a_link_to_the_parent_and_a_cycle_are_no_fault():
     layer = nn.Linear(5, 5)
     parent = nn.Sequential(model := Holding(lambda layer: [layer], layer, head=layer), nn.Linear(5, 1))

@@ -12,7 +12,7 @@ FIX = "Use nn.ModuleList or nn.ModuleDict, or for bare parameters nn.ParameterLi
 
 _MOST_VALUES = 2000  # of one attribute, which may be a vocabulary or a data set
 _CONTAINERS = (list, tuple, dict, set, deque)
-_PYTORCHS_OWN = frozenset(vars(nn.Module()))
+_PYTORCHS_OWN = {*vars(nn.Module()), "_flat_weights"}  # the last may hold a recurrent layer's former weights
 
 
 class Unregistered(NamedTuple):
