@@ -83,3 +83,9 @@ def test_the_temperature_may_be_learned():
     nce_loss(views, temperature).backward()
     slope = (nce_loss(views, 0.501) - nce_loss(views, 0.499)) / 0.002
     assert temperature.grad.item() == pytest.approx(slope.item(), rel=1e-2)
+
+
+@pytest.mark.parametrize(("more", "named"), [((0.1,), {}), ((), {"temperature": 0.1})])
+def test_two_views_and_a_temperature_are_shown_the_right_call(more, named):
+    with pytest.raises(TuneforkError, match=r"torch\.cat"):
+        nce_loss(torch.ones(4, 3), torch.ones(4, 3), *more, **named)

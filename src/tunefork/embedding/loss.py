@@ -1,10 +1,11 @@
 """The contrastive loss."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, ParamSpec, TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -13,11 +14,25 @@ from torch import Tensor
 from tunefork.models.packing import as_index
 from tunefork.runtime.errors import TuneforkError
 
+P = ParamSpec("P")
 Kind: TypeAlias = Literal["2n", "nxn"]
 
 _CALL = "Give both views as one tensor [2N, dimension]: nce_loss(torch.cat([a, b]), temperature=0.05)."
 
 
+def _refusing_two_views(loss: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """Show the right call for `nce_loss(a, b, temperature=0.1)`, which Python would refuse before the loss is run."""
+
+    @functools.wraps(loss)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        if len(args) + ("temperature" in kwargs) > 2:
+            raise TuneforkError("nce_loss takes one tensor and the temperature, and was given more", _CALL)
+        return loss(*args, **kwargs)
+
+    return checked
+
+
+@_refusing_two_views
 def nce_loss(
     embeddings: Tensor, temperature: float | Tensor = 0.05, *, kind: Kind = "2n", negatives: Tensor | None = None
 ) -> Tensor:
