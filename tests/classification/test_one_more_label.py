@@ -9,6 +9,8 @@ import tunefork
 from tests import tiny
 from tests.api.test_few_rows import TOPICS, VOCABULARY, rows_of, save_encoder
 from tunefork.classification import starting
+from tunefork.classification.tuning import TUNED_KEY
+from tunefork.models.off_topic import CONFIG_KEY
 from tunefork.training.step import MetricsLog
 
 
@@ -66,6 +68,15 @@ def test_an_encoder_that_was_tuned_on_the_rows_is_measured_only_on_others(tmp_pa
     second = tuned(first.out, 3, tmp_path / "second")
     assert depth(second.out) == 2 and second.accuracy is tuned(second.out, 4, tmp_path / "third").accuracy is None
     assert tuned(second.out, 4, tmp_path / "measured", eval=rows_of(5, seed=9)).measured_rows == 20
+
+
+def test_a_classifier_whose_config_does_not_say_how_it_was_made_may_know_the_rows(tmp_path):
+    tuned(save_encoder(tmp_path / "encoder"), 2, first := tmp_path / "first")
+    config = json.loads((first / "config.json").read_text())
+    del config[CONFIG_KEY], config[TUNED_KEY]
+    (first / "config.json").write_text(json.dumps(config))
+    second = tuned(first, 3, tmp_path / "second")
+    assert depth(second.out) == 2 and second.accuracy is None
 
 
 @pytest.mark.parametrize("is_from_before", [True, False])

@@ -36,7 +36,7 @@ class Start:
     labels: Labels  # in the order of the model's outputs
     has_trained_head: bool
     pools_first_token: bool = False
-    keeps_depth: bool = False
+    was_classifier: bool = False  # whether `reuse_pooling` found that an earlier run made it
     last_layers_harm: bool = False  # known once the head is shaped
 
     @classmethod
@@ -66,7 +66,7 @@ class Start:
         if isinstance(family, EncoderFamily) and family.classifier_dense is not None:
             averaged = remove_averaging(model, family)
             if averaged or getattr(model.config, CONFIG_KEY, False):
-                self.keeps_depth, self.pools_first_token = True, not averaged
+                self.was_classifier, self.pools_first_token = True, not averaged
 
     def shape_head(self, examples: Sequence[Example], compute: Compute, seed: int, *, cuts_layers: bool) -> list[Any]:
         """Make the head read the mean state, and return the modules that need no training.
@@ -78,7 +78,7 @@ class Start:
             return []
         classifier = ModelClassifier(self.loaded, compute)
         rows = [classifier.windows(row)[0] for row in inputs_of(classifier, examples)]
-        if cuts_layers and not (self.pools_first_token or self.keeps_depth):
+        if cuts_layers and not (self.pools_first_token or self.was_classifier):
             depth, self.last_layers_harm = choose_depth(Body(model, compute), examples, rows, seed)
             if depth < model.config.num_hidden_layers:
                 note(f"the head reads layer {depth} of {model.config.num_hidden_layers}, which suits these rows better")

@@ -156,8 +156,9 @@ def _tune(run: Run, options: ClassifierOptions, start: Start, rows: Rows, comput
         scores = tally_for(task, labels.names).add(targets, task.values(logits)).scores()
     config = exact.model.config
     # What an earlier run has trained may have seen these very rows. A release that did not say may have tuned it all.
-    was_tuned = getattr(config, TUNED_KEY, getattr(config, CONFIG_KEY, False))
-    knows_rows = getattr(config, CONFIG_KEY, False) and (start.has_trained_head or was_tuned)
+    is_ours = getattr(config, CONFIG_KEY, False) or start.was_classifier
+    was_tuned = getattr(config, TUNED_KEY, is_ours)
+    knows_rows = is_ours and (start.has_trained_head or was_tuned)
     setattr(config, TUNED_KEY, was_tuned or bool(trained.history))
     if knows_rows and rows.held_out_of_data:
         scores = None
