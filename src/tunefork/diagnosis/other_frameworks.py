@@ -27,8 +27,8 @@ def framework_among(names: set[str]) -> str | None:
 def cannot_trace(subject: str, framework: str) -> TuneforkError:
     return TuneforkError(
         f"{subject} uses {framework}, and tracing follows only PyTorch",
-        "Gradients are None, or zero, where no differentiable path leads from the weights to the loss. The usual cause",
-        "is generate(), argmax, decoding to text or .numpy() on the way, as when a classifier judges generated text.",
+        "Gradients are None, or zero, where no differentiable path leads from the weights to the loss.",
+        "The usual cause is generate(), argmax, decoding or .numpy() on the way, as when a classifier judges the text.",
         "That needs a policy gradient: `tunefork tune reward` does it, and takes a Keras model as its classifier.",
         KERAS_ON_TORCH * (framework == "Keras"),
     )

@@ -4,6 +4,7 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def keras_outputs(model: Any, texts: Any, values: np.ndarray) -> tuple[ToLogits 
     Its `values` [rows, outputs] for `texts` decide only where its layers and its loss do not: a logit may be 0.9 too.
     """
     layers = list(model._flatten_layers())  # the model itself comes first
-    loss = next(filter(None, (getattr(layer, "loss", None) for layer in layers)), None)
+    loss: Any = next(filter(None, (getattr(layer, "loss", None) for layer in layers)), None)
     while isinstance(loss, list | tuple | dict):  # that of its one output
         loss = next(iter(loss.values() if isinstance(loss, dict) else loss), None)
     last = _maker_of(values, texts, model, layers)
@@ -91,7 +92,7 @@ def _maker_of(values: np.ndarray, texts: Any, model: Any, layers: list[Any]) -> 
     with _watching, ExitStack() as stack:
         for part in parts.values():
             own = vars(part)
-            stack.callback(own.update, call=own["call"]) if "call" in own else stack.callback(own.pop, "call")
+            stack.callback(partial(own.update, call=own["call"]) if "call" in own else partial(own.pop, "call"))
             own["call"] = watched(part, part.call)
         with suppress(Exception):  # some models run only in `predict`
             model(texts)

@@ -56,7 +56,7 @@ def respelled(message: str) -> str:
         return message
     foreign = (*_callers_texts.get(), *map(str.strip, str(sys.exception()).splitlines()))
     kept = [re.escape(text) for text in foreign if re.search("--[a-z]", text) and text in message]
-    parts, done = [], 0
+    parts, done = list[str](), 0
     for found in re.finditer("|".join([*kept, _QUOTED, _FLAG + _VALUE]), message):
         if found["name"]:
             argument, end = _argument(found)

@@ -198,7 +198,7 @@ class _Verdict:
                 yield finding("warn", held.made, message, "Call its step() after backward().")
 
     def _unregistered(self) -> Iterator[LineFinding]:
-        """Hiding a teacher or a judge in a list may be meant. It gets no gradient, or is in evaluation mode."""
+        """Layers in a plain list or dict that get gradients. A teacher in evaluation mode may be hidden on purpose."""
         found = self.unregistered & (-1 if self.crashed and not self.passes else self.trained)
         lost = found & ~self.held & self._where(lambda leaf: leaf.training and not leaf.updated)
         parts: list[tuple[Level, int]] = [("fail", lost), ("warn", found & ~lost)]

@@ -71,9 +71,8 @@ def totals(root: Step, tied: int) -> list[str]:
     parameters, trainable, hidden = root.parameters, root.trainable, root.unregistered
     state = {0: "all frozen", parameters: "all trainable"}.get(trainable)
     state = state or f"{trainable:,} trainable and {parameters - trainable:,} frozen"
-    lines = [f"{parameters:,} parameters, {state}" + f"; {tied:,} are tied and count once" * bool(tied)] * bool(
-        parameters
-    )
+    ties = f"; {tied:,} are tied and count once" if tied else ""
+    lines = [f"{parameters:,} parameters, {state}{ties}"] if parameters else []
     if hidden:
         count = f"{sum(hidden.values()):,} {'more' if parameters else 'parameters'}"
         lines += [f"{count} are unregistered, in {listing(hidden, most=3)}", unregistered.CAUSE, unregistered.FIX]
