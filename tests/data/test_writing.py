@@ -198,3 +198,9 @@ def test_before_rename_sees_the_complete_file_and_can_stop_it(tmp_path, name):
     with pytest.raises(TuneforkError, match="refused"), open_writer(out, before_rename=refuse) as writer:
         writer.write([{"text": "second"}])
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [seen[0][0]]
+
+
+@pytest.mark.parametrize("shards", [0, 100_000, 2.5, "2"])
+def test_write_rows_refuses_a_count_of_shards_that_convert_would(tmp_path, shards):
+    with pytest.raises(TuneforkError, match="a whole number from 1 to 99,999"):
+        write_rows(tmp_path / "a.csv", ["One.", "Two."], shards=shards)

@@ -7,6 +7,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from numbers import Integral
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias, cast
 
@@ -81,8 +82,8 @@ def check_output(
     path = Path(path)
     if str(path) == "-":
         raise TuneforkError("cannot write rows to standard output", "Give the name of a file, such as rows.jsonl.")
-    if shards is not None and not RANGES["shards"].holds(shards):
-        raise TuneforkError(f"--shards is {shards}", f"It must be {RANGES['shards']}.")
+    if shards is not None and not (isinstance(shards, Integral) and RANGES["shards"].holds(shards)):
+        raise TuneforkError(f"--shards is {shards!r}", f"It must be a whole number {RANGES['shards']}.")
     files = _shard_paths(path, shards)
     check_replaceable(*files, inputs=inputs, lossless=lossless)
     if shards:
