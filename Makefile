@@ -86,14 +86,19 @@ reference: install
 picture: install
 	$(BIN)/python -m tests.manual.picture
 
-# The tables and the chart of docs/speed.md. NAMES="pll embed" narrows it. It needs ../shared/data and an idle machine.
+# DATA=FOLDER names the public data sets that benchmarks/README.md lists.
+ifdef DATA
+export TUNEFORK_DATA := $(DATA)
+endif
+
+# The tables and the chart of docs/speed.md. NAMES="pll embed" narrows it. It needs DATA and an idle machine.
 benchmarks: peers
 	.venv-peers/bin/python -m benchmarks $(NAMES)
 
 startup: peers
 	.venv-peers/bin/python -m benchmarks.startup
 
-# The accuracy figures of the manual. It takes hours, and needs ../shared/data.
+# The figures of docs/accuracy.md. It takes hours, and needs DATA.
 quality: install
 	$(BIN)/python -m benchmarks.augment
 	$(BIN)/python -m benchmarks.helped --part test
@@ -104,16 +109,13 @@ quality: install
 	$(BIN)/python -m benchmarks.scores cover
 	$(BIN)/python -m benchmarks.scores memory
 	$(BIN)/python -m benchmarks.precision
+	$(BIN)/python -m benchmarks.stsb
 	$(BIN)/python -m benchmarks.cosqa --recipe distilbert
 	$(BIN)/python -m benchmarks.cosqa --recipe minilm
 	$(BIN)/python -m benchmarks.events ge11
 	$(BIN)/python -m benchmarks.events ge11 --model lstm
 	$(BIN)/python -m benchmarks.events mlee
 	$(BIN)/python -m benchmarks.events mlee --model lstm
-	$(BIN)/tunefork evaluate similarity ../shared/data/stsb/stsb-en-dev.csv --model distilbert/distilbert-base-uncased
-	$(BIN)/tunefork tune contrastive ../shared/data/stsb/stsb-en-train.csv --text 1 \
-		--model distilbert/distilbert-base-uncased --limit 1536 --out build/simcse --resume
-	$(BIN)/tunefork evaluate similarity ../shared/data/stsb/stsb-en-dev.csv --model build/simcse
 
 .PHONY: scale
 

@@ -11,7 +11,7 @@ import traceback
 from pathlib import Path
 
 from benchmarks import pages, results
-from benchmarks.parts import DATA
+from benchmarks.parts import data
 from benchmarks.suite import BENCHMARKS, in_own_process, run
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -24,8 +24,7 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(BENCHMARKS)}")
-    if not DATA.is_dir():
-        parser.error(f"the public data sets are not in {DATA}")
+    data()  # fail now, and not once in each benchmark
     if importlib.util.find_spec("trl") is None:
         parser.error("the peers are not installed here; run `make peers`, and use .venv-peers/bin/python")
 
@@ -39,6 +38,7 @@ def main() -> int:
             failed.append(name)
             continue
         print(f"\n{name}, in {time.perf_counter() - started:.0f} s:\n{pages.table(result.rows)}\n", flush=True)
+        print(*pages.targets(result.rows), sep="\n", flush=True)
         if not options.tiny:
             found = results.read(ROOT / pages.RESULTS) | {name: result}
             pages.rewrite(ROOT, {known: found[known] for known in BENCHMARKS if known in found})

@@ -1,4 +1,4 @@
-"""The figures of docs/classify.md, with default settings. Try a recipe with `--part valid`, never on `test`."""
+"""The classifiers of docs/accuracy.md, with default settings. Try a recipe with `--part valid`, never on `test`."""
 
 import argparse
 import random

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import tunefork
-from benchmarks.parts import DATA, DISTILBERT, MINILM
+from benchmarks.parts import DISTILBERT, MINILM, data
 
 RECIPES = {  # the model, where texts are cut, and the options that differ from the defaults
     "distilbert": (DISTILBERT, 64, {"steps": 10, "batch_size": 32, "lr": 1e-4}),
@@ -32,11 +32,10 @@ def split(folder: Path, held_out: int) -> tuple[list[dict[str, str]], list[dict[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--recipe", choices=RECIPES, default="distilbert")
     parser.add_argument("--held-out", type=int, default=350, help="functions")
     options = parser.parse_args()
-    training, held_out = split(options.data / "cosqa", options.held_out)
+    training, held_out = split(data("cosqa"), options.held_out)
     start, length, recipe = RECIPES[options.recipe]
     with tempfile.TemporaryDirectory() as folder:
         tuned = tunefork.tune_contrastive(training, model=start, pair="code", max_length=length, out=folder, **recipe)

@@ -35,13 +35,13 @@ def accuracy(real: Rows, measured: Rows, **options) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=["valid", "test"], default="valid")
-    parser.add_argument("--data", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
     parser.add_argument("--keep", type=Path, help="a folder for the new rows, which a later call uses again")
     options = parser.parse_args()
     print(
         "| Data | Rows a label | New rows | Encoder | Without | With | CPU minutes to write | To train |\n" + "|---" * 8
     )
-    for name, per_label, per_row in (CASES[case] for case in options.data):
+    for name, per_label, per_row in (CASES[case] for case in options.cases):
         real, measured = rows_of(name, per_label, options.part)
         with tempfile.TemporaryDirectory() as scratch:
             started, out = time.process_time(), (options.keep or Path(scratch)) / f"{name}.csv"

@@ -1,6 +1,7 @@
 """The results as the tables of docs/speed.md and of the README, and as a chart."""
 
 import re
+import textwrap
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -17,11 +18,10 @@ def rewrite(root: Path, found: dict[str, Result]) -> None:
     results.write(root / RESULTS, found)
     rows = [row for result in found.values() for row in result.rows]
     write_text(root / CHART, chart([row for row in rows if row.operations]))
-    remarks = "\n".join(f"- {row.title}: {row.remark}." for row in rows if row.remark)
-    _replace(root / PAGE, "speed", "\n\n".join([_machines(found), table(rows), remarks]))
+    _replace(root / PAGE, "speed", f"{_machines(found)}\n\n{table(rows)}")
     _replace(root / PAGE, "int8", _int8_table([row for row in rows if row.int8_time]))
     machines = " and ".join(dict.fromkeys(result.machine for result in found.values()))
-    opening = f"On {machines}, each beside its peer in one run. [docs/speed.md]({PAGE}) has the method and the rest."
+    opening = f"Measured on {machines}.\n[Speed]({PAGE}) has the method and more results."
     headline = [(row.title, row.peer, f"{row.gain:.1f}") for row in rows if row.headline]
     _replace(root / "README.md", "speed", f"{opening}\n\n{_markdown(('Work', 'Peer', 'Times as fast'), headline)}")
 
@@ -29,11 +29,19 @@ def rewrite(root: Path, found: dict[str, Result]) -> None:
 def table(rows: list[Row]) -> str:
     def cells(row: Row) -> tuple[str, ...]:
         products = f"{_time(row.products_time)} ({row.products_time / row.time:.0%})" if row.operations else ""
-        target = "" if row.target is None else f"{row.target:g}{'' if row.gain >= row.target else ', missed'}"
-        return row.title, row.peer, _time(row.peer_time), _time(row.time), products, f"{row.gain:.1f}", target
+        return row.title, row.peer, _time(row.peer_time), _time(row.time), products, f"{row.gain:.1f}", row.remark
 
-    names = ("Work", "Peer", "Its time", "tunefork", "Products alone", "Times as fast", "Target")
+    names = ("Work", "Peer", "Its time", "tunefork", "Products alone", "Times as fast", "Remarks")
     return _markdown(names, [cells(row) for row in rows])
+
+
+def targets(rows: list[Row]) -> list[str]:
+    """A line for each row that has a target, to print for whoever runs the benchmarks."""
+    return [
+        f"{row.title}: the target of {row.target:g} times is {'met' if row.gain >= row.target else 'missed'}"
+        for row in rows
+        if row.target is not None
+    ]
 
 
 def chart(rows: list[Row]) -> str:
@@ -87,7 +95,7 @@ def _machines(found: dict[str, Result]) -> str:
             rows = [row for result in own.values() for row in result.rows if row.precision == precision]
             if rates := [row.peak_rate / 1e9 for row in rows if row.operations]:
                 sentence += f" The peak rate in {precision} was {min(rates):.0f} to {max(rates):.0f} GFLOP/s."
-        paragraphs.append(sentence)
+        paragraphs.append(textwrap.fill(sentence, 120, break_on_hyphens=False))
     return "\n\n".join(paragraphs)
 
 

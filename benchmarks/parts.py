@@ -2,11 +2,12 @@
 
 import csv
 import json
+import os
 import random
 from collections import defaultdict
 from pathlib import Path
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+DATA = Path(os.environ.get("TUNEFORK_DATA") or Path(__file__).resolve().parents[2] / "shared" / "data")
 DISTILGPT2, GPT2 = "distilbert/distilgpt2", "openai-community/gpt2"
 DISTILBERT, ROBERTA = "distilbert/distilbert-base-uncased", "FacebookAI/roberta-base"
 MINILM, JUDGE = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -23,9 +24,19 @@ TREC_LABELS = {
 Rows = list[dict[str, str]]
 
 
+def data(name: str = "") -> Path:
+    """The path of a file or folder of the public data sets, in the folder that `TUNEFORK_DATA` names."""
+    if not (DATA / name).exists():
+        raise SystemExit(
+            f"{DATA / name} does not exist. Name the folder of the data sets with TUNEFORK_DATA, or give make "
+            "DATA=FOLDER. benchmarks/README.md lists what it must hold."
+        )
+    return DATA / name
+
+
 def sentences(count: int, part: str = "dev") -> Rows:
     """Drawn at random from SST-2, with the labels 0 and 1."""
-    return random.Random(0).sample(_lines(DATA / f"sst2/stsa.binary.{part}", str, "utf-8"), count)
+    return random.Random(0).sample(_lines(data(f"sst2/stsa.binary.{part}"), str, "utf-8"), count)
 
 
 def texts(rows: Rows) -> list[str]:
@@ -33,7 +44,7 @@ def texts(rows: Rows) -> list[str]:
 
 
 def similar_pairs(part: str) -> list[dict]:
-    with (DATA / f"stsb/stsb-en-{part}.csv").open(encoding="utf-8", newline="") as file:
+    with data(f"stsb/stsb-en-{part}.csv").open(encoding="utf-8", newline="") as file:
         return [{"sentence1": one, "sentence2": other, "score": float(score)} for one, other, score in csv.reader(file)]
 
 
@@ -45,7 +56,7 @@ def distinct_sentences(count: int) -> list[str]:
 
 def minimal_pairs(count: int) -> list[dict]:
     """Drawn at random from BLiMP."""
-    files = sorted((DATA / "blimp/data").glob("*.jsonl"))
+    files = sorted(data("blimp/data").glob("*.jsonl"))
     lines = [line for file in files for line in file.read_text(encoding="utf-8").splitlines()]
     pairs = map(json.loads, random.Random(0).sample(lines, count))
     return [{side: pair[side] for side in ("sentence_good", "sentence_bad")} for pair in pairs]
@@ -56,7 +67,7 @@ def last_word_masked(count: int) -> list[str]:
 
 
 def wikitext(part: str) -> str:
-    return (DATA / f"wikitext2/wiki.{part}.raw").read_text(encoding="utf-8")
+    return data(f"wikitext2/wiki.{part}.raw").read_text(encoding="utf-8")
 
 
 def paragraphs(count: int) -> list[str]:
@@ -67,7 +78,7 @@ def paragraphs(count: int) -> list[str]:
 
 def chats(count: int) -> list[dict]:
     """A question about Python and the function that answers it, drawn at random from CoSQA."""
-    rows = json.loads((DATA / "cosqa/cosqa-dev.json").read_text(encoding="utf-8"))
+    rows = json.loads(data("cosqa/cosqa-dev.json").read_text(encoding="utf-8"))
     return [
         {"messages": [{"role": "user", "content": row["doc"]}, {"role": "assistant", "content": row["code"]}]}
         for row in random.Random(0).sample([row for row in rows if row["label"] == 1], count)
@@ -75,12 +86,12 @@ def chats(count: int) -> list[dict]:
 
 
 def intents_file(name: str) -> Rows:
-    with (DATA / "intents" / f"{name}.csv").open(encoding="utf-8", newline="") as file:
+    with data(f"intents/{name}.csv").open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
 
 
 def event_corpus(name: str, part: str) -> Path:
-    return DATA / "events" / f"{name}.tar.gz" / name / part
+    return data(f"events/{name}.tar.gz") / name / part
 
 
 def _lines(path: Path, label_of, encoding: str = "latin-1") -> Rows:
@@ -97,13 +108,13 @@ def _distinct(rows: Rows, besides: Rows = ()) -> Rows:
 
 def sst2() -> tuple[Rows, Rows, Rows]:
     names = {"0": "negative", "1": "positive"}
-    train, dev, test = (_lines(DATA / f"sst2/stsa.binary.{part}", names.get) for part in ("train", "dev", "test"))
+    train, dev, test = (_lines(data(f"sst2/stsa.binary.{part}"), names.get) for part in ("train", "dev", "test"))
     return _distinct(train, dev + test), dev, test
 
 
 def trec() -> tuple[Rows, Rows, Rows]:
     train, test = (
-        _lines(DATA / f"trec/TREC.{part}", lambda label: TREC_LABELS[label.partition(":")[0]])
+        _lines(data(f"trec/TREC.{part}"), lambda label: TREC_LABELS[label.partition(":")[0]])
         for part in ("train", "test")
     )
     rows = _distinct(train, test)
@@ -112,8 +123,8 @@ def trec() -> tuple[Rows, Rows, Rows]:
 
 def ag_news() -> tuple[Rows, Rows, Rows]:
     """The headlines alone."""
-    names = (DATA / "ag_news/classes.txt").read_text(encoding="utf-8").split()
-    with (DATA / "ag_news/test.csv").open(encoding="utf-8", newline="") as file:
+    names = data("ag_news/classes.txt").read_text(encoding="utf-8").split()
+    with data("ag_news/test.csv").open(encoding="utf-8", newline="") as file:
         rows = _distinct([{"text": title, "label": names[int(label) - 1]} for label, title, _ in csv.reader(file)])
     return rows[3000:], rows[:1000], rows[1000:3000]
 

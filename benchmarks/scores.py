@@ -56,9 +56,7 @@ def cover() -> None:
 
 def blimp() -> None:
     for method, published in PUBLISHED_BLIMP.items():
-        result = tunefork.evaluate_pairs(
-            parts.DATA / "blimp/data", model=parts.ROBERTA, method=method, precision="auto"
-        )
+        result = tunefork.evaluate_pairs(parts.data("blimp/data"), model=parts.ROBERTA, method=method, precision="auto")
         print(f"BLiMP, {method}: {result.accuracy:.2%} (published {published:.1%}; target: within 1.5 points)")
 
 

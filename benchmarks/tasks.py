@@ -1,4 +1,4 @@
-"""The figures of docs/classify.md for several labels a row and for pairs. Try a recipe with `--part valid`."""
+"""The figures of docs/accuracy.md for several labels a row and for pairs. Try a recipe with `--part valid`."""
 
 import argparse
 import csv
@@ -12,7 +12,7 @@ import transformers
 from sklearn.linear_model import LogisticRegression
 
 import tunefork
-from benchmarks.parts import DATA, MINILM
+from benchmarks.parts import MINILM, data
 from tunefork.classification.encoders import ENGLISH
 from tunefork.training.loop import Schedule
 
@@ -22,7 +22,7 @@ PAIR = {"text": "sentence_A", "pair": "sentence_B", "label": "entailment_judgmen
 def nlupp(part: str) -> tuple[list[dict], list[dict]]:
     """About 200 rows to train on, and all the others: of banking for `test`, and of hotels for `valid`."""
     domain, count = ("banking", 2) if part == "test" else ("hotels", 4)
-    folds = [json.loads((DATA / f"nlupp/{domain}/fold{number}.json").read_bytes()) for number in range(20)]
+    folds = [json.loads(data(f"nlupp/{domain}/fold{number}.json").read_bytes()) for number in range(20)]
     rows = [[{"text": row["text"], "label": row.get("intents", [])} for row in fold] for fold in folds]
     return [row for fold in rows[:count] for row in fold], [row for fold in rows[count:] for row in fold]
 
@@ -73,7 +73,7 @@ def pairs(part: str) -> None:
 
 
 def _sick(name: str) -> list[dict]:
-    with (DATA / f"sick/SICK_{name}.txt").open(encoding="utf-8", newline="") as file:
+    with data(f"sick/SICK_{name}.txt").open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file, delimiter="\t"))
 
 

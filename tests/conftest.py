@@ -3,11 +3,11 @@ import json
 import os
 import signal
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from benchmarks.parts import DATA
 from tunefork.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -37,11 +37,10 @@ def auto_precision(request, monkeypatch):
 
 @pytest.fixture(scope="session")
 def shared_data():
-    """The public data sets, which live beside the checkout."""
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip("needs ../shared/data")
-    return folder
+    """The folder of the public data sets."""
+    if not DATA.is_dir():
+        pytest.skip("needs the public data sets; see benchmarks/README.md")
+    return DATA
 
 
 @dataclass

@@ -1,5 +1,8 @@
 import dataclasses
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -34,7 +37,10 @@ def test_results_go_into_the_tables_and_the_chart_and_the_text_around_them_stays
     found = {"step": Result("2 cores", {"torch": "2"}, [STEP]), "call": Result("8 cores", {"torch": "3"}, [CALL])}
     pages.rewrite(tmp_path, found)
     page, readme = read(tmp_path / pages.PAGE), read(tmp_path / "README.md")
-    assert "| A <step> & more | TRL | 24.0 s | 6.00 s | 3.00 s (50%) | 4.0 | 5, missed |" in page
+    assert (
+        "| A <step> & more | TRL | 24.0 s | 6.00 s | 3.00 s (50%) | 4.0 |  |" in page
+        and "| 5.0 | equal values |" in page
+    )
     assert "| A call | 50.0 ms | 40.0 ms | 1.25 |" in page and "(`call`) on 8 cores, with torch 3" in page
     assert "| A <step> & more | TRL | 4.0 |" in readme and "| A call" not in readme
     assert readme.split("speed:start")[0] == read(ROOT / "README.md").split("speed:start")[0]
@@ -45,8 +51,22 @@ def test_results_go_into_the_tables_and_the_chart_and_the_text_around_them_stays
     assert results.read(tmp_path / pages.RESULTS) == found
 
     pages.rewrite(tmp_path, found | {"step": Result("2 cores", {}, [dataclasses.replace(STEP, time=4.0)])})
-    assert "| 4.00 s | 3.00 s (75%) | 6.0 | 5 |" in read(tmp_path / pages.PAGE)
-    assert "missed |" not in read(tmp_path / pages.PAGE)
+    assert "| 4.00 s | 3.00 s (75%) | 6.0 |" in read(tmp_path / pages.PAGE)
+
+
+def test_targets_are_printed_and_kept_out_of_the_table():
+    assert pages.targets([STEP, CALL]) == ["A <step> & more: the target of 5 times is missed"]
+    assert pages.table([STEP]) == pages.table([dataclasses.replace(STEP, target=None)])
+
+
+def test_the_data_folder_is_the_one_that_is_named(tmp_path):
+    (tmp_path / "intents").mkdir()
+    (tmp_path / "intents" / "mine.csv").write_bytes(b"text,label\nhello,greeting\n")
+    code = "from benchmarks.parts import *; print(intents_file('mine')); event_corpus('ge11', 'dev')"
+    environment = os.environ | {"TUNEFORK_DATA": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.stdout == "[{'text': 'hello', 'label': 'greeting'}]\n"
+    assert done.stderr.startswith(f"{tmp_path / 'events' / 'ge11.tar.gz'} does not exist. Name the folder")
 
 
 def test_a_page_without_its_markers_is_refused(tmp_path):

@@ -8,18 +8,17 @@ from tests.manual.pages import text_of
 INSTALLS = {
     "python3 -m venv .venv": "test-install",
     "source .venv/bin/activate": "test-install",
-    "pip install .": "test-install",
-    "pip install git+URL": "test-install",
+    'pip install ".[onnx]"': "test-install",
+    'pip install "tunefork[onnx] @ git+URL"': "test-install",
+    'pip install "FILE.whl[onnx]"': "test-install",
 }
-WINDOWS_PAGES = ["docs/windows-amd.md"]  # the only ones whose `bat` blocks nothing runs
+WINDOWS_PAGES = ["README.md", "README.zh.md", "docs/windows-amd.md"]  # the only ones with installs that nothing runs
 TRANSLATIONS = {"README.zh.md": "README.md"}  # held to the commands of the original
 
 
 def is_left_to_make(command):
-    """Installs, make's own targets, benchmarks, and the long runs on public data that reproduce a figure."""
-    return command in INSTALLS or bool(
-        re.search(r"^(make|pip) |\bpytest\b| -m (benchmarks|tests)\b|\.\./shared/", command)
-    )
+    """Installs, make's own targets, tests and benchmarks."""
+    return command in INSTALLS or bool(re.search(r"^(make|pip) |\bpytest\b| -m (benchmarks|tests)\b", command))
 
 
 def recipes():

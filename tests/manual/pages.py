@@ -2,11 +2,12 @@
 
 A fenced block is one of:
 
-    sh, bat   commands
+    sh        commands
+    bat       commands for Windows, of which only tunefork's own are run
     console   commands after `$ `, each followed by what it prints; a line `...` stands for any lines
     python    a program; the blocks of a page share their variables
     text      what the Python block just before it prints
-    toml      a file, written under the name in `<!-- file NAME -->`
+    toml, csv a file, written under the name in `<!-- file NAME -->`
 
 A comment on the line before a block qualifies it: `exit code N`, `file NAME`, `sampled` (samples or dropout masks,
 which differ between machines, decide the output) or `this machine` (the hardware does).
@@ -21,7 +22,7 @@ from markdown_it import MarkdownIt
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = sorted(
     path.relative_to(ROOT).as_posix()
-    for pattern in ("README*.md", "docs/**/*.md", "examples/**/*.md")
+    for pattern in ("README*.md", "docs/**/*.md", "examples/**/*.md", "benchmarks/*.md", "CHANGELOG.md")
     for path in ROOT.glob(pattern)
 )
 _MARK = re.compile(r"<!-- (exit code|file|sampled|this machine) ?(.*) -->")
@@ -60,8 +61,8 @@ def steps(text):
             marks = {mark[1]: mark[2]} if mark else {}
             if block.info in ("sh", "bat", "console"):
                 found += _commands(block.info, body, first, marks)
-            elif block.info == "python" or (block.info == "toml" and "file" in marks):
-                found.append(Step(block.info, block.content, first + 1, marks))
+            elif block.info == "python" or (block.info in ("toml", "csv") and "file" in marks):
+                found.append(Step("file" if "file" in marks else "python", block.content, first + 1, marks))
             elif block.info == "text" and previous.info == "python":
                 found[-1].output_lines, found[-1].shown = range(first, first + len(body)), body
             else:

@@ -1,4 +1,4 @@
-"""Draw the README's picture from `tunefork demo`, which is run unless its result is there."""
+"""Draw the picture of docs/augment.md from `tunefork demo`, which is run unless its result is there."""
 
 from html import escape
 

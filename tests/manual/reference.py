@@ -11,28 +11,32 @@ from tests.manual.pages import ROOT, text_of
 from tests.test_released import hints
 
 PAGE = "docs/library.md"
-ENTRY = re.compile(r"^### `(\w+)`\n\n(?:>.*\n)*\n?", re.MULTILINE)
+ENTRY = re.compile(r"^- \*\*`(\w+)`\*\*.*\n(?:  .*\n)*", re.MULTILINE)
 READING = "format=None, encoding=None, separator=None, header=None, sheet=None, skip_damaged=False"
 
 
 def rewritten(text):
-    """The quotation under each name's heading is made here. The rest of the page is kept."""
+    """Each list item that begins with a name, as in "- **`name`**", is made here. The rest of the page is kept."""
     givers = {}
-    return ENTRY.sub(lambda entry: f"### `{entry[1]}`\n\n{_describe(entry[1], givers)}\n\n", text)
+    return ENTRY.sub(lambda entry: _describe(entry[1], givers), text)
 
 
 def _describe(name, givers):
     thing = inspect.unwrap(getattr(tunefork, name))
     signature = inspect.signature(thing)
     bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
-    call = f"`{name}{inspect.Signature(bare)}`".replace(READING, "**reading")
+    call = f"`{name}{inspect.Signature(bare)}`".replace(READING, "**reading").replace(", config=None", "")
     summary = inspect.getdoc(thing).split("\n\n")[0]
+    parts = [f"**`{name}`**: {summary}", call.replace("(*)", "()")]
     if thing.__module__.startswith("tunefork.api."):
         result = hints(thing)["return"]
         first = givers.setdefault(result, name)
-        summary += f" Returns {_fields(result, set())}." if first == name else f" Returns what `{first}` does."
-    wrapped = (textwrap.fill(part, 118, break_long_words=False, break_on_hyphens=False) for part in (call, summary))
-    return textwrap.indent("\n\n".join(wrapped), "> ", lambda line: True).replace("> \n", ">\n")
+        parts.append(f"Returns {_fields(result, set())}." if first == name else f"Returns what `{first}` does.")
+    lines = [
+        textwrap.fill(part, 119, initial_indent=indent, subsequent_indent="  ", break_on_hyphens=False)
+        for indent, part in zip(["- ", "  ", "  "], parts, strict=False)
+    ]
+    return "\\\n".join(lines) + "\n"  # a backslash ends a line in Markdown
 
 
 def _fields(hint, seen):
@@ -45,8 +49,8 @@ def _fields(hint, seen):
     kinds, found = hints(hint), []
     for field in dataclasses.fields(hint):
         if not field.name.startswith("_"):
-            inner = _fields(kinds[field.name], seen) if field.repr else "not in JSON"
-            found.append(f"`{field.name}` ({inner})" if inner else f"`{field.name}`")
+            inner = _fields(kinds[field.name], seen) if field.repr else ""
+            found.append(f"`{field.name}`" + (f" ({inner})" if inner else "" if field.repr else "†"))
     return ", ".join(found)
 
 

@@ -23,7 +23,7 @@ COLUMNS = 100
 
 
 def steps_to_run(page):
-    found = [step for step in steps(text_of(page)) if step.kind != "windows"]
+    found = [step for step in steps(text_of(page)) if step.kind != "windows" or step.code.startswith("tunefork ")]
     return [step for step in found if step.kind != "shell" or not is_left_to_make(step.code)]
 
 
@@ -64,7 +64,7 @@ def _content(stream):
 def _step(step, place, variables, adapt):
     if step.kind == "python":
         exec(compile(step.code, place, "exec"), variables)
-    elif step.kind == "toml":
+    elif step.kind == "file":
         Path(step.marks["file"]).write_text(step.code, encoding="utf-8")
     elif redirected := re.fullmatch(r"(.+) > ([\w.-]+)", step.code):
         with Path(redirected[2]).open("w", encoding="utf-8") as file, contextlib.redirect_stdout(file):

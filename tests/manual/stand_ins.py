@@ -15,7 +15,7 @@ import transformers
 import tunefork
 from tests import chats, tiny
 from tests.language_modeling.models import roberta_tokenizer
-from tests.manual.pages import text_of
+from tests.manual.pages import steps, text_of
 from tunefork.exporting.job import LEAST_TORCH
 
 CAPS = {"steps": 2, "warm_steps": 2, "reinforce_steps": 2, "effort": 4}
@@ -27,6 +27,7 @@ SIZES = {"max_position_embeddings": 512, "num_hidden_layers": 1}
 def save_models(folder):
     texts = [text_of(f"examples/{name}.csv") for name in ("reviews", "more-reviews", "reviews-zh", "complaints")]
     texts.append(text_of("examples/embed/code.jsonl"))
+    texts += [step.code for step in steps(text_of("README.md")) if step.kind == "file"]
     bytes_, words, roberta = (
         tokenizer.train_new_from_iterator(texts, VOCABULARY, show_progress=False)
         for tokenizer in (tiny.byte_tokenizer(), tiny.word_tokenizer(), roberta_tokenizer())

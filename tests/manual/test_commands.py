@@ -14,7 +14,7 @@ from tests.manual.pages import PAGES, inlines, steps, text_of
 from tests.manual.running import run, steps_to_run
 from tunefork.cli.parser import COMMANDS
 
-RUN = [page for page in PAGES if page not in (*TRANSLATIONS, *WINDOWS_PAGES) and "```" in text_of(page)]
+RUN = [page for page in PAGES if page not in TRANSLATIONS and "```" in text_of(page)]
 WITHOUT_MODELS = ["docs/files.md", "docs/tfrecord.md"]  # so what they show holds with stand-ins too
 
 
@@ -51,7 +51,7 @@ def test_make_runs_the_commands_that_their_page_does_not(page):
     commands = [step.code for step in found if step.kind == "shell"]
     commands += [span for span in in_prose if re.match(r"(\S*/)?(make|pip|python|pytest) \S", span)]
     assert not [command for command in commands if is_left_to_make(command) and not target_that_runs(command)]
-    assert all((step.kind == "windows") == (page in WINDOWS_PAGES) for step in found)
+    assert any(step.kind == "windows" for step in found) == (page in WINDOWS_PAGES)
 
 
 @pytest.mark.parametrize("page", RUN)
@@ -61,7 +61,12 @@ def test_no_output_is_left_to_record(page):
 
 @pytest.mark.parametrize(("page", "original"), TRANSLATIONS.items())
 def test_a_translation_has_the_commands_of_its_original(page, original):
-    assert [step.code for step in steps(text_of(page))] == [step.code for step in steps(text_of(original))]
+    def commands(name):
+        """Files, and a text that is given with --input, are in the page's language."""
+        found = [step for step in steps(text_of(name)) if step.kind != "file"]
+        return [re.sub(r'--input ".*"', "--input", step.code) for step in found]
+
+    assert commands(page) == commands(original)
 
 
 def test_every_command_is_on_a_page_that_runs_it():

@@ -9,7 +9,8 @@ from tests.manual.pages import PAGES, ROOT, inlines, text_of, tokens
 def anchors(text):
     """As GitHub makes them of headings."""
     found = tokens(text)
-    titles = [found[at + 1].content for at, token in enumerate(found) if token.type == "heading_open"]
+    headings = [found[at + 1] for at, token in enumerate(found) if token.type == "heading_open"]
+    titles = ["".join(child.content for child in heading.children) for heading in headings]
     return [re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles]
 
 
