@@ -105,7 +105,7 @@ def test_the_time_is_announced_before_a_judge_is_trained(augment, encoder, capsy
     monkeypatch.setattr("tunefork.augmentation.estimate._seconds_a_token", lambda *_: 5.0)
     augment(classifier=None, judge_model=encoder, steps=0, warm_steps=0, effort=1)
     assert re.search(
-        r"(?s)this should take about [\d.,]+ (min|h).*--\w+.* would shorten it.*judge's accuracy",
+        r"(?s)this should take about [\d.,]+ (min|h).*\w=.* would shorten it.*judge's accuracy",
         capsys.readouterr().err,
     )
 

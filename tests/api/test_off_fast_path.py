@@ -47,12 +47,12 @@ def test_one_line_and_the_json_give_the_reason(command, auto_class, family, opti
         assert (entry["model"], entry["model_type"]) == (folder, family) and reason in entry["reason"]
 
 
-def test_each_library_call_says_it_once_and_a_missing_cache_is_named_too(capsys):
+def test_a_loop_of_library_calls_says_it_once_and_a_missing_cache_is_named_too(capsys):
     model = build(CAUSAL, "openai-gpt")
-    for _ in range(2):
+    for times in (1, 0):
         tunefork.generate(TEXTS, model=model, tokenizer=tiny.word_tokenizer(), max_new_tokens=2)
         err = capsys.readouterr().err
-        assert err.count("none for openai-gpt") == err.count("no usable key-value cache") == 1
+        assert err.count("none for openai-gpt") == err.count("no usable key-value cache") == times
 
 
 @pytest.mark.parametrize(("family", "is_causal"), [("bert", True), ("modernbert", True), ("qwen3", False)])

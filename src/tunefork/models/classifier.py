@@ -267,7 +267,9 @@ def ends_in_averaging(model: Any) -> bool:
     family = family_of(model.config)
     if not isinstance(family, EncoderFamily) or family.classifier_dense is None:
         return False
-    return not model.base_model.get_submodule(family.layers)[-1].get_submodule(family.qkv_proj[0]).weight.cpu().any()
+    last = model.base_model.get_submodule(family.layers)[-1]
+    query, _, value = (last.get_submodule(name).weight for name in family.qkv_proj)
+    return not query.cpu().any() and bool(value.cpu().any())
 
 
 def _shrink(model: Any, layers: str, dtype: torch.dtype) -> None:
