@@ -13,8 +13,9 @@ from benchmarks.timing import timed
 from tests.events import loops
 from tests.events.samples import extractor_for
 from tunefork.events.corpus import read_corpus
-from tunefork.events.objectives import Pretraining, Reinforcement, estimate, negative_logprob
-from tunefork.events.policy import Logits
+from tunefork.events.policy import Arguments, Logits
+from tunefork.events.pretraining import Pretraining, negative_logprob
+from tunefork.events.reinforcement import Reinforcement, estimate
 from tunefork.events.scoring import Scorer
 from tunefork.training.loop import Schedule, train
 from tunefork.training.objective import Visit
@@ -36,7 +37,7 @@ def leaf(logits):
 def losses(precision: str, tiny: bool) -> list[Row]:
     """One default step: 12 sentences of MLEE, with the BiRNN encoder, once that samples triggers in a usual number."""
     documents = read_corpus(event_corpus("mlee", "train"))[: 3 if tiny else None]
-    extractor, rows = extractor_for(documents)
+    extractor, rows = extractor_for(documents, modifiers=[])  # the loops have no term for them
     classes = extractor.schema.tags.classes
     visits = [
         Visit(int(row), n) for n, row in enumerate(np.random.default_rng(0).permutation(len(rows))[: 2 if tiny else 12])
@@ -49,12 +50,11 @@ def losses(precision: str, tiny: bool) -> list[Row]:
     def leaves(logits):
         return [(leaf(upper), leaf(tagger), list(map(leaf, lower))) for upper, tagger, lower in logits]
 
-    objective = Pretraining(extractor, rows, 0)
+    objective = Pretraining(extractor, rows)
     with tempfile.TemporaryDirectory() as folder:
         train(objective, extractor.policy, Schedule(2 if tiny else 100, 2e-3, 12), Path(folder), "Warming up")
-    triggers = [objective.triggers(visit) for visit in visits]
-    words, pairs, gold = objective.batch(visits)
-    logits, (each, golds) = Logits(*map(leaf, extractor.policy(words, pairs))), alone(triggers)
+    (upper, lower, tagger), gold, triggers = objective.batch(visits)
+    logits, (each, golds) = Logits(leaf(upper), lower and Arguments(*map(leaf, lower)), leaf(tagger)), alone(triggers)
     each = leaves(each)
 
     def pretraining_loops(each, golds):
@@ -79,8 +79,8 @@ def losses(precision: str, tiny: bool) -> list[Row]:
     triggers = [episodes.triggers for episodes in played]
     each, golds = alone(triggers)
     each = leaves(each)
-    upper = leaf(torch.cat([logits for logits, _, _ in each]))
-    lower = leaf(torch.cat([logits for _, _, found in each for logits in found]))
+    upper = leaf(torch.cat([logits[0] for logits, _, _ in each]))
+    lower = leaf(torch.cat([logits[0] for _, _, found in each for logits in found]))
 
     def reinforcement_loops(each, golds):
         return sum(loops.reinforcement_loss(*one, classes) for one in zip(each, golds, played, strict=True))

@@ -10,14 +10,12 @@ def weight(name):
 
 
 def logits_alone(extractor, row, triggers):
-    """Of the upper policy, the tagger, and the lower policy for each trigger, with no neighbour in any batch."""
+    """Of the upper policies, the tagger, and the lower policies for each trigger, with no neighbour in any batch."""
     inputs, policy = extractor.inputs, extractor.policy
     prepared = [inputs.prepare(row.sentence)]
-    words = inputs.words(prepared)
-    embedded = policy.embedder(words)
-    states = policy.reader(embedded, words)
-    lower = [policy.lower(states, inputs.pairs(prepared, [[trigger]])) for trigger in triggers]
-    return policy.upper(states.words), policy.tagger(embedded, words), lower
+    read = policy.read(words := inputs.words(prepared))
+    lower = [policy.arguments(read, inputs.pairs(prepared, [[trigger]])).tags for trigger in triggers]
+    return read.triggers, policy.entities(words), lower
 
 
 def gold_of(extractor, row, triggers):
@@ -31,10 +29,14 @@ def pretraining_loss(logits, gold, classes):
     (upper, tagger, lower), (labels, marks, tags, _) = logits, gold
     total = 0
     for token, (label, mark) in enumerate(zip(labels, marks, strict=True)):
-        total = total - upper[token].log_softmax(0)[label] - 0.3 * tagger[token].log_softmax(0)[mark]
+        total = (
+            total
+            - upper[:, token].log_softmax(1)[:, label].mean()
+            - 0.3 * tagger[token].log_softmax(0)[mark] / len(upper)
+        )
     for for_trigger, gold_tags in zip(lower, tags, strict=True):
         for token, tag in enumerate(gold_tags):
-            total = total - weight(classes[tag]) * for_trigger[token].log_softmax(0)[tag]
+            total = total - weight(classes[tag]) * for_trigger[:, token].log_softmax(1)[:, tag].mean()
     return total
 
 
@@ -62,11 +64,11 @@ def reinforcement_loss(logits, gold, episodes, classes):
     for sample, labels in enumerate(episodes.labels):
         gain = advantage(episodes.upper_returns.tolist(), sample)
         for token, label in enumerate(labels):
-            total = total - gain * upper[token].log_softmax(0)[label]
+            total = total - gain * upper[:, token].softmax(1)[:, label].mean().log()
     for for_trigger, gold_tags, is_gold, sampled in zip(lower, *gold[2:], episodes.tags, strict=True):
         returns = [lower_return(tags, gold_tags, is_gold, classes) for tags in sampled]
         for sample, tags in enumerate(sampled):
             gain = advantage(returns, sample)
             for token, tag in enumerate(tags):
-                total = total - weight(classes[tag]) * gain * for_trigger[token].log_softmax(0)[tag]
+                total = total - weight(classes[tag]) * gain * for_trigger[:, token].softmax(1)[:, tag].mean().log()
     return total / samples

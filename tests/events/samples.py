@@ -1,12 +1,14 @@
 """Small documents, and untrained extractors for them."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import transformers
 
 from tests import tiny
 from tunefork.events.actions import annotate, learn_schema
+from tunefork.events.design import basic_design, full_design
 from tunefork.events.documents import Event
 from tunefork.events.extractor import Extractor
 from tunefork.events.inputs import learn_lexicon
@@ -64,10 +66,12 @@ def encoder(family="bert", **overrides):
     return tiny.build(transformers.AutoModel, family, len(tokenizer), **overrides), tokenizer
 
 
-def extractor_for(documents, model="lstm"):
+def extractor_for(documents, model="lstm", members=1, **changes):
     rows, loaded = annotate(documents), None
     if model not in ("gru", "lstm"):
         network, tokenizer = encoder(model)
         loaded = load(network, "encoder", tiny.CPU.device, tokenizer)
     lexicon = learn_lexicon(row.sentence for row in rows)
-    return Extractor(learn_schema(rows), lexicon, loaded, [1, 2], "gru" if model == "gru" else "lstm", tiny.CPU), rows
+    basic = basic_design("gru" if model == "gru" else "lstm", loaded, trains=False)
+    design = replace(full_design(basic, rows, members, is_frozen=loaded is not None), **changes)
+    return Extractor(learn_schema(rows), design, lexicon, loaded, tiny.CPU), rows

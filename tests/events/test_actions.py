@@ -65,7 +65,7 @@ def test_what_cannot_be_expressed_is_counted():
     gold = document(
         "[P a] fell. Its {Loss loss} {Up rose}. [P b] {Up drives} [P c] as [P d] does [P e].",
         *("T2 Theme:T1", "T3 Theme:E1", "T5 Cause:T4 Theme:T6", "T5 Cause:T7 Theme:T6", "T5 Theme:T8"),
-        more="M1\tNegation E1\n",
+        more="M1\tNegation E1\nA1\tLevel E1 L2\n",
     )
     rows = annotate([gold])
     covered = coverage([gold], rows, learn_schema(rows))
@@ -80,7 +80,7 @@ def test_an_events_chance_falls_with_each_doubt_and_a_needed_argument_is_taken_e
     chances = np.zeros((2, len(row.sentence), len(schema.tags)))
     chances[0, 3, schema.tags.begin("Theme", TRIGGER)], chances[0, 1, schema.tags.begin("Cause", ENTITY)] = 0.9, 0.3
     chances[1, 5, schema.tags.begin("Theme", ENTITY)], chances[..., 0] = 0.25, 0.5
-    reading = Reading(row.sentence, [Trigger(2, "Up"), Trigger(3, "Loss")], chances, np.ones(2), schema)
+    reading = Reading(row.sentence, [Trigger(2, "Up"), Trigger(3, "Loss")], chances, np.ones(2), {}, schema)
     found = {spelled([event], gold.text)[0]: event.chance for event in reading.events(0)}
     assert found == pytest.approx({"loss(Theme=b)": 0.25, "drives(Theme=loss(Theme=b))": 0.9 * 0.25})
     assert [len(reading.events(least)) for least in (0.2, 0.24, 0.3)] == [2, 1, 0]
@@ -105,7 +105,7 @@ def test_any_chances_decode_to_seen_shapes_without_cycles(seed):
             if isinstance(target, Event):
                 check(target, [*above, event.trigger])
 
-    for event in Reading(sentence, triggers, chances, np.ones(len(triggers)), SCHEMA).events(0):
+    for event in Reading(sentence, triggers, chances, np.ones(len(triggers)), {}, SCHEMA).events(0):
         check(event, [])
 
 

@@ -14,15 +14,17 @@ import transformers
 import tunefork
 from tests import tiny
 from tests.events.samples import EXAMPLES, document, files, write
+from tunefork.events import extractor
+from tunefork.events.actions import likely_triggers
 from tunefork.events.corpus import read_corpus
-from tunefork.events.extractor import Extractor
-from tunefork.events.objectives import Pretraining, Reinforcement
+from tunefork.events.pretraining import Pretraining
+from tunefork.events.reinforcement import Reinforcement
 from tunefork.events.tuning import hold_out
 from tunefork.report.events import write_events_page
 from tunefork.runtime.errors import TuneforkError
 
 TRAIN = EXAMPLES / "train"
-SHORT = {"steps": 3, "reinforce_steps": 2, "batch_size": 3, "device": "cpu"}
+SHORT = {"steps": 3, "reinforce_steps": 2, "members": 2, "batch_size": 3, "device": "cpu"}
 
 
 def weights(folder, file="events.safetensors"):
@@ -41,7 +43,7 @@ def encoder_folder(tmp_path_factory):
 def always_better(monkeypatch):
     """Every measurement beats the last, so a run keeps its last weights."""
     scores = iter(range(1000))
-    monkeypatch.setattr("tunefork.events.tuning.calibrate", lambda *_: next(scores))
+    monkeypatch.setattr("tunefork.events.phases.calibrate", lambda *_: next(scores))
 
 
 @pytest.mark.parametrize("format", ["a2", "ann"])
@@ -142,8 +144,8 @@ def test_a_pretrained_encoder_changes_only_if_asked_and_opens_without_tunefork(
 def test_a_run_measures_with_the_chances_that_extract_gets_from_its_model(
     encoder_folder, tmp_path, monkeypatch, auto_precision, options
 ):
-    seen, triggers = [], Extractor._likely_triggers
-    monkeypatch.setattr(Extractor, "_likely_triggers", lambda *given: seen.append(given[1]) or triggers(*given))
+    seen = []
+    monkeypatch.setattr(extractor, "likely_triggers", lambda *given: seen.append(given[0]) or likely_triggers(*given))
     tunefork.tune_events(TRAIN, eval=EXAMPLES / "dev", model=encoder_folder, out=tmp_path, **SHORT, **options)
     in_training = len(seen)
     tunefork.extract(EXAMPLES / "dev", model=tmp_path)
@@ -167,6 +169,17 @@ def test_a_run_that_is_cut_off_goes_on_to_the_same_weights(encoder_folder, tmp_p
     torch.testing.assert_close(weights(tmp_path / "cut"), weights(tmp_path / "whole"), rtol=0, atol=0)
 
 
+def test_the_measured_member_never_learns_the_held_out_documents_and_the_others_do(tmp_path):
+    for kind in ("Up", "Down"):  # either may be held out
+        marked = f"[P A] {{{kind} {kind}s}}. [P B] {{{kind} {kind}s}}."
+        write(tmp_path / "train", files(marked, "T2 Theme:T1", "T4 Theme:T3"), kind)
+    options = {"model": "gru", "members": 3, "steps": 40, "batch_size": 4, "lr": 5e-3}
+    result = tunefork.tune_events(tmp_path / "train", out=tmp_path / "model", **options)
+    assert (result.eval_after, result.measured_members) == (0, 1)
+    found = tunefork.extract(tmp_path / "train", model=result.out).output
+    assert [{event["type"] for event in row["events"]} for row in found] == [{"Down"}, {"Up"}]
+
+
 def test_a_run_may_be_named_after_its_cell(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first = tunefork.tune_events(TRAIN, model="gru", steps=0, out="gru")
@@ -178,8 +191,9 @@ def test_a_run_may_be_named_after_its_cell(tmp_path, monkeypatch):
 def test_reinforcement_that_does_not_help_is_not_kept(tmp_path, monkeypatch, cli):
     for name, steps in (("with", 2), ("without", 0)):
         scores = iter([0.0, 0.5, 0.5, 0.4, 0.3, 0.5])
-        monkeypatch.setattr("tunefork.events.tuning.calibrate", lambda *_, scores=scores: next(scores))
+        monkeypatch.setattr("tunefork.events.phases.calibrate", lambda *_, scores=scores: next(scores))
         words = ("--model", "gru", "--steps", 1, "--reinforce-steps", steps, "--out", tmp_path / name)
+        words += ("--eval", EXAMPLES / "dev")
         assert ("0.400 after reinforcement (2 steps; no better" in cli("tune", "events", TRAIN, *words).out) == bool(
             steps
         )
@@ -225,6 +239,37 @@ def test_the_page_draws_an_arc_for_each_argument_and_text_stays_text(tmp_path):
     assert sorted(re.findall(r'class="label role"[^>]*>(\w+)', page)) == ["Cause", "Theme", "Theme"]
     assert not re.search("<(b|i|script)>", page)
     assert html.unescape(re.sub("<.*?>", "", re.search("<p>(.*)</p>", page)[1])) == gold.text
+
+
+def test_negation_and_speculation_are_learned_written_drawn_and_scored(tmp_path, cli):
+    sentences = {
+        "plain": ("[P A] {Up raises} [P B] and [P C].", ""),
+        "negated": ("[P A] never {Up raises} [P B] or [P C].", "M1\tNegation E1\nM2\tNegation E2\n"),
+        "one": ("[P A] {Up raises} [P B] but not [P C].", "A1\tNegation E2\n"),
+        "maybe": ("[P A] may {Up raise} [P B] and [P C].", "M1\tSpeculation E1\nM2\tSpeculation E2\n"),
+    }
+    for name, (marked, more) in sentences.items():
+        content = files(marked, "T2 Theme:T3 Cause:T1", "T2 Theme:T4 Cause:T1", more=more)
+        write(write(tmp_path / "train", content, name), content, f"{name}-again")
+    model = tunefork.tune_events(tmp_path / "train", model="gru", steps=70, batch_size=7, out=tmp_path / "model").out
+    assert "Theme 'C', Cause 'A' [Negation]" in cli("extract", tmp_path / "train/one.txt", "--model", model).out
+    tunefork.extract(tmp_path / "train", model=model, out=(found := tmp_path / "found"))
+    assert re.findall("M.*", (found / "one.a2").read_text()) == ["M1\tNegation E2"]
+    modifiers = tunefork.evaluate_events(found, gold=tmp_path / "train").modifiers
+    assert {name: (row.gold, row.f1) for name, row in modifiers.items()} == {"Negation": (6, 1), "Speculation": (4, 1)}
+    drawn = re.findall(r'class="label modifier"[^>]*>([^<]+)', (found / "events.html").read_text(encoding="utf-8"))
+    assert sorted(set(drawn)) == ["Negation", "Negation, 1 of 2", "Speculation"] and len(drawn) == 6
+
+    write(tmp_path / "train", {".a2": content[".a2"].replace("Speculation", "Negation")}, "maybe")
+    with pytest.raises(TuneforkError, match=r"The rows of .* have changed"):
+        tunefork.tune_events(tmp_path / "train", model="gru", steps=70, batch_size=7, out=model, resume=True)
+
+
+def test_by_default_a_frozen_encoder_gets_an_ensemble_and_nothing_is_reinforced(encoder_folder, tmp_path):
+    result = tunefork.tune_events(TRAIN, model=encoder_folder, steps=1, out=tmp_path)
+    assert (result.reinforce_steps, result.reinforced_f1) == (0, None)
+    uppers = [weight for name, weight in weights(tmp_path).items() if name.endswith("upper.weight")]
+    assert len({float(weight.sum()) for weight in uppers}) == 5
 
 
 def test_arg1_and_arg2_are_learned_as_two_roles(tmp_path):

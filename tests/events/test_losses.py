@@ -10,11 +10,12 @@ from tests.events import loops
 from tests.events.samples import EXAMPLES, document, extractor_for
 from tunefork.events.actions import annotate, lower_actions, triggers_of, upper_actions
 from tunefork.events.corpus import read_corpus
-from tunefork.events.extractor import load_extractor
-from tunefork.events.objectives import Pretraining, Reinforcement
+from tunefork.events.phases import AlikeSchedule
+from tunefork.events.pretraining import Pretraining
+from tunefork.events.reinforcement import Reinforcement
 from tunefork.events.schema import class_weights
 from tunefork.events.scoring import Scorer
-from tunefork.events.tuning import AlikeSchedule
+from tunefork.events.storage import load_extractor
 from tunefork.runtime.errors import TuneforkError
 from tunefork.training.loop import Schedule, train
 from tunefork.training.objective import Visit
@@ -30,16 +31,31 @@ def assert_same(policy, batched, looped):
     torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("model", ["lstm", "gru", "bert", "electra"])
-def test_the_batched_pretraining_loss_equals_the_loops(model):
-    extractor, rows = extractor_for(DOCUMENTS, model)
-    objective, looped = Pretraining(extractor, rows, seed=0), 0
-    for visit in VISITS:
-        parts = extractor, rows[visit.row], objective.triggers(visit)
+@pytest.mark.parametrize(("model", "members"), [("lstm", 1), ("gru", 2), ("bert", 3), ("albert", 1)])
+def test_the_batched_pretraining_loss_equals_the_loops(model, members):
+    extractor, rows = extractor_for(DOCUMENTS, model, members)
+    objective, looped = Pretraining(extractor, rows), 0
+    for visit, triggers in zip(VISITS, objective.batch(VISITS)[2], strict=True):
+        parts = extractor, rows[visit.row], triggers
         looped += loops.pretraining_loss(
             loops.logits_alone(*parts), loops.gold_of(*parts), extractor.schema.tags.classes
         )
     assert_same(extractor.policy, objective.loss(VISITS, 1).total, looped)
+
+
+def test_a_held_out_sentence_gives_the_first_member_and_the_tagger_no_gradient():
+    extractor, rows = extractor_for([document("[P a] {Up rose}", "T2 Theme:T1", more="M1\tNegation E1\n")], "bert", 2)
+    extractor.encoder.model.requires_grad_(False)
+    Pretraining(extractor, [], rows).loss([Visit(0, 0)], 1).total.backward()
+    moved = {name for name, one in extractor.policy.named_parameters() if one.grad is not None and one.grad.any()}
+    assert all(name.startswith("others.0.") for name in moved) and "others.0.lower.modifiers.weight" in moved
+
+
+def test_the_lower_policy_also_learns_from_the_two_false_triggers_that_tempt_most():
+    extractor, (row,) = extractor_for([document("a b [P c] {Up d} e", "T2 Theme:T1")])
+    chances = np.array([0.9, 0.3, 0.5, 0.05, 0.01, 0.2, 0.9])  # the first and last are the start and end tokens
+    found = Pretraining(extractor, [row])._triggers(row, np.stack([1 - chances, chances], axis=1))
+    assert [trigger.word for trigger in found] == [4, 2, 1]
 
 
 @pytest.fixture
@@ -48,7 +64,7 @@ def game(trained):
     extractor = load_extractor(Path(trained.out), tiny.CPU)
     with torch.no_grad():
         for layer in (extractor.policy.upper, extractor.policy.lower.of_pair):
-            layer.weight *= 0.5
+            layer.weight *= 0.35
     return Reinforcement(extractor, annotate(DOCUMENTS), [Scorer(one) for one in DOCUMENTS], samples=4, seed=0)
 
 
@@ -101,7 +117,7 @@ def test_a_sentence_of_one_token_or_without_a_trigger_trains_with_dropout(model,
     extractor, rows = extractor_for(documents, model)
     extractor.policy.train()
     scorers = [Scorer(one) for one in documents]
-    for objective in (Pretraining(extractor, rows, 0), Reinforcement(extractor, rows, scorers, 2, 0)):
+    for objective in (Pretraining(extractor, rows), Reinforcement(extractor, rows, scorers, 2, 0)):
         gradients = tiny.gradients(extractor.policy, objective.loss([Visit(0, 0)], 1).total)
         assert "upper.weight" in gradients and all(gradient.isfinite().all() for gradient in gradients.values())
 
@@ -111,7 +127,7 @@ def test_changed_weights_reach_the_loss():
     losses = []
     for changes in ("O=0", None, {"O": 0.6}):
         extractor.tag_weights = class_weights(changes)
-        losses.append(Pretraining(extractor, rows, 0).loss(VISITS, 1).total.item())
+        losses.append(Pretraining(extractor, rows).loss(VISITS, 1).total.item())
     assert losses[1] > losses[0] + 1
     assert losses[2] - losses[1] == pytest.approx(losses[1] - losses[0], rel=1e-3)
 

@@ -27,6 +27,7 @@ def tune_events(
     tokenizer: Tokenizer | None = None,
     steps: int | None = None,
     epochs: float | None = None,
+    members: int | None = None,
     reinforce_steps: int | None = None,
     samples: int = 4,
     tag_weights: TagWeights | None = None,
@@ -53,7 +54,9 @@ def tune_events(
         model: The encoder: a Hub name or a local folder, or gru or lstm to learn one from DATA alone.
         steps: Steps of pretraining.
         epochs: Passes of pretraining, instead of --steps. By default, more for a small corpus than for a large one.
-        reinforce_steps: Steps of reinforcement. By default, 8 for every 100 of pretraining.
+        members: Pairs of policies that train side by side and vote. Each adds to the time. By default 5 on a frozen
+            encoder, or 3 for a large corpus, and otherwise 1.
+        reinforce_steps: Steps of reinforcement after pretraining. By default none.
         samples: Episodes for each sentence in reinforcement.
         tag_weights: Changes to the weights of the tag classes in the loss, as in O=0.2,Tri_B=1.5.
         lr: Peak learning rate of the policies.
@@ -68,7 +71,8 @@ def tune_events(
 
     training = Training(steps, lr, batch_size, accumulate, lora, save_every, seed, epochs, eval_every)
     shared = data, model, out, tokenizer, eval, limit, resume, training, Hardware(device, precision)
-    return tuning.run(tuning.EventOptions(*shared, reinforce_steps, samples, tag_weights, encoder_lr, given=given()))
+    own = reinforce_steps, samples, tag_weights, encoder_lr, members
+    return tuning.run(tuning.EventOptions(*shared, *own, given=given()))
 
 
 @command

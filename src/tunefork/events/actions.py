@@ -151,6 +151,32 @@ def lower_actions(row: Annotated, trigger: Trigger, schema: Schema) -> np.ndarra
     return tags
 
 
+def modifier_targets(row: Annotated, trigger: Trigger, modifiers: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """For each word, the share [words, modifiers] of the trigger's events at it that are modified, and a weight.
+
+    An event is at its trigger and at its arguments, so that "A but not B binds" can negate one of two events.
+    """
+    modified, seen = np.zeros((len(row.sentence), len(modifiers)), np.float32), np.zeros(len(row.sentence), np.float32)
+    for event in row.triggers.get(trigger, ()):
+        words = [trigger.word, *(word for _, to in event.arguments for word in row.sentence.cover(span_of(to)))]
+        modified[words] += [name in event.modifiers for name in modifiers]
+        seen[words] += 1
+    return modified / seen.clip(min=1)[:, None], seen / max(1, seen.sum())
+
+
+def likely_triggers(chances: np.ndarray, schema: Schema, least: float, most: int) -> dict[Trigger, float]:
+    """The triggers at the `most` likeliest words that reach `least`, with their chances. `chances`: [words, labels]."""
+    labels, beliefs = chances[:, 1:].argmax(1) + 1, chances[:, 1:].max(1)
+    beliefs[[0, -1]] = 0
+    likeliest = sorted(np.argsort(-beliefs, kind="stable")[:most].tolist())
+    return {
+        Trigger(word, kind): float(beliefs[word])
+        for word in likeliest
+        if beliefs[word] >= least
+        for kind in schema.labels[labels[word]]
+    }
+
+
 def triggers_of(actions: np.ndarray, schema: Schema) -> list[Trigger]:
     """What the upper policy's actions pick. The start and end tokens trigger nothing."""
     words = np.flatnonzero(actions[1:-1]) + 1

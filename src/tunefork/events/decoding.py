@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice, product
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from tunefork.events.documents import Document, Event, Sentence, Span, inner_fir
 from tunefork.events.schema import ENTITY, EVENT, TEXT, TRI_B, TRI_I, TRIGGER, Schema
 from tunefork.events.scoring import Counts, Scorer
 
-LEAST_ARGUMENT = 0.5  # the chance of a likely link
+LEAST_ARGUMENT, LEAST_MODIFIER = 0.5, 0.5  # the chances of a likely link and of a likely modifier
 MOST_ARGUMENTS, MOST_EVENTS, MOST_DEPTH = 14, 48, 10  # for one trigger
 _LINES = {"R": "relation", "*": "relation", "A": "attribute", "M": "attribute", "N": "normalisation"}
 
@@ -32,16 +32,23 @@ class Link(NamedTuple):
 def decode_actions(sentence: Sentence, triggers: Sequence[Trigger], tags: np.ndarray, schema: Schema) -> list[Event]:
     """`tags` is [triggers, words]."""
     chances = np.eye(len(schema.tags), dtype=np.float32)[tags]
-    return Reading(sentence, triggers, chances, np.ones(len(triggers)), schema).events(0.5)
+    return Reading(sentence, triggers, chances, np.ones(len(triggers)), {}, schema).events(0.5)
 
 
 class Reading:
-    """All that the policies make of one sentence: `chances` of tags [triggers, words, tags], `beliefs` [triggers]."""
+    """All that the policies make of one sentence."""
 
     def __init__(
-        self, sentence: Sentence, triggers: Sequence[Trigger], chances: np.ndarray, beliefs: np.ndarray, schema: Schema
+        self,
+        sentence: Sentence,
+        triggers: Sequence[Trigger],
+        chances: np.ndarray,  # [triggers, words, tags]
+        beliefs: np.ndarray,  # [triggers]
+        modifiers: Mapping[str, np.ndarray],  # the chances of each: [triggers, words]
+        schema: Schema,
     ) -> None:
         self.sentence, self.triggers, self.beliefs, self.schema = sentence, triggers, beliefs.tolist(), schema
+        self.modifiers = modifiers
         likeliest, arguments = chances.argmax(-1), schema.tags.of_arguments(chances)
         self.spans = [self._span(trigger, tags) for trigger, tags in zip(triggers, likeliest, strict=True)]
         self.links = [
@@ -158,10 +165,12 @@ class Reading:
                     part, key=lambda n: (links[n][0].role != "Theme", links[n][0].role, links[n][0].words[0])
                 )
                 roles, chance = [links[n][0].role for n in order], math.prod(links[n][0].chance for n in order)
+                at = [head, *(links[n][0].words[0] for n in order)]
+                modifiers = tuple(name for name, of in self.modifiers.items() if of[number, at].mean() > LEAST_MODIFIER)
                 for targets in product(*(links[n][1] for n in order)):
                     below = math.prod(target.chance for target in targets if isinstance(target, Event))
                     arguments = tuple(zip(roles, targets, strict=True))
-                    yield Event(self.spans[number], arguments, self.beliefs[number] * chance * below)
+                    yield Event(self.spans[number], arguments, self.beliefs[number] * chance * below, modifiers)
 
 
 def _own_words(tags: np.ndarray, head: int) -> range:

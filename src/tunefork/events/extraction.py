@@ -16,10 +16,10 @@ from tunefork.data.values import text_of
 from tunefork.data.writing import Location
 from tunefork.events.corpus import SUFFIXES, read_corpus
 from tunefork.events.documents import Document, Event, Span, inner_first, span_of
-from tunefork.events.extractor import WEIGHTS_FILE, load_extractor
 from tunefork.events.pretrained import unknown_text
 from tunefork.events.schema import Schema
 from tunefork.events.standoff import numbered, written
+from tunefork.events.storage import WEIGHTS_FILE, load_extractor
 from tunefork.runs.files import OwnedFiles, locked
 from tunefork.runtime.atomic import check_writable, write_text
 from tunefork.runtime.devices import inference_compute

@@ -1,66 +1,55 @@
-"""A policy with all that it needs to find events in documents, and its files on disk."""
+"""A policy with all that it needs to find events in documents."""
 
 import dataclasses
 import functools
-import json
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
-from pathlib import Path
-from typing import Any
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
-import safetensors
-import safetensors.torch
 import torch
 
-from tunefork.events.actions import Trigger
+from tunefork.events.actions import likely_triggers
 from tunefork.events.decoding import Reading
+from tunefork.events.design import Design
 from tunefork.events.documents import Document, Sentence, Span, split
 from tunefork.events.inputs import OUTSIDE, Inputs, Prepared
-from tunefork.events.policy import Cell, EventPolicy
+from tunefork.events.policy import EventPolicy, mean_chances
 from tunefork.events.pretrained import WordStates, most_words
-from tunefork.events.schema import WEIGHTS, Schema, class_weights
+from tunefork.events.schema import WEIGHTS, Schema
 from tunefork.events.scoring import Counts, Scorer
-from tunefork.models.loading import Loaded, load
+from tunefork.models.loading import Loaded
 from tunefork.models.packing import batches_by_length
-from tunefork.runs.files import RECORD_FILE
-from tunefork.runs.run import Run
+from tunefork.models.plain import map_batches
 from tunefork.runtime.devices import Compute
-from tunefork.runtime.errors import TuneforkError, check_format_version
 from tunefork.runtime.memory import Halving
 from tunefork.runtime.placement import seeded
 from tunefork.runtime.processes import spread
-from tunefork.training.weights import save_model
 
 LEAST_CHANCE = 0.04  # the lower policy does not run for a trigger below it
 MOST_TRIGGERS = 40  # words in a sentence
 DEFAULT_THRESHOLD = 0.25
-THRESHOLDS = [0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5]
+THRESHOLDS = [0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6]
 SMOOTHING = [1, 2, 3, 2, 1]  # a few documents give a rough curve, so a point counts with its neighbours
-FORMAT_VERSION = 1
-WEIGHTS_FILE = "events.safetensors"
-PRETRAINED = "embedder.pretrained."
 
 
 class Extractor:
     def __init__(
         self,
         schema: Schema,
+        design: Design,
         lexicon: list[str],
         encoder: Loaded | None,
-        layers: list[int],
-        cell: Cell,
         compute: Compute,
         seed: int = 0,
     ) -> None:
-        """`layers` are those of the encoder that are read."""
-        self.pretrained = None if encoder is None else WordStates(encoder.model, layers, compute)
-        self.schema, self.lexicon, self.encoder, self.cell, self.compute = schema, lexicon, encoder, cell, compute
+        groups = [layers for layers in (design.early_layers, design.layers) if layers]
+        self.pretrained = WordStates(encoder.model, groups, compute, attends=design.attends) if encoder else None
+        self.schema, self.design, self.lexicon, self.encoder, self.compute = schema, design, lexicon, encoder, compute
         self.inputs = Inputs(schema, lexicon, encoder, compute.device)
         self.threshold = DEFAULT_THRESHOLD  # the least chance of an event that is given out
         self.tag_weights = dict(WEIGHTS)  # of the loss that trained it
         with seeded(seed):
-            self.policy = EventPolicy(schema, len(lexicon), self.pretrained, cell)
+            self.policy = EventPolicy(schema, design, len(lexicon), self.pretrained)
         self.policy.to(compute.device).eval()
 
     def extract(self, documents: Sequence[Document]) -> list[Document]:
@@ -84,51 +73,49 @@ class Extractor:
             if self.schema.may_hold_event(sentence)
         ]
         sentences = [sentence for _, sentence in located]
-        found: dict[int, Reading] = {}
-        for numbers, rows in self._batches(sentences):
-            found.update(zip(numbers, self._read_batch([sentences[number] for number in numbers], rows), strict=True))
+        rows, batches = self._batches(sentences)
+
+        def read_batch(numbers: list[int]) -> list[Reading]:
+            return list(self._read_batch([sentences[n] for n in numbers], [rows[n] for n in numbers]))
+
+        fast_path = self.pretrained and self.pretrained.body.encoder
+        found = dict(
+            zip(chain(*batches), chain(*map_batches(read_batch, batches, fast_path, self.compute)), strict=True)
+        )
         readings: list[list[Reading]] = [[] for _ in documents]
         for number, (document, _) in enumerate(located):
             readings[document].append(found[number])
         return readings
 
     def _read_batch(self, sentences: Sequence[Sentence], rows: Sequence[Prepared]) -> Iterator[Reading]:
-        words = self.inputs.words(rows)
-        states = self.policy.read(words)
-        upper = split_rows(self.policy.upper(states.words).softmax(1).cpu().numpy(), words.lengths)
-        beliefs = [self._likely_triggers(chances) for chances in upper]
+        read = self.policy.read(words := self.inputs.words(rows))
+        upper = split_rows(mean_chances(read.triggers).cpu().numpy(), words.lengths)
+        beliefs = [likely_triggers(chances, self.schema, LEAST_CHANCE, MOST_TRIGGERS) for chances in upper]
         pairs = self.inputs.pairs(rows, [list(found) for found in beliefs])
-        lower = np.zeros((0, len(self.schema.tags)), dtype=np.float32)
+        tags, names = len(self.schema.tags), self.design.modifiers
+        lower = np.zeros((0, tags + len(names)), dtype=np.float32)
         if pairs is not None:
             # A weighted loss multiplies each tag's chance by its weight. Undone, the chances can be multiplied.
             tilt = torch.tensor([weight or 1.0 for weight in self.schema.tags.weights(self.tag_weights)]).log()
-            lower = (self.policy.lower(states, pairs).cpu() - tilt).softmax(1).numpy()
+            of_tags, of_modifiers = (logits.cpu() for logits in self.policy.arguments(read, pairs))
+            lower = torch.cat([mean_chances(of_tags - tilt), of_modifiers.sigmoid().mean(0)], dim=1).numpy()
         sizes = [len(found) * length for found, length in zip(beliefs, words.lengths, strict=True)]
         for sentence, found, chances in zip(sentences, beliefs, split_rows(lower, sizes), strict=True):
             chances = chances.reshape(len(found), len(sentence), lower.shape[1])
-            yield Reading(sentence, list(found), chances, np.array(list(found.values())), self.schema)
-
-    def _likely_triggers(self, chances: np.ndarray) -> dict[Trigger, float]:
-        """`chances` is [words, labels]."""
-        labels, beliefs = chances[:, 1:].argmax(1) + 1, chances[:, 1:].max(1)
-        beliefs[[0, -1]] = 0
-        likeliest = sorted(np.argsort(-beliefs, kind="stable")[:MOST_TRIGGERS].tolist())
-        return {
-            Trigger(word, kind): float(beliefs[word])
-            for word in likeliest
-            if beliefs[word] >= LEAST_CHANCE
-            for kind in self.schema.labels[labels[word]]
-        }
+            modifiers = {name: chances[..., place].copy() for place, name in enumerate(names, tags)}
+            sure = np.array(list(found.values()))
+            yield Reading(sentence, list(found), chances[..., :tags], sure, modifiers, self.schema)
 
     @torch.no_grad()
     def _with_entities(self, documents: Sequence[Document]) -> list[Document]:
         found: dict[int, list[Span]] = {n: [] for n, document in enumerate(documents) if document.entities is None}
         located = [(n, sentence) for n in found for sentence in split(documents[n], most_words(self.encoder))]
-        for numbers, rows in self._batches([sentence for _, sentence in located]):
-            if self.pretrained is not None:  # for the second reading, with the entities
-                self.pretrained.remember([row.pieces for row in rows])
-            words = self.inputs.words(rows)
-            marks = self.policy.tagger(self.policy.embedder(words), words).argmax(1).cpu().numpy()
+        rows, batches = self._batches([sentence for _, sentence in located])
+        if self.pretrained is not None:  # for the second reading, with the entities
+            self.pretrained.remember([row.pieces for row in rows])
+        for numbers in batches:
+            words = self.inputs.words([rows[number] for number in numbers])
+            marks = self.policy.entities(words).argmax(1).cpu().numpy()
             for number, row_marks in zip(numbers, split_rows(marks, words.lengths), strict=True):
                 document, sentence = located[number]
                 found[document] += marked_spans(sentence, row_marks, self.schema.entity_types)
@@ -139,13 +126,14 @@ class Extractor:
             for n, document in enumerate(documents)
         ]
 
-    def _batches(self, sentences: Sequence[Sentence]) -> Iterator[tuple[list[int], list[Prepared]]]:
+    def _batches(self, sentences: Sequence[Sentence]) -> tuple[list[Prepared], list[list[int]]]:
+        """The sentences as rows, and the numbers of the rows of each batch."""
         rows = [self.inputs.prepare(sentence) for sentence in sentences]
         if self.pretrained is None:
             batches = batches_by_length(list(map(len, sentences)), self.compute.batch_tokens, self.compute.batch_rows)
         else:
             batches = self.pretrained.body.batches([sum(map(len, row.pieces)) for row in rows])
-        return ((numbers, [rows[number] for number in numbers]) for numbers in batches)
+        return rows, list(batches)
 
 
 def calibrate(extractor: Extractor, scorers: Sequence[Scorer]) -> float:
@@ -179,58 +167,3 @@ def marked_spans(sentence: Sentence, marks: np.ndarray, types: Sequence[str]) ->
 
 def split_rows(flat: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
     return [flat[start:stop] for start, stop in pairwise(accumulate(sizes, initial=0))]
-
-
-def save_extractor(extractor: Extractor, run: Run) -> None:
-    def save_weights(folder: Path) -> None:
-        if extractor.encoder is not None:
-            save_model(extractor.encoder, folder)
-        weights = {name: own.cpu() for name, own in _own_weights(extractor).items()}
-        safetensors.torch.save_file(weights, folder / WEIGHTS_FILE)
-
-    run.save(save_weights)
-    run.update(
-        events={
-            "format_version": FORMAT_VERSION,
-            "layers": extractor.pretrained.layers if extractor.pretrained else [],
-            "cell": extractor.cell,
-            "threshold": extractor.threshold,
-            "tag_weights": extractor.tag_weights,
-            "schema": dataclasses.asdict(extractor.schema),
-            "lexicon": extractor.lexicon,
-        }
-    )
-
-
-def load_extractor(folder: Path, compute: Compute) -> Extractor:
-    try:
-        stored = _description(folder)
-        encoder = load(folder, "encoder", compute.device) if stored["layers"] else None
-        schema = Schema(**stored["schema"])
-        extractor = Extractor(schema, stored["lexicon"], encoder, stored["layers"], stored["cell"], compute)
-        extractor.threshold = float(stored["threshold"])
-        extractor.tag_weights = class_weights(stored["tag_weights"])
-        weights = safetensors.torch.load_file(folder / WEIGHTS_FILE)
-        for name, own in _own_weights(extractor).items():
-            if weights[name].shape != own.shape:
-                raise ValueError(f"{name} has the shape {list(weights[name].shape)}, not {list(own.shape)}")
-            own.copy_(weights[name])
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
-        problem = f"the event model in {folder} is damaged: {error!r}"
-        raise TuneforkError(problem, f"Restore {RECORD_FILE} and {WEIGHTS_FILE}, or train it again.") from error
-    return extractor
-
-
-def _description(folder: Path) -> dict[str, Any]:
-    file = folder / RECORD_FILE
-    state = json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
-    if "events" not in state:
-        if state.get("command") == "tune events":
-            raise TuneforkError(f"the run in {folder} has not finished", "Go on with `tunefork tune events --resume`.")
-        raise TuneforkError(f"{folder} holds no event model", "Name a folder that `tunefork tune events` wrote.")
-    check_format_version(file, state["events"]["format_version"], FORMAT_VERSION)
-    return state["events"]
-
-
-def _own_weights(extractor: Extractor) -> dict[str, torch.Tensor]:
-    return {name: own for name, own in extractor.policy.state_dict().items() if not name.startswith(PRETRAINED)}

@@ -42,6 +42,7 @@ class Words(NamedTuple):
 class Pairs(NamedTuple):
     """Each trigger of a batch with each unit of its sentence (a pair), and with each word (a step), end to end."""
 
+    places: list[tuple[int, int]]  # [triggers]: the sentence, and the word in it
     heads: Tensor  # [triggers]: a place in the batch's words
     types: Tensor  # [triggers]
     lengths: list[int]  # [triggers], in words
@@ -126,6 +127,7 @@ class Inputs:
         edges = np.where(marks == OUTSIDE, 0, 2 - marks % 2)
         index = functools.partial(as_index, device=self.device)
         return Pairs(
+            places=[(row, trigger.word) for row, found in enumerate(triggers) for trigger in found],
             heads=index(heads),
             types=index([self.schema.event_types.index(trigger.type) for trigger in flat]),
             lengths=lengths[row_of].tolist(),

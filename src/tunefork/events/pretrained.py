@@ -1,11 +1,11 @@
 """What a pretrained encoder makes of each word."""
 
 import functools
-import math
 import string
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import tokenizers
@@ -18,6 +18,7 @@ from tunefork.events.documents import MOST_WORDS, Sentence
 from tunefork.models.body import Body
 from tunefork.models.loading import Loaded
 from tunefork.models.packing import as_index, pack
+from tunefork.models.plain import map_batches
 from tunefork.models.special_tokens import Frame, encode
 from tunefork.models.unknown_text import UnknownText
 from tunefork.runtime import processes
@@ -25,6 +26,8 @@ from tunefork.runtime.devices import Compute
 
 MOST_PIECES = 6  # of one word
 FRAME = 4  # tokens, at most, around a sentence
+FULL_ATTENTION = 255
+BATCHES_AT_ONCE = 9  # between two reports of progress
 
 Pieces = tuple[tuple[int, ...], ...]  # the tokens of each word of a sentence
 
@@ -67,26 +70,32 @@ class Splitter:
         return pieces
 
 
-def layers_to_read(depth: int, *, trains: bool) -> list[int]:
-    """Counted from 1. Of an encoder that stays as it is, the middle layers say most about syntax: 4 to 9 of 12."""
-    return [depth] if trains else list(range(math.ceil(depth / 3), math.ceil(3 * depth / 4) + 1))
+class Encoded(NamedTuple):
+    """What the encoder makes of some sentences."""
+
+    states: Tensor  # [words, width]
+    attention: list[Tensor]  # for each sentence, on the CPU: [words, words, heads], as `_WordAttention` gives it
 
 
 class WordStates(nn.Module):
-    """The mean state of each word's tokens over `layers`."""
+    """The mean state of each word's tokens over each group of layers, and with `attends` the attention between words.
 
-    def __init__(self, model: Any, layers: list[int], compute: Compute) -> None:
+    Many heads of a pretrained encoder follow the syntax, which is most of what links a trigger to its arguments.
+    """
+
+    def __init__(self, model: Any, groups: Sequence[Sequence[int]], compute: Compute, *, attends: bool = False) -> None:
         super().__init__()
-        self.model, self.layers, self.device = model, layers, compute.device
+        self.model, self.groups, self.depth, self.device = model, groups, max(map(max, groups)), compute.device
         self.body = Body(model, compute)
-        self.width: int = model.config.hidden_size
-        self.remembered: dict[Pieces, Tensor] = {}
-        self.remembered_as = torch.float16
-        self._for_measuring = Body(model, compute.fp32), dict[Pieces, Tensor](), torch.float32
+        self.width: int = len(groups) * model.config.hidden_size
+        self.heads: int = self.depth * model.config.num_attention_heads if attends and self.body.encoder else 0
+        self.remembered: dict[Pieces, tuple[Tensor, Tensor]] = {}
+        self.remembered_as = torch.float16, torch.uint8
+        self._for_measuring = Body(model, compute.fp32), dict(self.remembered), (torch.float32, torch.float16)
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
-        """Inside the block, sentences are read in fp32, and remembered in fp32 apart from those of training."""
+        """Inside the block, sentences are read in fp32, and remembered unrounded, apart from those of training."""
         usual = self.body, self.remembered, self.remembered_as
         self.body, self.remembered, self.remembered_as = self._for_measuring
         try:
@@ -94,28 +103,66 @@ class WordStates(nn.Module):
         finally:
             self.body, self.remembered, self.remembered_as = usual
 
-    def forward(self, rows: Sequence[Pieces]) -> Tensor:
-        """[words, width]."""
+    def forward(self, rows: Sequence[Pieces]) -> Encoded:
         if all(row in self.remembered for row in rows):
-            return torch.cat([self.remembered[row] for row in rows]).float().to(self.device)
+            states, attention = zip(*(self.remembered[row] for row in rows), strict=True)
+            return Encoded(torch.cat(states).float().to(self.device), list(attention))
         batch = pack([[token for tokens in row for token in tokens] for row in rows], self.device)
-        found = self.body.layer_states(batch, max(self.layers))
-        states = torch.stack([F.layer_norm(found[layer], (self.width,)) for layer in self.layers]).mean(0)
+        watch = _WordAttention(rows, batch.runs, self.heads)
+        found = self.body.layer_states(batch, self.depth, watch if self.heads else None)
+        means = [torch.stack([F.layer_norm(found[n], found[n].shape[1:]) for n in ns]).mean(0) for ns in self.groups]
         counts = [len(tokens) for row in rows for tokens in row]
-        return mean_of(states, as_index(np.repeat(np.arange(len(counts)), counts), self.device), len(counts))
+        words = as_index(np.repeat(np.arange(len(counts)), counts), self.device)
+        return Encoded(mean_of(torch.cat(means, dim=1), words, len(counts)), watch.by_sentence())
 
     @torch.no_grad()
     def remember(self, rows: Sequence[Pieces], advance: Callable[[int], None] = lambda count: None) -> None:
-        """Read each sentence once and keep its states. It is for weights that will not change."""
+        """Read each sentence once and keep what comes of it. It is for weights that will not change."""
         new = [row for row in dict.fromkeys(rows) if row not in self.remembered]
         advance(len(rows) - len(new))
         batches = [[new[n] for n in numbers] for numbers in self.body.batches([sum(map(len, row)) for row in new])]
-        for first in range(0, len(batches), processes.count()):
-            some = batches[first : first + processes.count()]
-            states = processes.spread(lambda own: [self(batch).cpu().to(self.remembered_as) for batch in own], some)
-            for batch, found in zip(some, states, strict=True):
-                self.remembered.update(zip(batch, found.split([len(row) for row in batch]), strict=True))
+        for first in range(0, len(batches), at_once := BATCHES_AT_ONCE * processes.count()):
+            some = batches[first : first + at_once]
+            for batch, found in zip(some, processes.spread(self._to_keep, some), strict=True):
+                self.remembered.update(zip(batch, found, strict=True))
                 advance(len(batch))
+
+    def _to_keep(self, batches: Sequence[Sequence[Pieces]]) -> list[list[tuple[Tensor, Tensor]]]:
+        def kept(rows: Sequence[Pieces]) -> list[tuple[Tensor, Tensor]]:
+            (states, attention), (for_states, for_attention) = self(rows), self.remembered_as
+            attention = [one if for_attention.is_floating_point else one.round().to(for_attention) for one in attention]
+            return list(zip(states.cpu().to(for_states).split([len(row) for row in rows]), attention, strict=True))
+
+        return list(map_batches(kept, batches, self.body.encoder, self.body.compute))
+
+
+class _WordAttention:
+    """Gathers how much each word attends to each other, layer by layer, from the attention between their tokens.
+
+    A weight is kept as its square root times `FULL_ATTENTION`, so that a byte still tells small weights apart.
+    """
+
+    def __init__(self, rows: Sequence[Pieces], runs: Sequence[tuple[int, int]], heads: int) -> None:
+        self.rows, self.done = rows, 0
+        self.tokens_of_words: list[Tensor] = []  # for each run of rows of one length: [rows, 1, words, tokens]
+        waiting = iter(rows)
+        for count, _ in runs:
+            owners = np.stack([np.repeat(range(len(row)), list(map(len, row))) for row in islice(waiting, count)])
+            is_own = owners[:, None, None, :] == np.arange(owners.max() + 1)[:, None]
+            self.tokens_of_words.append(torch.from_numpy(is_own).float())
+        shapes = [(len(one), heads, one.shape[2], one.shape[2]) for one in self.tokens_of_words]
+        self.found = [torch.zeros(shape, dtype=torch.float16) for shape in shapes]
+
+    def __call__(self, weights: Iterator[Tensor]) -> None:
+        for found, tokens, run in zip(self.found, self.tokens_of_words, weights, strict=True):
+            summed = tokens @ run.detach().cpu() @ tokens.mT  # [rows, heads, words, words]
+            mean = summed / tokens.sum(3, keepdim=True).clamp(min=1)
+            found[:, self.done : self.done + run.shape[1]] = mean.clamp_(max=1).sqrt_().mul_(FULL_ATTENTION)
+        self.done += run.shape[1]
+
+    def by_sentence(self) -> list[Tensor]:
+        padded = zip((one for run in self.found for one in run), map(len, self.rows), strict=True)
+        return [one[:, :words, :words].permute(1, 2, 0).contiguous() for one, words in padded]
 
 
 def mean_of(x: Tensor, groups: Tensor, size: int) -> Tensor:

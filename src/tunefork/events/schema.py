@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -67,8 +67,8 @@ def class_weights(changes: str | Mapping[str, object] | None) -> dict[str, float
             weights[name] = float(str(value))
         except ValueError:
             weights[name] = -1
-        if not 0 <= weights[name] < 1e6:
-            raise TuneforkError(f"the weight of {name} is {value!r}", "It must be a number, 0 or more, as in O=0.2.")
+        if not 0 <= weights[name] <= 1e6:
+            raise TuneforkError(f"the weight of {name} is {value!r}", "It must be from 0 to 1,000,000, as in O=0.2.")
     return weights
 
 
@@ -98,6 +98,17 @@ class Schema:
     @cached_property
     def tags(self) -> Tags:
         return Tags(self.roles)
+
+    def with_rules_of(self, other: "Schema") -> "Schema":
+        """The same actions, decoded by the rules of `other`, so that documents which it lacks stay unseen."""
+        return replace(
+            self,
+            takes=self.takes | other.takes,
+            text_types=self.text_types | other.text_types,
+            shapes=self.shapes | other.shapes,
+            trimmed=other.trimmed,
+            together=other.together,
+        )
 
     def may_hold_event(self, sentence: Sentence) -> bool:
         return bool(sentence.entities) or not self.needs_entities

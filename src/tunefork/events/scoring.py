@@ -105,7 +105,7 @@ class Scorer:
             pairs += [(answer, right) for _, answer in near if matches(answer, right, nested=of_modifiers)]
         if of_modifiers:
             return _counted(gold_modifiers, answer_modifiers, pairs)
-        return _counted(*([{event.trigger.type} for event in side] for side in (golds, answers)), pairs)
+        return _counted([{one.trigger.type} for one in golds], [{one.trigger.type} for one in answers], pairs)
 
     def _distinct(self, events: Iterable[Event]) -> tuple[list[_Distinct], list[set[str]]]:
         """The events, with those that are the same as one, and the modifiers of each."""

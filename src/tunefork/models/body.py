@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tunefork.models.fast.encoder import Encoder
+from tunefork.models.fast.encoder import Encoder, Watch
 from tunefork.models.fast.layer import or_plain_path
 from tunefork.models.packing import Packed
 from tunefork.models.plain import batches_for, encoder_states, run_padded, without_wrapper
@@ -42,10 +42,10 @@ class Body:
         padded = run_padded(self.inner, batch, self.compute, **options)[0]  # [rows, longest, width]
         return padded.flatten(0, 1).index_select(0, batch.cells[at]).float()
 
-    def layer_states(self, batch: Packed, depth: int) -> list[Tensor]:
-        """[tokens, width] of the embeddings and of the first `depth` layers."""
+    def layer_states(self, batch: Packed, depth: int, watch: Watch | None = None) -> list[Tensor]:
+        """[tokens, width] of the embeddings and of the first `depth` layers. Only the fast path calls `watch`."""
         if self.encoder is not None:
-            return list(islice(self.encoder.layer_states(batch), depth + 1))
+            return list(islice(self.encoder.layer_states(batch, watch=watch), depth + 1))
         padded = run_padded(self.inner, batch, self.compute, output_hidden_states=True).hidden_states
         return [states.flatten(0, 1).index_select(0, batch.cells).float() for states in padded[: depth + 1]]
 

@@ -37,6 +37,7 @@ RANGES: dict[str, Range] = {
         "shards": Range(1, 99_999),
         "per_row top beams": Range(1, 10_000),
         "repeats": Range(1, 1_000),
+        "members": Range(1, 32),
         "lora": Range(1, 1_024),
         "new_tokenizer": Range(261, 1_000_000),  # 260 tokens are reserved
         "lr encoder_lr": Range(0, 100, has_low=False),

@@ -31,9 +31,9 @@ class Training(OptionGroup):
             lr=self.lr or lr * (LORA_LR_FACTOR if self.lora else 1),
         )
 
-    def resolved_for(self, rows: int, epochs: float, lr: float) -> "Training":
+    def resolved_for(self, rows: int, epochs: float, lr: float, measurements: int = MEASUREMENTS) -> "Training":
         """As `resolved`, for a job that makes `epochs` passes over `rows` by default, and is measured on its way."""
         epochs = self.epochs or epochs
         chosen = self.resolved(math.ceil(epochs * rows / self.batch_size), lr)
-        every = self.eval_every or max(1, math.ceil((chosen.steps or 0) / MEASUREMENTS))
+        every = self.eval_every or max(1, math.ceil((chosen.steps or 0) / measurements))
         return dataclasses.replace(chosen, epochs=epochs if self.steps is None else self.epochs, eval_every=every)

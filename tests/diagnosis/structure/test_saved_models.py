@@ -83,7 +83,7 @@ def test_an_event_model_shows_all_its_parts(tmp_path, pretrained):
     assert {row.state for row in result.modules} == {"ran"}
     assert any(row.type == "BertLayer" for row in result.modules) == pretrained
     if pretrained:  # it gets its tokens as lists
-        assert Picture(tmp_path / "run", depth=2).sources("embedder.pretrained") == [{"words"}]
+        assert Picture(tmp_path / "run", depth=2).sources("embedder.pretrained.model") == [{"words"}]
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,8 @@ def show_tune_events(result: EventsTuned, console: Console) -> None:
         verdict = "" if result.reinforced_f1 > result.pretrained_f1 else "; no better, so not kept"
         more = counted(result.reinforce_steps, "step")
         console.print(f"  {result.reinforced_f1:.3f} after reinforcement ({more}{verdict})")
+    if result.measured_members < result.members:
+        console.print(f"That is one of the model's {result.members} members. The others also learned those documents.")
     console.print(f"Saved to {result.out}", soft_wrap=True)
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from tunefork.events.actions import Trigger
 from tunefork.events.documents import Document, split
-from tunefork.events.extractor import load_extractor
+from tunefork.events.storage import load_extractor
 from tunefork.models.loading import adapter_base, hub, quietly
 from tunefork.models.loading.adapters import trained_class
 from tunefork.models.loading.sentence_folder import SentenceSettings, read_settings

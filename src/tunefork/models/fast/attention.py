@@ -1,5 +1,7 @@
 """Attention within each row of a packed batch."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -37,6 +39,22 @@ def attend(
     # A call for each length wastes no work, which suits a CPU. An accelerator prefers few padded calls.
     way = attend_by_length if query.is_cpu or (len(batch.runs) == 1 and batch.shared is None) else attend_padded
     return way(batch, [query, key, value], causal, dropout, bias, window)
+
+
+def attention_weights(
+    batch: Packed, query: Tensor, key: Tensor, bias: Tensor | None, window: int | None
+) -> Iterator[Tensor]:
+    """What an encoder's `attend` mixes with: [rows, heads, length, length] for each run of rows of one length."""
+    sizes = [rows * length for rows, length in batch.runs]
+    for (rows, length), *run in zip(batch.runs, query.split(sizes), key.split(sizes), strict=True):
+        queries, keys = (part.float().unflatten(0, (rows, length)).transpose(1, 2) for part in run)
+        scores = queries @ keys.transpose(2, 3) * queries.shape[3] ** -0.5
+        if bias is not None:
+            scores = scores + bias[..., :length, :length]
+        elif window and window < length:
+            places = torch.arange(length, device=query.device)
+            scores = scores.masked_fill(~_near(places, places, False, window), -torch.inf)
+        yield scores.softmax(3)
 
 
 def attend_by_length(

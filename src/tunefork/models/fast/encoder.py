@@ -1,7 +1,7 @@
 """The packed forward pass of encoders like BERT and ModernBERT."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from tunefork.models.families.record import EncoderFamily
-from tunefork.models.fast.attention import attend
+from tunefork.models.fast.attention import attend, attention_weights
 from tunefork.models.fast.dense import input_dtype
 from tunefork.models.fast.layer import Layer, fast_family, layers_of, part
 from tunefork.models.fast.rotary import Rotary
 from tunefork.models.limits import first_position
 from tunefork.models.packing import Packed
+
+Watch = Callable[[Iterator[Tensor]], None]  # is given each layer's `attention_weights`
 
 
 class Encoder:
@@ -34,7 +36,7 @@ class Encoder:
         """Final fp32 states [tokens, width], or only those of the positions `at`, which saves most of a layer."""
         return deque(self.layer_states(batch, at), maxlen=1)[0]
 
-    def layer_states(self, batch: Packed, at: Tensor | None = None) -> Iterator[Tensor]:
+    def layer_states(self, batch: Packed, at: Tensor | None = None, watch: Watch | None = None) -> Iterator[Tensor]:
         """The states of the embeddings, and then after each layer. A layer runs only when it is asked for."""
         yield (x := self.embed_proj(self._embed(batch)))
         bias = self.position_bias and self.position_bias(x.new_empty(1, max(batch.lengths)))  # it reads only the shape
@@ -44,6 +46,8 @@ class Encoder:
             query, key, value = self._qkv(layer, layer.attention_norm(x) if self.final_norm else x, repeats)
             query, key = layer.prepare(query, key, rotations.get(layer.layer_type))
             dropout, window = layer.attention_dropout, layer.window
+            if watch is not None:
+                watch(attention_weights(batch, query, key, bias, window))
             mixed = attend(batch, query, key, value, causal=False, dropout=dropout, bias=bias, window=window)
             if at is not None and layer is self.layers[-1]:
                 x, mixed = x.index_select(0, at), mixed.index_select(0, at)

@@ -1,106 +1,28 @@
-"""The objectives of the two phases: the gold actions in pretraining, and sampled ones in reinforcement.
+"""The objective of reinforcement: actions that are sampled and rewarded.
 
-There all samples of a sentence share one pass of the encoder, and a trigger that several of them pick shares one pass
-of the lower policy. Sample k of the upper policy goes on with sample k of the lower one.
+All samples of a sentence share one pass of the encoder, and a trigger that several of them pick shares one pass of the
+lower policy. Sample k of the upper policy goes on with sample k of the lower one.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tunefork.events.actions import Annotated, Trigger, lower_actions, triggers_of, upper_actions
+from tunefork.events.actions import Annotated, Trigger, lower_actions, triggers_of
 from tunefork.events.decoding import decode_actions
 from tunefork.events.extractor import Extractor, split_rows
-from tunefork.events.inputs import Pairs, Words
-from tunefork.events.policy import Logits
-from tunefork.events.schema import PLAIN, TRI_B, TRI_I, Schema
+from tunefork.events.policy import mean_chances
+from tunefork.events.schema import PLAIN, TRI_B, TRI_I
 from tunefork.events.scoring import Scorer
-from tunefork.models.head import pick_logprobs
 from tunefork.models.packing import as_index
 from tunefork.training.objective import Loss, Visit
 from tunefork.training.policy_gradient import policy_gradient_loss
 
-BARREN_SHARE = 0.2  # of the sentences that cannot hold an event: they teach only the tagger
-FALSE_SHARE = 0.5  # of the words that look like triggers and are none: the lower policy learns to give them nothing
-TAGGER_WEIGHT = 0.3
-LOOKS_LIKE_TRIGGER = 0.05  # how often a word must be a trigger for that
 RIGHT_TAG = {"_B": 0.5, "_I": 0.2}  # any other right tag earns nothing
 WRONG_TAG, RIGHT_EVENT, WRONG_EVENT = -0.5, 1.0, -1.0
-
-
-class Gold(NamedTuple):
-    labels: Tensor  # [words]
-    tags: Tensor | None  # [steps]
-    marks: Tensor  # [words]
-
-
-class Pretraining:
-    def __init__(self, extractor: Extractor, rows: Sequence[Annotated], seed: int) -> None:
-        self.extractor, self.rows, self.seed = extractor, rows, seed
-        self.prepared = [extractor.inputs.prepare(row.sentence) for row in self.rows]
-        weights = extractor.schema.tags.weights(extractor.tag_weights)
-        self.weights = torch.tensor(weights, device=extractor.compute.device)
-        self.usual_types = _usual_types(rows)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def loss(self, visits: Sequence[Visit], step: int) -> Loss:
-        words, pairs, gold = self.batch(visits)
-        return Loss(negative_logprob(self.extractor.policy(words, pairs), gold, self.weights), len(visits))
-
-    def batch(self, visits: Sequence[Visit]) -> tuple[Words, Pairs | None, Gold]:
-        inputs, schema = self.extractor.inputs, self.extractor.schema
-        rows, prepared = [self.rows[visit.row] for visit in visits], [self.prepared[visit.row] for visit in visits]
-        triggers = [self.triggers(visit) for visit in visits]
-        words = inputs.words(prepared)
-        labels = np.concatenate([upper_actions(row, schema) for row in rows])
-        tags = [lower_actions(row, one, schema) for row, found in zip(rows, triggers, strict=True) for one in found]
-        flat = as_index(np.concatenate(tags), inputs.device) if tags else None
-        return words, inputs.pairs(prepared, triggers), Gold(as_index(labels, inputs.device), flat, words.marks)
-
-    def triggers(self, visit: Visit) -> list[Trigger]:
-        """The sentence's gold triggers, and the false ones of this visit."""
-        row, rng = self.rows[visit.row], np.random.default_rng([self.seed, visit.serial])
-        if not self.extractor.schema.may_hold_event(row.sentence):
-            return []
-        taken = {trigger.word for trigger in row.triggers}
-        false = [
-            Trigger(place, self.usual_types[word])
-            for place, word in enumerate(word.lower() for word in row.sentence.words)
-            if word in self.usual_types and place not in taken and rng.random() < FALSE_SHARE
-        ]
-        return [*row.triggers, *false]
-
-
-def negative_logprob(logits: Logits, gold: Gold, weights: Tensor) -> Tensor:
-    """Summed over the batch. `weights` has one for each tag."""
-    total = (
-        pick_logprobs(logits.triggers, gold.labels).sum()
-        + TAGGER_WEIGHT * pick_logprobs(logits.entities, gold.marks).sum()
-    )
-    if logits.arguments is not None and gold.tags is not None:
-        total = total + (weights[gold.tags] * pick_logprobs(logits.arguments, gold.tags)).sum()
-    return -total
-
-
-def worth_visiting(rows: Sequence[Annotated], schema: Schema, seed: int) -> list[Annotated]:
-    draws = np.random.default_rng(seed).random(len(rows))
-    is_drawn = zip(rows, draws < BARREN_SHARE, strict=True)
-    return [row for row, drawn in is_drawn if drawn or schema.may_hold_event(row.sentence)]
-
-
-def _usual_types(rows: Sequence[Annotated]) -> dict[str, str]:
-    """The words that are often triggers, each with the type that it most often has."""
-    seen = Counter(word.lower() for row in rows if row.sentence.entities for word in row.sentence.words)
-    typed = Counter((row.sentence.words[word].lower(), kind) for row in rows for word, kind in row.triggers)
-    rarest_first = reversed(typed.most_common())
-    return {word: kind for (word, kind), count in rarest_first if count >= LOOKS_LIKE_TRIGGER * seen[word]}
 
 
 @dataclass(frozen=True)
@@ -142,14 +64,14 @@ class Reinforcement:
         generators = [np.random.default_rng([self.seed, visit.serial]) for visit in visits]
         prepared = [self.prepared[visit.row] for visit in visits]
         words = inputs.words(prepared)
-        states = policy.read(words)
+        read = policy.read(words)
 
-        upper = policy.upper(states.words).log_softmax(1)  # [words, labels]
+        upper = _logprobs(read.triggers)  # [words, labels]
         labels = self._sample(upper, words.lengths, generators)
         triggers = [list(dict.fromkeys(t for one in drawn for t in triggers_of(one, self.schema))) for drawn in labels]
 
         pairs = inputs.pairs(prepared, triggers)
-        lower = upper.new_zeros(0, 1) if pairs is None else policy.lower(states, pairs).log_softmax(1)
+        lower = upper.new_zeros(0, 1) if pairs is None else _logprobs(policy.arguments(read, pairs).tags)
         tags = self._sample(
             lower, [len(found) * n for found, n in zip(triggers, words.lengths, strict=True)], generators
         )
@@ -185,6 +107,11 @@ class Reinforcement:
             scores.append(counts.f1 if counts.gold or counts.answer else 1.0)
         lower_returns = steps.mean(2) + np.where(is_right, RIGHT_EVENT, WRONG_EVENT)
         return Episodes(labels, triggers, tags, np.array(scores), lower_returns)
+
+
+def _logprobs(logits: Tensor) -> Tensor:
+    """Those of the ensemble: [members, places, actions] to [places, actions]."""
+    return mean_chances(logits).clamp(min=1e-30).log()
 
 
 def estimate(upper: Tensor, lower: Tensor, played: Sequence[Episodes], weights: np.ndarray) -> Tensor:
