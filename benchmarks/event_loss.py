@@ -13,7 +13,7 @@ from benchmarks.timing import timed
 from tests.events import loops
 from tests.events.samples import extractor_for
 from tunefork.events.corpus import read_corpus
-from tunefork.events.policy import Arguments, Logits
+from tunefork.events.policy import Arguments, Logits, mean_chances
 from tunefork.events.pretraining import Pretraining, negative_logprob
 from tunefork.events.reinforcement import Reinforcement, estimate
 from tunefork.events.scoring import Scorer
@@ -77,25 +77,24 @@ def losses(precision: str, tiny: bool) -> list[Row]:
     game = Reinforcement(extractor, rows, [Scorer(document) for document in documents], 4, 0)
     played = game.play(visits)[1]
     triggers = [episodes.triggers for episodes in played]
-    each, golds = alone(triggers)
-    each = leaves(each)
-    upper = leaf(torch.cat([logits[0] for logits, _, _ in each]))
-    lower = leaf(torch.cat([logits[0] for _, _, found in each for logits in found]))
+    each = leaves(alone(triggers)[0])
+    upper = leaf(torch.cat([logits for logits, _, _ in each], dim=1))
+    lower = leaf(torch.cat([logits for _, _, found in each for logits in found], dim=1))
 
-    def reinforcement_loops(each, golds):
-        return sum(loops.reinforcement_loss(*one, classes) for one in zip(each, golds, played, strict=True))
+    def reinforcement_loops(each):
+        return sum(loops.reinforcement_loss(*one, classes) for one in zip(each, played, strict=True))
 
     return [
         *pretraining,
         compare(
             "Events: the reinforcement loss",
-            lambda: estimate(upper.log_softmax(1), lower.log_softmax(1), played, game.weights),
-            lambda: reinforcement_loops(each, golds),
+            lambda: estimate(mean_chances(upper), extractor.tag_chances(lower), played),
+            lambda: reinforcement_loops(each),
             TARGET,
         ),
         compare(
             "Events: reinforcement with the network",
             lambda: game.play(visits)[0],
-            lambda: reinforcement_loops(*alone(triggers)),
+            lambda: reinforcement_loops(alone(triggers)[0]),
         ),
     ]

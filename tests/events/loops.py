@@ -1,5 +1,7 @@
 """The losses as plain loops over sentences, triggers and tokens, with the numbers of docs/events.md."""
 
+import torch
+
 from tunefork.events.actions import lower_actions, upper_actions
 
 
@@ -20,13 +22,12 @@ def logits_alone(extractor, row, triggers):
 
 def gold_of(extractor, row, triggers):
     tags = [lower_actions(row, trigger, extractor.schema) for trigger in triggers]
-    are_gold = [trigger in row.triggers for trigger in triggers]
-    return upper_actions(row, extractor.schema), extractor.inputs.prepare(row.sentence).marks, tags, are_gold
+    return upper_actions(row, extractor.schema), extractor.inputs.prepare(row.sentence).marks, tags
 
 
 def pretraining_loss(logits, gold, classes):
     """Of one sentence."""
-    (upper, tagger, lower), (labels, marks, tags, _) = logits, gold
+    (upper, tagger, lower), (labels, marks, tags) = logits, gold
     total = 0
     for token, (label, mark) in enumerate(zip(labels, marks, strict=True)):
         total = (
@@ -40,35 +41,16 @@ def pretraining_loss(logits, gold, classes):
     return total
 
 
-def lower_return(tags, gold, is_gold, classes):
-    steps, final = 0, 1 if is_gold else -1
-    for tag, gold_tag in zip(tags, gold, strict=True):
-        name, right = classes[tag], classes[gold_tag]
-        if tag == gold_tag:  # the role too
-            steps += 0.5 if name.endswith("_B") else 0.2 if name.endswith("_I") else 0
-        else:
-            steps -= 0.5
-            if name.startswith(("Arg", "Tri")) or right.startswith(("Arg", "Tri")):
-                final = -1
-    return steps / len(tags) + final
-
-
-def advantage(returns, sample):
-    return returns[sample] - (sum(returns) - returns[sample]) / (len(returns) - 1)
-
-
-def reinforcement_loss(logits, gold, episodes, classes):
+def reinforcement_loss(logits, episodes, classes):
     """Of one sentence, for the actions that were sampled."""
-    (upper, _, lower), samples = logits, len(episodes.labels)
-    total = 0
-    for sample, labels in enumerate(episodes.labels):
-        gain = advantage(episodes.upper_returns.tolist(), sample)
-        for token, label in enumerate(labels):
+    (upper, _, lower), rewards, total = logits, episodes.rewards.tolist(), 0
+    weights = torch.tensor([weight(name) for name in classes])
+    for sample, reward in enumerate(rewards):
+        gain = reward - (sum(rewards) - reward) / (len(rewards) - 1)
+        for token, label in enumerate(episodes.labels[sample]):
             total = total - gain * upper[:, token].softmax(1)[:, label].mean().log()
-    for for_trigger, gold_tags, is_gold, sampled in zip(lower, *gold[2:], episodes.tags, strict=True):
-        returns = [lower_return(tags, gold_tags, is_gold, classes) for tags in sampled]
-        for sample, tags in enumerate(sampled):
-            gain = advantage(returns, sample)
-            for token, tag in enumerate(tags):
-                total = total - weight(classes[tag]) * gain * for_trigger[:, token].softmax(1)[:, tag].mean().log()
-    return total / samples
+        for for_trigger, is_picked, tags in zip(lower, episodes.picked[sample], episodes.tags[sample], strict=True):
+            for token, tag in enumerate(tags if is_picked else ()):
+                chances = for_trigger[:, token].softmax(1) / weights
+                total = total - gain * (chances[:, tag] / chances.sum(1)).mean().log()
+    return total / len(rewards)

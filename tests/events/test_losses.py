@@ -1,3 +1,4 @@
+import dataclasses
 from collections import Counter
 from pathlib import Path
 
@@ -71,42 +72,43 @@ def game(trained):
 def test_the_batched_reinforcement_loss_equals_the_loops(game):
     (batched, played), looped = game.play(VISITS), 0
     for visit, episodes in zip(VISITS, played, strict=True):
-        parts = game.extractor, game.rows[visit.row], episodes.triggers
-        looped += loops.reinforcement_loss(
-            loops.logits_alone(*parts), loops.gold_of(*parts), episodes, game.schema.tags.classes
-        )
-    returns = np.concatenate([episodes.lower_returns for episodes in played])
-    assert any(set(e.triggers) - set(game.rows[v.row].triggers) for v, e in zip(VISITS, played, strict=True))
-    assert returns.max() > 1 and returns.min() < 0
+        logits = loops.logits_alone(game.extractor, game.rows[visit.row], episodes.triggers)
+        looped += loops.reinforcement_loss(logits, episodes, game.schema.tags.classes)
+    assert not all(episodes.picked.all() for episodes in played)
     assert_same(game.extractor.policy, batched, looped)
 
 
-def test_reinforcement_raises_the_returns_of_both_policies(game, tmp_path):
+def test_the_policy_gradient_alone_raises_the_reward(game, tmp_path, monkeypatch):
     @torch.no_grad()
-    def returns():
+    def reward():
         played = game.play([Visit(serial % len(game), 10**6 + serial) for serial in range(3 * len(game))])[1]
-        upper, lower = [one.upper_returns for one in played], [one.lower_returns for one in played]
-        return np.mean(upper), np.concatenate(lower).mean()
+        return np.mean([episodes.rewards for episodes in played])
 
-    before = returns()
+    monkeypatch.setattr("tunefork.events.reinforcement.SUPERVISED_WEIGHT", 0)
+    before = reward()
     train(game, game.extractor.policy, Schedule(12, 5e-4, 12), tmp_path, "reinforcement")
-    assert (np.subtract(returns(), before) > 0.03).all()
+    assert reward() > before + 0.05
 
 
-def test_the_upper_reward_is_the_sentences_f_score(game):
+def test_a_right_event_earns_one_and_every_event_has_a_cost(game):
     row = next(row for row in game.rows if row.sentence.words[1:5] == ["IL", "-", "2", "induces"])
     right = upper_actions(row, game.schema)
     triggers = triggers_of(right, game.schema)
     assert [trigger.type for trigger in triggers] == ["Positive_regulation", "Phosphorylation"]
     labels = np.stack([right, right, right, 0 * right])
-    labels[1, triggers[0].word] = labels[2, triggers[1].word] = 0
+    labels[2, triggers[1].word] = 0  # the regulation then has nothing to regulate
+    labels[1, triggers[0].word] = 0
     tags = np.tile(np.concatenate([lower_actions(row, trigger, game.schema) for trigger in triggers]), (4, 1))
-    assert game._episodes(row, labels, triggers, tags).upper_returns.tolist() == pytest.approx([1, 2 / 3, 0, 0])
+    episodes = game._episodes(row, labels, triggers, tags)
+    assert episodes.rewards.tolist() == pytest.approx([2 - 0.6, 1 - 0.3, 0, 0])
+    assert episodes.picked.tolist() == [[True, True], [False, True], [True, False], [False, False]]
+    all_wrong = game._episodes(dataclasses.replace(row, events=[]), labels, triggers, tags)
+    assert all_wrong.rewards.tolist() == pytest.approx([-0.6, -0.3, 0, 0])
 
 
 def test_samples_follow_the_policys_chances(game):
     game.samples, chances = 4000, torch.tensor([[0.7, 0.0, 0.3], [0.1, 0.5, 0.4]])
-    drawn = game._sample(chances.log(), [2], [np.random.default_rng(0)])[0]
+    drawn = game._sample(chances, [2], [np.random.default_rng(0)])[0]
     np.testing.assert_allclose(np.eye(3)[drawn].mean(0), chances, atol=0.03)
 
 

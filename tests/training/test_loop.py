@@ -145,3 +145,17 @@ def test_a_factor_scales_the_steps_of_the_parameters_that_it_names(tmp_path):
     # Adam's first step moves a weight by the learning rate.
     assert (model.lm_head.weight - start.lm_head.weight).abs().max().item() == pytest.approx(3e-2, rel=1e-3)
     assert (model.model.norm.weight - start.model.norm.weight).abs().max().item() == pytest.approx(1e-2, rel=1e-3)
+
+
+def test_a_run_can_end_with_the_mean_of_its_last_weights_also_across_a_stop(tmp_path):
+    model, seen = tiny.causal("llama"), []
+    objective = Meddled(CausalModel(model, tiny.CPU), ROWS)
+    objective.meddle = lambda step, loss: seen.append(copy.deepcopy(model.state_dict())) or loss
+    train(objective, model, SCHEDULE, tmp_path, "Test")
+    last = [*seen[2:], model.state_dict()]  # after the steps 2 to 6
+    expected = {name: sum(weights[name] for weights in last) / 5 for name in last[0]}
+
+    (folder := tmp_path / "averaged").mkdir()
+    with pytest.raises(KeyboardInterrupt):
+        run(folder, dataclasses.replace(SCHEDULE, averaged=5), interrupt)
+    torch.testing.assert_close(run(folder, dataclasses.replace(SCHEDULE, averaged=5))[0].state_dict(), expected)

@@ -1,4 +1,4 @@
-"""The shape of an event model's network, which its folder records."""
+"""The shape of an event model's network and how it learns, which its folder records."""
 
 import math
 from collections.abc import Sequence
@@ -23,6 +23,7 @@ class Design:
     attends: bool = False  # whether the lower policy reads the encoder's attention
     sees_triggers: bool = False  # whether it reads what the upper policy makes of the other words
     members: int = 1  # pairs of policies, whose probabilities are averaged
+    averaged_share: float = 0.0  # of the steps of pretraining: the last ones, whose weights are averaged
     modifiers: list[str] = field(default_factory=list)
 
 
@@ -37,7 +38,7 @@ def basic_design(cell: Cell, encoder: Loaded | None, *, trains: bool) -> Design:
 def full_design(basic: Design, rows: Sequence[Annotated], members: int | None, *, is_frozen: bool) -> Design:
     """Add the optional parts. A frozen encoder reads each sentence once, which leaves time for several members."""
     modifiers = sorted({name for row in rows for event in row.events for name in event.modifiers})
-    design = replace(basic, sees_triggers=True, members=members or 1, modifiers=modifiers)
+    design = replace(basic, sees_triggers=True, members=members or 1, averaged_share=0.4, modifiers=modifiers)
     if not is_frozen:
         return design
     members = members or (3 if len(rows) > LARGE_CORPUS else 5)

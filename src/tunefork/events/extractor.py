@@ -87,6 +87,11 @@ class Extractor:
             readings[document].append(found[number])
         return readings
 
+    def tag_chances(self, logits: torch.Tensor) -> torch.Tensor:
+        """[members, steps, tags] to [steps, tags]. The loss multiplied each chance by its tag's weight: undo that."""
+        tilt = torch.tensor([weight or 1.0 for weight in self.schema.tags.weights(self.tag_weights)]).log()
+        return mean_chances(logits - tilt.to(logits.device))
+
     def _read_batch(self, sentences: Sequence[Sentence], rows: Sequence[Prepared]) -> Iterator[Reading]:
         read = self.policy.read(words := self.inputs.words(rows))
         upper = split_rows(mean_chances(read.triggers).cpu().numpy(), words.lengths)
@@ -95,10 +100,8 @@ class Extractor:
         tags, names = len(self.schema.tags), self.design.modifiers
         lower = np.zeros((0, tags + len(names)), dtype=np.float32)
         if pairs is not None:
-            # A weighted loss multiplies each tag's chance by its weight. Undone, the chances can be multiplied.
-            tilt = torch.tensor([weight or 1.0 for weight in self.schema.tags.weights(self.tag_weights)]).log()
             of_tags, of_modifiers = (logits.cpu() for logits in self.policy.arguments(read, pairs))
-            lower = torch.cat([mean_chances(of_tags - tilt), of_modifiers.sigmoid().mean(0)], dim=1).numpy()
+            lower = torch.cat([self.tag_chances(of_tags), of_modifiers.sigmoid().mean(0)], dim=1).numpy()
         sizes = [len(found) * length for found, length in zip(beliefs, words.lengths, strict=True)]
         for sentence, found, chances in zip(sentences, beliefs, split_rows(lower, sizes), strict=True):
             chances = chances.reshape(len(found), len(sentence), lower.shape[1])

@@ -24,7 +24,7 @@ from tunefork.training.objective import Visit
 from tunefork.training.options import Training
 
 REINFORCEMENT = "reinforcement"  # its folder
-REINFORCEMENT_LR_SHARE = 0.05  # of the learning rate of pretraining
+REINFORCEMENT_LR_SHARE = 0.1  # of the learning rate of pretraining
 WINDOW = 6  # steps that share out their sentences by length
 
 
@@ -56,7 +56,8 @@ class Phases:
             self.measured_members = 1
         if self.extractor.pretrained is not None and not self.lr_factors:
             self._read_once(self.extractor.pretrained, objective)
-        return self._train(objective, self.schedule, self.folder, "pretraining", self.validation)
+        schedule = replace(self.schedule, averaged=round(self.extractor.design.averaged_share * self.schedule.steps))
+        return self._train(objective, schedule, self.folder, "pretraining", self.validation)
 
     def reinforce(self, rows: Sequence[Annotated], documents: Sequence[Document], steps: int, samples: int) -> Trained:
         seed, lr = self.schedule.seed + 1, REINFORCEMENT_LR_SHARE * self.schedule.lr

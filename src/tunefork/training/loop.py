@@ -38,6 +38,7 @@ class Schedule:
     save_every: int = 50
     seed: int = 0
     dropout: bool = False  # whether the loop turns it on for the steps, and off again to measure
+    averaged: int = 0  # the run ends with the mean of the weights after each of this many last steps
 
     @classmethod
     def of(cls, training: Training, *, dropout: bool) -> "Schedule":
@@ -125,6 +126,8 @@ def train(
             started = time.perf_counter()
             with _dropout(model) if schedule.dropout else nullcontext(), _memory_explained(device, step):
                 metrics = take_step(step, schedule.visits(step, len(objective)), schedule.lr_at(step))
+            if (place := step - (schedule.steps - schedule.averaged)) > 0:
+                take_step.average(place, is_last=step == schedule.steps)
             metrics = {"step": step, **metrics, "seconds": time.perf_counter() - started}
             if keeper and (step % keeper.validation.every == 0 or step == schedule.steps):
                 metrics["eval"] = keeper.measure(step)

@@ -79,6 +79,18 @@ class Stepper:
         self.optimizer.zero_grad()
         return metrics
 
+    @torch.no_grad()
+    def average(self, count: int, *, is_last: bool) -> None:
+        """Add the weights to a mean of `count` so far, which the optimizer's state carries into checkpoints."""
+        for parameter in self.parameters:
+            if state := self.optimizer.state.get(parameter):  # else it has not moved yet
+                if "mean" not in state:
+                    state["mean"] = parameter.detach().clone()
+                state["mean"].mul_(1 - 1 / count).add_(parameter, alpha=1 / count)
+                if is_last:
+                    parameter.copy_(state["mean"])
+        forget_copies(self.parameters)
+
     def _within_memory(self, step: int, visits: Sequence[Visit]) -> Sums:
         rows = math.ceil(len(visits) / processes.count())
         while True:
