@@ -53,7 +53,13 @@ def test_each_argument_reaches_the_option_of_its_name(monkeypatch, command):
             {"epochs": 16 * 16 / len(ROWS), "pooling": "mean", "max_length": 64},
         ),
         ("tune_events", EXAMPLES / "train", "speller", {"lora": 2, "steps": 3}, {"encoder_lr": 5e-4}),
-        ("tune_events", EXAMPLES / "train", "gru", {"steps": 3, "tag_weights": "O=0.3"}, {"reinforce_steps": 0, "members": 1}),
+        (
+            "tune_events",
+            EXAMPLES / "train",
+            "gru",
+            {"steps": 3, "tag_weights": "O=0.3"},
+            {"reinforce_steps": 0, "members": 1},
+        ),
         ("tune_reward", ROWS[:8], "causal", {"steps": 3, "batch_size": 2}, {"lr": 5e-5}),
     ],
 )

@@ -13,12 +13,13 @@ import transformers
 
 import tunefork
 from tests import tiny
-from tests.events.samples import EXAMPLES, document, files, write
+from tests.events.samples import EXAMPLES, document, extractor_for, files, write
 from tunefork.events import extractor
 from tunefork.events.actions import likely_triggers
 from tunefork.events.corpus import read_corpus
 from tunefork.events.pretraining import Pretraining
 from tunefork.events.reinforcement import Reinforcement
+from tunefork.events.scoring import Counts
 from tunefork.events.tuning import hold_out
 from tunefork.report.events import write_events_page
 from tunefork.runtime.errors import TuneforkError
@@ -254,7 +255,9 @@ def test_negation_and_speculation_are_learned_written_drawn_and_scored(tmp_path,
     model = tunefork.tune_events(tmp_path / "train", model="gru", steps=70, batch_size=7, out=tmp_path / "model").out
     assert "Theme 'C', Cause 'A' [Negation]" in cli("extract", tmp_path / "train/one.txt", "--model", model).out
     tunefork.extract(tmp_path / "train", model=model, out=(found := tmp_path / "found"))
-    assert re.findall("M.*", (found / "one.a2").read_text()) == ["M1\tNegation E2"]
+    written = (found / "one.a2").read_text()
+    (negated,) = re.findall(r"M\d\tNegation (E\d)", written)
+    assert re.search(rf"{negated}\t.*Theme:T4 ", written)  # C
     modifiers = tunefork.evaluate_events(found, gold=tmp_path / "train").modifiers
     assert {name: (row.gold, row.f1) for name, row in modifiers.items()} == {"Negation": (6, 1), "Speculation": (4, 1)}
     drawn = re.findall(r'class="label modifier"[^>]*>([^<]+)', (found / "events.html").read_text(encoding="utf-8"))
@@ -306,3 +309,11 @@ def test_training_takes_the_training_split_and_measures_on_no_document_of_it(tmp
     options = {"model": "lstm", "steps": 1, "reinforce_steps": 0, "out": tmp_path / "model"}
     result = tunefork.tune_events(tmp_path / "corpus", eval=mixed, **options)
     assert (result.documents, result.held_out) == (6, 2)
+
+
+@pytest.mark.parametrize(("gold", "expected"), [(100, 0.2), (100_000, 0.4)])
+def test_the_threshold_leaves_its_default_only_on_enough_evidence(gold, expected):
+    """F1 is 0.60 at 0.4, and 0.56 at 0.2."""
+    right = [round(gold * (0.6 - abs(least - 0.4) / 5)) for least in extractor.THRESHOLDS]
+    design = extractor_for([document("[P a] {Up rose}", "T2 Theme:T1")])[0].design
+    assert extractor.best_threshold([Counts(gold, one, gold, one) for one in right], design.doubt) == expected

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch.distributions import Categorical, kl_divergence
 
 from tests import tiny
 from tests.events import loops
@@ -12,7 +13,7 @@ from tests.events.samples import EXAMPLES, document, extractor_for
 from tunefork.events.actions import annotate, lower_actions, triggers_of, upper_actions
 from tunefork.events.corpus import read_corpus
 from tunefork.events.phases import AlikeSchedule
-from tunefork.events.pretraining import Pretraining
+from tunefork.events.pretraining import Pretraining, disagreement
 from tunefork.events.reinforcement import Reinforcement
 from tunefork.events.schema import class_weights
 from tunefork.events.scoring import Scorer
@@ -44,9 +45,24 @@ def test_the_batched_pretraining_loss_equals_the_loops(model, members):
     assert_same(extractor.policy, objective.loss(VISITS, 1).total, looped)
 
 
+def test_disagreement_is_the_divergence_between_two_passes_with_dropout():
+    extractor, rows = extractor_for(DOCUMENTS, "bert", 2)
+    objective = Pretraining(extractor, rows)
+    assert disagreement(*objective.batch(VISITS, 2)[:2]).item() == pytest.approx(0, abs=1e-5)
+    extractor.policy.train()
+    logits, gold, _ = objective.batch(VISITS, 2)
+    expected = 0
+    for weight, both in ((1, logits.triggers), (0.6, logits.arguments.tags)):
+        one, other = (Categorical(logits=half) for half in both.chunk(2, dim=1))
+        expected += weight * (kl_divergence(one, other) + kl_divergence(other, one)).sum(1).mean().item() / 2
+    assert disagreement(logits, gold).item() == pytest.approx(expected, rel=1e-4) and expected > 0.1
+
+
 def test_a_held_out_sentence_gives_the_first_member_and_the_tagger_no_gradient():
     extractor, rows = extractor_for([document("[P a] {Up rose}", "T2 Theme:T1", more="M1\tNegation E1\n")], "bert", 2)
     extractor.encoder.model.requires_grad_(False)
+    extractor.policy.train()
+    assert extractor.design.consistency
     Pretraining(extractor, [], rows).loss([Visit(0, 0)], 1).total.backward()
     moved = {name for name, one in extractor.policy.named_parameters() if one.grad is not None and one.grad.any()}
     assert all(name.startswith("others.0.") for name in moved) and "others.0.lower.modifiers.weight" in moved

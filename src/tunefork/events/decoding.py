@@ -15,7 +15,7 @@ from tunefork.events.documents import Document, Event, Sentence, Span, inner_fir
 from tunefork.events.schema import ENTITY, EVENT, TEXT, TRI_B, TRI_I, TRIGGER, Schema
 from tunefork.events.scoring import Counts, Scorer
 
-LEAST_ARGUMENT, LEAST_MODIFIER = 0.5, 0.5  # the chances of a likely link and of a likely modifier
+LEAST_ARGUMENT, LEAST_MODIFIER = 0.5, 0.25  # the chances of a likely link and of a likely modifier
 MOST_ARGUMENTS, MOST_EVENTS, MOST_DEPTH = 14, 48, 10  # for one trigger
 _LINES = {"R": "relation", "*": "relation", "A": "attribute", "M": "attribute", "N": "normalisation"}
 
@@ -166,7 +166,7 @@ class Reading:
                 )
                 roles, chance = [links[n][0].role for n in order], math.prod(links[n][0].chance for n in order)
                 at = [head, *(links[n][0].words[0] for n in order)]
-                modifiers = tuple(name for name, of in self.modifiers.items() if of[number, at].mean() > LEAST_MODIFIER)
+                modifiers = tuple(name for name, of in self.modifiers.items() if of[number, at].min() > LEAST_MODIFIER)
                 for targets in product(*(links[n][1] for n in order)):
                     below = math.prod(target.chance for target in targets if isinstance(target, Event))
                     arguments = tuple(zip(roles, targets, strict=True))

@@ -24,6 +24,8 @@ class Design:
     sees_triggers: bool = False  # whether it reads what the upper policy makes of the other words
     members: int = 1  # pairs of policies, whose probabilities are averaged
     averaged_share: float = 0.0  # of the steps of pretraining: the last ones, whose weights are averaged
+    consistency: float = 0.0  # the weight in the loss of how much two passes with dropout disagree
+    doubt: float = 0.0  # how much the held-out documents must show to move the threshold: see `best_threshold`
     modifiers: list[str] = field(default_factory=list)
 
 
@@ -38,8 +40,12 @@ def basic_design(cell: Cell, encoder: Loaded | None, *, trains: bool) -> Design:
 def full_design(basic: Design, rows: Sequence[Annotated], members: int | None, *, is_frozen: bool) -> Design:
     """Add the optional parts. A frozen encoder reads each sentence once, which leaves time for several members."""
     modifiers = sorted({name for row in rows for event in row.events for name in event.modifiers})
-    design = replace(basic, sees_triggers=True, members=members or 1, averaged_share=0.4, modifiers=modifiers)
+    design = replace(
+        basic, sees_triggers=True, members=members or 1, averaged_share=0.4, doubt=2.0, modifiers=modifiers
+    )
     if not is_frozen:
         return design
-    members = members or (3 if len(rows) > LARGE_CORPUS else 5)
-    return replace(design, early_layers=list(range(basic.layers[0])), attends=True, members=members)
+    design = replace(design, early_layers=list(range(basic.layers[0])), attends=True)
+    if len(rows) > LARGE_CORPUS:  # it is overfitted less, and gains nothing from a second pass
+        return replace(design, members=members or 3)
+    return replace(design, members=members or 5, consistency=1.0)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, pairwise
 
@@ -27,7 +28,7 @@ from tunefork.runtime.processes import spread
 
 LEAST_CHANCE = 0.04  # the lower policy does not run for a trigger below it
 MOST_TRIGGERS = 40  # words in a sentence
-DEFAULT_THRESHOLD = 0.25
+DEFAULT_THRESHOLD = 0.2  # low, because a product of chances is less than the share of such events that are right
 THRESHOLDS = [0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5, 0.55, 0.6]
 SMOOTHING = [1, 2, 3, 2, 1]  # a few documents give a rough curve, so a point counts with its neighbours
 
@@ -142,10 +143,21 @@ class Extractor:
 def calibrate(extractor: Extractor, scorers: Sequence[Scorer]) -> float:
     """Set the threshold under which the extractor scores best on the scorers' documents, and give that F1."""
     by_document = spread(Halving(functools.partial(_counts, extractor)), scorers)
-    scores = np.array([sum((counts[place] for counts in by_document), Counts()).f1 for place in range(len(THRESHOLDS))])
-    best = np.convolve(np.pad(scores, len(SMOOTHING) // 2, mode="edge"), SMOOTHING, "valid").argmax()
-    extractor.threshold = THRESHOLDS[best] if scores.any() else DEFAULT_THRESHOLD
-    return float(scores[best])
+    counts = [sum((one[place] for one in by_document), Counts()) for place in range(len(THRESHOLDS))]
+    extractor.threshold = best_threshold(counts, extractor.design.doubt)
+    return counts[THRESHOLDS.index(extractor.threshold)].f1
+
+
+def best_threshold(counts: Sequence[Counts], doubt: float) -> float:
+    """`counts` has one for each of `THRESHOLDS`. Another than the default must beat it by more than the noise of F1.
+
+    That noise grows with the distance between the two thresholds, and falls with the root of the gold events.
+    """
+    scores = np.pad([one.f1 for one in counts], len(SMOOTHING) // 2, mode="edge")
+    if not scores.any():
+        return DEFAULT_THRESHOLD
+    noise = np.abs(np.subtract(THRESHOLDS, DEFAULT_THRESHOLD)) / math.sqrt(counts[0].gold)
+    return THRESHOLDS[(np.convolve(scores, SMOOTHING, "valid") / sum(SMOOTHING) - doubt * noise).argmax()]
 
 
 def _counts(extractor: Extractor, scorers: Sequence[Scorer]) -> list[list[Counts]]:

@@ -19,6 +19,7 @@ from tunefork.training.objective import Loss, Visit
 BARREN_SHARE = 0.2  # of the sentences that cannot hold an event: they teach only the tagger
 TEMPTING, MOST_FALSE = 0.1, 2  # the least chance of a false trigger that is trained on, and how many a sentence
 TAGGER_WEIGHT = 0.3
+LOWER_DISAGREEMENT = 0.6  # its weight beside that of the upper policy, and about the mean weight of the tags
 
 
 class Gold(NamedTuple):
@@ -43,17 +44,23 @@ class Pretraining:
         return len(self.rows)
 
     def loss(self, visits: Sequence[Visit], step: int) -> Loss:
-        logits, gold, _ = self.batch(visits)
-        return Loss(negative_logprob(logits, gold, self.weights), len(visits))
+        copies = 2 if (consistency := self.extractor.design.consistency) else 1
+        logits, gold, _ = self.batch(visits, copies)
+        total = negative_logprob(logits, gold, self.weights) / copies
+        return Loss(total + consistency * disagreement(logits, gold) if consistency else total, len(visits))
 
-    def batch(self, visits: Sequence[Visit]) -> tuple[Logits, Gold, list[list[Trigger]]]:
-        """The logits, what they should be, and the triggers of each sentence for which the lower policy ran."""
+    def batch(self, visits: Sequence[Visit], copies: int = 1) -> tuple[Logits, Gold, list[list[Trigger]]]:
+        """The logits, what they should be, and the triggers of each sentence for which the lower policy ran.
+
+        Copies of the batch lie end to end, and differ only by dropout.
+        """
         inputs, policy = self.extractor.inputs, self.extractor.policy
-        rows, prepared = [self.rows[visit.row] for visit in visits], [self.prepared[visit.row] for visit in visits]
+        prepared = [self.prepared[visit.row] for visit in visits] * copies
         read = policy.read(words := inputs.words(prepared))
         chances = split_rows(mean_chances(read.triggers.detach()).cpu().numpy(), words.lengths)
-        triggers = [self._triggers(*parts) for parts in zip(rows, chances, strict=True)]
-        return policy.logits(read, inputs.pairs(prepared, triggers)), self._gold(visits, triggers, words), triggers
+        triggers = [self._triggers(self.rows[visit.row], chances[n]) for n, visit in enumerate(visits)] * copies
+        gold = self._gold([*visits] * copies, triggers, words)
+        return policy.logits(read, inputs.pairs(prepared, triggers)), gold, triggers
 
     def _triggers(self, row: Annotated, chances: np.ndarray) -> list[Trigger]:
         """The gold triggers, and the false ones that tempt the upper policy most: those must get no arguments."""
@@ -97,6 +104,19 @@ def negative_logprob(logits: Logits, gold: Gold, weights: Tensor) -> Tensor:
         total = total + (gold.learns_step * steps).sum()
     tagger = (gold.learns_word[0] * pick_logprobs(logits.entities, gold.marks)).sum()
     return -(total + TAGGER_WEIGHT * tagger) / members
+
+
+def disagreement(logits: Logits, gold: Gold) -> Tensor:
+    """The symmetric KL divergence between two copies of a batch (R-Drop), summed and averaged as the loss is."""
+
+    def between_copies(logits: Tensor, learns: Tensor) -> Tensor:
+        one, other = logits.log_softmax(2).chunk(2, dim=1)
+        return (learns[:, : one.shape[1]] * ((one.exp() - other.exp()) * (one - other)).sum(2)).sum() / 2
+
+    total = between_copies(logits.triggers, gold.learns_word)
+    if logits.arguments is not None:
+        total = total + LOWER_DISAGREEMENT * between_copies(logits.arguments.tags, gold.learns_step)
+    return total / len(logits.triggers)
 
 
 def worth_visiting(rows: Sequence[Annotated], schema: Schema, seed: int) -> list[Annotated]:

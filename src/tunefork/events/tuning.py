@@ -107,7 +107,7 @@ def _tune(run: Run, options: EventOptions, documents: Sequence[Document], held_o
     extractor = Extractor(schema, design, learn_lexicon(row.sentence for row in rows), encoder, compute, seed)
     extractor.tag_weights = class_weights(options.tag_weights)
     visited = len(rows) + len(held_out_rows)
-    training = options.training.resolved_for(visited, default_epochs(visited, design.members), 0, MEASUREMENTS)
+    training = options.training.resolved_for(visited, default_epochs(visited, design), 0, MEASUREMENTS)
     options = replace(options, training=training, members=design.members, reinforce_steps=options.reinforce_steps or 0)
     name = encoder.name if encoder else options.model
     note(f"{name} on {compute}: {len(rows):,} sentences of {len(documents):,} documents")
@@ -171,9 +171,9 @@ def _annotated(
     return documents, skipped
 
 
-def default_epochs(sentences: int, members: int) -> float:
-    """A small corpus needs more passes: 20 over 1,200 sentences, 9 over 6,000. An ensemble makes a fifth fewer."""
-    return min(60.0, 700 / math.sqrt(sentences)) * (0.8 if members > 1 else 1)
+def default_epochs(sentences: int, design: Design) -> float:
+    """A small corpus needs more: 20 over 1,200 sentences, 9 over 6,000, and a fifth fewer if each is read twice."""
+    return min(60.0, 700 / math.sqrt(sentences)) * (0.8 if design.consistency else 1)
 
 
 def hold_out(documents: Sequence[Document], seed: int) -> tuple[list[Document], list[Document]]:
