@@ -252,7 +252,7 @@ def test_negation_and_speculation_are_learned_written_drawn_and_scored(tmp_path,
     for name, (marked, more) in sentences.items():
         content = files(marked, "T2 Theme:T3 Cause:T1", "T2 Theme:T4 Cause:T1", more=more)
         write(write(tmp_path / "train", content, name), content, f"{name}-again")
-    model = tunefork.tune_events(tmp_path / "train", model="gru", steps=70, batch_size=7, out=tmp_path / "model").out
+    model = tunefork.tune_events(tmp_path / "train", model="gru", steps=150, batch_size=4, out=tmp_path / "model").out
     assert "Theme 'C', Cause 'A' [Negation]" in cli("extract", tmp_path / "train/one.txt", "--model", model).out
     tunefork.extract(tmp_path / "train", model=model, out=(found := tmp_path / "found"))
     written = (found / "one.a2").read_text()
@@ -265,7 +265,7 @@ def test_negation_and_speculation_are_learned_written_drawn_and_scored(tmp_path,
 
     write(tmp_path / "train", {".a2": content[".a2"].replace("Speculation", "Negation")}, "maybe")
     with pytest.raises(TuneforkError, match=r"The rows of .* have changed"):
-        tunefork.tune_events(tmp_path / "train", model="gru", steps=70, batch_size=7, out=model, resume=True)
+        tunefork.tune_events(tmp_path / "train", model="gru", steps=150, batch_size=4, out=model, resume=True)
 
 
 def test_by_default_a_frozen_encoder_gets_an_ensemble_and_nothing_is_reinforced(encoder_folder, tmp_path):
@@ -317,3 +317,23 @@ def test_the_threshold_leaves_its_default_only_on_enough_evidence(gold, expected
     right = [round(gold * (0.6 - abs(least - 0.4) / 5)) for least in extractor.THRESHOLDS]
     design = extractor_for([document("[P a] {Up rose}", "T2 Theme:T1")])[0].design
     assert extractor.best_threshold([Counts(gold, one, gold, one) for one in right], design.doubt) == expected
+
+
+def test_a_remembered_sentence_takes_no_other_along_to_another_process():
+    model, rows = extractor_for(read_corpus(TRAIN), "bert")
+    model.pretrained.remember([model.inputs.prepare(row.sentence).pieces for row in rows])
+    kept = [tensor for both in model.pretrained.remembered.values() for tensor in both]
+    assert len(kept) > 10 and all(tensor.untyped_storage().nbytes() == tensor.nbytes for tensor in kept)
+
+
+def test_a_model_records_that_its_encoder_gave_no_attention():
+    assert [extractor_for(read_corpus(TRAIN), name)[0].design.attends for name in ("bert", "albert")] == [True, False]
+
+
+def test_an_eval_folder_that_lies_within_the_data_trains_as_without_one(tmp_path):
+    plain, within = (
+        tunefork.tune_events(TRAIN, model="gru", steps=2, members=2, eval=folder, out=tmp_path / name)
+        for name, folder in (("plain", None), ("within", TRAIN))
+    )
+    assert within.measured_members == 1
+    torch.testing.assert_close(weights(within.out), weights(plain.out))

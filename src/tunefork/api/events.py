@@ -64,7 +64,7 @@ def tune_events(
             as long. By default the encoder reads each sentence once and stays as it is.
         lora: Train adapters of this rank in the encoder, by default with an --encoder-lr of 5e-4.
         batch_size: Sentences in a step.
-        eval: Documents on which to pick the best weights. By default, a tenth of DATA, and at most 60.
+        eval: Documents on which to measure F1 and set the threshold. By default, a tenth of DATA, and at most 60.
         limit: Use at most this many documents.
     """
     from tunefork.events import tuning

@@ -154,7 +154,8 @@ def lower_actions(row: Annotated, trigger: Trigger, schema: Schema) -> np.ndarra
 def modifier_targets(row: Annotated, trigger: Trigger, modifiers: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """For each word, the share [words, modifiers] of the trigger's events at it that are modified, and a weight.
 
-    An event is at its trigger and at its arguments, so that "A but not B binds" can negate one of two events.
+    An event is at its trigger and at its arguments. The arguments decide, so that "A but not B binds" can negate
+    one of two events.
     """
     modified, seen = np.zeros((len(row.sentence), len(modifiers)), np.float32), np.zeros(len(row.sentence), np.float32)
     for event in row.triggers.get(trigger, ()):

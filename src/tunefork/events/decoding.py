@@ -165,7 +165,7 @@ class Reading:
                     part, key=lambda n: (links[n][0].role != "Theme", links[n][0].role, links[n][0].words[0])
                 )
                 roles, chance = [links[n][0].role for n in order], math.prod(links[n][0].chance for n in order)
-                at = [head, *(links[n][0].words[0] for n in order)]
+                at = [links[n][0].words[0] for n in order] or [head]
                 modifiers = tuple(name for name, of in self.modifiers.items() if of[number, at].min() > LEAST_MODIFIER)
                 for targets in product(*(links[n][1] for n in order)):
                     below = math.prod(target.chance for target in targets if isinstance(target, Event))

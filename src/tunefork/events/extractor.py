@@ -45,6 +45,8 @@ class Extractor:
     ) -> None:
         groups = [layers for layers in (design.early_layers, design.layers) if layers]
         self.pretrained = WordStates(encoder.model, groups, compute, attends=design.attends) if encoder else None
+        if self.pretrained is not None and not self.pretrained.heads:  # only a fast path gives the attention
+            design = dataclasses.replace(design, attends=False)
         self.schema, self.design, self.lexicon, self.encoder, self.compute = schema, design, lexicon, encoder, compute
         self.inputs = Inputs(schema, lexicon, encoder, compute.device)
         self.threshold = DEFAULT_THRESHOLD  # the least chance of an event that is given out

@@ -45,7 +45,6 @@ class Pairs(NamedTuple):
     places: list[tuple[int, int]]  # [triggers]: the sentence, and the word in it
     heads: Tensor  # [triggers]: a place in the batch's words
     types: Tensor  # [triggers]
-    lengths: list[int]  # [triggers], in words
     unit_lengths: list[int]  # [triggers]
     triggers: Tensor  # [pairs]
     units: Tensor  # [pairs]
@@ -130,7 +129,6 @@ class Inputs:
             places=[(row, trigger.word) for row, found in enumerate(triggers) for trigger in found],
             heads=index(heads),
             types=index([self.schema.event_types.index(trigger.type) for trigger in flat]),
-            lengths=lengths[row_of].tolist(),
             unit_lengths=unit_lengths[row_of].tolist(),
             triggers=index(owners),
             units=index(units),

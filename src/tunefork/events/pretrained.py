@@ -131,7 +131,9 @@ class WordStates(nn.Module):
         def kept(rows: Sequence[Pieces]) -> list[tuple[Tensor, Tensor]]:
             (states, attention), (for_states, for_attention) = self(rows), self.remembered_as
             attention = [one if for_attention.is_floating_point else one.round().to(for_attention) for one in attention]
-            return list(zip(states.cpu().to(for_states).split([len(row) for row in rows]), attention, strict=True))
+            views = states.cpu().to(for_states).split([len(row) for row in rows])
+            # A view would take its whole batch along to the other processes.
+            return [(one.clone(), its.clone()) for one, its in zip(views, attention, strict=True)]
 
         return list(map_batches(kept, batches, self.body.encoder, self.body.compute))
 

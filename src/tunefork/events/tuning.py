@@ -81,15 +81,15 @@ def run(options: EventOptions) -> EventsTuned:
         if run.result is None:
             known = {text_key(document.text) for document in documents if not run.measures_on_any_row}
             measured = unseen(measured, lambda document: text_key(document.text) in known, "documents")
-            documents, measured = (documents, measured) if measured else hold_out(documents, seed)
             encoder_lr = options.encoder_lr or (LORA_LR if options.training.lora else None)
             _tune(run, replace(options, tag_weights=weights, encoder_lr=encoder_lr), documents, measured)
     result = run.record["result"] | {"coverage": Coverage(**run.record["result"]["coverage"])}
     return EventsTuned(**result, skipped=skipped, out=str(options.out))
 
 
-def _tune(run: Run, options: EventOptions, documents: Sequence[Document], held_out: Sequence[Document]) -> None:
+def _tune(run: Run, options: EventOptions, documents: Sequence[Document], measured: Sequence[Document]) -> None:
     compute, seed = options.compute(), options.training.seed
+    documents, held_out = (documents, measured) if measured else hold_out(documents, seed)
     encoder = None if options.model in CELLS else _encoder(run, options, compute, [*documents, *held_out])
     rows = annotate(documents, most_words(encoder))
     schema = learn_schema(rows)
@@ -99,7 +99,7 @@ def _tune(run: Run, options: EventOptions, documents: Sequence[Document], held_o
     design, held_out_rows, final_schema = _design(run, options, encoder, rows), [], schema
     # A trained encoder is shared by all members, and reinforcement samples from all, so neither leaves one to measure.
     are_apart = design.members > 1 and not options.encoder_lr and not options.reinforce_steps
-    if are_apart and options.eval is None and held_out != documents:
+    if are_apart and not measured and held_out != documents:
         every = annotate([*documents, *held_out], most_words(encoder))
         final_schema = learn_schema(every)
         held_out_rows = worth_visiting([row for row in every if row.document >= len(documents)], final_schema, seed)
@@ -114,7 +114,7 @@ def _tune(run: Run, options: EventOptions, documents: Sequence[Document], held_o
     note(f"{len(schema.event_types)} event types; {covered}")
     run.begin(options)
     if not run.started:
-        run.update(design=asdict(design))
+        run.update(design=asdict(extractor.design))
 
     metric = "training F1" if held_out == documents else "held-out F1"
     phases = Phases(extractor, held_out, metric, training, run.path)
@@ -150,7 +150,11 @@ def _design(run: Run, options: EventOptions, encoder: Loaded | None, rows: Seque
     """A run that has started keeps its design, which is the basic one if it recorded none."""
     basic = basic_design("gru" if options.model == "gru" else "lstm", encoder, trains=bool(options.encoder_lr))
     if run.started:
-        return replace(basic, **run.record.get("design", {}))
+        design = replace(basic, **run.record.get("design", {}))
+        if options.members not in (None, design.members):
+            problem = f"the run in {run.path} started with --members {design.members}, not {options.members}"
+            raise TuneforkError(problem, "Leave --members out, or name another --out.")
+        return design
     return full_design(basic, rows, options.members, is_frozen=encoder is not None and not options.encoder_lr)
 
 

@@ -28,7 +28,7 @@ def show_tune_events(result: EventsTuned, console: Console) -> None:
         more = counted(result.reinforce_steps, "step")
         console.print(f"  {result.reinforced_f1:.3f} after reinforcement ({more}{verdict})")
     if result.measured_members < result.members:
-        console.print(f"That is one of the model's {result.members} members. The others also learned those documents.")
+        console.print(f"This F1 is of one of {result.members} members. The others also trained on those documents.")
     console.print(f"Saved to {result.out}", soft_wrap=True)
 
 
