@@ -102,7 +102,8 @@ def test_the_demo_runs_in_an_empty_environment(built, tmp_path, source):
         return done.stdout.decode()
 
     torch = re.search(r"^torch==\S+", (ROOT / "constraints.txt").read_text(encoding="utf-8"), re.MULTILINE)[0]
-    for requirement in (torch, f"{built[1]}[onnx]" if source == "wheel" else f"tunefork[onnx] @ git+{ROOT.as_uri()}"):
+    url = ROOT.as_uri().replace("file://", "file://localhost")  # pip 23 takes no URL without a host
+    for requirement in (torch, f"{built[1]}[onnx]" if source == "wheel" else f"tunefork[onnx] @ git+{url}"):
         run("python", "-m", "pip", "install", "--quiet", "--no-compile", requirement)
 
     assert run("tunefork", "--version").strip() == tunefork.__version__

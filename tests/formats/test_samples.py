@@ -161,3 +161,8 @@ def test_a_newer_format_is_refused_and_left_as_it_is(cli, unpack, sample, file, 
     assert refusal.code == 2
     assert f"{path.name} has format version 99" in refusal.err and "Upgrade tunefork" in refusal.err
     assert path.read_bytes() == content
+
+
+def test_a_stored_event_run_cannot_go_on_as_an_ensemble(cli, unpack):
+    resume = unpack("events-pretraining")[0]["command"]
+    assert "started with --members 1, not 3" in cli(*resume.split(), "--members", "3").err
