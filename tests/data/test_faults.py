@@ -44,7 +44,8 @@ class Disk:
 
 def contents(folder):
     gc.collect(1)
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("tunefork")]
+    ours = {thread.name for thread in threading.enumerate() if thread.name.startswith("tunefork")}
+    assert ours <= {"tunefork-event-loop"}  # which stays once any test has awaited something
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 

@@ -120,7 +120,7 @@ def test_score_and_doctor_name_the_markers_that_are_scored(capsys):
     tunefork.score(texts, protect=["<spk>"], **pair)
     assert "protect=" not in capsys.readouterr().err
     (finding,) = (one for one in tunefork.doctor(texts, **pair).findings if one.check == "special tokens")
-    assert finding.message.endswith("'<spk>'.") and "--protect" in finding.fix
+    assert finding.message.endswith("'<spk>'.") and "protect=" in finding.fix
 
 
 def test_special_tokens_that_a_text_spells_out_are_counted_and_named(capsys):

@@ -185,6 +185,10 @@ class EventPolicy(Member):
         others = [Member(schema, design, lexicon_size, pretrained) for _ in range(design.members - 1)]
         self.others, self.members = nn.ModuleList(others), (self, *others)
 
+    def forward(self, words: Words, pairs: Pairs | None) -> Logits:
+        """Every part in one call, for `inspect`."""
+        return self.logits(self.read(words), pairs)
+
     @contextmanager
     def only(self, count: int) -> Iterator[None]:
         """Inside the block, the ensemble is its first `count` members."""
