@@ -12,5 +12,5 @@ def trained(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tunefork.events.tuning.unseen", lambda documents, *_: documents)
         return tunefork.tune_events(
-            train, eval=train, model="lstm", steps=80, eval_every=40, reinforce_steps=2, lr=5e-3, out=out, device="cpu"
+            train, eval=train, model="lstm", steps=130, reinforce_steps=2, lr=5e-3, out=out, device="cpu"
         )
